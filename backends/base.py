@@ -1,0 +1,176 @@
+"""What every backend offers: one half on the user's machine, one half inside the allocation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from pydantic import BaseModel, PositiveInt
+
+
+class Profile(BaseModel, frozen=True):
+    """The keys of a cluster profile that every backend reads."""
+
+    gpus_per_node: PositiveInt | None = None
+    device_variable: str = "CUDA_VISIBLE_DEVICES"
+    python: str | None = None
+    secrets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for one process. `node` and `gpus` are indices into the allocation."""
+
+    name: str
+    node: int
+    gpus: tuple[int, ...]
+    ports: tuple[str, ...]
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """An allocation, in which `python -m MODULE FOLDER` runs once.
+
+    `name` is unique among all runs. `folder` is relative to the run's; the job writes only there,
+    and reads only there and in `inputs`.
+    """
+
+    name: str
+    folder: str
+    module: str
+    slots: tuple[Slot, ...]
+    time_limit: float
+    inputs: tuple[str, ...] = ()
+    gpus_optional: bool = False
+
+    @property
+    def nodes(self) -> int:
+        return 1 + max((slot.node for slot in self.slots), default=0)
+
+    @property
+    def gpus(self) -> int:
+        return sum(len(slot.gpus) for slot in self.slots)
+
+
+@dataclass(frozen=True)
+class Submission:
+    request: JobRequest
+    handle: str
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+    UNKNOWN = "unknown"
+
+
+class Cause(StrEnum):
+    """Why the scheduler, and not the program itself, ended a job or a process."""
+
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: State
+    detail: str = ""
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a process ended. A negative code is the signal that killed it."""
+
+    code: int
+    detail: str = ""
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    ports: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+class BackendError(Exception):
+    """The backend refused, and asking again would not help."""
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class NotNow(Exception):
+    """The backend cannot take the job yet. Ask again later."""
+
+
+class Process(Protocol):
+    def poll(self) -> Exit | None: ...
+
+    def terminate(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+class Allocation(ABC):
+    """A job's nodes, seen from the one process that coordinates them."""
+
+    @abstractmethod
+    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+        """Give every slot an address and free ports. Waiting is done by calling `pause`."""
+
+    @abstractmethod
+    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+        """Start a command on the slot's node, seeing only the slot's GPUs."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give up whatever `reserve` holds."""
+
+
+P = TypeVar("P", bound=Profile)
+
+
+class Backend(ABC, Generic[P]):
+    """Runs the jobs of the run whose folder is `root`."""
+
+    poll_interval = 0.2
+
+    def __init__(self, profile: P, root: Path) -> None:
+        self.profile = profile
+        self.root = root
+
+    @abstractmethod
+    def objection(self, request: JobRequest) -> str | None:
+        """Why the job could never run here, if that shows without submitting it."""
+
+    @abstractmethod
+    def submit(self, request: JobRequest) -> str:
+        """Return the new job's handle, or raise `NotNow` or `BackendError`."""
+
+    @abstractmethod
+    def find(self, request: JobRequest) -> str | None:
+        """The handle of a job whose submitter died before it could record one."""
+
+    @abstractmethod
+    def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        """Every job's status by handle. An ended job holds nothing, and its folder is complete."""
+
+    @abstractmethod
+    def cancel(self, jobs: Sequence[Submission]) -> None:
+        """Ask the jobs to end, without waiting. Safe to repeat."""
+
+    @abstractmethod
+    def allocation(self, request: JobRequest) -> Allocation:
+        """Called inside the job."""

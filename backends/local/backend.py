@@ -1,0 +1,163 @@
+"""Each job is a detached process, which holds a lock on its folder and one on each of its GPUs."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from infersweep.backends import ports
+from infersweep.backends.base import (
+    Address,
+    Allocation,
+    Backend,
+    BackendError,
+    Command,
+    JobRequest,
+    JobStatus,
+    NotNow,
+    Process,
+    Slot,
+    State,
+    Submission,
+)
+from infersweep.backends.child import Child
+from infersweep.backends.local import keeper
+from infersweep.backends.local.profile import LocalProfile
+from infersweep.backends.locks import is_locked, try_lock
+
+LOOPBACK = "127.0.0.1"
+JOB_VARIABLE = "INFERSWEEP_JOB"
+DEVICES_VARIABLE = "INFERSWEEP_DEVICES"
+
+
+class LocalBackend(Backend[LocalProfile]):
+    def __init__(self, profile: LocalProfile, root: Path) -> None:
+        super().__init__(profile, root)
+        self._keepers: dict[str, subprocess.Popen[bytes]] = {}
+
+    def objection(self, request: JobRequest) -> str | None:
+        have = len(self.profile.devices())
+        if 0 < have < request.gpus and not request.gpus_optional:
+            return f"it needs {request.gpus} GPUs, and this machine has {have}"
+        return None
+
+    def submit(self, request: JobRequest) -> str:
+        folder = self.root / request.folder
+        python = self.profile.python or sys.executable
+        with ExitStack() as stack:
+            devices, locks = self._take_room(request, stack)
+            if not (alive := try_lock(self._lock(request))):
+                raise NotNow("its folder is in use")
+            locks.append(stack.enter_context(alive))
+            env = {**os.environ, JOB_VARIABLE: request.name, DEVICES_VARIABLE: ",".join(devices)}
+            if self.profile.device_variable not in env:
+                env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's numbering
+            try:
+                process = subprocess.Popen(
+                    [python, "-m", keeper.__name__, python, "-m", request.module, str(folder)],
+                    cwd=self.root,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stack.enter_context((folder / "logs/monitor.log").open("ab")),
+                    stderr=subprocess.STDOUT,
+                    pass_fds=[lock.fileno() for lock in locks],
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise BackendError(f"cannot start {python}: {error}") from error
+            handle = f"{socket.gethostname()}:{process.pid}"
+            alive.write(handle)
+        self._keepers[handle] = process
+        return handle
+
+    def find(self, request: JobRequest) -> str | None:
+        lock = self._lock(request)
+        return (lock.exists() and lock.read_text()) or None
+
+    def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        return {job.handle: self._status(job) for job in jobs}
+
+    def cancel(self, jobs: Sequence[Submission]) -> None:
+        for job in jobs:
+            host, _, pid = job.handle.rpartition(":")
+            if not is_locked(self._lock(job.request)):
+                continue  # It has ended, and the id may be another process's by now.
+            if host != socket.gethostname():
+                raise BackendError(f"the job runs on {host}; cancel it from there")
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGTERM)
+
+    def allocation(self, request: JobRequest) -> Allocation:
+        devices = [name for name in os.environ.get(DEVICES_VARIABLE, "").split(",") if name]
+        return LocalAllocation(request.slots, devices, self.profile.device_variable)
+
+    def _lock(self, request: JobRequest) -> Path:
+        return self.root / request.folder / "job.lock"
+
+    def _status(self, job: Submission) -> JobStatus:
+        if is_locked(self._lock(job.request)):
+            return JobStatus(State.RUNNING)
+        if process := self._keepers.pop(job.handle, None):
+            process.wait()
+        keeper.kill_all(list(_processes_of(job.request)))  # in case the keeper itself was killed
+        return JobStatus(State.ENDED)
+
+    def _take_room(self, request: JobRequest, stack: ExitStack) -> tuple[list[str], list[IO[str]]]:
+        """Lock enough GPUs against every run of this user; without GPUs, take this run's turn."""
+        devices = self.profile.devices()
+        if not devices or not request.gpus or request.gpus_optional:
+            if turn := try_lock(self.root / "machine.lock"):
+                return [], [stack.enter_context(turn)]
+            raise NotNow("waiting for its turn")
+        folder = Path(tempfile.gettempdir(), f"infersweep-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        taken: dict[str, IO[str]] = {}
+        for device in devices:
+            if lock := try_lock(folder / f"gpu-{device.replace('/', '-')}.lock"):
+                taken[device] = stack.enter_context(lock)
+            if len(taken) == request.gpus:
+                return list(taken), list(taken.values())
+        raise NotNow(f"waiting for {request.gpus} free GPUs")
+
+
+def _processes_of(request: JobRequest) -> Iterator[psutil.Process]:
+    for process in psutil.process_iter():
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.environ().get(JOB_VARIABLE) == request.name:
+                yield from process.children(recursive=True)
+                yield process
+
+
+class LocalAllocation(Allocation):
+    """All planned nodes are this machine, and their GPUs are the job's devices in order."""
+
+    def __init__(self, slots: Sequence[Slot], devices: Sequence[str], variable: str) -> None:
+        planned = sorted((slot.node, gpu) for slot in slots for gpu in slot.gpus)
+        self._devices = dict(zip(planned, devices, strict=False))
+        self._slots = slots
+        self._variable = variable
+        self._held = ExitStack()
+
+    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+        return {
+            slot.name: Address(LOOPBACK, {p: ports.claim(LOOPBACK, self._held) for p in slot.ports})
+            for slot in self._slots
+        }
+
+    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+        if self._devices:
+            visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
+            command = replace(command, env={**command.env, self._variable: visible})
+        return Child(command, log)
+
+    def close(self) -> None:
+        self._held.close()

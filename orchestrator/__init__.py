@@ -1,0 +1,1 @@
+"""Recipes, planning, the supervisor, the monitor, run folders and the CLI."""

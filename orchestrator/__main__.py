@@ -1,0 +1,3 @@
+from infersweep.orchestrator.cli import main
+
+main()

@@ -1,0 +1,19 @@
+"""The `infersweep` command. Data goes to stdout, and progress to stderr."""
+
+import sys
+
+from infersweep.orchestrator.inputs.errors import InputError
+
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    from infersweep.orchestrator.cli.app import app
+    from infersweep.orchestrator.runs.logs import printable
+
+    try:
+        app(prog_name="infersweep")
+    except InputError as error:
+        for problem in error.problems:
+            print("error:", printable(str(problem)).replace("\n", " "), file=sys.stderr)
+        sys.exit(EXIT_BAD_INPUT)

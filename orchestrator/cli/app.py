@@ -1,0 +1,155 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from infersweep.orchestrator.cli.sweep import Sweep
+
+app = typer.Typer(
+    help="Benchmark sweeps for LLM serving, from one short recipe.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Recipes = Annotated[
+    list[str], Argument(metavar="RECIPE...", help="Files, folders or names of shipped recipes.")
+]
+ClusterName = Annotated[
+    str | None, Option("--cluster", help="A profile's file or shipped name. Default: this machine.")
+]
+Concurrency = Annotated[str | None, Option(help="Replace each topology's list: 4,16 or 1..512.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
+]
+Shapes = Annotated[list[str] | None, Option("--shape", help="Keep only these shapes.")]
+Workloads = Annotated[
+    list[str] | None, Option("--workload", help="Keep only these workloads or eval tasks.")
+]
+OnlyConcurrency = Annotated[str | None, Option(help="Keep only these concurrencies.")]
+Kind = Annotated[str | None, Option(help="Keep only benchmark or eval points.")]
+TwinsOnly = Annotated[bool, Option("--twins-only", help="The same as --kind eval.")]
+NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmark.")]
+Isolate = Annotated[bool, Option("--isolate", help="Start a server for each point.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+LATEST = Path("runs/latest")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def _sweep(context: typer.Context) -> "Sweep":
+    """The options that `plan` and `run` share reach the planner through here."""
+    from infersweep.orchestrator.cli.sweep import plan_sweep
+
+    return plan_sweep(context.params)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("infersweep", version("infersweep"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_version, help="Print it.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def plan(
+    context: typer.Context,
+    recipes: Recipes,
+    cluster: ClusterName = None,
+    concurrency: Concurrency = None,
+    settings: Settings = None,
+    shapes: Shapes = None,
+    workloads: Workloads = None,
+    only_concurrency: OnlyConcurrency = None,
+    kind: Kind = None,
+    twins_only: TwinsOnly = False,
+    no_twins: NoTwins = False,
+    isolate: Isolate = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show jobs, points, GPUs and exact commands. Submit nothing."""
+    from infersweep.orchestrator.cli import plan_view
+
+    sweep = _sweep(context)
+    print(json.dumps(plan_view.as_json(sweep), indent=1) if as_json else plan_view.as_text(sweep))
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    recipes: Recipes,
+    cluster: ClusterName = None,
+    concurrency: Concurrency = None,
+    settings: Settings = None,
+    shapes: Shapes = None,
+    workloads: Workloads = None,
+    only_concurrency: OnlyConcurrency = None,
+    kind: Kind = None,
+    twins_only: TwinsOnly = False,
+    no_twins: NoTwins = False,
+    isolate: Isolate = False,
+    runs: Annotated[Path, Option(metavar="DIR", help="Where run folders go.")] = Path("runs"),
+) -> None:
+    """Run a sweep, show its progress, and print its results."""
+    from infersweep.orchestrator.cli import running
+
+    raise typer.Exit(running.start(_sweep(context), runs))
+
+
+@app.command()
+def status(run: Run = LATEST) -> None:
+    """Show where each job of a run stands."""
+    from infersweep.orchestrator.cli import inspecting
+
+    inspecting.status(run)
+
+
+@app.command()
+def logs(
+    run: Run = LATEST,
+    job: Annotated[str, Argument(help="The start of a job's or a point's id.")] = "",
+    process: Annotated[str, Option(help="The start of a log's name: monitor, decode-0.")] = "",
+    tail: Annotated[int, Option(min=0, help="Lines from the end of each log; 0 for all.")] = 100,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the jobs end.")] = False,
+) -> None:
+    """Print the logs of a run's monitors, servers and clients."""
+    from infersweep.orchestrator.cli import inspecting
+
+    inspecting.logs(run, job, process, tail, follow)
+
+
+@app.command()
+def results(
+    run: Run = LATEST, format: Annotated[Format, Option(case_sensitive=False)] = Format.TABLE
+) -> None:
+    """Print a row for every planned point."""
+    from infersweep.orchestrator.cli import inspecting
+
+    inspecting.results(run, format)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a recipe, for editors."""
+    from infersweep.orchestrator.recipe.json_schema import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=1))

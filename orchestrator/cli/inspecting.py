@@ -1,0 +1,91 @@
+"""Commands that read a run."""
+
+import codecs
+import json
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.runs import logs as log_files
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.supervisor import current_states, is_supervised
+
+FOLLOW_SECONDS = 0.5
+
+
+def status(path: Path) -> None:
+    run = RunFolder.open(path)
+    states, cancelled = current_states(run), run.cancelled.exists()
+    out = tables.console()
+    out.print(tables.jobs_table(states, cancelled))
+    out.print(f"\n{tables.tally(read_rows(run, states))}")
+    stranded = sum(not state.ending and not (state.last and state.last.live) for state in states)
+    if stranded and not cancelled and not is_supervised(run):
+        out.print(f"No supervisor is running to submit {stranded} job(s).")
+
+
+def results(path: Path, format: str) -> None:
+    run = RunFolder.open(path)
+    rows = read_rows(run, current_states(run))
+    if format == "json":
+        print(json.dumps([asdict(row) for row in rows], indent=1))
+    else:
+        tables.print_results(rows, tables.console())
+
+
+def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:
+    run = RunFolder.open(path)
+    jobs = [
+        each.id
+        for each in run.manifest.jobs
+        if each.id.startswith(job) or any(point.id.startswith(job) for point in each.points)
+    ]
+    if not jobs:
+        known = [each.id for each in run.manifest.jobs]
+        raise refuse(Where(str(path)), f"has no job or point `{job}`; {suggest(job, known)}")
+    printer = _LogPrinter(run, tail)
+    while True:
+        states = [state for state in current_states(run) if state.job.id in jobs]
+        files = [f for s in states for a in s.attempts for f in sorted(a.folder.logs.glob("*.log"))]
+        chosen = [file for file in files if file.stem.startswith(process)]
+        if files and not chosen and not follow:
+            hint = suggest(process, {file.stem for file in files})
+            raise refuse(Where("--process"), f"there is no log `{process}`; {hint}")
+        printer.print_new(chosen)
+        live = any(state.last and state.last.live for state in states)
+        more = live or (is_supervised(run) and not all(state.ending for state in states))
+        if not (follow and more):
+            return
+        time.sleep(FOLLOW_SECONDS)
+
+
+class _LogPrinter:
+    def __init__(self, run: RunFolder, tail: int) -> None:
+        self._run, self._tail = run, tail
+        self._offsets: dict[Path, int] = {}
+        self._last: Path | None = None
+
+    def print_new(self, files: Sequence[Path]) -> None:
+        for file in files:
+            if file not in self._offsets and self._tail:
+                self._offsets[file] = file.stat().st_size
+                self._write(file, "".join(f"{line}\n" for line in log_files.tail(file, self._tail)))
+            with file.open("rb") as stream:
+                stream.seek(self._offsets.get(file, 0))
+                for text in codecs.iterdecode(
+                    iter(lambda: stream.read(2**16), b""), "utf-8", "replace"
+                ):
+                    self._write(file, log_files.printable(text.replace("\r", "\n")))
+                self._offsets[file] = stream.tell()
+
+    def _write(self, file: Path, text: str) -> None:
+        if text and file != self._last:
+            self._last = file
+            print(f"==> {file.relative_to(self._run.path)} <==")
+        sys.stdout.write(text)
+        sys.stdout.flush()

@@ -1,0 +1,73 @@
+"""A plan, for people and for programs."""
+
+import itertools
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.planning.plan import Job, Process
+from infersweep.orchestrator.runs.logs import printable
+
+PLAN_VERSION = 1
+_JOB_FIELDS = ("id", "recipe", "source", "kind", "shape", "topology", "image", "nodes", "gpus")
+_PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env")
+_POINT_FIELDS = ("id", "workload", "concurrency")
+
+
+def as_json(sweep: Sweep) -> dict[str, Any]:
+    def pick(value: object, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(value, name) for name in names}
+
+    jobs = [
+        {
+            **pick(job, _JOB_FIELDS),
+            "processes": [pick(process, _PROCESS_FIELDS) for process in job.server.processes],
+            "points": [pick(point, _POINT_FIELDS) for point in job.points],
+            "blockers": [str(blocker) for blocker in job.blockers],
+        }
+        for job in sweep.jobs
+    ]
+    return {"version": PLAN_VERSION, "jobs": jobs}
+
+
+def as_text(sweep: Sweep) -> str:
+    lines = [line for job in sweep.jobs for line in (*_job(job), "")]
+    return printable("\n".join([*lines, summary(sweep.jobs)]))
+
+
+def summary(jobs: Sequence[Job]) -> str:
+    points = sum(len(job.points) for job in jobs)
+    largest = max(job.gpus for job in jobs)
+    return f"{count(points, 'point')} in {count(len(jobs), 'job')} of up to {count(largest, 'GPU')}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def _job(job: Job) -> Iterator[str]:
+    size = f"{count(job.gpus, 'GPU')} on {count(job.nodes, 'node')}"
+    yield f"{job.id}: {job.recipe}, {job.topology}, {size}"
+    for workload, points in itertools.groupby(job.points, lambda point: point.workload):
+        yield f"  {workload} at concurrency {', '.join(str(p.concurrency) for p in points)}"
+    if not job.server.processes:
+        yield f"  endpoint {job.server.entry}"
+    for process in job.server.processes:
+        yield from _process(process)
+    for blocker in job.blockers:
+        yield f"  cannot run: {blocker}"
+
+
+def _process(process: Process) -> Iterator[str]:
+    gpus = f", GPU {','.join(map(str, process.gpus))}" if process.gpus else ""
+    yield f"  {process.name} on node {process.node}{gpus}:"
+    variables = [f"{key}={_quote(value)}" for key, value in process.env.items()]
+    yield "    " + " ".join([*variables, *map(_quote, process.argv)])
+
+
+def _quote(word: str) -> str:
+    """Names that the allocation fills in are no reason for quotes."""
+    plain = re.sub(r"(?<!\$)\$\{[\w.-]+\}", "x", word)
+    return word if shlex.quote(plain) == plain else shlex.quote(word)

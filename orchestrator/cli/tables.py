@@ -1,0 +1,117 @@
+"""Jobs and results as tables. Every cell is plain text, never markup."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from infersweep.orchestrator.runs.logs import printable
+from infersweep.orchestrator.runs.records import Status
+from infersweep.orchestrator.runs.results import Row, job_rows
+from infersweep.orchestrator.runs.state import JobState
+
+_STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
+# Heading, metric, scale and format.
+_LOAD_COLUMNS = (
+    ("tok/s/GPU", "tput_per_gpu", 1, ",.1f"),
+    ("tok/s/user", "median_intvty", 1, ",.1f"),
+    ("TTFT ms", "median_ttft", 1000, ",.0f"),
+)
+_EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
+
+
+def console(file: IO[str] | None = None) -> Console:
+    """A pipe has no width to wrap at, and gets no colour whatever the environment asks."""
+    file = file or sys.stdout
+    if file.isatty():
+        return Console(file=file, markup=False, highlight=False, emoji=False)
+    return Console(file=file, markup=False, emoji=False, width=10_000, force_terminal=False)
+
+
+def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in (*left, *right, *last):
+        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+    return table
+
+
+def _status(row: Row) -> Text:
+    return Text(row.fault or row.status, _STYLES.get(row.status, "yellow"))
+
+
+def points_table(rows: Sequence[Row]) -> Table:
+    """For rows of one kind."""
+    twins = rows[0].kind == "eval"
+    columns = _EVAL_COLUMNS if twins else _LOAD_COLUMNS
+    numbers = ("GPUs", "conc", *(heading for heading, *_ in columns))
+    left = ("topology", "twin" if twins else "workload")
+    table = _table(left, numbers, ("status",) if twins else ("status", "Pareto"))
+    for row in rows:
+        cells = (
+            format(row.metrics[metric] * scale, spec) if metric in row.metrics else ""
+            for _, metric, scale, spec in columns
+        )
+        mark = () if twins else ("*" if row.pareto else "",)
+        size = (str(row.gpus), str(row.concurrency))
+        table.add_row(row.topology, row.workload, *size, *cells, _status(row), *mark)
+    return table
+
+
+def print_results(rows: Sequence[Row], out: Console) -> None:
+    for (recipe, kind), group in itertools.groupby(rows, lambda row: (row.recipe, row.kind)):
+        out.print(Text(recipe + (": accuracy" if kind == "eval" else ""), "bold"))
+        out.print(points_table(list(group)))
+        out.print()
+    for line in (*_remarks(rows), tally(rows)):
+        out.print(Text(line), soft_wrap=True)
+
+
+def _remarks(rows: Sequence[Row]) -> Iterator[str]:
+    """Failures and notes, each once for all the points that share it."""
+    shared: dict[tuple[str, str, tuple[str, ...]], list[Row]] = {}
+    for row in rows:
+        for note in row.notes:
+            shared.setdefault((row.job, note, ()), []).append(row)
+        if row.message:
+            text = f"{row.fault or row.status}: {row.message}"
+            shared.setdefault((row.job, text, row.evidence), []).append(row)
+    for (job, text, evidence), group in shared.items():
+        points = ", ".join(f"{row.workload} at {row.concurrency}" for row in group)
+        yield one_line(f"{job} ({points}): {text}")
+        yield from (f"  | {one_line(line)}" for line in evidence)
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).splitlines())
+
+
+def tally(rows: Iterable[Row]) -> str:
+    counts = Counter(row.status for row in rows)
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+
+
+def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
+    table = _table(("job", "topology"), ("GPUs",), ("points", "state"))
+    for state in states:
+        job, points = state.job, tally(job_rows(state, cancelled))
+        table.add_row(job.id, job.topology, str(job.gpus), points, _activity(state, cancelled))
+    return table
+
+
+def _activity(state: JobState, cancelled: bool) -> Text:
+    attempt = state.last
+    if ending := state.ending:
+        if ending.failure:
+            return Text(one_line(f"{ending.failure.fault}: {ending.failure.message}"), "red")
+        return Text("cancelled" if ending.cancelled else "done")
+    if attempt and attempt.progress:
+        return Text(attempt.progress.activity, "cyan")
+    if attempt and attempt.live:
+        return Text(one_line(f"queued: {state.waiting}") if state.waiting else "queued", "dim")
+    return Text("cancelled" if cancelled else "not submitted yet", "dim")

@@ -1,0 +1,51 @@
+"""Bad input, and where it is."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Where:
+    """A line of a file or, with line 0, a whole file or a command-line option."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+    def resolve(self, path: str) -> Path:
+        """A path that was typed here: relative to the file, or to the working directory."""
+        folder = Path(self.file).parent if self.line else Path()
+        return (folder / os.path.expanduser(path)).resolve()  # noqa: PTH111 (never raises)
+
+
+@dataclass(frozen=True)
+class Problem:
+    where: Where
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.message}"
+
+
+class InputError(Exception):
+    """Input that cannot be read or run. Each message says what is wrong, then how to fix it."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+def refuse(where: Where, message: str) -> InputError:
+    return InputError(Problem(where, message))
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    names = sorted(choices)
+    if near := difflib.get_close_matches(typed.lower(), names, n=1):
+        return f"did you mean `{near[0]}`?"
+    return f"use one of {', '.join(names)}" if 0 < len(names) <= 40 else "check its spelling"

@@ -1,0 +1,157 @@
+"""Values that people spell in several ways, as field types."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+
+from infersweep.orchestrator.inputs.document import where_of
+from infersweep.orchestrator.inputs.errors import Where, suggest
+from infersweep.runners.launch import Role
+
+MAX_CONCURRENCY = 1_000_000
+MAX_WORKERS = 1024
+
+_RANGE = re.compile(r"(\d{1,9}) *(?:\.\.\.?|[-\u2010-\u2015\u2026\u2212]) *(\d{1,9})")
+_SPAN = re.compile(r"(\d+(?:\.\d+)?) *([a-z]*) *")
+_SECONDS_IN = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+
+def seconds(value: Any) -> float:
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text += "s"
+    elif clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        text = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    spans = _SPAN.findall(text)
+    if _SPAN.sub("", text) or not spans or any(unit not in _SECONDS_IN for _, unit in spans):
+        raise ValueError(f"`{value}` is not a duration; write it like 45s, 90m or 1h30m")
+    total = sum(float(number) * _SECONDS_IN[unit] for number, unit in spans)
+    if not 0 < total <= 366 * 86400:
+        raise ValueError(f"`{value}` is out of range; give more than zero and at most a year")
+    return total
+
+
+def concurrencies(value: Any) -> tuple[int, ...]:
+    """A number, a range that doubles, or a list of either."""
+    found: set[int] = set()
+    for item in value if isinstance(value, list | tuple) else [value]:
+        for text in str(item).strip("[] ").split(","):
+            found.update(_doubling(text.strip()))
+    if not found:
+        raise ValueError("the list is empty; write it like [1, 8, 64] or 1..512")
+    return tuple(sorted(found))
+
+
+def _doubling(text: str) -> list[int]:
+    ends = _RANGE.fullmatch(text)
+    if not ends and not re.fullmatch(r"0|[1-9]\d{0,8}", text):
+        raise ValueError(f"`{text}` is not a concurrency; write it like 8, [1, 8, 64] or 1..512")
+    low, high = map(int, ends.groups() if ends else (text, text))
+    if low > high:
+        raise ValueError(f"`{text}` runs backwards; write {high}..{low}")
+    if low < 1 or high > MAX_CONCURRENCY:
+        raise ValueError(f"`{text}` is out of range; stay between 1 and {MAX_CONCURRENCY:,}")
+    return [*(low << n for n in range(high.bit_length()) if low << n < high), high]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How many workers each role has."""
+
+    workers: tuple[tuple[Role, int], ...]
+
+    def __str__(self) -> str:
+        counts = dict(self.workers)
+        if "agg" in counts:
+            return "agg" if counts["agg"] == 1 else f"{counts['agg']}agg"
+        return f"{counts['prefill']}p{counts['decode']}d"
+
+
+def shape(value: Any) -> Shape:
+    text = re.sub(r"[\s_-]", "", str(value).lower())
+    if match := re.fullmatch(r"(\d{1,9})p(\d{1,9})d", text):
+        found = Shape((("prefill", int(match[1])), ("decode", int(match[2]))))
+    elif match := re.fullmatch(r"(\d{0,9})agg(?:regated)?", text):
+        found = Shape((("agg", int(match[1] or 1)),))
+    else:
+        raise ValueError(f"`{value}` is not a shape; write agg, 2agg, 1p1d, 2p5d or the like")
+    for role, count in found.workers:
+        if not 1 <= count <= MAX_WORKERS:
+            fix = f"give each role 1 to {MAX_WORKERS}, or use `agg` for no disaggregation"
+            raise ValueError(f"`{value}` has {count} {role} workers; {fix}")
+    return found
+
+
+def one_of(choices: Collection[str], **aliases: str) -> tuple[BeforeValidator, WithJsonSchema]:
+    """Annotations for a name in any case."""
+
+    def choose(value: Any) -> str:
+        text = str(value).strip().lower()
+        text = aliases.get(re.sub(r"\W|_", "", text), text)
+        if text not in choices:
+            raise ValueError(f"`{value}` is not known; {suggest(text, choices)}")
+        return text
+
+    return BeforeValidator(choose), WithJsonSchema({"enum": list(choices)})
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | Path):
+        raise ValueError("expected one path; remove the brackets")
+    return where_of(value, Where("")).resolve(str(value))
+
+
+def is_path(value: str) -> bool:
+    """Whether a model is named by a path. A hub id never starts as one does."""
+    return value.startswith(("/", "./", "../", "~"))
+
+
+def _source(value: Any) -> Any:
+    return str(path(value)) if isinstance(value, str) and is_path(value) else value
+
+
+def _name(value: str) -> str:
+    if not value.strip() or not value.isprintable():
+        raise ValueError("a name is one line of text; write it like that")
+    return value.strip()
+
+
+def _variable(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+        raise ValueError("not the name of a variable; use letters, digits and underscores")
+    return value
+
+
+def _fraction(value: Any) -> Any:
+    return float(value[:-1]) / 100 if re.fullmatch(r"\d+(\.\d+)? ?%", str(value)) else value
+
+
+T = TypeVar("T")
+SCALAR_SCHEMA = {"type": ["string", "number", "boolean"]}
+_COUNT_SCHEMA = {"type": ["integer", "string"]}
+
+Duration = Annotated[
+    float, BeforeValidator(seconds), WithJsonSchema({"type": ["string", "number"]})
+]
+Concurrencies = Annotated[
+    tuple[int, ...],
+    PlainValidator(concurrencies),
+    WithJsonSchema({"anyOf": [_COUNT_SCHEMA, {"type": "array", "items": _COUNT_SCHEMA}]}),
+]
+ShapeName = Annotated[Shape, PlainValidator(shape), WithJsonSchema({"type": "string"})]
+LocalPath = Annotated[Path, PlainValidator(path), WithJsonSchema({"type": "string"})]
+Name = Annotated[str, AfterValidator(_name)]
+Source = Annotated[Name, BeforeValidator(_source)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Fraction = Annotated[float, BeforeValidator(_fraction)]
+# A list, whose brackets may be left out around a single entry.
+Several = Annotated[tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]

@@ -1,0 +1,1 @@
+"""What runs inside an allocation: start, wait until ready, measure, check, record."""

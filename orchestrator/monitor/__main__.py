@@ -1,0 +1,41 @@
+"""`python -m infersweep.orchestrator.monitor ATTEMPT_FOLDER`"""
+
+import os
+import resource
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.job import run_job
+from infersweep.orchestrator.monitor.watch import Watch
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import AttemptFolder
+from infersweep.orchestrator.runs.records import Assignment
+from infersweep.orchestrator.secrets import Secrets
+
+
+def main(path: Path) -> int:
+    watch = Watch()
+    watch.listen()
+    folder = AttemptFolder(path.resolve())
+    if not (assignment := storage.read(folder.assignment, Assignment)):
+        sys.exit(f"{folder.assignment} is missing; is the run's folder shared with this node?")
+    # Each request in flight holds a socket at both ends, and children inherit the limit.
+    with suppress(ValueError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    cluster = assignment.cluster
+    secrets = Secrets([*cluster.secrets, assignment.job.server.key_variable])
+    allocation = cluster.connect(folder.run).allocation(assignment.request)
+    with tempfile.TemporaryDirectory(prefix="infersweep-", ignore_cleanup_errors=True) as scratch:
+        ending = run_job(Context(folder, assignment, watch, secrets, Path(scratch)), allocation)
+    print(ending.failure.message if ending.failure else "cancelled" if ending.cancelled else "done")
+    return 1 if ending.failure else 0
+
+
+if __name__ == "__main__":
+    status = main(Path(sys.argv[1]))
+    sys.stdout.flush()
+    os._exit(status)  # A thread that still waits on a dead server must not hold the allocation.

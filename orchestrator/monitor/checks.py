@@ -1,0 +1,66 @@
+"""Turns a client's report into a result. Nothing here touches a process or a file."""
+
+from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.runs.records import Failure, Fault, Result
+from infersweep.runners import aiperf_output, lm_eval
+from infersweep.runners.loads import EvalLoad, FixedLoad
+
+
+def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
+    failed = report.errors.total()
+    metrics = {**report.metrics, "requests": report.succeeded + failed, "failed_requests": failed}
+    # As InferenceX does: each direction is divided by the GPUs that work on it.
+    for name, role in (("input_tput", "prefill"), ("output_tput", "decode")):
+        if name in metrics:
+            pool = job.pools.get(role) or job.pools["agg"]
+            metrics[f"{name}_per_gpu"] = metrics[name] / pool.gpus
+    if "total_tput" in metrics:
+        metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
+    notes = []
+    if report.invalid_reasons:
+        reasons = ", ".join(report.invalid_reasons)
+        notes.append(f"not a valid submission under the scenario ({reasons})")
+    failure = _load_failure(point, report)
+    return Result(point.id, failure, metrics, tuple(notes), f"aiperf {report.version}".strip())
+
+
+def _load_failure(point: Point, report: aiperf_output.Report) -> Failure | None:
+    failed = report.errors.total()
+    sent = report.succeeded + failed
+    load = point.load
+    planned = load.requests_per_user * point.concurrency if isinstance(load, FixedLoad) else sent
+    if failed > point.gates.max_error_rate * sent:
+        message = f"{failed} of {sent} requests failed"
+    elif not report.succeeded:
+        message = "no request completed"
+    elif not report.complete:
+        message = "aiperf was cut short"
+    elif sent != planned:
+        message = f"{sent} requests were measured, of {planned} planned"
+    elif "total_tput" not in report.metrics:
+        message = "the server reports no token counts; make it send `usage` in streams"
+    else:
+        return None
+    evidence = (f"{count} x {error[:500]}" for error, count in report.errors.most_common(3))
+    return Failure(Fault.REQUEST_ERRORS, message, tuple(evidence))
+
+
+def judge_eval(point: Point, load: EvalLoad, report: lm_eval.Report) -> Result:
+    client, gates = f"lm_eval {report.version}", point.gates
+    wanted = (key for key in report.scores if load.metric in (None, key, *key.split(",")))
+    if (key := next(wanted, None)) is None:
+        has = ", ".join(report.scores) or "none of its own"
+        message = f"{load.task} gave no score called {load.metric or 'anything'}; it has {has}"
+        return Result(point.id, Failure(Fault.CRASHED, message), client=client)
+    score = report.scores[key]
+    metrics = {"score": score, "samples": report.samples, "empty_answers": report.empty}
+    if key in report.stderrs:
+        metrics["stderr"] = report.stderrs[key]
+    failure = None
+    if report.empty > gates.max_empty_rate * report.samples:
+        message = f"{report.empty} of {report.samples} answers are empty, so the score is invalid"
+        failure = Failure(Fault.EMPTY_ANSWERS, f"{message}; raise eval.max_tokens")
+    elif gates.min_score is not None and score < gates.min_score:
+        message = f"{load.task} scored {score:.4f}, below the floor of {gates.min_score:g}"
+        failure = Failure(Fault.ACCURACY, message)
+    return Result(point.id, failure, {**metrics, **report.scores}, client=client)

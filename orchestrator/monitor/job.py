@@ -1,0 +1,66 @@
+"""One job from start to end."""
+
+import signal
+import time
+from dataclasses import replace
+
+from infersweep.backends.base import Allocation, BackendError
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.measuring import measure
+from infersweep.orchestrator.monitor.serving import Serving
+from infersweep.orchestrator.monitor.watch import Exited, JobFailed, Stopped, stop_all
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.logs import tail
+from infersweep.orchestrator.runs.records import Ending, Failure, Fault
+from infersweep.orchestrator.versions import tool_versions
+
+
+def run_job(context: Context, allocation: Allocation) -> Ending:
+    try:
+        ending = _attempt(context, allocation)
+        if ending.failure:
+            ending = replace(ending, failure=context.secrets.mask_failure(ending.failure))
+        storage.write(context.folder.outcome, ending)
+    finally:
+        stop_all(context.watch.processes.values())
+        allocation.close()
+        context.secrets.scrub(context.folder.logs)
+    return ending
+
+
+def _attempt(context: Context, allocation: Allocation) -> Ending:
+    try:
+        _serve_and_measure(context, allocation)
+    except Stopped:
+        return Ending(time.time(), cancelled=True)
+    except JobFailed as error:
+        return Ending(time.time(), error.failure)
+    except Exited as error:
+        code = error.exit.code
+        how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
+        evidence = tail(context.folder.log(error.name))
+        return Ending(time.time(), Failure(Fault.CRASHED, f"{error.name} {how}", evidence))
+    except BackendError as error:
+        return Ending(time.time(), Failure(Fault.CRASHED, str(error)))
+    return Ending(time.time())
+
+
+def _serve_and_measure(context: Context, allocation: Allocation) -> None:
+    context.report("starting")
+    serving = Serving(context, allocation)
+    serving.start()
+    server = context.watch.call(serving.api.version)
+    storage.write(context.folder.tools, tool_versions() | ({"server": server} if server else {}))
+    for index, point in enumerate(context.job.points):
+        drained = index == 0 or serving.drain()
+        context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
+        started = time.time()
+        result = measure(context, serving, point)
+        result = replace(
+            result,
+            failure=result.failure and context.secrets.mask_failure(result.failure),
+            notes=result.notes + (() if drained else ("the server was not idle at the start",)),
+            started=started,
+            finished=time.time(),
+        )
+        storage.write(context.folder.result(point.id), result)

@@ -1,0 +1,107 @@
+"""Starts a job's server, and knows when it is ready and when it is idle."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import tenacity
+
+from infersweep.backends.base import Address, Allocation, Command
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.watch import JobFailed
+from infersweep.orchestrator.planning.plan import Process
+from infersweep.orchestrator.runs.logs import tail
+from infersweep.orchestrator.runs.records import Failure, Fault
+from infersweep.runners.loads import Target
+from infersweep.runners.openai import Api, NotReady, Refused
+
+POLL_SECONDS = 0.2
+DRAIN_SECONDS = 60.0
+
+
+class Serving:
+    def __init__(self, context: Context, allocation: Allocation) -> None:
+        self._context, self._allocation = context, allocation
+        self._watch, self._job = context.watch, context.job
+        self._names = self._name(allocation.reserve(self._watch.pause))
+        server = self._job.server
+        self.target = Target(
+            url=self._fill(server.entry or ""),
+            model=server.served_name,
+            tokenizer=server.tokenizer,
+            trust_remote_code=server.trust_remote_code,
+            request_timeout=self._job.deadlines.request,
+            key_variable=server.key_variable,
+            metrics_urls=tuple(map(self._fill, server.metrics_urls)),
+        )
+        self.api = Api(self.target)
+
+    def start(self) -> None:
+        """Ready means that every process is healthy, and that a completion came back."""
+        deadline = time.monotonic() + self._job.deadlines.startup
+        for _, group in itertools.groupby(self._job.server.processes, lambda p: p.stage):
+            stage = list(group)
+            for process in stage:
+                self._launch(process)
+            for process in stage:
+                if process.health:
+                    self._context.report(f"waiting for {process.name}")
+                    check = partial(self.api.get, self._fill(process.health))
+                    self._await(check, deadline, process.name)
+        self._context.report("waiting for a completion")
+        self._await(lambda: self.api.complete({}, max(1, deadline - time.monotonic())), deadline)
+
+    def answers(self) -> bool:
+        try:
+            self._watch.call(partial(self.api.complete, {}, self._job.deadlines.stall))
+        except (NotReady, Refused):
+            return False
+        return True
+
+    def drain(self) -> bool:
+        """Wait until the last point's requests have left. False if some never do."""
+        deadline = time.monotonic() + min(DRAIN_SECONDS, self._job.deadlines.stall)
+        while busy := self._watch.call(self.api.requests_in_flight):
+            if time.monotonic() > deadline:
+                return False
+            self._watch.pause(POLL_SECONDS)
+        # With no gauge to read, a request of our own queues behind whatever is left.
+        return busy is not None or self.answers()
+
+    def _name(self, addresses: Mapping[str, Address]) -> dict[str, str]:
+        names = {"python": sys.executable, "scratch": str(self._context.scratch)}
+        for process, address in addresses.items():
+            names[f"{process}.host"] = address.host
+            names.update({f"{process}.{label}": str(n) for label, n in address.ports.items()})
+        return names
+
+    def _fill(self, text: str) -> str:
+        return templates.fill(text, self._names.__getitem__, last=True)
+
+    def _launch(self, process: Process) -> None:
+        env = {key: self._fill(value) for key, value in process.env.items()}
+        command = Command(tuple(map(self._fill, process.argv)), env, process.cwd)
+        self._context.record(process.name, command)
+        slot = next(s for s in self._context.assignment.request.slots if s.name == process.name)
+        log = self._context.folder.log(process.name)
+        self._watch.processes[process.name] = self._allocation.start(slot, command, log)
+
+    def _await(self, check: Callable[[], object], deadline: float, name: str = "") -> None:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(NotReady),
+            wait=tenacity.wait_fixed(POLL_SECONDS),
+            stop=lambda _: time.monotonic() > deadline,
+            sleep=self._watch.pause,
+            reraise=True,
+        )
+        try:
+            retrying(self._watch.call, check)
+        except Refused as error:
+            raise JobFailed(Failure(Fault.REQUEST_ERRORS, str(error))) from error
+        except NotReady as error:
+            message = f"not ready within {self._job.deadlines.startup:g} s: {error}"
+            evidence = tail(self._context.folder.log(name)) if name else ()
+            raise JobFailed(Failure(Fault.HUNG, message, evidence)) from error

@@ -1,0 +1,81 @@
+"""The monitor's only way of waiting, which notices at once when there is no reason left to."""
+
+import signal
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from operator import methodcaller
+from typing import TypeVar
+
+from infersweep.backends.base import Exit, Process
+from infersweep.orchestrator.runs.records import Failure
+
+TICK_SECONDS = 0.1
+GRACE_SECONDS = 2.0
+
+T = TypeVar("T")
+
+
+class Stopped(Exception):
+    """The monitor was told to stop."""
+
+
+class Exited(Exception):
+    """A process of the server has ended."""
+
+    def __init__(self, name: str, exit: Exit) -> None:
+        self.name, self.exit = name, exit
+
+
+class JobFailed(Exception):
+    """The server is of no more use."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.processes: dict[str, Process] = {}
+        self._stop = False
+
+    def listen(self) -> None:
+        def stop(*_: object) -> None:
+            self._stop = True
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, stop)
+
+    def check(self) -> None:
+        if self._stop:
+            raise Stopped
+        for name, process in self.processes.items():
+            if exit := process.poll():
+                raise Exited(name, exit)
+
+    def pause(self, seconds: float = TICK_SECONDS) -> None:
+        end = time.monotonic() + seconds
+        self.check()
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, TICK_SECONDS))
+            self.check()
+
+    def call(self, blocking: Callable[[], T]) -> T:
+        """Keep watching during a call that may not return."""
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(blocking)
+        pool.shutdown(wait=False)
+        while not wait([future], TICK_SECONDS).done:
+            self.check()
+        return future.result()
+
+
+def stop_all(processes: Iterable[Process]) -> None:
+    """Nothing is saved by a server that has been measured, so none gets long to leave."""
+    left = list(processes)
+    for act in map(methodcaller, ("terminate", "kill")):
+        for process in left:
+            act(process)
+        end = time.monotonic() + GRACE_SECONDS
+        while (left := [p for p in left if not p.poll()]) and time.monotonic() < end:
+            time.sleep(TICK_SECONDS / 5)

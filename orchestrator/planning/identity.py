@@ -1,0 +1,47 @@
+"""Content ids."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from infersweep.runners.loads import Files
+
+SCRIPT_SUFFIXES = (".py", ".sh", ".js")
+# Where a file lies and how readiness is polled change no number.
+_LEFT_OUT = ("cwd", "health", "key_variable", "metrics_urls")
+
+
+def digest(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=_content)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _content(value: Any) -> Any:
+    if isinstance(value, Files):
+        return value.digest
+    if not is_dataclass(value):
+        raise TypeError(value)
+    # Leaving out defaults keeps ids the same when a release adds a field.
+    return {
+        field.name: item
+        for field in fields(value)
+        if field.name not in _LEFT_OUT and (item := getattr(value, field.name)) != field.default
+    }
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_digest(root: Path, names: Iterable[str]) -> str:
+    return digest([file_digest(root / name) for name in names if not (root / name).is_dir()])
+
+
+def script_digests(argv: Iterable[str], cwd: str | None) -> list[str]:
+    """The scripts that a user's command names."""
+    scripts = (Path(cwd, word) for word in argv if cwd and word.endswith(SCRIPT_SUFFIXES))
+    return [file_digest(script) for script in scripts if script.is_file()]

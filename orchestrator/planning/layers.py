@@ -1,0 +1,83 @@
+"""Folds a recipe's layers of flags into what each role gets at one point."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.inputs.document import merge
+from infersweep.orchestrator.planning.workloads import Demand
+from infersweep.orchestrator.recipe.schema import Recipe
+from infersweep.orchestrator.recipe.settings import resolve
+from infersweep.orchestrator.recipe.topologies import Layer, Override, Topology, When
+from infersweep.runners.launch import Role
+
+# Names whose values differ between the processes of a role, or come with the allocation.
+WORKER_NAMES = ("host", "port", "leader", "leader_port", "worker", "rank", "nodes", "python")
+ROUTER_NAMES = ("host", "port", "workers", "prefill_workers", "decode_workers", "python")
+
+
+@dataclass(frozen=True)
+class Situation:
+    """All that a launch may depend on. A twin borrows the workload with the longest context."""
+
+    recipe: Recipe
+    topology: Topology
+    demand: Demand
+    concurrency: int
+    kind: str
+    context: int | None
+
+    def matches(self, when: When, role: Role | None) -> bool:
+        topology = self.topology
+        sizes = topology.parallelism(role or topology.shape.workers[-1][0])
+        return (
+            (not when.concurrency or when.concurrency.holds(self.concurrency))
+            and (not when.tp or when.tp.holds(sizes.tp))
+            and (not when.dp or when.dp.holds(sizes.dp))
+            and (not when.shape or topology.shape in when.shape)
+            and (not when.topology or topology.label in when.topology)
+            and (not when.workload or self.demand.name in when.workload)
+            and when.kind in (None, self.kind)
+        )
+
+    def overrides(self, role: Role | None) -> list[Override]:
+        return [each for each in self.recipe.overrides if self.matches(each.when, role)]
+
+    def worker_layers(self, role: Role) -> list[Layer]:
+        """From the most general to the most particular."""
+        recipe, topology = self.recipe, self.topology
+        layers = [recipe, getattr(recipe.roles, role), topology, topology.workers(role)]
+        for override in self.overrides(role):
+            layers += [override, getattr(override.roles, role)]
+        return layers
+
+    def router_layers(self) -> list[Layer]:
+        own: list[Layer] = [self.recipe.router] if self.recipe.router else []
+        return [*own, *(override.router for override in self.overrides(None))]
+
+
+@dataclass(frozen=True)
+class Folded:
+    args: Mapping[str, Any]
+    env: Mapping[str, str]
+    command: tuple[str, ...]
+
+
+def merged(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Still as typed, so that each key knows its line."""
+    result: dict[str, Any] = reduce(merge, filter(None, mappings), {})
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def fold(
+    layers: Sequence[Layer], command: Sequence[str], names: templates.Names, later: Sequence[str]
+) -> Folded:
+    expand = partial(templates.expand, names=names, later=later)
+    env = merged(layer.env for layer in layers)
+    return Folded(
+        args=resolve(merged(layer.args for layer in layers), expand),
+        env={str(key): str(expand(value)) for key, value in env.items()},
+        command=tuple(str(expand(word)) for word in command),
+    )

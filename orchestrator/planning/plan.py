@@ -1,0 +1,133 @@
+"""The plan, as a run freezes it. New fields need defaults, so that old runs still open."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.inputs.errors import Problem
+from infersweep.runners.launch import Parallelism
+from infersweep.runners.loads import Load
+
+
+@dataclass(frozen=True)
+class Process:
+    """Processes of one `stage` start together, once those of the stage before are healthy."""
+
+    name: str
+    role: str
+    worker: int | None
+    node: int
+    gpus: tuple[int, ...]
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    stage: int
+    health: str | None = None
+    cwd: str | None = None
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    """What a job starts, and how clients reach it. An endpoint has no processes."""
+
+    processes: tuple[Process, ...]
+    entry: str | None
+    served_name: str
+    tokenizer: str
+    trust_remote_code: bool = False
+    key_variable: str | None = None
+    metrics_urls: tuple[str, ...] = ()
+
+    def texts(self) -> Iterator[str]:
+        """Everything that may hold a name for the allocation to fill in."""
+        yield from (self.entry or "", *self.metrics_urls)
+        for process in self.processes:
+            yield from (*process.argv, *process.env.values(), process.health or "")
+
+    def ports(self) -> Mapping[str, tuple[str, ...]]:
+        """The ports of each process: it has those that something refers to."""
+        ports: dict[str, list[str]] = {process.name: [] for process in self.processes}
+        for name in sorted({name for text in self.texts() for name in templates.names_in(text)}):
+            owner, _, attribute = name.rpartition(".")
+            if attribute.endswith("port"):
+                ports[owner].append(attribute)
+        return {name: tuple(labels) for name, labels in ports.items()}
+
+
+@dataclass(frozen=True)
+class Gates:
+    """What a measurement must meet. These judge numbers and change none, so no id holds them."""
+
+    max_error_rate: float = 0.0
+    max_empty_rate: float = 0.0
+    min_score: float | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """Points with one `measure` were given the same load, and so can be compared."""
+
+    id: str
+    workload: str
+    concurrency: int
+    load: Annotated[Load, Field(discriminator="type")]
+    measure: str
+    gates: Gates
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The workers of one role."""
+
+    workers: int
+    parallelism: Parallelism
+
+    @property
+    def gpus(self) -> int:
+        return self.workers * self.parallelism.gpus
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    queue: float
+    startup: float
+    stall: float
+    request: float
+    point: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`blockers` are reasons why a job that can be planned cannot be run."""
+
+    id: str
+    recipe: str
+    source: str
+    kind: str
+    shape: str
+    topology: str
+    model: str
+    precision: str | None
+    engine: str | None
+    router: str
+    image: str | None
+    pools: Mapping[str, Pool]
+    server: Server
+    points: tuple[Point, ...]
+    deadlines: Deadlines
+    blockers: tuple[Problem, ...] = ()
+
+    @property
+    def nodes(self) -> int:
+        return 1 + max((process.node for process in self.server.processes), default=0)
+
+    @property
+    def gpus(self) -> int:
+        return sum(pool.gpus for pool in self.pools.values())
+
+    def point_deadline(self, point: Point) -> float:
+        replay = point.load.duration if point.load.type == "replay" else None
+        return self.deadlines.point + (replay or 0)

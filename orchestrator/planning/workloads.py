@@ -1,0 +1,122 @@
+"""From a recipe's workloads to loads, with their traces read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.inputs.document import merge
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.planning.identity import files_digest
+from infersweep.orchestrator.planning.plan import Gates
+from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
+from infersweep.orchestrator.recipe.settings import resolve_now
+from infersweep.orchestrator.recipe.workloads import Workload
+from infersweep.runners import flags, traces
+from infersweep.runners.aiperf import SCENARIO, WEKA_DATASETS
+from infersweep.runners.engines import ENGINES
+from infersweep.runners.loads import Files, FixedLoad, Load, ReplayLoad
+
+# Room for the chat template, as InferenceX leaves it.
+CONTEXT_MARGIN = 256
+# A trace's text is made from token counts, and grows a little when it is tokenized again.
+TRACE_DRIFT = 1.05
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A load, and the lengths that a server needs to serve it. None is unknown."""
+
+    name: str
+    load: Load
+    gates: Gates
+    isl: int | None
+    osl: int | None
+    context: int | None
+
+
+def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, Any]) -> Any:
+    """What every request carries. The thinking mode reaches all clients through here."""
+    body = dict(base)
+    if recipe.thinking is not None:  # Chat templates read one name or the other.
+        switch = dict.fromkeys(("thinking", "enable_thinking"), recipe.thinking)
+        body["chat_template_kwargs"] = switch
+    return resolve_now(merge(body, dict(typed)))
+
+
+def demand(file: RecipeFile, name: str) -> Demand:
+    recipe = file.recipe
+    workload = recipe.workloads[name]
+    exact_length = ENGINES[recipe.engine or "command"].exact_length
+    traffic = {
+        "body": request_body(recipe, exact_length, workload.body),
+        "args": flags.render(resolve_now(workload.client_args)),
+        "env": {key: templates.expand_now(v) for key, v in workload.client_env.items() if v},
+    }
+    gates = Gates(max_error_rate=workload.max_error_rate)
+    if workload.type == "replay":
+        return _replay(file, name, workload, traffic, gates)
+    isl, osl = workload.isl, workload.osl
+    load = FixedLoad(
+        isl=isl,
+        osl=osl,
+        range_ratio=float(workload.range_ratio),
+        requests_per_user=workload.requests_per_user,
+        warmup_per_user=workload.warmup_per_user,
+        **traffic,
+    )
+    return Demand(name, load, gates, isl, osl, isl + osl + CONTEXT_MARGIN)
+
+
+def _replay(
+    file: RecipeFile, name: str, workload: Workload, traffic: dict[str, Any], gates: Gates
+) -> Demand:
+    isl = osl = files = None
+    context, conversations = workload.max_context, workload.conversations
+    source = (workload.dataset or "").replace("-", "_")
+    if trace := workload.trace:
+        source = workload.format or ("mooncake" if trace.suffix == ".jsonl" else "weka")
+        where = file.where("workloads", name, "trace")
+        files, extent = _read_trace(trace, source, workload.max_context, where)
+        isl, osl = extent.isl, extent.osl
+        context = context or int(extent.context * TRACE_DRIFT) + CONTEXT_MARGIN
+        conversations = conversations or (None if workload.duration else extent.conversations)
+
+    can_run_scenario = traffic["body"].get("ignore_eos") is True
+    if workload.scenario == SCENARIO and not can_run_scenario:
+        message = "the scenario needs a server that takes `ignore_eos`; set `scenario: none`"
+        raise refuse(file.where("workloads", name, "scenario"), message)
+    agentic = source == "weka" or source.startswith(WEKA_DATASETS)
+    suits = agentic and can_run_scenario and workload.duration and workload.think_time
+    load = ReplayLoad(
+        source=source,
+        files=files,
+        duration=workload.duration,
+        conversations=conversations,
+        scenario=SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None,
+        think_time=workload.think_time,
+        max_osl=workload.max_osl,
+        max_context=workload.max_context,
+        **traffic,
+    )
+    return Demand(name, load, gates, isl, osl, context)
+
+
+def _read_trace(
+    trace: Path, format: str, max_context: int | None, where: Where
+) -> tuple[Files, traces.Extent]:
+    if not trace.exists():
+        raise refuse(where, f"there is no {trace}; give a path relative to this file")
+    members = sorted(trace.glob("*.json")) if trace.is_dir() else [trace]
+    if not members or (trace.is_dir() and format != "weka"):
+        message = f"{trace} is no {format} trace; name a file, or a folder of WEKA *.json files"
+        raise refuse(where, message)
+    try:
+        extent = traces.measure(format, members, max_context)
+        names = tuple(dict.fromkeys(str(p.relative_to(trace.parent)) for p in (trace, *members)))
+        return Files(str(trace.parent), names, files_digest(trace.parent, names)), extent
+    except traces.BadTrace as error:
+        raise refuse(Where(str(error.file), error.line), str(error)) from error
+    except OSError as error:
+        raise refuse(where, f"{error.filename}: {error.strerror}; make it readable") from error

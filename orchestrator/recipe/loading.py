@@ -1,0 +1,143 @@
+"""From names on a command line to checked recipes: `extends`, then `--set`, then the schema."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from infersweep.orchestrator.inputs import document, shipped
+from infersweep.orchestrator.inputs.document import Items, Table, Text, locate, merge
+from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.inputs.sections import validate
+from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
+from infersweep.orchestrator.recipe.settings import FLAG_KEYS, normalise
+from infersweep.runners.flags import flag_name
+
+MAX_FILES_EXTENDED = 64
+# Sections that a lone value may stand for, which must be spelled out before they can merge.
+_SHORTHANDS = {"model": "id", "router": "type"}
+
+
+def load_recipes(names: Sequence[str], settings: Sequence[str] = ()) -> list[RecipeFile]:
+    """Each name is a file, a folder or a shipped recipe; each setting is `key=value`."""
+    paths = (path for name in names for path in _files(name))
+    return [load_recipe(path, settings) for path in dict.fromkeys(paths)]
+
+
+def load_recipe(path: Path, settings: Sequence[str] = ()) -> RecipeFile:
+    merged = _extended(path, (), [])
+    for setting in settings:
+        merged = _apply(merged, setting)
+    file = RecipeFile(str(path), validate(Recipe, merged), merged)
+    _check_references(file)
+    return file
+
+
+def _files(name: str) -> Iterator[Path]:
+    path = shipped.find(name, shipped.RECIPES, "recipe")
+    if not path.is_dir():
+        yield path
+        return
+    files = sorted(p for p in path.rglob("*") if p.suffix in (".yaml", ".yml") and p.is_file())
+    documents = {file: document.read(file, tags=("!function",)) for file in files}
+    bases = {base.resolve() for table in documents.values() for base, _ in _bases(table)}
+    # Families, cluster profiles and task files may share the folder.
+    recipes = [
+        file
+        for file, table in documents.items()
+        if ("name" in table and "topologies" in table)
+        or (file.resolve() not in bases and table.keys() & {"topologies", "extends", "name"})
+    ]
+    if not recipes:
+        raise refuse(Where(name), "the folder holds no recipe; name a file or another folder")
+    yield from recipes
+
+
+def _bases(table: Table) -> Iterator[tuple[Path, Where]]:
+    names = table.get("extends") or []
+    for name in names if isinstance(names, list) else [names]:
+        if not isinstance(name, Text):
+            raise refuse(locate(table, ["extends"]), "`extends` lists paths; write [base.yaml]")
+        own = Path(name.where.file).parent / name
+        for path in (own, shipped.RECIPES / name, shipped.RECIPES / f"{name}.yaml"):
+            if path.is_file():
+                yield path, name.where
+                break
+        else:
+            raise refuse(name.where, f"there is no {own}; give a path relative to this file")
+
+
+def _extended(path: Path, chain: tuple[Path, ...], seen: list[Path]) -> Table:
+    own: Table = normalise(document.read(path))
+    chain = (*chain, path.resolve())
+    seen.append(path)
+    merged = Table(own.where)
+    for base, where in _bases(own):
+        if base.resolve() in chain:
+            cycle = " -> ".join(p.name for p in (*chain, base))
+            raise refuse(where, f"`extends` forms a cycle ({cycle}); remove this entry")
+        if len(seen) > MAX_FILES_EXTENDED:
+            limit = f"the limit of {MAX_FILES_EXTENDED} files"
+            raise refuse(where, f"`extends` is over {limit}; fold some together")
+        merged = merge(merged, _extended(base, chain, seen))
+    return cast(Table, merge(merged, _spelled_out(own)))
+
+
+def _spelled_out(table: Table) -> Table:
+    for section, key in _SHORTHANDS.items():
+        if isinstance(value := table.get(section), Text):
+            table[section] = Table(value.where, [(Text(key, value.where), value)])
+    return table
+
+
+def _apply(root: Table, setting: str) -> Table:
+    path, equals, text = setting.partition("=")
+    where = Where(f"--set {path}")
+    steps = path.strip().split(".")
+    if not equals or not all(steps) or len(steps) > document.MAX_DEPTH:
+        raise refuse(where, "expected key=value; write it like args.max-num-seqs=64")
+    if steps[0] == "extends":
+        raise refuse(where, "`extends` cannot be set from here; write it in a file")
+    if steps[-2:-1] in (["env"], ["client_env"]) and text != "null":
+        value: Any = Text(text, where, quoted=True)
+    else:
+        value = document.parse(text, where)
+    return cast(Table, merge(root, _spelled_out(normalise(_patch(root, steps, value, where)))))
+
+
+def _patch(base: Any, steps: list[str], value: Any, where: Where, flags: bool = False) -> Any:
+    """The layer that puts `value` at `steps` when it is merged over `base`."""
+    if not steps:
+        return value
+    if isinstance(base, list):
+        if not steps[0].isdecimal() or (index := int(steps[0])) >= len(base):
+            raise refuse(where, f"`{steps[0]}` is no index of that list; count from 0")
+        entry = merge(base[index], normalise(_patch(base[index], steps[1:], value, where)))
+        kept = [] if entry is None else [entry]
+        return Items(where, [*base[:index], *kept, *base[index + 1 :]])
+    known = base if isinstance(base, dict) else {}
+    if flags:
+        steps = [flag_name(steps[0]), *steps[1:]]
+    # A key may hold dots itself. One that exists wins; a new flag takes all that is left.
+    lengths = (n for n in range(len(steps), 0, -1) if ".".join(steps[:n]) in known)
+    length = next(lengths, len(steps) if flags else 1)
+    key = ".".join(steps[:length])
+    below = _patch(known.get(key), steps[length:], value, where, key in FLAG_KEYS)
+    return Table(where, [(Text(key, where), below)])
+
+
+def _check_references(file: RecipeFile) -> None:
+    recipe = file.recipe
+    labels = [topology.label for topology in recipe.topologies]
+
+    def check(names: Sequence[str] | None, known: Sequence[str], *path: str | int) -> None:
+        for name in names or ():
+            if name not in known:
+                message = f"`{name}` is not in this recipe; {suggest(name, known)}"
+                raise refuse(file.where(*path), message)
+
+    for index, topology in enumerate(recipe.topologies):
+        check(topology.workloads, list(recipe.workloads), "topologies", index, "workloads")
+    for index, override in enumerate(recipe.overrides):
+        when = ("overrides", index, "when")
+        check(override.when.topology, labels, *when, "topology")
+        check(override.when.workload, list(recipe.workloads), *when, "workload")

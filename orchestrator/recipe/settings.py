@@ -1,0 +1,142 @@
+"""Flags, environment variables and request fields: values that pass through to a program."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.inputs.document import MAX_DEPTH, Items, Table, Text, add, where_of
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.values import SCALAR_SCHEMA, Variable
+from infersweep.runners.flags import Number, flag_name
+
+FLAG_KEYS = ("args", "client_args")
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+# `on` and `off` are words that many flags take, so only a switch reads them as booleans.
+_SWITCH = re.compile(r"(enable|disable|no|use|trust|enforce|skip)-")
+_SWITCH_WORDS = {"on": "true", "off": "false"}
+
+
+def normalise(value: Any) -> Any:
+    """Give each flag one spelling, and JSON in a string its structure, so that layers merge."""
+    if isinstance(value, Items):
+        return Items(value.where, map(normalise, value))
+    if not isinstance(value, Table):
+        return value
+    return Table(
+        value.where,
+        (
+            (key, _flags(item) if key in FLAG_KEYS and isinstance(item, Table) else normalise(item))
+            for key, item in value.items()
+        ),
+    )
+
+
+def _flags(typed: Table) -> Table:
+    flags = Table(typed.where)
+    for key, value in typed.items():
+        where, name = where_of(key, typed.where), flag_name(key)
+        if not re.fullmatch(r"\w[\w.+-]*", name):
+            raise refuse(where, f"`{key}` is not a flag's name; write `flag-name: value`")
+        if isinstance(value, Text) and re.match(r'\s*\{\s*["\'}]', value):
+            value = _from_json(value)
+        elif isinstance(value, Text) and not value.quoted and _SWITCH.match(name):
+            value = Text(_SWITCH_WORDS.get(value.lower(), value), where)
+        add(flags, Text(name, where), value)
+    return flags
+
+
+def _from_json(text: Text) -> Any:
+    where = text.where
+
+    def located(value: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, tuple):
+            table = Table(where)
+            for key, item in value:
+                add(table, Text(key, where), located(item, depth + 1))
+            return table
+        if isinstance(value, list):
+            return Items(where, (located(item, depth + 1) for item in value))
+        return Text(value, where, quoted=True) if isinstance(value, str) else value
+
+    # An expression may stand bare, where JSON would have a number.
+    source = re.sub(
+        r'"(?:\\.|[^"\\])*"|(\$\{[^}]*\})', lambda m: f'"{m[1]}"' if m[1] else m[0], text
+    )
+    try:
+        return located(json.loads(source, object_pairs_hook=tuple), 0)
+    except RecursionError as error:
+        raise refuse(where, f"JSON nested over {MAX_DEPTH} levels; flatten it") from error
+    except ValueError as error:
+        raise refuse(where, f"not valid JSON ({error}); mend it, or write a mapping") from error
+
+
+def resolve(value: Any, expand: Callable[[str], str | int]) -> Any:
+    """Expand templates, and give unquoted text the type that it spells."""
+    if isinstance(value, dict):
+        return {str(key): resolve(item, expand) for key, item in value.items()}
+    if isinstance(value, list):
+        return [resolve(item, expand) for item in value]
+    if not isinstance(value, str):
+        return value
+    if isinstance(value, Text) and not value.quoted:
+        if value.lower() in _BOOLEANS:
+            return _BOOLEANS[value.lower()]
+        if re.fullmatch(r"0|-?[1-9]\d{0,30}", value):
+            return int(value)
+        if re.fullmatch(r"-?(\d*\.\d+([eE][-+]?\d\d?)?|\d+[eE]-\d\d?)", value):
+            return Number(str(value))
+    expanded = expand(value)
+    return str(expanded) if isinstance(expanded, str) else expanded
+
+
+def resolve_now(value: Any) -> Any:
+    return resolve(value, templates.expand_now)
+
+
+def _mapping(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError("expected a mapping; write it like {name: value}")
+    return value
+
+
+def _text(value: Any) -> Any:
+    if value is not None and not isinstance(value, str):
+        raise ValueError("a variable holds text; put the value in quotes")
+    return value
+
+
+def _command(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Text):
+        value = [Text(word, value.where) for word in shlex.split(value)]
+    if not (value and isinstance(value, list) and all(isinstance(word, str) for word in value)):
+        raise ValueError('expected a list of words; write it like [python, serve.py, "${port}"]')
+    return tuple(value)
+
+
+# Plain validators hand values on as they are, so that they keep their locations.
+Settings = Annotated[dict[str, Any], PlainValidator(_mapping), WithJsonSchema({"type": "object"})]
+Env = dict[
+    Variable,
+    Annotated[
+        str | None,
+        PlainValidator(_text),
+        WithJsonSchema({"anyOf": [SCALAR_SCHEMA, {"type": "null"}]}),
+    ],
+]
+Argv = Annotated[
+    tuple[str, ...],
+    PlainValidator(_command),
+    WithJsonSchema({"type": ["array", "string"], "items": SCALAR_SCHEMA}),
+]
+
+
+def folder_of(argv: tuple[str, ...]) -> str | None:
+    """A command runs in the folder of the file that holds it."""
+    return str(where_of(argv[0], Where("")).resolve(".")) if argv else None

@@ -1,0 +1,151 @@
+"""The `topologies` of a recipe, and the layers of flags that reach their workers."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
+
+from infersweep.orchestrator.inputs.sections import BadKey, Section
+from infersweep.orchestrator.inputs.values import (
+    Concurrencies,
+    Name,
+    Several,
+    ShapeName,
+    concurrencies,
+    one_of,
+)
+from infersweep.orchestrator.recipe.settings import Env, Settings
+from infersweep.runners.launch import Parallelism, Role
+
+MAX_WORKER_GPUS = 4096
+KINDS = ("benchmark", "eval")
+Kind = Annotated[str, *one_of(KINDS, twin="eval")]
+Placement = Annotated[str, *one_of(("packed", "separate", "spread"))]
+
+
+class Layer(Section, frozen=True):
+    args: Settings = Field(default={}, description="Flags, without their dashes")
+    env: Env = {}
+
+
+class Roles(Section, frozen=True):
+    prefill: Layer = Field(default_factory=Layer)
+    decode: Layer = Field(default_factory=Layer)
+    agg: Layer = Field(default_factory=Layer)
+
+
+def _expert_size(value: Any) -> Any:
+    """`ep: true` is 0, which stands for all of the worker's GPUs."""
+    return {"true": 0, "yes": 0, "on": 0, "false": 1, "no": 1, "off": 1, "0": -1}.get(
+        str(value).lower(), value
+    )
+
+
+class Workers(Layer, frozen=True):
+    """The size of each worker of a role."""
+
+    tp: PositiveInt | None = None
+    pp: PositiveInt | None = None
+    dp: PositiveInt | None = None
+    ep: (
+        Annotated[
+            NonNegativeInt,
+            BeforeValidator(_expert_size),
+            WithJsonSchema({"type": ["integer", "boolean"]}),
+        ]
+        | None
+    ) = None
+
+
+class Topology(Workers, frozen=True):
+    shape: ShapeName
+    concurrency: Concurrencies
+    name: Name | None = None
+    prefill: Workers = Field(default_factory=Workers)
+    decode: Workers = Field(default_factory=Workers)
+    placement: Placement | None = None
+    workloads: Several[str] | None = Field(default=None, min_length=1, description="Default: all")
+
+    def workers(self, role: Role) -> Workers:
+        return {"prefill": self.prefill, "decode": self.decode}.get(role) or Workers()
+
+    def parallelism(self, role: Role) -> Parallelism:
+        """A role's own sizes, else the topology's, else 1."""
+        own = self.workers(role)
+        tp, pp, dp = own.tp or self.tp or 1, own.pp or self.pp or 1, own.dp or self.dp or 1
+        ep = self.ep if own.ep is None else own.ep
+        return Parallelism(tp, pp, dp, 1 if ep is None else ep or tp * dp)
+
+    @property
+    def label(self) -> str:
+        sizes = " / ".join(str(self.parallelism(role)) for role, _ in self.shape.workers)
+        return self.name or f"{self.shape} {sizes}"
+
+    @model_validator(mode="after")
+    def _fits_its_shape(self) -> Self:
+        roles = dict(self.shape.workers)
+        for key in ("prefill", "decode"):
+            if key in self.model_fields_set and key not in roles:
+                raise BadKey(key, f"`{self.shape}` has no {key} workers; use a shape like 1p1d")
+        for role in roles:
+            if self.parallelism(role).gpus > MAX_WORKER_GPUS:
+                limit = f"the limit of {MAX_WORKER_GPUS} GPUs"
+                raise BadKey("tp", f"a {role} worker is over {limit}; lower tp, pp or dp")
+        return self
+
+
+class Bounds(Section, frozen=True):
+    """A comparison, or the values themselves."""
+
+    below: int | None = None
+    above: int | None = None
+    at_most: int | None = None
+    at_least: int | None = None
+    among: Concurrencies | None = None
+
+    def holds(self, value: int) -> bool:
+        return (
+            (self.below is None or value < self.below)
+            and (self.above is None or value > self.above)
+            and (self.at_most is None or value <= self.at_most)
+            and (self.at_least is None or value >= self.at_least)
+            and (self.among is None or value in self.among)
+        )
+
+
+def bounds(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    values = concurrencies(value)
+    if isinstance(value, str) and "," not in value:  # A range covers what lies between, too.
+        return {"at_least": values[0], "at_most": values[-1]}
+    return {"among": values}
+
+
+Comparison = Annotated[
+    Bounds, BeforeValidator(bounds, json_schema_input_type=Bounds | Concurrencies)
+]
+
+
+class When(Section, frozen=True):
+    """Every condition that is given must hold."""
+
+    concurrency: Comparison | None = None
+    tp: Comparison | None = None
+    dp: Comparison | None = None
+    shape: Several[ShapeName] | None = None
+    topology: Several[str] | None = None
+    workload: Several[str] | None = None
+    kind: Kind | None = None
+
+
+class Override(Layer, frozen=True):
+    when: When
+    roles: Roles = Field(default_factory=Roles)
+    router: Layer = Field(default_factory=Layer)

@@ -1,0 +1,135 @@
+"""The names of everything in a run folder."""
+
+import itertools
+import shutil
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.planning.identity import files_digest
+from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.records import FORMAT_VERSION, Manifest
+from infersweep.orchestrator.versions import tool_versions
+from infersweep.runners.loads import Files, files_of
+
+
+class AttemptFolder:
+    """One try at one job. The supervisor and the monitor never write the same file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # The supervisor's
+        self.assignment = path / "assignment.json"
+        self.receipt = path / "receipt.json"
+        self.verdict = path / "verdict.json"
+        self.ending = path / "ending.json"
+        # The monitor's
+        self.progress = path / "progress.json"
+        self.outcome = path / "outcome.json"
+        self.commands = path / "commands.jsonl"
+        self.tools = path / "tools.json"
+        self.logs = path / "logs"
+        self.points = path / "points"
+
+    @property
+    def run(self) -> Path:
+        return self.path.parents[2]
+
+    def result(self, point: str) -> Path:
+        return self.points / f"{point}.json"
+
+    def artifacts(self, point: str) -> Path:
+        return self.path / "artifacts" / point
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def make(self) -> None:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        self.points.mkdir(exist_ok=True)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> Self:
+        """Freeze a plan, with a copy of each trace and task file, so later edits change nothing."""
+        try:
+            run = cls(_new_folder(runs.resolve()))
+            loads = (point.load for job in jobs for point in job.points)
+            for files in dict.fromkeys(filter(None, map(files_of, loads))):
+                run._keep(files)
+            identity, tools = uuid.uuid4().hex[:10], tool_versions()
+            manifest = Manifest(FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs))
+            storage.write(run.plan, manifest)
+            link = runs / f".latest.{identity}"
+            link.symlink_to(run.path.name)
+            link.replace(runs / "latest")
+        except OSError as error:
+            message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
+            raise refuse(Where(str(runs)), message) from error
+        return run
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        run = cls(path.resolve())
+        if not run.plan.is_file():
+            raise refuse(Where(str(path)), "is not a run's folder; name one, such as runs/latest")
+        return run
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        manifest = storage.read(self.plan, Manifest)
+        if manifest is None or manifest.version > FORMAT_VERSION:
+            raise refuse(Where(str(self.plan)), "is from a later release; upgrade infersweep")
+        return manifest
+
+    @property
+    def plan(self) -> Path:
+        return self.path / "plan.json"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.jsonl"
+
+    @property
+    def cancelled(self) -> Path:
+        """Exists once the run has been told to stop."""
+        return self.path / "cancelled"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "supervisor.lock"
+
+    def attempt(self, job: str, number: int) -> AttemptFolder:
+        return AttemptFolder(self.path / "jobs" / job / str(number))
+
+    def attempts(self, job: str) -> list[AttemptFolder]:
+        folders = (self.attempt(job, number) for number in itertools.count(1))
+        return list(itertools.takewhile(lambda folder: folder.assignment.exists(), folders))
+
+    def _keep(self, files: Files) -> None:
+        copy = self.path / files.folder
+        for name in files.names:
+            if (source := Path(files.root, name)).is_file():
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, copy / name)
+        if files_digest(copy, files.names) != files.digest:
+            where = Where(str(Path(files.root, files.names[0])))
+            raise refuse(where, "changed while the run was being planned; run it again")
+
+
+def _new_folder(runs: Path) -> Path:
+    runs.mkdir(parents=True, exist_ok=True)
+    path = runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    path.mkdir()
+    return path

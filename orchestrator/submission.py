@@ -1,0 +1,72 @@
+"""What is asked of a backend for a job, and what is checked before anything is."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from infersweep.backends.base import JobRequest, Slot
+from infersweep.orchestrator import monitor
+from infersweep.orchestrator.cluster import Cluster, LocalCluster
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, suggest
+from infersweep.orchestrator.planning import tasks
+from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners import lm_eval
+from infersweep.runners.loads import EvalLoad, files_of
+
+
+def request_for(job: Job, run_id: str, attempt: int) -> JobRequest:
+    ports = job.server.ports()
+    files = filter(None, (files_of(point.load) for point in job.points))
+    return JobRequest(
+        name=f"isw-{run_id}-{job.id}-{attempt}",
+        folder=f"jobs/{job.id}/{attempt}",
+        module=monitor.__name__,
+        slots=tuple(
+            Slot(p.name, p.node, p.gpus, ports[p.name], p.image) for p in job.server.processes
+        ),
+        time_limit=job.deadlines.startup + sum(map(job.point_deadline, job.points)),
+        inputs=tuple(dict.fromkeys(each.folder for each in files)),
+    )
+
+
+def preflight(files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job]) -> None:
+    """Refuse what a plan may show but this machine, now, cannot run."""
+    by_source = {file.source: file for file in files}
+    backend = cluster.connect(Path())
+    problems = list(_missing_secrets(cluster, files))
+    for job in jobs:
+        file = by_source[job.source]
+        problems += job.blockers
+        if objection := backend.objection(request_for(job, "", 1)):
+            message = f"{job.topology} cannot run: {objection}; filter it out, or use --cluster"
+            problems.append(Problem(file.where("topologies"), message))
+        if isinstance(cluster, LocalCluster) and job.kind == "benchmark":
+            tokenizer = Path(job.server.tokenizer)
+            if tokenizer.is_absolute() and not tokenizer.is_dir():
+                message = f"there is no folder {tokenizer}; mend the path"
+                problems.append(Problem(file.where("model"), message))
+    bundled = {
+        point.load.task: by_source[job.source].where("eval", "tasks")
+        for job in jobs
+        for point in job.points
+        if isinstance(point.load, EvalLoad) and not point.load.files and not cluster.client_python
+    }
+    for task, where in bundled.items():
+        known = lm_eval.bundled_tasks(task)
+        if known is not None and task not in known:
+            problems.append(Problem(where, f"lm_eval has no task `{task}`; {suggest(task, known)}"))
+        elif known:
+            tasks.check_generates(tasks.read_task(known[task], where), where)
+    if problems:
+        raise InputError(*problems)
+
+
+def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[Problem]:
+    needed = dict.fromkeys(cluster.secrets, Where("the cluster profile's secrets"))
+    for file in files:
+        if file.recipe.api_key_env:
+            needed[file.recipe.api_key_env] = file.where("api_key_env")
+    for name, where in needed.items():
+        if name not in os.environ:
+            yield Problem(where, f"the variable {name} is not set; export it")

@@ -1,0 +1,15 @@
+"""The versions of the tools around this process."""
+
+import platform
+from contextlib import suppress
+from importlib import metadata
+
+PACKAGES = ("infersweep", "aiperf", "lm_eval", "transformers", "torch")
+
+
+def tool_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "platform": platform.platform()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,1 @@
+"""Shipped recipes, model families and cluster profiles."""

@@ -1,0 +1,1 @@
+"""The programs we drive: build an argv, parse an output."""

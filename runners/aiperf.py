@@ -1,0 +1,117 @@
+"""The aiperf command for one point."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from infersweep.runners import client
+from infersweep.runners.launch import Program
+from infersweep.runners.loads import FixedLoad, ReplayLoad, Target
+
+SCENARIO = "inferencex-agentx-mvp"
+SCENARIO_SECONDS = 900
+WEKA_DATASETS = "semianalysis_cc_traces_weka"
+RECORDS = "profile_export.jsonl"
+SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
+STAGED_TOKENIZER = "infersweep/tokenizer"
+
+
+def program(
+    python: str,
+    target: Target,
+    load: FixedLoad | ReplayLoad,
+    *,
+    concurrency: int,
+    seed: int,
+    run: Path,
+    out: Path,
+    scratch: Path,
+) -> Program:
+    env = {
+        **client.environment(target),
+        "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
+        "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
+        "AIPERF_DATASET_MMAP_BASE_PATH": str(scratch),
+        "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false",  # Each point has its own seed: never a hit.
+    }
+    tokenizer = target.tokenizer
+    if Path(tokenizer).is_absolute():
+        tokenizer = STAGED_TOKENIZER
+        env["HF_HUB_CACHE"] = str(scratch / "hub")
+        if isinstance(load, FixedLoad) or load.files:
+            env["HF_HUB_OFFLINE"] = "1"
+    options: list[Any] = [
+        *("--model", target.model, "--tokenizer", tokenizer, "--url", target.url),
+        *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
+        *("--concurrency", concurrency, "--random-seed", seed),
+        *("--request-timeout-seconds", target.request_timeout),
+        *("--no-gpu-telemetry", "--ui-type", "none", "--artifact-dir", out),
+    ]
+    if target.trust_remote_code:
+        options.append("--tokenizer-trust-remote-code")
+    if load.body:
+        options += ["--extra-inputs", json.dumps(load.body, sort_keys=True)]
+    if target.metrics_urls:
+        options += ["--server-metrics", *target.metrics_urls]
+    else:
+        options.append("--no-server-metrics")
+    if isinstance(load, FixedLoad):
+        options += _fixed(load, concurrency)
+    else:
+        options += _replay(load, concurrency, run)
+    argv = (*client.driver(python, "aiperf"), "profile", *map(str, options), *load.args)
+    return Program(argv, {**env, **load.env}, cwd=str(out))
+
+
+def _fixed(load: FixedLoad, concurrency: int) -> Iterator[Any]:
+    requests, warmup = load.requests_per_user * concurrency, load.warmup_per_user * concurrency
+    yield from ("--isl", load.isl, "--osl", load.osl, "--request-count", requests)
+    # One pass over as many prompts as there are requests, so that none is sent twice.
+    yield from ("--num-dataset-entries", requests + warmup)
+    yield from ("--dataset-sampling-strategy", "sequential")
+    if warmup:
+        yield from ("--warmup-request-count", warmup)
+    if load.range_ratio < 1:
+        yield from ("--random-range-ratio", load.range_ratio, "--random-corpus-style", "sglang")
+    else:
+        yield from ("--isl-stddev", 0, "--osl-stddev", 0)
+
+
+def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
+    if load.files:
+        yield from ("--input-file", run / load.files.folder / load.files.names[0])
+        yield from ("--custom-dataset-type", f"{load.source}_trace")
+    else:
+        yield from ("--public-dataset", load.source)
+    if load.scenario:
+        yield from ("--scenario", load.scenario)
+        if load.files or (load.duration or 0) < SCENARIO_SECONDS:
+            yield "--unsafe-override"  # The summary then says that it is no valid submission.
+    else:
+        yield from ("--no-fixed-schedule", "--cache-bust", "first_turn_prefix")
+    if load.duration:
+        yield from ("--benchmark-duration", load.duration)
+    if load.conversations:
+        yield from ("--num-conversations", max(load.conversations, concurrency))
+    if not load.think_time:
+        yield "--ignore-trace-delays"
+    if load.max_osl:
+        yield from ("--synthesis-max-osl", load.max_osl)
+    if load.max_context and (load.source == "weka" or load.source.startswith(WEKA_DATASETS)):
+        yield from ("--max-context-length", load.max_context)
+
+
+def stage_tokenizer(folder: Path, scratch: Path) -> None:
+    """Make a local tokenizer look like a cached download.
+
+    aiperf's trace converters run offline, where it hands even a path to the hub's client.
+    """
+    repository = scratch / "hub" / f"models--{STAGED_TOKENIZER.replace('/', '--')}"
+    revision = "0" * 40
+    snapshot = repository / "snapshots" / revision
+    snapshot.mkdir(parents=True)
+    for file in folder.iterdir():
+        (snapshot / file.name).symlink_to(file)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(revision)

@@ -1,0 +1,1 @@
+"""Scripts that run in the clients' environment, so they import nothing of infersweep."""

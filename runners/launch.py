@@ -1,0 +1,116 @@
+"""A server as a recipe describes it, and the processes that it comes to.
+
+Text in a process's argv and env may hold names that only the allocation can fill in:
+`${NAME.host}`, `${NAME.port}`, `${NAME.LABEL_port}`, `${python}` and `${scratch}`. A process
+leaves out `NAME.` to mean itself.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["prefill", "decode", "agg"]
+Args = Mapping[str, Any]
+
+
+class Unsupported(Exception):
+    """The engine or router cannot do what the recipe asks. The message says what to change."""
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    tp: int = 1
+    pp: int = 1
+    dp: int = 1
+    ep: int = 1
+
+    @property
+    def gpus(self) -> int:
+        """Expert parallelism spreads over the GPUs that the others give; it adds none."""
+        return self.tp * self.pp * self.dp
+
+    def __str__(self) -> str:
+        sizes = {"tp": self.tp, "pp": self.pp, "dp": self.dp, "ep": self.ep}
+        return " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1) or "tp1"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """The part of a worker that is on one node. Rank 0 leads."""
+
+    name: str
+    rank: int
+    node: int
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Worker:
+    role: Role
+    index: int
+    parallelism: Parallelism
+    seats: tuple[Seat, ...]
+    args: Args
+    env: Mapping[str, str]
+    command: tuple[str, ...] = ()
+
+    @property
+    def url(self) -> str:
+        return url_of(self.seats[0].name)
+
+
+@dataclass(frozen=True)
+class Routing:
+    type: str
+    args: Args = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """`model` is a hub id or a path on the cluster."""
+
+    model: str
+    served_name: str
+    context: int | None
+    workers: tuple[Worker, ...]
+    routing: Routing
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """`health` is a URL that answers 200 once the program is up."""
+
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = field(default_factory=dict)
+    health: str | None = None
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A program that needs no GPU. One that workers depend on is `early`."""
+
+    name: str
+    role: str
+    program: Program
+    early: bool = False
+    node: int = 0
+
+
+@dataclass(frozen=True)
+class Front:
+    """What stands before the workers. `entry` is the URL that clients use, if there is one."""
+
+    entry: str | None
+    helpers: tuple[Helper, ...] = ()
+
+
+def url_of(process: str, port: str = "port") -> str:
+    return f"http://${{{process}.host}}:${{{process}.{port}}}"
+
+
+OWN_HEALTH = "http://${host}:${port}/health"

@@ -1,0 +1,86 @@
+"""What a point sends to the server, with nothing left to decide."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Files:
+    """Files that a client reads, by their paths below `root`. The first is the one it is given."""
+
+    root: str
+    names: tuple[str, ...]
+    digest: str
+
+    @property
+    def folder(self) -> str:
+        """Where a run keeps its copy."""
+        return f"inputs/{self.digest}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """`body` is merged into every request; `args` and `env` go to aiperf."""
+
+    body: Mapping[str, Any] = field(default_factory=dict)
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedLoad(Traffic):
+    type: Literal["fixed"] = "fixed"
+    isl: int
+    osl: int
+    range_ratio: float
+    requests_per_user: int
+    warmup_per_user: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayLoad(Traffic):
+    """`source` is a file format when there are `files`, and else one of aiperf's data sets."""
+
+    type: Literal["replay"] = "replay"
+    source: str
+    files: Files | None
+    duration: float | None
+    conversations: int | None
+    scenario: str | None
+    think_time: bool
+    max_osl: int | None
+    max_context: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalLoad:
+    type: Literal["eval"] = "eval"
+    task: str
+    files: Files | None
+    limit: int | None
+    num_fewshot: int | None
+    metric: str | None
+    max_tokens: int
+    context: int
+    body: Mapping[str, Any] = field(default_factory=dict)
+
+
+Load = FixedLoad | ReplayLoad | EvalLoad
+
+
+def files_of(load: Load) -> Files | None:
+    return None if isinstance(load, FixedLoad) else load.files
+
+
+@dataclass(frozen=True)
+class Target:
+    """The server that a client measures. `key_variable` names where its API key is."""
+
+    url: str
+    model: str
+    tokenizer: str
+    trust_remote_code: bool
+    request_timeout: float
+    key_variable: str | None = None
+    metrics_urls: tuple[str, ...] = ()

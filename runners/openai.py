@@ -1,0 +1,92 @@
+"""The few requests that infersweep itself makes of a server."""
+
+import os
+import re
+import ssl
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from infersweep.runners.loads import Target
+
+QUICK_SECONDS = 5.0
+_BUSY_GAUGES = (
+    "vllm:num_requests_running",
+    "vllm:num_requests_waiting",
+    "sglang:num_running_reqs",
+    "sglang:num_queue_reqs",
+    "dynamo_frontend_inflight_requests",
+    "llamacpp:requests_processing",
+    "llamacpp:requests_deferred",
+)
+_BUSY = re.compile(rf"^(?:{'|'.join(_BUSY_GAUGES)})(?:{{.*}})? +([\d.e+]+)", re.MULTILINE)
+
+
+class NotReady(Exception):
+    """The server did not answer as it should, but it may yet."""
+
+
+class Refused(Exception):
+    """The server understood the request and will never serve it."""
+
+
+class Api:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        key = os.environ.get(target.key_variable or "")
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=QUICK_SECONDS,
+            verify=ssl.create_default_context() if target.url.startswith("https") else False,
+            trust_env=False,  # A proxy meant for the internet cannot reach a node.
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, url: str) -> httpx.Response:
+        try:
+            response = self._http.get(url)
+        except httpx.RequestError as error:
+            raise NotReady(f"{url}: {error or type(error).__name__}") from error
+        if response.status_code != httpx.codes.OK:
+            raise NotReady(f"{url} answers HTTP {response.status_code}")
+        return response
+
+    def complete(self, body: Mapping[str, Any], timeout: float) -> None:
+        """Ask for a few tokens, after a prompt that no cache holds."""
+        url = f"{self._target.url}/v1/chat/completions"
+        messages = [{"role": "user", "content": f"{uuid.uuid4().hex[:8]} Say hello."}]
+        request = {**body, "model": self._target.model, "messages": messages, "max_tokens": 2}
+        try:
+            response = self._http.post(url, json=request, timeout=timeout)
+        except httpx.RequestError as error:
+            raise NotReady(f"{url}: {error or type(error).__name__}") from error
+        answer = f"{url} answers HTTP {response.status_code}: {response.text[:500]}"
+        # A router answers 404 until it has heard of the model.
+        if response.is_client_error and response.status_code not in (404, 408, 429):
+            raise Refused(answer)
+        try:
+            completed = response.is_success and response.json()["choices"][0]["message"]
+        except (ValueError, LookupError, TypeError):
+            completed = False
+        if not completed:
+            raise NotReady(answer)
+
+    def requests_in_flight(self) -> float | None:
+        """By the server's own gauges; None if it has none that we know."""
+        counts: list[str] = []
+        for url in self._target.metrics_urls:
+            try:
+                counts += _BUSY.findall(self.get(url).text)
+            except NotReady:
+                continue
+        return sum(map(float, counts)) if counts else None
+
+    def version(self) -> str | None:
+        try:
+            return str(self.get(f"{self._target.url}/version").json()["version"])
+        except (NotReady, ValueError, LookupError, TypeError):
+            return None

@@ -1,0 +1,161 @@
+"""An OpenAI-compatible server of known timing and accuracy, which can be told to misbehave.
+
+A token is a word. A question of the form "What is A plus B?" is answered, wrongly when A is
+a multiple of --wrong-every. Anything else gets as many tokens as were asked for.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+
+def options():
+    parser = argparse.ArgumentParser()
+    add = parser.add_argument
+    add("--host", default="127.0.0.1")
+    add("--port", type=int, required=True)
+    add("--ttft", type=float, default=0.0)
+    add("--tpot", type=float, default=0.0)
+    add("--journal", type=Path, help="append every request's body here")
+    add("--pids", type=Path, help="append this process's id, and its children's, here")
+    add("--key-env", help="the variable that holds the key that requests must carry")
+    add("--wrong-every", type=int)
+    add("--null-content", action="store_true")
+    add("--fail-every", type=int, help="answer every Nth streamed request with HTTP 500")
+    add("--max-output", type=int, help="stop early, as a server that ignores ignore_eos does")
+    add("--max-context", type=int)
+    add("--hold-from", type=int, help="never answer once this many requests are in flight")
+    add("--crash-from", type=int, help="exit once this many requests are in flight")
+    add("--crash-at-start", action="store_true")
+    add("--last-words", default="the scripted server gives up")
+    add("--never-healthy", action="store_true")
+    add("--never-completes", action="store_true")
+    add("--stubborn", action="store_true", help="ignore SIGTERM, and leave a daemon behind")
+    add("--linger", type=float, default=0.0, help="count a request as running for this long after")
+    return parser.parse_known_args()[0]
+
+
+class Server:
+    def __init__(self, args):
+        self.args = args
+        self.in_flight = self.streamed = 0
+        self.busy_until = 0.0
+        self.held = args.never_completes
+
+    async def health(self, request):
+        return web.Response(status=503 if self.args.never_healthy else 200)
+
+    async def metrics(self, request):
+        running = self.in_flight + (time.monotonic() < self.busy_until)
+        name = "vllm:num_requests_running"
+        return web.Response(text=f'# TYPE {name} gauge\n{name}{{engine="0"}} {running}\n')
+
+    async def chat(self, request):
+        args = self.args
+        key = args.key_env and os.environ[args.key_env]
+        if key and request.headers.get("Authorization") != f"Bearer {key}":
+            sent = request.headers.get("Authorization")
+            return web.json_response({"error": f"bad key: {sent}"}, status=401)
+        body = await request.json()
+        self.in_flight += 1
+        try:
+            if args.journal:
+                with args.journal.open("a") as journal:
+                    print(json.dumps(body), file=journal)
+            if args.crash_from and self.in_flight >= args.crash_from:
+                die(args)
+            self.held |= bool(args.hold_from and self.in_flight >= args.hold_from)
+            if self.held:
+                print("holding a request", flush=True)
+                await asyncio.Event().wait()
+            return await self.answer(request, body)
+        finally:
+            self.in_flight -= 1
+            self.busy_until = time.monotonic() + args.linger
+
+    async def answer(self, request, body):
+        args = self.args
+        prompt = " ".join(text_of(message) for message in body["messages"])
+        asked = body.get("max_completion_tokens") or body.get("max_tokens") or 16
+        read, written = len(prompt.split()), min(asked, args.max_output or asked)
+        usage = {"prompt_tokens": read, "completion_tokens": written}
+        usage["total_tokens"] = read + written
+        if args.max_context and read + asked > args.max_context:
+            error = f"This model's maximum context length is {args.max_context} tokens"
+            return web.json_response({"error": error}, status=400)
+        if not body.get("stream"):
+            message = {"role": "assistant", "content": self.solve(prompt)}
+            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            return web.json_response({"choices": [choice], "usage": usage})
+
+        self.streamed += 1
+        if args.fail_every and self.streamed % args.fail_every == 0:
+            return web.json_response({"error": "scripted failure"}, status=500)
+        first = time.monotonic() + args.ttft
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for index in range(written):
+            await asyncio.sleep(first + index * args.tpot - time.monotonic())
+            await send(response, choices=[{"index": 0, "delta": {"content": "the "}}])
+        await send(response, choices=[], usage=usage)
+        await response.write(b"data: [DONE]\n\n")
+        return response
+
+    def solve(self, prompt):
+        sums = re.findall(r"What is (\d+) plus (\d+)\?", prompt)
+        if not sums:
+            return "#### 18"
+        if self.args.null_content:
+            return None
+        a, b = map(int, sums[-1])
+        return str(a + b + bool(self.args.wrong_every and a % self.args.wrong_every == 0))
+
+
+def text_of(message):
+    content = message["content"] or ""
+    return content if isinstance(content, str) else " ".join(part["text"] for part in content)
+
+
+async def send(response, **chunk):
+    chunk["object"] = "chat.completion.chunk"
+    await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+
+def die(args):
+    print(args.last_words, flush=True)
+    os._exit(3)
+
+
+def main():
+    args = options()
+    pids = [os.getpid()]
+    if args.stubborn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        daemon = [sys.executable, "-c", "import signal; signal.pause()"]
+        pids.append(subprocess.Popen(daemon, start_new_session=True).pid)
+    if args.pids:
+        with args.pids.open("a") as file:
+            print(*pids, file=file)
+    seen = {k: v for k, v in os.environ.items() if k.startswith("SHOW_") or "VISIBLE_DEV" in k}
+    print("started:", json.dumps({"argv": sys.argv[1:], "env": seen}), flush=True)
+    if args.crash_at_start:
+        die(args)
+    server = Server(args)
+    app = web.Application(client_max_size=2**26)
+    app.router.add_get("/health", server.health)
+    app.router.add_get("/metrics", server.metrics)
+    app.router.add_post("/v1/chat/completions", server.chat)
+    web.run_app(app, host=args.host, port=args.port, print=None, handle_signals=False)
+
+
+if __name__ == "__main__":
+    main()
