@@ -1,5 +1,6 @@
 """The `infersweep` command. Data goes to stdout, and progress to stderr."""
 
+import io
 import sys
 
 from infersweep.orchestrator.inputs.errors import InputError
@@ -11,6 +12,8 @@ def main() -> None:
     from infersweep.orchestrator.cli.app import app
     from infersweep.orchestrator.runs.logs import printable
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may be ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="infersweep")
     except InputError as error:

@@ -17,6 +17,7 @@ MAX_BYTES = 2 * 1024 * 1024
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
+_TOO_DEEP = f"nesting is over the limit of {MAX_DEPTH} levels; flatten it"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
@@ -95,7 +96,10 @@ def parse(text: str, start: Where, *, tags: tuple[str, ...] = ()) -> Any:
     except yaml.MarkedYAMLError as error:
         lines = text.splitlines() or [""]
         index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-        hint = next(hint for sign, hint in _SYNTAX_HINTS if sign in lines[index])
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has a limit too.
+            raise refuse(builder.at(index), _TOO_DEEP) from error
+        near = "".join(lines[max(0, index - 1) : index + 1])
+        hint = next(hint for sign, hint in _SYNTAX_HINTS if sign in near)
         raise refuse(builder.at(index), f"not valid YAML ({error.problem}); {hint}") from error
     except yaml.reader.ReaderError as error:
         index = text.encode().count(b"\n", 0, error.position)
@@ -140,7 +144,7 @@ class _Builder:
         self._size += size
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise refuse(where, f"nesting is over the limit of {MAX_DEPTH} levels; flatten it")
+            raise refuse(where, _TOO_DEEP)
         if self._size > MAX_VALUES:
             limit = f"{MAX_VALUES:,} values once aliases are expanded"
             raise refuse(where, f"the file is over the limit of {limit}; use fewer")

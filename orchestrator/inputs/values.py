@@ -120,7 +120,7 @@ def _source(value: Any) -> Any:
 
 
 def _name(value: str) -> str:
-    if not value.strip() or not value.isprintable():
+    if not value.strip() or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
         raise ValueError("a name is one line of text; write it like that")
     return value.strip()
 

@@ -21,7 +21,7 @@ ENDPOINT_STARTUP_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Plan:
-    """`repeats` counts the points that were left out because an earlier one is the same."""
+    """`repeats` counts the load points that were left out because an earlier one is the same."""
 
     jobs: tuple[Job, ...]
     repeats: int = 0
@@ -42,7 +42,7 @@ def make_plan(
             launch = launcher.launch(situation, index)
             point_id = digest(launch.key, measure, situation.concurrency)
             if point_id in seen:
-                repeats += 1
+                repeats += situation.kind == "benchmark"
                 continue
             seen.add(point_id)
             key = point_id if selection.isolate else (launch.key, situation.kind)

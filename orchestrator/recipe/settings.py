@@ -16,9 +16,9 @@ from infersweep.runners.flags import Number, flag_name
 
 FLAG_KEYS = ("args", "client_args")
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
-# `on` and `off` are words that many flags take, so only a switch reads them as booleans.
+# Many flags take `on`, `off` or a quoted "true" as a word. Only a switch reads them as booleans.
 _SWITCH = re.compile(r"(enable|disable|no|use|trust|enforce|skip)-")
-_SWITCH_WORDS = {"on": "true", "off": "false"}
+_SWITCH_WORDS = {"on": "true", "off": "false", "true": "true", "false": "false"}
 
 
 def normalise(value: Any) -> Any:
@@ -44,8 +44,8 @@ def _flags(typed: Table) -> Table:
             raise refuse(where, f"`{key}` is not a flag's name; write `flag-name: value`")
         if isinstance(value, Text) and re.match(r'\s*\{\s*["\'}]', value):
             value = _from_json(value)
-        elif isinstance(value, Text) and not value.quoted and _SWITCH.match(name):
-            value = Text(_SWITCH_WORDS.get(value.lower(), value), where)
+        elif isinstance(value, Text) and _SWITCH.match(name) and value.lower() in _SWITCH_WORDS:
+            value = Text(_SWITCH_WORDS[value.lower()], where)
         add(flags, Text(name, where), value)
     return flags
 

@@ -1,0 +1,34 @@
+import json
+from collections import Counter
+from importlib.resources import files
+
+import pytest
+from hypothesis import settings
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tmp_path_factory):
+    """A token is a word, as it is for the scripted server. It needs no download."""
+    folder = tmp_path_factory.mktemp("tokenizer")
+    corpus = files("aiperf") / "dataset/generator/assets/shakespeare.txt"
+    common = (word for word, _ in Counter(corpus.read_text().split()).most_common(5000))
+    words = dict.fromkeys(["unknown", "<s>", *common])
+    model = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="unknown"))
+    model.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    model.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "<s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, tokenizer):
+    project = Project(tmp_path, tokenizer)
+    yield project
+    project.close()

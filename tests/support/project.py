@@ -1,0 +1,162 @@
+"""A user's folder with a recipe in it, and the CLI as they would call it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from infersweep.orchestrator.cluster import load_cluster
+from infersweep.orchestrator.planning.planner import make_plan
+from infersweep.orchestrator.planning.selection import parse_selection
+from infersweep.orchestrator.recipe.loading import load_recipes
+
+ROOT = Path(__file__).parents[2]
+SERVER = Path(__file__).with_name("scripted_server.py")
+CLI = [sys.executable, "-m", "infersweep.orchestrator"]
+CORPUS = ROOT.parent / "shared/corpus"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
+
+TINY = {"type": "fixed", "isl": 16, "osl": 4, "requests_per_user": 2, "warmup_per_user": 0}
+
+
+def wait_for(condition, what="a condition", seconds=150):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def plan(path, *settings, cluster=None, **selection):
+    files = load_recipes([str(path)], settings)
+    return make_plan(
+        files, load_cluster(cluster and str(cluster)), parse_selection(**selection)
+    ).jobs
+
+
+def point_ids(jobs):
+    return [point.id for job in jobs for point in job.points]
+
+
+class Project:
+    def __init__(self, folder, tokenizer):
+        self.folder, self.tokenizer = folder, tokenizer
+        self.env = {**os.environ, "HF_DATASETS_CACHE": str(folder / "datasets")}
+        self.env.pop("GITHUB_ACTIONS", None)
+        self.options = []  # for every `run`, such as the cluster
+        self.started = []
+
+    @property
+    def latest(self):
+        return self.folder / "runs/latest"
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        return path
+
+    def recipe(self, server=None, concurrency=1, **keys):
+        """A recipe for the scripted server, which gets `server` as its flags."""
+        records = {"journal": str(self.folder / "journal"), "pids": str(self.folder / "pids")}
+        recipe = {
+            "version": 1,
+            "name": "scripted",
+            "model": {"id": "scripted/model", "tokenizer": str(self.tokenizer)},
+            "engine": "command",
+            "command": [sys.executable, str(SERVER), "--host", "${host}", "--port", "${port}"],
+            "args": {**records, **(server or {})},
+            "workloads": {"tiny": TINY},
+            "topologies": [{"shape": "agg", "concurrency": concurrency}],
+            **keys,
+        }
+        return self.write("recipe.yaml", {k: v for k, v in recipe.items() if v is not None})
+
+    def sums_task(self, questions=20):
+        rows = (
+            {"question": f"What is {a} plus 1?", "answer": str(a + 1)} for a in range(questions)
+        )
+        self.write("tasks/data/sums.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        task = {
+            "task": "sums",
+            "dataset_path": "json",
+            "dataset_kwargs": {"data_files": {"test": "data/sums.jsonl"}},
+            "test_split": "test",
+            "output_type": "generate_until",
+            "doc_to_text": "{{question}}",
+            "doc_to_target": "{{answer}}",
+            "generation_kwargs": {"until": ["Question:"], "max_gen_toks": 8},
+            "metric_list": [{"metric": "exact_match", "aggregation": "mean"}],
+        }
+        self.write("tasks/sums.yaml", task)
+        return "tasks/sums.yaml"
+
+    def start(self, *args, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        process = subprocess.Popen(
+            [*CLI, *map(str, args)], cwd=self.folder, env=self.env, text=True, **options
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0, seconds=400):
+        out, err = process.communicate(timeout=seconds)
+        assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
+        assert "Traceback" not in "".join(x for x in err.splitlines() if not x.startswith("  |"))
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def cli(self, *args, status=0):
+        return self.finish(self.start(*args), status)
+
+    def start_run(self, *args):
+        return self.start("run", "recipe.yaml", *self.options, *args)
+
+    def run(self, *args, status=0):
+        self.output = self.finish(self.start_run(*args), status)
+        return self.results()
+
+    def results(self):
+        return json.loads(self.cli("results", self.latest, "--format", "json").stdout)
+
+    def requests(self):
+        return [json.loads(line) for line in (self.folder / "journal").read_text().splitlines()]
+
+    def logs(self, pattern="*"):
+        files = self.latest.glob(f"jobs/*/*/logs/{pattern}.log")
+        return "".join(file.read_text(errors="replace") for file in files)
+
+    def await_log(self, text):
+        wait_for(lambda: text in self.logs(), repr(text))
+
+    def server_pids(self):
+        path = self.folder / "pids"
+        return list(map(int, path.read_text().split())) if path.exists() else []
+
+    def leftovers(self):
+        """Live processes that work in this folder or name it."""
+        found = []
+        for process in psutil.process_iter(["cmdline", "cwd", "status"]):
+            places = [*(process.info["cmdline"] or ()), process.info["cwd"] or ""]
+            ours = any(f"{self.folder}/" in f"{place}/" for place in places)
+            if ours and process.info["status"] != psutil.STATUS_ZOMBIE:
+                found.append(process)
+        return found
+
+    def close(self):
+        for process in self.started:
+            if process.poll() is None:
+                process.terminate()
+                process.communicate(timeout=60)

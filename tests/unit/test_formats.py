@@ -1,0 +1,42 @@
+"""Run folders and recipes of every format version still open, whole."""
+
+import json
+import shutil
+
+import pytest
+
+from infersweep.orchestrator.runs.records import FORMAT_VERSION
+from support.project import ROOT, plan, point_ids
+
+FORMATS = ROOT / "tests/formats"
+
+
+def test_every_version_has_a_sample():
+    assert all((FORMATS / f"v{n + 1}/plan.json").is_file() for n in range(FORMAT_VERSION))
+
+
+def test_version_1(project):
+    shutil.copytree(FORMATS / "v1", project.latest)
+    rows = project.results()
+    assert [(r["workload"], r["concurrency"], r["status"], r["pareto"]) for r in rows] == [
+        ("short", 1, "ok", True),
+        ("short", 2, "ok", False),
+        ("short", 4, "ok", True),
+        ("agent", 4, "ok", True),
+        ("capitals", 4, "ok", False),
+    ]
+    assert rows[2]["metrics"]["tput_per_gpu"] == pytest.approx(98.6, abs=0.05)
+    assert rows[4]["metrics"]["score"] == 1
+    assert project.cli("status", "runs/latest").stdout.endswith("5 ok\n")
+    assert "measuring short at 4" in project.cli("logs", "runs/latest").stdout
+
+    cluster = project.write("cpu.yaml", "backend: local\nhardware: cpu\n")
+    assert point_ids(plan(FORMATS / "v1-recipe.yaml", cluster=cluster)) == [r["id"] for r in rows]
+
+
+@pytest.mark.parametrize("change", [{"version": FORMAT_VERSION + 1}, {"jobs": "?"}])
+def test_a_later_or_damaged_run_is_refused(project, change):
+    shutil.copytree(FORMATS / "v1", project.latest)
+    path = project.latest / "plan.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert "later release" in project.cli("results", "runs/latest", status=2).stderr
