@@ -2,15 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install quickstart test check format schema
+CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
+
+.PHONY: install mocker quickstart test test-slurm check format schema
 
 install: .venv/.base
+
+mocker: .venv/.mocker
 
 quickstart: .venv/.quickstart
 	$(BIN)/infersweep run quickstart
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# As root on Debian 12, with micromamba.
+test-slurm: .venv/.testbed
+	tests/cluster/run slurm $(CLUSTER_TESTS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .
@@ -41,4 +49,18 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[dev]'
 	mkdir -p .venv/typing
 	ln -sfn ../.. .venv/typing/infersweep
+	touch $@
+
+# ai-dynamo depends on a package from NVIDIA's own index, which its frontend and mocker do not use.
+.venv/.mocker: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[mocker]'
+	$(INSTALL) --no-deps ai-dynamo ai-dynamo-runtime
+	touch $@
+
+.venv/.testbed: .venv/.dev .venv/.mocker
+	apt-get -qq update
+	apt-get -qq install --yes --no-install-recommends busybox-static nats-server
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-0.8.1 \
+		ai-dynamo==0.8.1 ai-dynamo-runtime==0.8.1
 	touch $@

@@ -1,13 +1,30 @@
 """What every backend offers: one half on the user's machine, one half inside the allocation."""
 
+import re
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Annotated, Generic, Protocol, TypeVar
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import AfterValidator, BaseModel, PositiveInt
+
+from infersweep.backends.doctor import Check, Need
+
+# The interpreter in a server's image.
+IMAGE_PYTHON = "python3"
+
+
+def _mount(text: str) -> str:
+    match = re.fullmatch(r"(/[^:,]*)(?::(/[^:,]*))?(:ro|:rw)?", text)
+    if not match:
+        raise ValueError(f"`{text}` is not a mount; write it like /models:/models:ro")
+    return f"{match[1]}:{match[2] or match[1]}{':ro' if match[3] == ':ro' else ''}"
+
+
+Mount = Annotated[str, AfterValidator(_mount)]
 
 
 class Profile(BaseModel, frozen=True):
@@ -35,7 +52,7 @@ class JobRequest:
     """An allocation, in which `python -m MODULE FOLDER` runs once.
 
     `name` is unique among all runs. `folder` is relative to the run's; the job writes only there,
-    and reads only there and in `inputs`.
+    and reads only there and in `inputs`. Its processes read `paths` on their nodes.
     """
 
     name: str
@@ -45,6 +62,7 @@ class JobRequest:
     time_limit: float
     inputs: tuple[str, ...] = ()
     gpus_optional: bool = False
+    paths: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -72,6 +90,13 @@ class Cause(StrEnum):
     """Why the scheduler, and not the program itself, ended a job or a process."""
 
     CANCELLED = "cancelled"
+    TIME_LIMIT = "time_limit"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    OUT_OF_MEMORY = "out_of_memory"
+    IMAGE_MISSING = "image_missing"
+    NEVER_FITS = "never_fits"
+    REFUSED = "refused"
 
 
 @dataclass(frozen=True)
@@ -79,6 +104,7 @@ class JobStatus:
     state: State
     detail: str = ""
     cause: Cause | None = None
+    dead_nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +120,8 @@ class Exit:
 class Address:
     host: str
     ports: Mapping[str, int]
+    python: str = sys.executable
+    node: str | None = None
 
 
 @dataclass(frozen=True)
@@ -156,16 +184,24 @@ class Backend(ABC, Generic[P]):
         """Why the job could never run here, if that shows without submitting it."""
 
     @abstractmethod
+    def render(self, request: JobRequest) -> str:
+        """What `submit` would send."""
+
+    @abstractmethod
+    def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
+        """Check the profile against the cluster, and `needs` from where a coordinator runs."""
+
+    @abstractmethod
     def submit(self, request: JobRequest) -> str:
         """Return the new job's handle, or raise `NotNow` or `BackendError`."""
 
     @abstractmethod
     def find(self, request: JobRequest) -> str | None:
-        """The handle of a job whose submitter died before it could record one."""
+        """The handle of a job whose submission left no record. May raise `NotNow`."""
 
     @abstractmethod
     def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
-        """Every job's status by handle. An ended job holds nothing, and its folder is complete."""
+        """Every job's status by name. An ended job holds nothing, and its folder is complete."""
 
     @abstractmethod
     def cancel(self, jobs: Sequence[Submission]) -> None:

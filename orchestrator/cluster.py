@@ -3,14 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from infersweep.backends.base import Backend
 from infersweep.backends.local.profile import LocalProfile, nvidia_gpus
+from infersweep.backends.slurm.profile import SlurmProfile
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.errors import refuse, suggest
 from infersweep.orchestrator.inputs.sections import Section, validate
-from infersweep.orchestrator.inputs.values import Name, Several, Source, Variable
+from infersweep.orchestrator.inputs.values import (
+    Discovery,
+    Duration,
+    Name,
+    Several,
+    Source,
+    Variable,
+)
 
 
 class CommonKeys(Section, frozen=True):
@@ -20,6 +28,12 @@ class CommonKeys(Section, frozen=True):
     secrets: Several[Variable] = ()
     device_variable: Variable = "CUDA_VISIBLE_DEVICES"
     client_python: str | None = None
+    programs: dict[str, str] = Field(default={}, description="Paths of etcd, nginx and the like")
+    service_image: Name | None = None
+    discovery: Discovery | None = None
+    time_limit: Duration | None = None
+    max_jobs: PositiveInt | None = None
+    max_nodes: PositiveInt | None = None
 
 
 class LocalCluster(CommonKeys, LocalProfile, frozen=True):
@@ -29,8 +43,15 @@ class LocalCluster(CommonKeys, LocalProfile, frozen=True):
         return LocalBackend(self, root)
 
 
-Cluster = LocalCluster
-CLUSTERS: dict[str, type[Cluster]] = {"local": LocalCluster}
+class SlurmCluster(CommonKeys, SlurmProfile, frozen=True):
+    def connect(self, root: Path) -> Backend[Any]:
+        from infersweep.backends.slurm.backend import SlurmBackend
+
+        return SlurmBackend(self, root)
+
+
+Cluster = LocalCluster | SlurmCluster
+CLUSTERS: dict[str, type[Cluster]] = {"local": LocalCluster, "slurm": SlurmCluster}
 
 
 def load_cluster(name: str | None) -> Cluster:
@@ -39,6 +60,10 @@ def load_cluster(name: str | None) -> Cluster:
     if cluster.hardware is None and isinstance(cluster, LocalCluster):
         found = ", ".join(sorted({gpu.name for gpu in nvidia_gpus()}))
         return cluster.model_copy(update={"hardware": found or "cpu"})
+    if cluster.hardware is None and isinstance(cluster, SlurmCluster):
+        # Two partitions are two kinds of hardware, for all that we know.
+        parts = ("slurm", cluster.partition, cluster.gres, cluster.sbatch.get("constraint"))
+        return cluster.model_copy(update={"hardware": " ".join(filter(None, parts))})
     return cluster
 
 

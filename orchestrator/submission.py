@@ -15,9 +15,10 @@ from infersweep.runners import lm_eval
 from infersweep.runners.loads import EvalLoad, files_of
 
 
-def request_for(job: Job, run_id: str, attempt: int) -> JobRequest:
+def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobRequest:
     ports = job.server.ports()
     files = filter(None, (files_of(point.load) for point in job.points))
+    phases = job.deadlines.startup + sum(map(job.point_deadline, job.points))
     return JobRequest(
         name=f"isw-{run_id}-{job.id}-{attempt}",
         folder=f"jobs/{job.id}/{attempt}",
@@ -25,21 +26,27 @@ def request_for(job: Job, run_id: str, attempt: int) -> JobRequest:
         slots=tuple(
             Slot(p.name, p.node, p.gpus, ports[p.name], p.image) for p in job.server.processes
         ),
-        time_limit=job.deadlines.startup + sum(map(job.point_deadline, job.points)),
+        time_limit=cluster.time_limit or phases,
+        gpus_optional=job.server.simulated,
+        paths=job.server.paths,
         inputs=tuple(dict.fromkeys(each.folder for each in files)),
     )
 
 
-def preflight(files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job]) -> None:
+def preflight(
+    files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job], runs: Path
+) -> None:
     """Refuse what a plan may show but this machine, now, cannot run."""
     by_source = {file.source: file for file in files}
-    backend = cluster.connect(Path())
+    backend = cluster.connect(runs.resolve())
     problems = list(_missing_secrets(cluster, files))
     for job in jobs:
         file = by_source[job.source]
         problems += job.blockers
-        if objection := backend.objection(request_for(job, "", 1)):
-            message = f"{job.topology} cannot run: {objection}; filter it out, or use --cluster"
+        if objection := backend.objection(request_for(job, cluster, "", 1)) or _over_cap(
+            job, cluster
+        ):
+            message = f"{job.topology} cannot run: {objection}; change the topology or the cluster"
             problems.append(Problem(file.where("topologies"), message))
         if isinstance(cluster, LocalCluster) and job.kind == "benchmark":
             tokenizer = Path(job.server.tokenizer)
@@ -60,6 +67,12 @@ def preflight(files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job]
             tasks.check_generates(tasks.read_task(known[task], where), where)
     if problems:
         raise InputError(*problems)
+
+
+def _over_cap(job: Job, cluster: Cluster) -> str | None:
+    if job.nodes > (cluster.max_nodes or job.nodes):
+        return f"it needs {job.nodes} nodes, and max_nodes is {cluster.max_nodes}"
+    return None
 
 
 def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[Problem]:

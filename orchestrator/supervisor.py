@@ -1,18 +1,27 @@
 """Submits a run's jobs and follows them. All that it knows is in the run folder."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from infersweep.backends.base import BackendError, JobStatus, NotNow, State, Submission
+from infersweep.backends.base import BackendError, Cause, JobStatus, NotNow, State, Submission
 from infersweep.backends.locks import is_locked, try_lock
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.planning.plan import Job
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Assignment, Ending, Failure, Fault, Receipt
+from infersweep.orchestrator.runs.records import (
+    Assignment,
+    Ending,
+    Failure,
+    Fault,
+    Receipt,
+    fault_of,
+)
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 from infersweep.orchestrator.submission import request_for
 
@@ -37,19 +46,15 @@ class Supervisor:
         self.backend = run.manifest.cluster.connect(run.path)
         self.listener: Callable[[Event], None] = lambda _: None
         self.stopping = run.cancelled.exists()
-        for state in self.states:
-            attempt = state.last
-            unrecorded = attempt and not attempt.receipt and not attempt.ending
-            if attempt and unrecorded and (handle := self.backend.find(attempt.request)):
-                self._submitted(state, attempt, handle)
+        self._unsure = self._adopt()
 
     @property
     def finished(self) -> bool:
-        waiting = not self.stopping and any(self._unsubmitted())
+        waiting = self._unsure if self.stopping else any(self._unsubmitted())
         return not waiting and not any(self._live())
 
     def step(self) -> None:
-        if self.run.cancelled.exists():
+        if self.stopping or self.run.cancelled.exists():
             self.cancel()
         self.observe()
         for state in () if self.stopping else self._unsubmitted():
@@ -58,6 +63,7 @@ class Supervisor:
 
     def cancel(self) -> None:
         self.stopping = True
+        self._unsure = self._adopt()
         self.backend.cancel([submission for _, _, submission in self._live()])
         self.run.cancelled.touch()
 
@@ -65,14 +71,34 @@ class Supervisor:
         live = list(self._live())
         statuses = self.backend.poll([submission for _, _, submission in live]) if live else {}
         for state, attempt, submission in live:
-            status = statuses[submission.handle]
-            self._read_news(state, attempt)
+            status = statuses[submission.request.name]
+            if status.state is not State.PENDING:
+                self._read_news(state, attempt)
             if status.state is State.ENDED:
                 self._end(state, attempt, _ending(attempt, status, self.stopping))
             elif status.state is not State.RUNNING:
                 self._wait(state, status.detail)
                 if status.state is State.PENDING:
                     self._check_queue(state, attempt, submission)
+
+    def _adopt(self) -> bool:
+        """Take up jobs whose submission left no receipt. True if the backend could not say."""
+        for state in self._unsubmitted():
+            try:
+                if state.last and (handle := self.backend.find(state.last.request)):
+                    self._submitted(state, state.last, handle)
+            except NotNow:
+                return True
+        return False
+
+    def _has_room(self, job: Job) -> bool:
+        cluster = self.run.manifest.cluster
+        live = [state.job for state, _, _ in self._live()]
+        # Two jobs on one endpoint would measure each other's load.
+        if not job.server.processes and any(job.server.entry == j.server.entry for j in live):
+            return False
+        nodes = job.nodes + sum(other.nodes for other in live)
+        return len(live) < (cluster.max_jobs or math.inf) and nodes <= (cluster.max_nodes or nodes)
 
     def _live(self) -> Iterator[tuple[JobState, Attempt, Submission]]:
         for state in self.states:
@@ -84,14 +110,13 @@ class Supervisor:
 
     def _submit(self, state: JobState) -> bool:
         job, manifest = state.job, self.run.manifest
-        if not job.server.processes and any(
-            other.job.server.entry == job.server.entry for other, _, _ in self._live()
-        ):
-            return False  # Two jobs on one endpoint would measure each other's load.
+        if not self._has_room(job):
+            return False
         if not (attempt := state.last):
             attempt = Attempt(self.run.attempt(job.id, 1))
             attempt.folder.make()
-            assignment = Assignment(manifest.cluster, request_for(job, manifest.id, 1), job)
+            request = request_for(job, manifest.cluster, manifest.id, 1)
+            assignment = Assignment(manifest.cluster, request, job)
             storage.write(attempt.folder.assignment, assignment)
             state.attempts.append(attempt)
         try:
@@ -100,7 +125,8 @@ class Supervisor:
             self._wait(state, str(reason))
             return False
         except BackendError as error:
-            self._end(state, attempt, Ending(time.time(), Failure(Fault.CRASHED, str(error))))
+            failure = Failure(fault_of(error.cause), str(error))
+            self._end(state, attempt, Ending(time.time(), failure))
         return True
 
     def _submitted(self, state: JobState, attempt: Attempt, handle: str) -> None:
@@ -170,13 +196,20 @@ def current_states(run: RunFolder) -> list[JobState]:
 
 
 def _ending(attempt: Attempt, status: JobStatus, cancelled: bool) -> Ending:
-    """The reason we stopped the job for, else the monitor's own account, else the backend's."""
+    """The first cause wins: ours, then the scheduler's, then what the monitor made of it."""
     now, folder = time.time(), attempt.folder
+    outcome = storage.read(folder.outcome, Ending)
+    if outcome and not outcome.failure and not outcome.cancelled:
+        return outcome
     if verdict := storage.read(folder.verdict, Failure):
         return Ending(now, verdict)
-    if outcome := storage.read(folder.outcome, Ending):
+    if status.cause is Cause.CANCELLED:
+        return Ending(now, cancelled=True)
+    if status.cause:
+        return Ending(now, Failure(fault_of(status.cause), status.detail))
+    if outcome:
         return outcome
     if cancelled:
         return Ending(now, cancelled=True)
-    message = f"the monitor died {status.detail}".strip()
+    message = "the monitor died" + (f": {status.detail}" if status.detail else "")
     return Ending(now, Failure(Fault.CRASHED, message, tail(folder.log("monitor"))))

@@ -14,4 +14,8 @@ def driver(python: str, name: str) -> tuple[str, str]:
 
 
 def environment(target: Target) -> dict[str, str]:
-    return {"INFERSWEEP_KEY_VARIABLE": target.key_variable or "", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return {
+        "INFERSWEEP_KEY_VARIABLE": target.key_variable or "",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    }

@@ -1,7 +1,8 @@
 """A server as a recipe describes it, and the processes that it comes to.
 
 Text in a process's argv and env may hold names that only the allocation can fill in:
-`${NAME.host}`, `${NAME.port}`, `${NAME.LABEL_port}`, `${python}` and `${scratch}`. A process
+`${NAME.host}`, `${NAME.port}`, `${NAME.LABEL_port}`, `${python}`, `${scratch}` (a folder that
+all nodes share) and `${tmp}` (one on the first node). A process
 leaves out `NAME.` to mean itself.
 """
 
@@ -66,6 +67,9 @@ class Routing:
     env: Mapping[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     cwd: str | None = None
+    version: str | None = None
+    discovery: str = "etcd"
+    nats: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -82,31 +86,47 @@ class Deployment:
 
 @dataclass(frozen=True)
 class Program:
-    """`health` is a URL that answers 200 once the program is up."""
+    """`health` is a URL that answers 200 once the program is up.
+
+    One that `registers` makes itself known to the router. `files` are written to `${scratch}`.
+    """
 
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     health: str | None = None
     cwd: str | None = None
+    registers: bool = False
+    files: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Helper:
-    """A program that needs no GPU. One that workers depend on is `early`."""
+    """A program that needs no GPU. One that workers depend on is `early`.
+
+    One that is not `in_image` is a program of the cluster, since engine images lack it.
+    """
 
     name: str
     role: str
     program: Program
     early: bool = False
     node: int = 0
+    in_image: bool = True
 
 
 @dataclass(frozen=True)
 class Front:
-    """What stands before the workers. `entry` is the URL that clients use, if there is one."""
+    """What stands before the workers. `entry` is the URL that clients use, if there is one.
+
+    `metrics` are the servers to scrape beside the workers, and `rosters` those that list them.
+    """
 
     entry: str | None
     helpers: tuple[Helper, ...] = ()
+    worker_args: Args = field(default_factory=dict)
+    worker_env: Mapping[str, str] = field(default_factory=dict)
+    metrics: tuple[str, ...] = ()
+    rosters: tuple[str, ...] = ()
 
 
 def url_of(process: str, port: str = "port") -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import ssl
 import uuid
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import httpx
@@ -46,12 +46,12 @@ class Api:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, url: str) -> httpx.Response:
+    def get(self, url: str, also: Container[int] = ()) -> httpx.Response:
         try:
             response = self._http.get(url)
         except httpx.RequestError as error:
             raise NotReady(f"{url}: {error or type(error).__name__}") from error
-        if response.status_code != httpx.codes.OK:
+        if response.status_code != httpx.codes.OK and response.status_code not in also:
             raise NotReady(f"{url} answers HTTP {response.status_code}")
         return response
 

@@ -1,6 +1,7 @@
 """Each job is a detached process, which holds a lock on its folder and one on each of its GPUs."""
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -29,7 +30,8 @@ from infersweep.backends.base import (
     State,
     Submission,
 )
-from infersweep.backends.child import Child
+from infersweep.backends.child import Child, with_own_programs
+from infersweep.backends.doctor import Check, Need, run_needs
 from infersweep.backends.local import keeper
 from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.locks import is_locked, try_lock
@@ -50,9 +52,16 @@ class LocalBackend(Backend[LocalProfile]):
             return f"it needs {request.gpus} GPUs, and this machine has {have}"
         return None
 
+    def render(self, request: JobRequest) -> str:
+        return shlex.join(self._argv(request))
+
+    def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
+        yield Check("capacity", True, f"{len(self.profile.devices())} GPUs")
+        yield from run_needs(needs, (), with_own_programs(os.environ))
+
     def submit(self, request: JobRequest) -> str:
         folder = self.root / request.folder
-        python = self.profile.python or sys.executable
+        argv = self._argv(request)
         with ExitStack() as stack:
             devices, locks = self._take_room(request, stack)
             if not (alive := try_lock(self._lock(request))):
@@ -63,7 +72,7 @@ class LocalBackend(Backend[LocalProfile]):
                 env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's numbering
             try:
                 process = subprocess.Popen(
-                    [python, "-m", keeper.__name__, python, "-m", request.module, str(folder)],
+                    argv,
                     cwd=self.root,
                     env=env,
                     stdin=subprocess.DEVNULL,
@@ -73,7 +82,7 @@ class LocalBackend(Backend[LocalProfile]):
                     start_new_session=True,
                 )
             except OSError as error:
-                raise BackendError(f"cannot start {python}: {error}") from error
+                raise BackendError(f"cannot start {argv[0]}: {error}") from error
             handle = f"{socket.gethostname()}:{process.pid}"
             alive.write(handle)
         self._keepers[handle] = process
@@ -84,7 +93,7 @@ class LocalBackend(Backend[LocalProfile]):
         return (lock.exists() and lock.read_text()) or None
 
     def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
-        return {job.handle: self._status(job) for job in jobs}
+        return {job.request.name: self._status(job) for job in jobs}
 
     def cancel(self, jobs: Sequence[Submission]) -> None:
         for job in jobs:
@@ -99,6 +108,10 @@ class LocalBackend(Backend[LocalProfile]):
     def allocation(self, request: JobRequest) -> Allocation:
         devices = [name for name in os.environ.get(DEVICES_VARIABLE, "").split(",") if name]
         return LocalAllocation(request.slots, devices, self.profile.device_variable)
+
+    def _argv(self, request: JobRequest) -> list[str]:
+        python, folder = self.profile.python or sys.executable, self.root / request.folder
+        return [python, "-m", keeper.__name__, python, "-m", request.module, str(folder)]
 
     def _lock(self, request: JobRequest) -> Path:
         return self.root / request.folder / "job.lock"

@@ -40,7 +40,12 @@ NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmar
 Isolate = Annotated[bool, Option("--isolate", help="Start a server for each point.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-LATEST = Path("runs/latest")
+Runs = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
+Detach = Annotated[
+    bool, Option("--detach", help="Go on in the background; print the run's folder.")
+]
+RUNS = Path("runs")
+LATEST = RUNS / "latest"
 
 
 class Format(StrEnum):
@@ -85,12 +90,16 @@ def plan(
     no_twins: NoTwins = False,
     isolate: Isolate = False,
     as_json: AsJson = False,
+    render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
 ) -> None:
     """Show jobs, points, GPUs and exact commands. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
 
     sweep = _sweep(context)
-    print(json.dumps(plan_view.as_json(sweep), indent=1) if as_json else plan_view.as_text(sweep))
+    if as_json:
+        print(json.dumps(plan_view.as_json(sweep), indent=1))
+    else:
+        print(plan_view.as_submissions(sweep) if render else plan_view.as_text(sweep))
 
 
 @app.command()
@@ -107,12 +116,48 @@ def run(
     twins_only: TwinsOnly = False,
     no_twins: NoTwins = False,
     isolate: Isolate = False,
-    runs: Annotated[Path, Option(metavar="DIR", help="Where run folders go.")] = Path("runs"),
+    runs: Runs = RUNS,
+    detach: Detach = False,
 ) -> None:
     """Run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
 
-    raise typer.Exit(running.start(_sweep(context), runs))
+    raise typer.Exit(running.start(_sweep(context), runs, detach))
+
+
+@app.command()
+def resume(run: Run = LATEST, detach: Detach = False) -> None:
+    """Follow a run's live jobs again, and submit what is missing."""
+    from infersweep.orchestrator.cli import running
+
+    raise typer.Exit(running.resume(run, detach))
+
+
+@app.command()
+def cancel(run: Run) -> None:
+    """Stop a run's jobs, and wait until they are gone. Finished points are kept."""
+    from infersweep.orchestrator.cli import running
+
+    raise typer.Exit(running.cancel(run))
+
+
+@app.command()
+def doctor(
+    recipes: Annotated[
+        list[str] | None, Argument(metavar="[RECIPE]...", help="Also check what these need.")
+    ] = None,
+    cluster: ClusterName = None,
+    runs: Runs = RUNS,
+) -> None:
+    """Check a cluster profile against the cluster, from one of its nodes."""
+    from infersweep.orchestrator.cli import doctor
+    from infersweep.orchestrator.cluster import load_cluster
+    from infersweep.orchestrator.planning.planner import make_plan
+    from infersweep.orchestrator.recipe.loading import load_recipes
+
+    profile = load_cluster(cluster)
+    jobs = make_plan(load_recipes(recipes), profile).jobs if recipes else ()
+    raise typer.Exit(doctor.doctor(profile, jobs, runs))
 
 
 @app.command()

@@ -26,7 +26,7 @@ def status(path: Path) -> None:
     out.print(f"\n{tables.tally(read_rows(run, states))}")
     stranded = sum(not state.ending and not (state.last and state.last.live) for state in states)
     if stranded and not cancelled and not is_supervised(run):
-        out.print(f"No supervisor is running to submit {stranded} job(s).")
+        out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
 
 
 def results(path: Path, format: str) -> None:

@@ -4,15 +4,17 @@ import itertools
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.planning.plan import Job, Process
 from infersweep.orchestrator.runs.logs import printable
+from infersweep.orchestrator.submission import request_for
 
 PLAN_VERSION = 1
 _JOB_FIELDS = ("id", "recipe", "source", "kind", "shape", "topology", "image", "nodes", "gpus")
-_PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env")
+_PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env", "files")
 _POINT_FIELDS = ("id", "workload", "concurrency")
 
 
@@ -25,6 +27,7 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
             **pick(job, _JOB_FIELDS),
             "processes": [pick(process, _PROCESS_FIELDS) for process in job.server.processes],
             "points": [pick(point, _POINT_FIELDS) for point in job.points],
+            "simulated": job.server.simulated,
             "blockers": [str(blocker) for blocker in job.blockers],
         }
         for job in sweep.jobs
@@ -35,6 +38,13 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
 def as_text(sweep: Sweep) -> str:
     lines = [line for job in sweep.jobs for line in (*_job(job), "")]
     return printable("\n".join([*lines, summary(sweep.jobs)]))
+
+
+def as_submissions(sweep: Sweep) -> str:
+    """What the backend would be sent, with RUN for the name that the run has yet to get."""
+    backend = sweep.cluster.connect(Path("runs/RUN").resolve())
+    requests = (request_for(job, sweep.cluster, "run", 1) for job in sweep.jobs)
+    return "\n".join(map(backend.render, requests))
 
 
 def summary(jobs: Sequence[Job]) -> str:
@@ -49,7 +59,7 @@ def count(number: int, noun: str) -> str:
 
 def _job(job: Job) -> Iterator[str]:
     size = f"{count(job.gpus, 'GPU')} on {count(job.nodes, 'node')}"
-    yield f"{job.id}: {job.recipe}, {job.topology}, {size}"
+    yield f"{job.id}: {job.recipe}, {job.label}, {size}"
     for workload, points in itertools.groupby(job.points, lambda point: point.workload):
         yield f"  {workload} at concurrency {', '.join(str(p.concurrency) for p in points)}"
     if not job.server.processes:
@@ -65,6 +75,9 @@ def _process(process: Process) -> Iterator[str]:
     yield f"  {process.name} on node {process.node}{gpus}:"
     variables = [f"{key}={_quote(value)}" for key, value in process.env.items()]
     yield "    " + " ".join([*variables, *map(_quote, process.argv)])
+    for name, text in process.files.items():
+        yield f"    with ${{scratch}}/{name}:"
+        yield from (f"      {line}" for line in text.splitlines())
 
 
 def _quote(word: str) -> str:

@@ -45,7 +45,9 @@ def _describe(row: Row) -> str:
         text = f"ok, score {metrics['score']:.3f}"
     else:
         text = f"ok, {metrics['tput_per_gpu']:,.1f} tok/s/GPU"
-    return f"{row.workload} at {row.concurrency}: {text}"
+    return f"{row.workload} at {row.concurrency}: {text}" + (
+        " (simulated)" if row.simulated else ""
+    )
 
 
 class Board:

@@ -1,23 +1,61 @@
-"""Drives a run in the foreground."""
+"""Commands that drive a run."""
 
 import signal
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
 
+from infersweep.backends.base import BackendError
 from infersweep.orchestrator.cli import EXIT_FAILED, EXIT_INTERRUPTED, plan_view, progress, tables
 from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.state import read_states
 from infersweep.orchestrator.submission import preflight
-from infersweep.orchestrator.supervisor import Supervisor, supervising
+from infersweep.orchestrator.supervisor import (
+    Supervisor,
+    current_states,
+    is_supervised,
+    supervising,
+)
+
+TICK_SECONDS = 0.05
+CANCEL_PATIENCE_SECONDS = 180
 
 
-def start(sweep: Sweep, runs: Path) -> int:
-    preflight(sweep.files, sweep.cluster, sweep.jobs)
+def start(sweep: Sweep, runs: Path, detach: bool) -> int:
+    preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     run = RunFolder.create(runs, sweep.cluster, sweep.jobs)
     progress.say(f"{plan_view.summary(sweep.jobs)}, in {runs / run.path.name}")
+    return _detach(run) if detach else _supervise(run)
+
+
+def resume(path: Path, detach: bool) -> int:
+    run = RunFolder.open(path)
+    return _detach(run) if detach else _supervise(run)
+
+
+def cancel(path: Path) -> int:
+    run = RunFolder.open(path)
+    if not all(state.ending for state in current_states(run)):
+        run.cancelled.touch()
+        # Not left to the run's own supervisor, which may be suspended.
+        live = [s.last.submission for s in read_states(run) if s.last and s.last.submission]
+        try:
+            run.manifest.cluster.connect(run.path).cancel(live)
+        except BackendError as error:
+            raise refuse(Where(str(path)), str(error)) from error
+        with supervising(run, CANCEL_PATIENCE_SECONDS) as supervisor:
+            _drive(supervisor)
+    print(tables.tally(read_rows(run)))
+    return 0
+
+
+def _supervise(run: RunFolder) -> int:
     with supervising(run) as supervisor:
         _drive(supervisor)
     rows = read_rows(run, supervisor.states)
@@ -25,6 +63,19 @@ def start(sweep: Sweep, runs: Path) -> int:
     if run.cancelled.exists():
         return EXIT_INTERRUPTED
     return 0 if all(row.status is Status.OK for row in rows) else EXIT_FAILED
+
+
+def _detach(run: RunFolder) -> int:
+    """Leave a supervisor behind, to submit the jobs that have to wait their turn."""
+    argv = [sys.executable, "-m", "infersweep.orchestrator", "resume", str(run.path)]
+    with run.log.open("ab") as log:
+        supervisor = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+    while supervisor.poll() is None and not is_supervised(run):
+        time.sleep(TICK_SECONDS)
+    print(run.path)
+    return supervisor.returncode or 0
 
 
 def _drive(supervisor: Supervisor) -> None:
@@ -35,10 +86,14 @@ def _drive(supervisor: Supervisor) -> None:
     with closing(progress.display(supervisor.states)) as display:
         supervisor.listener = display.on_event
         while not supervisor.finished:
-            if interrupts and not supervisor.stopping:
+            heard = len(interrupts)
+            if heard and not supervisor.stopping:
                 progress.say("stopping every job; finished points are kept")
                 supervisor.cancel()
+            elif interrupts.count(signal.SIGINT) > 1:
+                progress.say("not waiting for the jobs to end; `infersweep cancel` makes sure")
+                return
             supervisor.step()
             wake = time.monotonic() + supervisor.backend.poll_interval
-            while not supervisor.finished and time.monotonic() < wake:
-                time.sleep(0.05)
+            while not supervisor.finished and len(interrupts) == heard and time.monotonic() < wake:
+                time.sleep(TICK_SECONDS)

@@ -42,7 +42,8 @@ def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Ta
 
 
 def _status(row: Row) -> Text:
-    return Text(row.fault or row.status, _STYLES.get(row.status, "yellow"))
+    text = (row.fault or row.status) + (" (simulated)" if row.simulated and row.metrics else "")
+    return Text(text, _STYLES.get(row.status, "yellow"))
 
 
 def points_table(rows: Sequence[Row]) -> Table:
@@ -100,7 +101,7 @@ def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
     table = _table(("job", "topology"), ("GPUs",), ("points", "state"))
     for state in states:
         job, points = state.job, tally(job_rows(state, cancelled))
-        table.add_row(job.id, job.topology, str(job.gpus), points, _activity(state, cancelled))
+        table.add_row(job.id, job.label, str(job.gpus), points, _activity(state, cancelled))
     return table
 
 

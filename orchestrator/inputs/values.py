@@ -155,3 +155,4 @@ Variable = Annotated[str, AfterValidator(_variable)]
 Fraction = Annotated[float, BeforeValidator(_fraction)]
 # A list, whose brackets may be left out around a single entry.
 Several = Annotated[tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Discovery = Annotated[str, *one_of(("etcd", "file"))]

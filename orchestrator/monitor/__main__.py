@@ -22,6 +22,9 @@ def main(path: Path) -> int:
     folder = AttemptFolder(path.resolve())
     if not (assignment := storage.read(folder.assignment, Assignment)):
         sys.exit(f"{folder.assignment} is missing; is the run's folder shared with this node?")
+    if folder.progress.exists():
+        sys.exit("this attempt has run already")  # The scheduler was given it twice.
+    folder.make()
     # Each request in flight holds a socket at both ends, and children inherit the limit.
     with suppress(ValueError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -29,8 +32,8 @@ def main(path: Path) -> int:
     cluster = assignment.cluster
     secrets = Secrets([*cluster.secrets, assignment.job.server.key_variable])
     allocation = cluster.connect(folder.run).allocation(assignment.request)
-    with tempfile.TemporaryDirectory(prefix="infersweep-", ignore_cleanup_errors=True) as scratch:
-        ending = run_job(Context(folder, assignment, watch, secrets, Path(scratch)), allocation)
+    with tempfile.TemporaryDirectory(prefix="infersweep-", ignore_cleanup_errors=True) as tmp:
+        ending = run_job(Context(folder, assignment, watch, secrets, Path(tmp)), allocation)
     print(ending.failure.message if ending.failure else "cancelled" if ending.cancelled else "done")
     return 1 if ending.failure else 0
 

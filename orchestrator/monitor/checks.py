@@ -5,6 +5,9 @@ from infersweep.orchestrator.runs.records import Failure, Fault, Result
 from infersweep.runners import aiperf_output, lm_eval
 from infersweep.runners.loads import EvalLoad, FixedLoad
 
+# The last requests of a point leave one by one, so the mean is always a little under.
+SUSTAINED = 0.8
+
 
 def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
     failed = report.errors.total()
@@ -20,6 +23,9 @@ def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
     if report.invalid_reasons:
         reasons = ", ".join(report.invalid_reasons)
         notes.append(f"not a valid submission under the scenario ({reasons})")
+    reached = metrics.get("mean_concurrency", point.concurrency)
+    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
+        notes.append(f"the client sustained a concurrency of only {reached:.1f}")
     failure = _load_failure(point, report)
     return Result(point.id, failure, metrics, tuple(notes), f"aiperf {report.version}".strip())
 

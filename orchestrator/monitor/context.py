@@ -19,7 +19,7 @@ class Context:
     assignment: Assignment
     watch: Watch
     secrets: Secrets
-    scratch: Path
+    tmp: Path
     started: float = field(default_factory=time.time)
 
     @property

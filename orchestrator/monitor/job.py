@@ -11,7 +11,7 @@ from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.watch import Exited, JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Ending, Failure, Fault
+from infersweep.orchestrator.runs.records import Ending, Failure, Fault, fault_of
 from infersweep.orchestrator.versions import tool_versions
 
 
@@ -41,7 +41,7 @@ def _attempt(context: Context, allocation: Allocation) -> Ending:
         evidence = tail(context.folder.log(error.name))
         return Ending(time.time(), Failure(Fault.CRASHED, f"{error.name} {how}", evidence))
     except BackendError as error:
-        return Ending(time.time(), Failure(Fault.CRASHED, str(error)))
+        return Ending(time.time(), Failure(fault_of(error.cause), str(error)))
     return Ending(time.time())
 
 

@@ -77,6 +77,7 @@ def _run(context: Context, serving: Serving, point: Point, command: Command, log
     try:
         while not (exit := client.poll()):
             watch.pause()
+            serving.check_roster()
             if pulse.exists() and size != (size := pulse.stat().st_size):
                 moved = time.monotonic()
             # Silence alone may be a long answer or a trace's think time.
@@ -91,5 +92,8 @@ def _run(context: Context, serving: Serving, point: Point, command: Command, log
     finally:
         client.kill()
         stop_all([client])
-    watch.check()  # If the server died, that is the failure, and not what the client made of it.
+    # If the server lost a process, that is the failure, and not what the client made of it.
+    watch.call(serving.roster.recount)
+    watch.check()
+    serving.check_roster()
     return exit

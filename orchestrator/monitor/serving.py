@@ -1,7 +1,6 @@
 """Starts a job's server, and knows when it is ready and when it is idle."""
 
 import itertools
-import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,6 +10,7 @@ import tenacity
 from infersweep.backends.base import Address, Allocation, Command
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.roster import Roster
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.plan import Process
 from infersweep.orchestrator.runs.logs import tail
@@ -26,7 +26,8 @@ class Serving:
     def __init__(self, context: Context, allocation: Allocation) -> None:
         self._context, self._allocation = context, allocation
         self._watch, self._job = context.watch, context.job
-        self._names = self._name(allocation.reserve(self._watch.pause))
+        self.addresses = allocation.reserve(self._watch.pause)
+        self._names = self._name(self.addresses)
         server = self._job.server
         self.target = Target(
             url=self._fill(server.entry or ""),
@@ -38,9 +39,10 @@ class Serving:
             metrics_urls=tuple(map(self._fill, server.metrics_urls)),
         )
         self.api = Api(self.target)
+        self.roster = Roster(self._job, self.api, list(map(self._fill, server.rosters)))
 
     def start(self) -> None:
-        """Ready means that every process is healthy, and that a completion came back."""
+        """Ready means that all processes are healthy and registered, and a completion came back."""
         deadline = time.monotonic() + self._job.deadlines.startup
         for _, group in itertools.groupby(self._job.server.processes, lambda p: p.stage):
             stage = list(group)
@@ -51,8 +53,16 @@ class Serving:
                     self._context.report(f"waiting for {process.name}")
                     check = partial(self.api.get, self._fill(process.health))
                     self._await(check, deadline, process.name)
+        if self._job.server.rosters:
+            self._context.report("waiting for the workers to register")
+            self._await(self.roster.require, deadline)
         self._context.report("waiting for a completion")
         self._await(lambda: self.api.complete({}, max(1, deadline - time.monotonic())), deadline)
+        self.roster.follow()
+
+    def check_roster(self) -> None:
+        if self.roster.lost:
+            raise JobFailed(Failure(Fault.CRASHED, f"a worker disappeared: {self.roster.lost}"))
 
     def answers(self) -> bool:
         try:
@@ -72,7 +82,7 @@ class Serving:
         return busy is not None or self.answers()
 
     def _name(self, addresses: Mapping[str, Address]) -> dict[str, str]:
-        names = {"python": sys.executable, "scratch": str(self._context.scratch)}
+        names = {"scratch": str(self._context.folder.scratch), "tmp": str(self._context.tmp)}
         for process, address in addresses.items():
             names[f"{process}.host"] = address.host
             names.update({f"{process}.{label}": str(n) for label, n in address.ports.items()})
@@ -82,8 +92,13 @@ class Serving:
         return templates.fill(text, self._names.__getitem__, last=True)
 
     def _launch(self, process: Process) -> None:
+        self._names["python"] = self.addresses[process.name].python
+        for name, text in process.files.items():
+            (self._context.folder.scratch / name).write_text(self._fill(text))
         env = {key: self._fill(value) for key, value in process.env.items()}
-        command = Command(tuple(map(self._fill, process.argv)), env, process.cwd)
+        program, *arguments = map(self._fill, process.argv)
+        program = self._context.assignment.cluster.programs.get(program, program)
+        command = Command((program, *arguments), env, process.cwd)
         self._context.record(process.name, command)
         slot = next(s for s in self._context.assignment.request.slots if s.name == process.name)
         log = self._context.folder.log(process.name)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from infersweep.runners.loads import Files
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js")
 # Where a file lies and how readiness is polled change no number.
-_LEFT_OUT = ("cwd", "health", "key_variable", "metrics_urls")
+_LEFT_OUT = ("cwd", "health", "key_variable", "metrics_urls", "rosters", "registers", "paths")
 
 
 def digest(*parts: Any) -> str:
@@ -28,8 +28,12 @@ def _content(value: Any) -> Any:
     return {
         field.name: item
         for field in fields(value)
-        if field.name not in _LEFT_OUT and (item := getattr(value, field.name)) != field.default
+        if field.name not in _LEFT_OUT and (item := getattr(value, field.name)) != _default(field)
     }
+
+
+def _default(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def file_digest(path: Path) -> str:

@@ -1,7 +1,7 @@
 """The plan, as a run freezes it. New fields need defaults, so that old runs still open."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
@@ -27,6 +27,8 @@ class Process:
     health: str | None = None
     cwd: str | None = None
     image: str | None = None
+    registers: bool = False
+    files: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,16 @@ class Server:
     trust_remote_code: bool = False
     key_variable: str | None = None
     metrics_urls: tuple[str, ...] = ()
+    rosters: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    simulated: bool = False
 
     def texts(self) -> Iterator[str]:
         """Everything that may hold a name for the allocation to fill in."""
         yield from (self.entry or "", *self.metrics_urls)
         for process in self.processes:
             yield from (*process.argv, *process.env.values(), process.health or "")
+            yield from process.files.values()
 
     def ports(self) -> Mapping[str, tuple[str, ...]]:
         """The ports of each process: it has those that something refers to."""
@@ -127,6 +133,10 @@ class Job:
     @property
     def gpus(self) -> int:
         return sum(pool.gpus for pool in self.pools.values())
+
+    @property
+    def label(self) -> str:
+        return self.topology + (" (simulated)" if self.server.simulated else "")
 
     def point_deadline(self, point: Point) -> float:
         replay = point.load.duration if point.load.type == "replay" else None

@@ -9,7 +9,7 @@ from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, sugges
 from infersweep.orchestrator.planning import tasks, workloads
 from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.layers import Situation
-from infersweep.orchestrator.planning.plan import Deadlines, Job, Point
+from infersweep.orchestrator.planning.plan import Deadlines, Gates, Job, Point
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher, pools_of
 from infersweep.orchestrator.planning.workloads import Demand
@@ -48,10 +48,11 @@ def make_plan(
             key = point_id if selection.isolate else (launch.key, situation.kind)
             if key not in groups:
                 groups[key] = _job(file, index, situation, launch, launcher.router), []
+            # A simulated model's answers are random, so no score is asked of it.
+            unscored = launch.server.simulated and situation.kind == "eval"
+            gates = Gates(max_empty_rate=1) if unscored else demand.gates
             groups[key][1].append(
-                Point(
-                    point_id, demand.name, situation.concurrency, demand.load, measure, demand.gates
-                )
+                Point(point_id, demand.name, situation.concurrency, demand.load, measure, gates)
             )
         ordered = sorted(groups.values(), key=lambda group: group[0].kind)
         jobs += [_with_points(job, points) for job, points in ordered]

@@ -12,7 +12,7 @@ from infersweep.orchestrator.planning import identity, layers
 from infersweep.orchestrator.planning.layers import Folded, Situation
 from infersweep.orchestrator.planning.placement import place
 from infersweep.orchestrator.planning.plan import Pool, Process, Server
-from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.recipe.schema import RecipeFile, Router
 from infersweep.orchestrator.recipe.settings import folder_of
 from infersweep.orchestrator.recipe.topologies import Topology
 from infersweep.runners.engines import ENGINES
@@ -20,7 +20,7 @@ from infersweep.runners.launch import Deployment, Program, Role, Routing, Unsupp
 from infersweep.runners.routers import ROUTERS
 
 SERVICES, WORKERS, ROUTING = range(3)
-_JOB_NAMES = ("python", "scratch")
+_JOB_NAMES = ("python", "scratch", "tmp")
 
 
 @dataclass(frozen=True)
@@ -105,19 +105,32 @@ class Launcher:
             for role, count in topology.shape.workers
             for index in range(count)
         )
-        router_folder = folder_of(recipe.router.command) if recipe.router else None
+        routing = Routing(self.router, **vars(router))
+        own = recipe.router or Router(type=self.router)
+        # Files are seen to change only on the machine that changes them.
+        usual = "file" if self._cluster.backend == "local" else "etcd"
+        routing = replace(
+            routing,
+            cwd=folder_of(own.command),
+            version=own.version,
+            discovery=own.discovery or self._cluster.discovery or usual,
+            nats=own.nats,
+        )
         return Deployment(
             model=escape(self._model),
             served_name=escape(self._served_name),
             context=situation.context,
             workers=tuple(workers),
-            routing=Routing(self.router, cwd=router_folder, **vars(router)),
+            routing=routing,
             cwd=folder_of(recipe.command),
         )
 
     def _server(self, deployment: Deployment) -> Server:
-        front = ROUTERS[self.router](deployment)
-        processes = [p for worker in deployment.workers for p in self._workers(deployment, worker)]
+        front = ROUTERS[self.router].front(deployment)
+        processes: list[Process] = []
+        for worker in deployment.workers:
+            args, env = {**front.worker_args, **worker.args}, {**front.worker_env, **worker.env}
+            processes += self._workers(deployment, replace(worker, args=args, env=env))
         scraped = [worker.url for worker in deployment.workers if self._engine.has_metrics]
         urls = {
             f"{role}_workers": ",".join(w.url for w in deployment.workers if w.role == role)
@@ -126,7 +139,10 @@ class Launcher:
         urls["workers"] = ",".join(worker.url for worker in deployment.workers)
         for helper in front.helpers:
             stage = SERVICES if helper.early else ROUTING
-            blank = Process(helper.name, helper.role, None, helper.node, (), (), {}, stage)
+            image = self._recipe.image if helper.in_image else self._cluster.service_image
+            blank = Process(
+                helper.name, helper.role, None, helper.node, (), (), {}, stage, image=image
+            )
             processes.append(self._process(blank, helper.program, {}, urls))
         return Server(
             processes=tuple(sorted(processes, key=lambda process: process.stage)),
@@ -135,7 +151,10 @@ class Launcher:
             tokenizer=self._tokenizer,
             trust_remote_code=any(w.args.get("trust-remote-code") for w in deployment.workers),
             key_variable=self._recipe.api_key_env,
-            metrics_urls=tuple(f"{url}/metrics" for url in scraped),
+            metrics_urls=tuple(f"{url}/metrics" for url in (*front.metrics, *scraped)),
+            rosters=front.rosters,
+            paths=tuple({p: None for p in (self._model, self._tokenizer) if p.startswith("/")}),
+            simulated=self._engine.simulated,
         )
 
     def _workers(self, deployment: Deployment, worker: Worker) -> Iterator[Process]:
@@ -149,7 +168,15 @@ class Launcher:
                 "nodes": str(len(worker.seats)),
             }
             blank = Process(
-                seat.name, worker.role, worker.index, seat.node, seat.gpus, (), {}, WORKERS
+                seat.name,
+                worker.role,
+                worker.index,
+                seat.node,
+                seat.gpus,
+                (),
+                {},
+                WORKERS,
+                image=self._recipe.image,
             )
             program = self._engine.program(deployment, worker, seat)
             yield self._process(blank, program, worker.env, names)
@@ -172,7 +199,8 @@ class Launcher:
             env={key: templates.fill(env[key], lookup) for key in sorted(env)},
             health=program.health and templates.fill(program.health, lookup),
             cwd=program.cwd,
-            image=self._recipe.image,
+            registers=program.registers,
+            files={name: templates.fill(text, lookup) for name, text in program.files.items()},
         )
 
     def _endpoint(self) -> Server:

@@ -11,6 +11,7 @@ from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import (
+    Discovery,
     Duration,
     Name,
     Several,
@@ -43,6 +44,9 @@ class Router(Layer, frozen=True):
 
     type: Annotated[str, *one_of(ROUTERS)]
     command: Argv = ()
+    version: Name | None = Field(default=None, description="The release of Dynamo in the image")
+    discovery: Discovery | None = Field(default=None, description="Default: the cluster's")
+    nats: bool | None = Field(default=None, description="Default: where the release needs it")
 
     @model_validator(mode="after")
     def _has_its_command(self) -> Self:

@@ -37,6 +37,7 @@ class AttemptFolder:
         self.tools = path / "tools.json"
         self.logs = path / "logs"
         self.points = path / "points"
+        self.scratch = path / "scratch"
 
     @property
     def run(self) -> Path:
@@ -54,6 +55,7 @@ class AttemptFolder:
     def make(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
         self.points.mkdir(exist_ok=True)
+        self.scratch.mkdir(exist_ok=True)
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,11 @@ class RunFolder:
     def cancelled(self) -> Path:
         """Exists once the run has been told to stop."""
         return self.path / "cancelled"
+
+    @property
+    def log(self) -> Path:
+        """What a detached supervisor prints."""
+        return self.path / "supervisor.log"
 
     @property
     def lock(self) -> Path:

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
 
-from infersweep.backends.base import JobRequest
+from pydantic import Field
+
+from infersweep.backends.base import Cause, JobRequest
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.planning.plan import Job
 
 FORMAT_VERSION = 1
+StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
 
 
 class Status(StrEnum):
@@ -22,10 +26,31 @@ class Status(StrEnum):
 class Fault(StrEnum):
     CRASHED = "crashed"
     HUNG = "hung"
+    BAD_ARGUMENT = "bad_argument"
+    IMAGE_MISSING = "image_missing"
+    BAD_NODE = "bad_node"
+    PREEMPTED = "preempted"
+    HOST_OOM = "host_oom"
+    TIME_LIMIT = "time_limit"
     QUEUE_TIMEOUT = "queue_timeout"
     REQUEST_ERRORS = "request_errors"
     EMPTY_ANSWERS = "empty_answers"
     ACCURACY = "accuracy"
+
+
+_FAULT_OF_CAUSE = {
+    Cause.TIME_LIMIT: Fault.TIME_LIMIT,
+    Cause.NODE_FAILURE: Fault.BAD_NODE,
+    Cause.PREEMPTED: Fault.PREEMPTED,
+    Cause.OUT_OF_MEMORY: Fault.HOST_OOM,
+    Cause.IMAGE_MISSING: Fault.IMAGE_MISSING,
+    Cause.NEVER_FITS: Fault.QUEUE_TIMEOUT,
+    Cause.REFUSED: Fault.BAD_ARGUMENT,
+}
+
+
+def fault_of(cause: Cause | None) -> Fault:
+    return _FAULT_OF_CAUSE.get(cause, Fault.CRASHED) if cause else Fault.CRASHED
 
 
 @dataclass(frozen=True)
@@ -45,7 +70,7 @@ class Manifest:
     id: str
     created: float
     tools: Mapping[str, str]
-    cluster: Cluster
+    cluster: StoredCluster
     jobs: tuple[Job, ...]
 
 
@@ -53,7 +78,7 @@ class Manifest:
 class Assignment:
     """All that a monitor needs. Its job holds just the points that are still to be measured."""
 
-    cluster: Cluster
+    cluster: StoredCluster
     request: JobRequest
     job: Job
 

@@ -34,6 +34,7 @@ class Row:
     model: str
     topology: str
     measure: str
+    simulated: bool = False
     pareto: bool = False
     notes: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
@@ -82,6 +83,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         model=job.model,
         topology=job.topology,
         measure=point.measure,
+        simulated=job.server.simulated,
         notes=result.notes,
         evidence=failure.evidence if failure else (),
         artifacts=artifacts,
@@ -93,7 +95,7 @@ def with_frontier(rows: Sequence[Row]) -> list[Row]:
     curves = defaultdict(list)
     for row in rows:
         if row.status is Status.OK and INTERACTIVITY in row.metrics:
-            curves[row.model, row.measure].append(row)
+            curves[row.model, row.measure, row.simulated].append(row)
     best = {row.id for curve in curves.values() for row in frontier(curve)}
     return [replace(row, pareto=True) if row.id in best else row for row in rows]
 

@@ -16,6 +16,7 @@ class Engine:
     # Flags that infersweep sets, each with what decides it.
     derived: Mapping[str, str] = field(default_factory=dict)
     has_metrics: bool = True
+    simulated: bool = False
     # Requests must name the model as its command line does, be that a path.
     named_by_source: bool = False
 

@@ -1,11 +1,23 @@
 """What stands between the clients and the workers, by the name that a recipe uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from infersweep.runners.launch import Deployment, Front
-from infersweep.runners.routers import plain
+from infersweep.runners.openai import Api
+from infersweep.runners.routers import dynamo, plain
 
-ROUTERS: dict[str, Callable[[Deployment], Front]] = {
-    "none": plain.direct,
-    "command": plain.command,
+
+@dataclass(frozen=True)
+class Router:
+    """`registered` counts the prefill and decode workers that the router has for a model."""
+
+    front: Callable[[Deployment], Front]
+    registered: Callable[[Api, str, str], Mapping[str, int]] | None = None
+
+
+ROUTERS = {
+    "none": Router(plain.direct),
+    "command": Router(plain.command),
+    "dynamo": Router(dynamo.front, dynamo.registered),
 }

@@ -22,6 +22,8 @@ CLI = [sys.executable, "-m", "infersweep.orchestrator"]
 CORPUS = ROOT.parent / "shared/corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
 
+_ROUTE = [sys.executable, str(SERVER.with_name("round_robin.py"))]
+ROUTER = {"type": "command", "command": [*_ROUTE, "${host}", "${port}", "${workers}"]}
 TINY = {"type": "fixed", "isl": 16, "osl": 4, "requests_per_user": 2, "warmup_per_user": 0}
 
 
@@ -137,6 +139,12 @@ class Project:
     def logs(self, pattern="*"):
         files = self.latest.glob(f"jobs/*/*/logs/{pattern}.log")
         return "".join(file.read_text(errors="replace") for file in files)
+
+    def servers(self):
+        """What each scripted server said of itself as it started."""
+        logs = sorted(self.latest.glob("jobs/*/*/logs/*.log"))
+        lines = ((log.stem, line) for log in logs for line in log.read_text().splitlines())
+        return {name: json.loads(x[8:]) for name, x in lines if x.startswith("started: {")}
 
     def await_log(self, text):
         wait_for(lambda: text in self.logs(), repr(text))

@@ -48,6 +48,13 @@ def test_only_a_whole_measurement_is_ok(job, change, message):
     assert (failure and failure.message) == message
 
 
+@pytest.mark.parametrize(("reached", "notes"), [(95, 0), (33.25, 1)])
+def test_a_client_that_falls_behind_is_noted(job, reached, notes):
+    report = replace(GOOD, metrics={**METRICS, "mean_concurrency": reached})
+    expected = ("the client sustained a concurrency of only 33.2",) * notes
+    assert judge_load(job, job.points[0], report).notes == expected
+
+
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6), st.booleans(), st.booleans())))
 def test_the_frontier_is_the_ok_points_that_none_of_their_load_beats(points):
     rows = [

@@ -1,0 +1,1 @@
+"""Jobs as Slurm allocations, and their processes as `srun` steps."""

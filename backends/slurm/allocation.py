@@ -1,0 +1,108 @@
+"""Inside an allocation: each process is a step on its planned node."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from infersweep.backends.base import (
+    IMAGE_PYTHON,
+    Address,
+    Allocation,
+    BackendError,
+    Command,
+    JobRequest,
+    Process,
+    Slot,
+)
+from infersweep.backends.child import Child, with_own_programs
+from infersweep.backends.slurm import commands, containers, survey
+from infersweep.backends.slurm.profile import SlurmProfile, given
+
+SURVEY_SECONDS = 300
+
+
+class SlurmAllocation(Allocation):
+    def __init__(self, profile: SlurmProfile, folder: Path, request: JobRequest) -> None:
+        self._profile, self._folder, self._request = profile, folder, request
+        self._nodes: list[dict[str, Any]] = []
+
+    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+        slots = self._request.slots
+        if not slots:
+            return {}
+        for image in {slot.image for slot in slots if slot.image and self._contained(slot)}:
+            containers.import_image(self._profile, image)  # unless the login node already did
+        wanted = Counter(slot.node for slot in slots for _ in slot.ports)
+        self._nodes = self._survey(max(wanted.values(), default=0), pause)
+        addresses = {}
+        for slot in slots:
+            node = self._nodes[slot.node]
+            ports = {label: node["ports"].pop() for label in slot.ports}
+            python = IMAGE_PYTHON if self._contained(slot) else sys.executable
+            addresses[slot.name] = Address(node["host"], ports, python, node["node"])
+        return addresses
+
+    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+        profile, node = self._profile, self._nodes[slot.node]
+        devices = node["devices"] or [str(index) for index in range(profile.gpus_per_node)]
+        if any(gpu >= len(devices) for gpu in slot.gpus):
+            raise BackendError(f"{node['node']} has only {len(devices)} GPUs; mend gpus_per_node")
+        # Set inside the step, because Slurm gives every overlapping step the same devices.
+        env = {**command.env, profile.device_variable: ",".join(devices[gpu] for gpu in slot.gpus)}
+        cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(self._folder)
+        argv = [*self._srun(1), f"--nodelist={node['node']}", f"--job-name={slot.name}"]
+        argv += [f"--{k}" if v is True else f"--{k}={v}" for k, v in given(profile.srun).items()]
+        argv += [f"--chdir={cwd}"]
+        if slot.image and self._contained(slot):
+            argv += containers.wrap(profile, slot.image, self._mounts(cwd), cwd)
+        argv += ["env", *(f"{name}={value}" for name, value in env.items()), *command.argv]
+        return Child(Command(tuple(argv)), log, inherit=_step_environment())
+
+    def close(self) -> None:
+        """Slurm frees everything when the coordinator exits."""
+
+    def _contained(self, slot: Slot) -> bool:
+        return bool(slot.image) and self._profile.container != "none"
+
+    def _mounts(self, cwd: str) -> list[str]:
+        own = [f"{path}:{path}" for path in (str(self._folder), cwd)]
+        read = [f"{path}:{path}:ro" for path in self._request.paths]
+        by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *self._profile.mounts)}
+        return [by_target[target] for target in sorted(by_target)]  # parents first
+
+    def _srun(self, nodes: int) -> list[str]:
+        size = (f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
+        return ["srun", "--overlap", *size, "--export=ALL", "--cpu-bind=none"]
+
+    def _survey(self, ports: int, pause: Callable[[float], None]) -> list[dict[str, Any]]:
+        """The coordinator's own node comes first."""
+        profile, log = self._profile, self._folder / "logs/survey.log"
+        arguments = (profile.interface or "", profile.device_variable, str(ports))
+        argv = (*self._srun(self._request.nodes), sys.executable, "-m", survey.__name__, *arguments)
+        step = Child(Command(argv), log, inherit=_step_environment())
+        try:
+            for _ in range(SURVEY_SECONDS * 20):
+                if step.poll():
+                    break
+                pause(0.05)
+        finally:
+            step.kill()
+        lines = log.read_text(errors="replace").splitlines()
+        nodes = [
+            json.loads(x.removeprefix(survey.MARK)) for x in lines if x.startswith(survey.MARK)
+        ]
+        if len(nodes) != self._request.nodes:
+            said = " ".join(line for line in lines if not line.startswith(survey.MARK))
+            raise BackendError(f"not every node could run a step: {said[-1000:] or 'no answer'}")
+        own = os.environ.get("SLURMD_NODENAME")
+        return sorted(nodes, key=lambda node: (node["node"] != own, node["node"]))
+
+
+def _step_environment() -> dict[str, str]:
+    """The batch step's own SLURM_NTASKS, SLURM_MEM_PER_CPU and the like would reshape a step."""
+    env = {**commands.clean_environment(), "SLURM_JOB_ID": os.environ["SLURM_JOB_ID"]}
+    return with_own_programs(env)

@@ -1,0 +1,111 @@
+"""Slurm's query commands, parsed. One that fails raises, and never looks like an empty answer."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from infersweep.backends.base import NotNow
+
+TIMEOUT_SECONDS = 60
+# Defaults that a user's shell may hold, which would change what a command shows or does.
+_DEFAULTS = ("SBATCH_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SRUN_", "SLURM_")
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+def ambient_variables() -> list[str]:
+    return [name for name in os.environ if name.startswith(_DEFAULTS) and name not in _KEPT]
+
+
+def clean_environment() -> dict[str, str]:
+    dropped = ambient_variables()
+    return {name: value for name, value in os.environ.items() if name not in dropped}
+
+
+def call(*argv: str) -> str:
+    try:
+        done = subprocess.run(
+            argv,
+            env=clean_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            start_new_session=True,  # out of reach of Ctrl-C
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NotNow(f"{argv[0]} did not answer: {error}") from error
+    if done.returncode or "error:" in done.stderr:
+        raise NotNow(f"{argv[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    state: str
+    reason: str
+    nodes: str
+    name: str
+
+
+def queue(uid: int) -> list[Entry]:
+    """All of a user's jobs that the controller remembers, ended ones included."""
+    table = call("squeue", "--all", "--states=all", f"--user={uid}", "--format=%i|%T|%r|%N|%j")
+    if "JOBID|" not in table:
+        raise NotNow("squeue gave no answer")
+    return _entries(table.partition("JOBID|")[2].splitlines()[1:])
+
+
+def history(ids: Collection[str]) -> list[Entry]:
+    """Empty where there is no accounting."""
+    columns = "--format=JobID,State,Reason,NodeList,JobName"
+    try:
+        table = call("sacct", "--allocations", "-nP", columns, f"--jobs={','.join(ids)}")
+    except NotNow:
+        return []
+    return _entries(table.splitlines())
+
+
+def _entries(lines: list[str]) -> list[Entry]:
+    rows = (line.split("|", 4) for line in lines if line.count("|") >= 4)
+    return [Entry(id, state.partition(" ")[0], *rest) for id, state, *rest in rows]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    partition: str
+    default: bool
+    state: str
+    gpus: int
+    minutes: int | None
+
+    @property
+    def dead(self) -> bool:
+        return self.state.startswith(("down", "fail")) or self.state.endswith("*")
+
+    @property
+    def usable(self) -> bool:
+        return not self.dead and not self.state.startswith(("drain", "maint", "inval"))
+
+
+def nodes(*selection: str) -> list[Node]:
+    """A row for each node of each partition."""
+    found = []
+    for line in call("sinfo", "--all", "-hN", "--format=%N|%P|%T|%G|%l", *selection).splitlines():
+        name, partition, state, gres, limit = line.split("|")
+        counts = re.findall(r"(?:^|,)(?:gpu|npu)(?::[^:,(]+)?:(\d+)", gres)
+        default, gpus = partition.endswith("*"), sum(map(int, counts))
+        found.append(Node(name, partition.rstrip("*"), default, state, gpus, _minutes(limit)))
+    return found
+
+
+def _minutes(limit: str) -> int | None:
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+    if not match:
+        return None
+    days, hours, minutes = map(int, match.groups("0"))
+    return (days * 24 + hours) * 60 + minutes

@@ -1,0 +1,53 @@
+"""The keys of a Slurm cluster's profile."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, PositiveFloat, PositiveInt
+
+from infersweep.backends.base import Mount, Profile
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("sbatch reads an option from one line; remove the line break")
+    return text
+
+
+def _option_name(name: str) -> str:
+    name = name.lstrip("-").replace("_", "-")
+    if not name.replace("-", "").isalnum() or len(name) < 2:
+        raise ValueError("not a long option's name; write it like cpus-per-task")
+    return name
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
+# "true" or "" is a bare option, and "false" none.
+Options = dict[Annotated[str, AfterValidator(_option_name)], Line]
+
+
+def given(options: dict[str, str]) -> dict[str, str | bool]:
+    return {
+        name: True if value.lower() in ("", "true") else value
+        for name, value in options.items()
+        if value.lower() != "false"
+    }
+
+
+class SlurmProfile(Profile, frozen=True):
+    backend: Literal["slurm"] = "slurm"
+    gpus_per_node: PositiveInt
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    gres: Line = "gpu"
+    exclusive: bool = True
+    sbatch: Options = {}
+    srun: Options = {}
+    interface: str | None = None
+    container: Literal["none", "pyxis", "apptainer"] = "none"
+    container_options: tuple[str, ...] | None = None
+    mounts: tuple[Mount, ...] = ()
+    images: dict[str, str] = {}
+    image_cache: str = "~/.cache/infersweep/images"
+    arch: str | None = None
+    poll_interval: PositiveFloat = 3.0

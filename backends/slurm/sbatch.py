@@ -1,0 +1,103 @@
+"""A job's sbatch script, and its submission through submitit."""
+
+import math
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.slurm.slurm import SlurmExecutor
+
+from infersweep.backends.base import BackendError, Cause, JobRequest, NotNow
+from infersweep.backends.slurm import commands
+from infersweep.backends.slurm.profile import SlurmProfile, given
+
+_TRANSIENT = ("timed out", "Unable to contact", "temporarily", "MaxSubmit", "Zero Bytes")
+_NEVER_FITS = ("node configuration is not available", "Node count specification invalid")
+
+
+class _Executor(SlurmExecutor):
+    """Runs a command where submitit would unpickle a function.
+
+    submitit puts its pickle in place only after sbatch returns, so a job whose submission timed
+    out would start with nothing to run.
+    """
+
+    @classmethod
+    def affinity(cls) -> int:
+        return 1  # A script can be shown where there is no Slurm.
+
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        unset = [word for name in commands.ambient_variables() for word in ("-u", name)]
+        limit = str(commands.TIMEOUT_SECONDS)
+        return ["timeout", limit, "env", *unset, "sbatch", str(submission_file_path)]
+
+
+class Batch:
+    def __init__(
+        self, profile: SlurmProfile, root: Path, request: JobRequest, max_minutes: int | None = None
+    ) -> None:
+        folder = root / request.folder
+        python = profile.python or sys.executable
+        # With exec, Slurm's signals reach the coordinator and not a shell above it.
+        self._command = "exec " + shlex.join([python, "-m", request.module, str(folder)])
+        minutes = math.ceil(request.time_limit / 60)
+        self._parameters = {
+            "job_name": request.name,
+            "time": min(minutes, max_minutes or minutes),
+            "nodes": request.nodes,
+            "use_srun": False,
+            "stderr_to_stdout": True,
+            "wckey": None,
+            "additional_parameters": _options(profile, request, folder),
+        }
+
+    def script(self) -> str:
+        return self._executor(Path("/"))._make_submission_file_text(self._command, "")
+
+    def submit(self) -> str:
+        # Its own folder, since submitit reads % in a path as a pattern.
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                return self._executor(Path(folder))._submit_command(self._command).job_id
+            except (FailedJobError, FailedSubmissionError) as error:
+                said = " ".join(
+                    line for line in str(error).splitlines() if line.startswith("sbatch")
+                )
+                if not said or any(sign in said for sign in _TRANSIENT):
+                    raise NotNow(said or "sbatch did not answer") from error
+                never = any(sign in said for sign in _NEVER_FITS)
+                raise BackendError(said, Cause.NEVER_FITS if never else Cause.REFUSED) from error
+
+    def _executor(self, folder: Path) -> _Executor:
+        executor = _Executor(folder)
+        executor.update_parameters(**self._parameters)
+        return executor
+
+
+def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[str, Any]:
+    used = max((gpu + 1 for slot in request.slots for gpu in slot.gpus), default=0)
+    whole = profile.exclusive and used > 0
+    gpus = profile.gpus_per_node if whole else used
+    own = given(profile.sbatch)
+    options: dict[str, Any] = {
+        "partition": profile.partition,
+        "account": profile.account,
+        "qos": profile.qos,
+        "gres": gpus and profile.gres != "none" and f"{profile.gres}:{gpus}",
+        "exclusive": whole,
+        "mem": whole and not any(name.startswith("mem") for name in profile.sbatch) and "0",
+        "ntasks-per-node": "1",
+        # A requeued job would start over in its old folder.
+        "no-requeue": True,
+        # Should a submission that timed out arrive after all, it waits for its twin.
+        "dependency": "singleton",
+        # submitit always asks for a signal before the time limit. Its default kills the steps.
+        "signal": "B:CONT@1",
+    }
+    options = {name: value for name, value in options.items() if name not in profile.sbatch} | own
+    options["chdir"] = str(folder)
+    options["output"] = str(folder / "logs/monitor.log").replace("%", "%%")
+    return {name: value for name, value in options.items() if value}

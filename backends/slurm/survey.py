@@ -1,0 +1,44 @@
+"""Runs once on each node of an allocation, and prints its address, GPUs and free ports."""
+
+import json
+import os
+import socket
+import sys
+from contextlib import ExitStack, suppress
+
+import psutil
+
+from infersweep.backends import ports
+
+MARK = "infersweep-survey "
+
+
+def address(node: str, interface: str) -> str:
+    own = {
+        name: entry.address
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in reversed(entries)
+        if entry.family == socket.AF_INET
+    }
+    if interface:
+        if interface not in own:
+            sys.exit(f"{node} has no IPv4 interface {interface}; it has {', '.join(own)}")
+        return own[interface]
+    outer = [found for found in own.values() if not found.startswith("127.")]
+    with suppress(OSError):
+        if (named := socket.gethostbyname(node)) in outer:
+            return named
+    return outer[0] if outer else "127.0.0.1"
+
+
+def main(interface: str, variable: str, count: int) -> None:
+    node = os.environ["SLURMD_NODENAME"]
+    host = address(node, interface)
+    devices = [name for name in os.environ.get(variable, "").split(",") if name]
+    with ExitStack() as held:
+        free = [ports.claim(host, held) for _ in range(count)]
+    print(MARK + json.dumps({"node": node, "host": host, "devices": devices, "ports": free}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

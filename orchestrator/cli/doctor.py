@@ -1,0 +1,55 @@
+"""`doctor`: a cluster profile against the cluster."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from infersweep.backends.doctor import Check, Need
+from infersweep.orchestrator.cli import EXIT_FAILED, tables
+from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.submission import request_for
+
+_VERSIONS = (
+    "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]))"
+)
+
+
+def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path) -> int:
+    try:
+        runs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise refuse(Where(str(runs)), f"{error.strerror}; choose another --runs") from error
+    status = 0
+    for check in _checks(cluster, jobs, runs.resolve()):
+        detail = f": {check.detail}" if check.detail else ""
+        print(tables.one_line(f"{'ok  ' if check.ok else 'FAIL'} {check.name}{detail}"), flush=True)
+        status = status if check.ok else EXIT_FAILED
+    return status
+
+
+def _checks(cluster: Cluster, jobs: Sequence[Job], runs: Path) -> Iterator[Check]:
+    backend = cluster.connect(runs)
+    for name in cluster.secrets:
+        yield Check(f"secret {name}", name in os.environ, "" if name in os.environ else "not set")
+    yield from backend.examine(list(dict.fromkeys(_needs(cluster, jobs))))
+    for topology, job in {job.topology: job for job in jobs}.items():
+        objection = backend.objection(request_for(job, cluster, "", 1))
+        yield Check(f"room for {topology}", not objection, objection or "")
+
+
+def _needs(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Need]:
+    python = cluster.python or sys.executable
+    yield Need(f"interpreter {python}", (python, "-c", _VERSIONS, "infersweep"))
+    yield Need("clients", (cluster.client_python or python, "-c", _VERSIONS, "aiperf", "lm_eval"))
+    for path in (*cluster.models.values(), *(path for job in jobs for path in job.server.paths)):
+        if path.startswith("/"):
+            yield Need(f"model path {path}", ("ls", "-d", path))
+    for process in (process for job in jobs for process in job.server.processes):
+        if process.worker is None and process.role != "router" and not process.image:
+            program = cluster.programs.get(process.argv[0], process.argv[0])
+            yield Need(
+                f"program {program}", ("sh", "-c", 'command -v "$0" || ! echo not found', program)
+            )

@@ -1,0 +1,141 @@
+"""NVIDIA Dynamo's frontend, with the services through which it finds its workers."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from infersweep.runners import flags
+from infersweep.runners.launch import (
+    OWN_HEALTH,
+    Deployment,
+    Front,
+    Helper,
+    Program,
+    Role,
+    Routing,
+    Unsupported,
+    url_of,
+)
+from infersweep.runners.openai import Api, NotReady
+from infersweep.runners.releases import before
+
+# The first release with each.
+FILE_DISCOVERY = "0.7"
+DISCOVERY_FLAG = "1.0"
+MODE_FLAG = "1.0"
+WITHOUT_NATS = "1.0"
+
+_OWN_ADDRESS = (
+    "DYN_TCP_RPC_HOST",
+    "DYN_TCP_RESPONSE_STREAM_HOST",
+    "DYN_EVENT_PLANE_HOST",
+    "DYN_SYSTEM_HOST",
+)
+_COMPONENTS = {
+    "prefill": "prefill",
+    "decode": "decode",
+    "backend": "decode",
+    "tensorrt_llm": "decode",
+}
+
+
+def front(deployment: Deployment) -> Front:
+    routing = deployment.routing
+    env = dict.fromkeys(_OWN_ADDRESS, "${host}")
+    args: dict[str, Any] = {}
+    helpers = []
+    if routing.discovery == "file" and not before(routing.version, FILE_DISCOVERY):
+        env["DYN_FILE_KV"] = "${scratch}/discovery"
+        args["store-kv" if before(routing.version, DISCOVERY_FLAG) else "discovery-backend"] = (
+            "file"
+        )
+    else:
+        env["ETCD_ENDPOINTS"] = url_of("etcd")
+        helpers.append(_etcd())
+    if _needs_nats(routing):
+        env["NATS_SERVER"] = "nats://${nats.host}:${nats.port}"
+        helpers.append(_nats())
+    else:
+        env["DYN_EVENT_PLANE"] = "zmq"
+    if taken := {"http-host", "http-port"} & routing.args.keys():
+        raise Unsupported(f"the router's `{taken.pop()}` comes with the allocation; remove it")
+    own = {**args, **routing.args, "http-host": "${host}", "http-port": "${port}"}
+    argv = ("${python}", "-m", "dynamo.frontend", *flags.render(own))
+    helpers.append(Helper("router", "router", Program(argv, {**env, **routing.env}, OWN_HEALTH)))
+    return Front(
+        entry=url_of("router"),
+        helpers=tuple(helpers),
+        worker_args=args,
+        worker_env={**env, "DYN_SYSTEM_PORT": "${port}"},
+        metrics=(url_of("router"),),
+        rosters=(url_of("router"),),
+    )
+
+
+def role_flags(routing: Routing, role: Role) -> dict[str, Any]:
+    """How a vLLM worker or a mocker is told its role."""
+    if role == "agg":
+        return {}
+    if before(routing.version, MODE_FLAG):
+        return {f"is-{role}-worker": True}
+    return {"disaggregation-mode": role}
+
+
+def _needs_nats(routing: Routing) -> bool:
+    if routing.nats is not None:
+        return routing.nats
+    return before(routing.version, WITHOUT_NATS) or routing.args.get("request-plane") == "nats"
+
+
+def _etcd() -> Helper:
+    clients, peers = "http://${host}:${port}", "http://127.0.0.1:${peer_port}"
+    args = {
+        "data-dir": "${tmp}/etcd",
+        "listen-client-urls": clients,
+        "advertise-client-urls": clients,
+        "listen-peer-urls": peers,
+        "initial-advertise-peer-urls": peers,
+        "initial-cluster": f"default={peers}",
+    }
+    program = Program(("etcd", *flags.render(args)), health=OWN_HEALTH)
+    return Helper("etcd", "etcd", program, early=True, in_image=False)
+
+
+def _nats() -> Helper:
+    args = {
+        "addr": "${host}",
+        "port": "${port}",
+        "http_port": "${http_port}",
+        "store_dir": "${tmp}",
+    }
+    argv = ("nats-server", "--config", "${scratch}/nats.conf", "--jetstream", *flags.render(args))
+    # Its default limit of 1 MB is less than a long prompt's tokens.
+    files = {"nats.conf": "max_payload: 64MB\n"}
+    program = Program(argv, health="http://${host}:${http_port}/healthz", files=files)
+    return Helper("nats", "nats", program, early=True, in_image=False)
+
+
+def registered(api: Api, url: str, model: str) -> Mapping[str, int]:
+    """How many prefill and decode workers the frontend can use. Aggregated ones count as decode.
+
+    `/health` is 200 with no worker at all, so its instances are counted. Newer releases also say
+    what the frontend has taken in, which can lag behind.
+    """
+    try:
+        instances = api.get(f"{url}/health").json()["instances"]
+        workers = {
+            (_COMPONENTS.get(each["component"]), each["instance_id"])
+            for each in instances
+            if each["endpoint"] == "generate"
+        }
+        counts = {role: sum(r == role for r, _ in workers) for role in ("prefill", "decode")}
+        ready = api.get(f"{url}/v1/models/{quote(model)}/ready", also=(404, 405, 503))
+        if ready.status_code == 503:
+            return dict.fromkeys(counts, 0)
+        for space in ready.json()["namespaces"].values() if ready.is_success else ():
+            for kind, pool in space["worker_types"].items():
+                role = "prefill" if kind == "prefill" else "decode"
+                counts[role] = min(counts[role], pool["workers"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise NotReady(f"{url} does not list its workers as Dynamo does") from error
+    return counts

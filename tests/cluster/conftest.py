@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from support import sites
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SITES = {
+    "local": sites.Local,
+    "slurm": lambda project: sites.Slurm(project, accounting=True),
+    "slurm-no-sacct": lambda project: sites.Slurm(project, accounting=False),
+}
+
+
+def pytest_generate_tests(metafunc):
+    """A test runs on the sites that its `on` mark names, or else on all."""
+    if "site" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("on")
+        metafunc.parametrize("site", mark.args if mark else list(SITES), indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"a skip is a failure here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def site(request, project):
+    site = SITES[request.param](project)
+    yield site
+    project.close()
+    site.close()
+
+
+@pytest.fixture(scope="session")
+def smol(tmp_path_factory):
+    """A real tokenizer for Dynamo, staged because nodes have no route out."""
+    snapshot = snapshot_download(MODEL, allow_patterns=["*config.json", "tokenizer.json"])
+    folder = tmp_path_factory.mktemp("smol")
+    for name in (
+        "config.json",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ):
+        shutil.copyfile(f"{snapshot}/{name}", folder / name)
+    return {MODEL: str(folder)}

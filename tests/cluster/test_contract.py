@@ -1,0 +1,91 @@
+"""What every backend promises."""
+
+import signal
+
+import pytest
+
+from support.project import ROUTER, TINY, wait_for
+
+AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
+
+
+def statuses(project):
+    return [row["status"] for row in project.results()]
+
+
+def test_a_sweep_gives_rows_and_keeps_text_as_text_and_secrets_out(project, site):
+    project.env["SHOW_SECRET"] = "hunter2-hunter2"  # which the server prints
+    site.configure(secrets=["SHOW_SECRET"])
+    project.recipe(
+        {"note": AWKWARD},
+        env={"SHOW_TEXT": AWKWARD},
+        router=ROUTER,
+        topologies=[{"shape": "2agg", "tp": 2, "concurrency": 2}],
+    )
+    (row,) = project.run()
+    assert (row["status"], row["gpus"], row["metrics"]["requests"]) == ("ok", 4, 4)
+    assert (project.latest / row["artifacts"] / "profile_export_aiperf.json").is_file()
+    seen = project.servers()["agg-1"]
+    assert AWKWARD in seen["argv"]
+    assert (seen["env"]["SHOW_TEXT"], seen["env"]["SHOW_SECRET"]) == (AWKWARD, "*" * 15)
+    files = [file for file in project.latest.rglob("*") if file.is_file()]
+    assert not [file for file in files if b"hunter2" in file.read_bytes()]
+    site.assert_nothing_left()
+
+
+def test_a_crash_frees_the_allocation(project, site):
+    project.recipe({"crash-at-start": True}, concurrency=[1, 2])
+    rows = project.run(status=1)
+    assert [(row["status"], row["fault"]) for row in rows] == [("failed", "crashed")] * 2
+    assert "the scripted server gives up" in rows[0]["evidence"]
+    site.assert_nothing_left()
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
+def test_stopping_keeps_finished_points(project, site, how):
+    site.configure(max_jobs=1)
+    project.recipe(
+        {"hold-from": 2, "ttft": 0.3}, concurrency=[1, 4], eval={"tasks": project.sums_task()}
+    )
+    if how == "cancel":
+        assert project.finish(project.start_run("--detach")).stdout.strip() == str(
+            project.latest.resolve()
+        )
+    else:
+        cli = project.start_run()
+    project.await_log("holding a request")
+    if how == "cancel":
+        assert project.cli("cancel", "runs/latest").stdout == "1 ok, 2 cancelled\n"
+        wait_for(lambda: not project.leftovers(), "the detached supervisor to exit")
+    else:
+        cli.send_signal(signal.SIGINT)
+        project.finish(cli, status=130)
+    assert statuses(project) == ["ok", "cancelled", "cancelled"]
+    site.assert_nothing_left()
+
+
+def test_a_killed_cli_strands_nothing(project, site):
+    site.configure(max_jobs=1)
+    project.recipe(workloads={"tiny": TINY}, eval={"tasks": project.sums_task()})
+    cli = project.start_run()
+    project.await_log("starting")
+    cli.kill()
+    wait_for(lambda: not site.holding() and not project.leftovers(), "the job to end by itself")
+    assert statuses(project) == ["ok", "pending"]
+    assert "`resume` starts one" in project.cli("status", "runs/latest").stdout
+    project.cli("resume", "runs/latest")
+    assert statuses(project) == ["ok", "ok"]
+    assert len(project.server_pids()) == 2
+    site.assert_nothing_left()
+
+
+def test_doctor(project, site):
+    site.configure(models={"a/b": str(project.tokenizer)})
+    doctor = ("doctor", *project.options)
+    assert "ok   clients: aiperf 0." in project.cli(*doctor).stdout
+    site.configure(models={"a/b": "/no/such/model"}, client_python="/no/python")
+    failures = [x for x in project.cli(*doctor, status=1).stdout.splitlines() if "FAIL" in x]
+    assert [x.partition(":")[0] for x in failures] == [
+        "FAIL clients",
+        "FAIL model path /no/such/model",
+    ]

@@ -1,0 +1,80 @@
+"""The real Dynamo frontend, with its own mockers as workers."""
+
+import json
+import signal
+
+import pytest
+
+from support.project import ROOT, wait_for
+
+OLD_DYNAMO = ROOT / ".venv/dynamo-0.8.1"
+
+
+def derived(project, **keys):
+    project.write("recipe.yaml", {"extends": "mocker-disagg", **keys})
+
+
+@pytest.mark.on("local", "slurm")
+def test_the_shipped_disaggregated_sweep(project, site, smol):
+    site.configure(models=smol, max_jobs=2)
+    derived(project)
+    rows = project.run("--concurrency", "4")
+    assert [(r["shape"], r["gpus"], r["workload"]) for r in rows] == [
+        *(
+            (s, g, w)
+            for s, g in (("1p1d", 8), ("1p3d", 8), ("2p5d", 14))
+            for w in ("short", "agent")
+        ),
+        *((s, g, "capitals") for s, g in (("1p1d", 8), ("1p3d", 8), ("2p5d", 14))),
+    ]
+    assert all(row["status"] == "ok" and row["simulated"] for row in rows)
+    assert project.output.stdout.count("ok (simulated)") == 9
+    metrics = rows[4]["metrics"]
+    assert (metrics["mean_osl"], metrics["requests"], metrics["peak_concurrency"]) == (32, 16, 4)
+    assert metrics["output_tput_per_gpu"] == pytest.approx(metrics["output_tput"] / 10)
+    scraped = json.loads(
+        (project.latest / rows[4]["artifacts"] / "server_metrics_export.json").read_text()
+    )
+    assert len(scraped["summary"]["endpoints_successful"]) == 8  # the frontend and each worker
+    site.assert_nothing_left()
+
+
+@pytest.mark.on("local")
+def test_an_old_release_with_etcd_and_nats(project, site, smol):
+    site.configure(models=smol, discovery="etcd")
+    derived(project, router={"version": "0.8.1"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
+    options = ("--shape", "1p3d", "--concurrency", "2", "--twins-only")
+    (row,) = project.run(*options, "--set", f"router.env.PYTHONPATH={OLD_DYNAMO}")
+    assert row["metrics"]["samples"] == 16
+    assert "nats-server" in project.logs("nats")
+
+
+@pytest.mark.on("local")
+def test_ready_takes_every_planned_worker(project, site, smol):
+    site.configure(models=smol)
+    # The third decode worker never gets as far as registering. The others could serve.
+    late = "import os, signal, sys\nif 'late2' in os.environ.get('WHO', ''): signal.pause()\n"
+    hook = project.write("hook/sitecustomize.py", late)
+    derived(project, env={"WHO": "late${worker}", "PYTHONPATH": str(hook.parent)})
+    options = ("--shape", "1p3d", "--concurrency", "2", "--twins-only")
+    (row,) = project.run(*options, "--set", "timeouts.startup=25s", status=1)
+    assert row["fault"] == "hung"
+    assert row["message"].endswith("the router has 2 of 3 decode workers")
+
+
+@pytest.mark.on("local")
+def test_a_worker_that_disappears_under_load_fails_the_point(project, site, smol):
+    site.configure(models=smol, discovery="etcd")
+    derived(project, workloads={"short": {"requests_per_user": 5000}})
+    cli = project.start_run("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
+    project.await_log("AIPerf System is PROFILING")
+    workers = [
+        p
+        for p in project.leftovers()
+        if p.cmdline()[1:5] == ["-m", "dynamo.mocker", "--disaggregation-mode", "decode"]
+    ]
+    workers[0].send_signal(signal.SIGSTOP)  # It lives on, but its lease runs out.
+    project.finish(cli, status=1)
+    (row,) = project.results()
+    assert row["message"] == "a worker disappeared: the router has 2 of 3 decode workers"
+    wait_for(lambda: not project.leftovers(), "every process to go")

@@ -1,0 +1,28 @@
+"""`round_robin.py HOST PORT URL,URL`: a router that hands each request to the next worker."""
+
+import itertools
+import sys
+
+from aiohttp import ClientSession, web
+
+host, port, urls = sys.argv[1:]
+workers = itertools.cycle(urls.split(","))
+
+
+async def forward(request):
+    async with (
+        ClientSession() as session,
+        session.request(
+            request.method, next(workers) + request.path, data=await request.read()
+        ) as up,
+    ):
+        response = web.StreamResponse(status=up.status, headers={"Content-Type": up.content_type})
+        await response.prepare(request)
+        async for chunk in up.content.iter_any():
+            await response.write(chunk)
+        return response
+
+
+app = web.Application()
+app.router.add_route("*", "/{path:.*}", forward)
+web.run_app(app, host=host, port=int(port), print=None)

@@ -1,0 +1,97 @@
+"""What Slurm and its container runtimes are sent. None of it needs a cluster."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from infersweep.backends.base import BackendError, Cause
+from infersweep.backends.slurm import containers
+from infersweep.backends.slurm.profile import SlurmProfile
+from infersweep.orchestrator.cluster import load_cluster
+from infersweep.orchestrator.inputs.errors import InputError
+
+
+def directives(project, **profile):
+    project.write("c.yaml", {"backend": "slurm", "gpus_per_node": 4, **profile})
+    timeouts = {"startup": "10m", "point": "5m"}
+    project.recipe(topologies=[{"shape": "agg", "tp": 2, "concurrency": [1, 2]}], timeouts=timeouts)
+    project.env["PATH"] = "/nowhere"
+    script = project.cli("plan", "recipe.yaml", "--cluster", "c.yaml", "--render").stdout
+    assert "\nexec " in script
+    return {line.removeprefix("#SBATCH ") for line in script.splitlines() if "#SBATCH" in line}
+
+
+def test_the_time_limit_comes_from_the_phases(project):
+    found = directives(project, partition="gpu", account="my team", qos="high")
+    assert found >= {"--time=20", "--nodes=1", "--gres=gpu:4", "--exclusive", "--no-requeue"}
+    assert found >= {"--partition=gpu", "--account='my team'", "--qos=high"}
+
+
+def test_the_profile_has_the_last_word(project):
+    sbatch = {"cpus_per_task": 8, "--contiguous": True, "mem": "64G", "no-requeue": False}
+    found = directives(project, time_limit="2h", exclusive=False, gres="none", sbatch=sbatch)
+    assert found >= {"--time=120", "--cpus-per-task=8", "--contiguous", "--mem=64G"}
+    assert not [x for x in found if x.startswith(("--gres", "--exclusive", "--no-requeue"))]
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ('sbatch: {comment: "a\\nrm -rf x"}', "remove the line break"),
+        ("mounts: [models]", "/models:/models:ro"),
+        ("partiton: gpu", "did you mean `partition`?"),
+        ("container: docker", "'none', 'pyxis' or 'apptainer'"),
+    ],
+)
+def test_a_bad_profile(project, line, fix):
+    path = project.write("c.yaml", f"backend: Slurm\ngpus_per_node: 8\n{line}\n")
+    with pytest.raises(InputError) as caught:
+        load_cluster(str(path))
+    assert str(caught.value).startswith(f"{path}:3: ")
+    assert fix in str(caught.value)
+
+
+def test_pyxis_gets_its_documented_flags():
+    profile = SlurmProfile(gpus_per_node=8, container="pyxis", images={"a:1": "/images/a.sqsh"})
+    assert containers.wrap(profile, "a:1", ["/m:/m:ro", "/w:/w"], "/w") == [
+        "--container-image=/images/a.sqsh",
+        "--container-mounts=/m:/m:ro,/w:/w",
+        "--container-workdir=/w",
+        "--no-container-entrypoint",
+        "--no-container-mount-home",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("image", "uri"),
+    [
+        ("vllm/vllm-openai:v0.19.1", "docker://vllm/vllm-openai:v0.19.1"),
+        ("nvcr.io/nvidia/trtllm:1.2", "docker://nvcr.io#nvidia/trtllm:1.2"),
+        ("nvcr.io#nvidia/trtllm:1.2", "docker://nvcr.io#nvidia/trtllm:1.2"),
+        ("ubuntu:22.04", "docker://ubuntu:22.04"),
+    ],
+)
+def test_enroot_sets_the_registry_apart(image, uri):
+    profile = SlurmProfile(gpus_per_node=8, container="pyxis")
+    expected = ["enroot", "import", "--output", "/x", uri]
+    assert containers.import_command(profile, image, Path("/x")) == expected
+
+
+def test_racing_imports_make_one_whole_image(project, monkeypatch):
+    calls = project.folder / "calls"
+    script = f'echo x >> {calls}; echo part > "$3"\n'
+    script += 'case "$4" in *gone*) echo "manifest unknown" >&2; exit 1;; esac; echo rest >> "$3"'
+    project.write("bin/enroot", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.folder}/bin:{os.environ['PATH']}")
+    profile = SlurmProfile(gpus_per_node=8, container="pyxis", image_cache=str(project.folder))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: containers.import_image(profile, "a/b:1"), range(8)))
+    assert calls.read_text() == "x\n"
+    assert containers.image_file(profile, "a/b:1").read_text() == "part\nrest\n"
+
+    with pytest.raises(BackendError) as caught:
+        containers.import_image(profile, "a/gone:1")
+    assert caught.value.cause is Cause.IMAGE_MISSING
+    assert not containers.image_file(profile, "a/gone:1").exists()
