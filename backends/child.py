@@ -18,6 +18,7 @@ class Child:
         log: Path,
         *,
         inherit: Mapping[str, str] | None = None,
+        listens: bool = False,
     ) -> None:
         self._killed = False
         env = {**(with_own_programs(os.environ) if inherit is None else inherit), **command.env}
@@ -27,13 +28,20 @@ class Child:
                     command.argv,
                     env=env,
                     cwd=command.cwd,
-                    stdin=subprocess.DEVNULL,
+                    stdin=subprocess.PIPE if listens else subprocess.DEVNULL,
                     stdout=output,
                     stderr=subprocess.STDOUT,
                     process_group=0,
                 )
             except OSError as error:
                 raise BackendError(f"cannot start {command.argv[0]}: {error}") from error
+
+    def tell(self, line: str) -> None:
+        """If it has died, `poll` says so."""
+        with suppress(BrokenPipeError):
+            if stdin := self._popen.stdin:
+                stdin.write(line.encode() + b"\n")
+                stdin.flush()
 
     def poll(self) -> Exit | None:
         code = self._popen.poll()

@@ -6,43 +6,54 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners import client
-from infersweep.runners.launch import Program
-from infersweep.runners.loads import FixedLoad, ReplayLoad, Target
+from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of
 
 SCENARIO = "inferencex-agentx-mvp"
 SCENARIO_SECONDS = 900
 WEKA_DATASETS = "semianalysis_cc_traces_weka"
 RECORDS = "profile_export.jsonl"
 SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
+LAST_SCRAPE_SECONDS = "0.2"  # How long the server has to count its last request; by default 2.
 STAGED_TOKENIZER = "infersweep/tokenizer"
 
 
-def program(
-    python: str,
-    target: Target,
+def driver(
     load: FixedLoad | ReplayLoad,
-    *,
-    concurrency: int,
-    seed: int,
-    run: Path,
-    out: Path,
-    scratch: Path,
-) -> Program:
+    key_variable: str | None,
+    tokenizer: str,
+    trust_remote_code: bool,
+    tmp: Path,
+) -> client.Driver:
     env = {
-        **client.environment(target),
+        **client.environment(key_variable),
+        "INFERSWEEP_REMOTE_CODE": "1" if trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
-        "AIPERF_DATASET_MMAP_BASE_PATH": str(scratch),
+        "AIPERF_DATASET_MMAP_BASE_PATH": str(tmp),
         "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false",  # Each point has its own seed: never a hit.
+        "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS,
     }
-    tokenizer = target.tokenizer
+    fixed = isinstance(load, FixedLoad)
     if Path(tokenizer).is_absolute():
-        tokenizer = STAGED_TOKENIZER
-        env["HF_HUB_CACHE"] = str(scratch / "hub")
-        if isinstance(load, FixedLoad) or load.files:
+        env["HF_HUB_CACHE"] = str(tmp / "hub")
+        if fixed or files_of(load):
             env["HF_HUB_OFFLINE"] = "1"
+    preparation = {
+        "tokenizer": _name(tokenizer),
+        "skip_prefetch": fixed and "HF_HUB_OFFLINE" not in env,
+    }
+    return client.Driver("aiperf", {**env, **load.env}, preparation)
+
+
+def _name(tokenizer: str) -> str:
+    return STAGED_TOKENIZER if Path(tokenizer).is_absolute() else tokenizer
+
+
+def arguments(
+    target: Target, load: FixedLoad | ReplayLoad, concurrency: int, seed: int, run: Path, out: Path
+) -> tuple[str, ...]:
     options: list[Any] = [
-        *("--model", target.model, "--tokenizer", tokenizer, "--url", target.url),
+        *("--model", target.model, "--tokenizer", _name(target.tokenizer), "--url", target.url),
         *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
         *("--concurrency", concurrency, "--random-seed", seed),
         *("--request-timeout-seconds", target.request_timeout),
@@ -60,8 +71,7 @@ def program(
         options += _fixed(load, concurrency)
     else:
         options += _replay(load, concurrency, run)
-    argv = (*client.driver(python, "aiperf"), "profile", *map(str, options), *load.args)
-    return Program(argv, {**env, **load.env}, cwd=str(out))
+    return "profile", *map(str, options), *load.args
 
 
 def _fixed(load: FixedLoad, concurrency: int) -> Iterator[Any]:
@@ -102,12 +112,12 @@ def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
         yield from ("--max-context-length", load.max_context)
 
 
-def stage_tokenizer(folder: Path, scratch: Path) -> None:
+def stage_tokenizer(folder: Path, tmp: Path) -> None:
     """Make a local tokenizer look like a cached download.
 
     aiperf's trace converters run offline, where it hands even a path to the hub's client.
     """
-    repository = scratch / "hub" / f"models--{STAGED_TOKENIZER.replace('/', '--')}"
+    repository = tmp / "hub" / f"models--{STAGED_TOKENIZER.replace('/', '--')}"
     revision = "0" * 40
     snapshot = repository / "snapshots" / revision
     snapshot.mkdir(parents=True)

@@ -1,21 +1,36 @@
 """What aiperf and lm_eval have in common."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-
-from infersweep.runners.loads import Target
+from typing import Any
 
 
 class NoArtifact(Exception):
     """The client left no result that can be read."""
 
 
-def driver(python: str, name: str) -> tuple[str, str]:
-    return python, str(Path(__file__).parent / "drivers" / f"run_{name}.py")
+@dataclass(frozen=True)
+class Driver:
+    """A script of `drivers`, which is known before the server is. Points that have equal ones
+    can be forked from one process that has done the `preparation`."""
+
+    name: str
+    env: Mapping[str, str]
+    preparation: Mapping[str, Any]
+
+    def argv(self, python: str, *arguments: str) -> tuple[str, ...]:
+        return python, str(Path(__file__).parent / "drivers" / f"run_{self.name}.py"), *arguments
+
+    def standby(self, python: str) -> tuple[str, ...]:
+        return self.argv(python, "--standby", json.dumps(self.preparation))
 
 
-def environment(target: Target) -> dict[str, str]:
+def environment(key_variable: str | None) -> dict[str, str]:
     return {
-        "INFERSWEEP_KEY_VARIABLE": target.key_variable or "",
+        "INFERSWEEP_KEY_VARIABLE": key_variable or "",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+        "TOKENIZERS_PARALLELISM": "false",  # Its threads would not survive a fork.
     }

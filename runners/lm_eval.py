@@ -8,16 +8,23 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from infersweep.runners import client
-from infersweep.runners.launch import Program
 from infersweep.runners.loads import EvalLoad, Target
 
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
 
 
-def program(
-    python: str, target: Target, load: EvalLoad, *, concurrency: int, run: Path, out: Path
-) -> Program:
-    task = run / load.files.folder / load.files.names[0] if load.files else None
+def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
+    return client.Driver("lm_eval", client.environment(key_variable), {"bundled": not load.files})
+
+
+def task_file(load: EvalLoad, run: Path) -> Path | None:
+    """lm_eval looks for its data files in the working directory, so that must be the file's."""
+    return run / load.files.folder / load.files.names[0] if load.files else None
+
+
+def arguments(
+    target: Target, load: EvalLoad, concurrency: int, run: Path, out: Path
+) -> tuple[str, ...]:
     options = {
         "model": "local-chat-completions",
         "model_args": {
@@ -28,15 +35,13 @@ def program(
             "max_retries": 3,
             "timeout": target.request_timeout,
         },
-        "tasks": [str(task or load.task)],
+        "tasks": [str(task_file(load, run) or load.task)],
         "apply_chat_template": True,
         "gen_kwargs": {"max_gen_toks": load.max_tokens, **load.body},
         "limit": load.limit,
         "num_fewshot": load.num_fewshot,
     }
-    argv = (*client.driver(python, "lm_eval"), json.dumps(options), str(out))
-    # lm_eval looks for a task's data files in the working directory.
-    return Program(argv, client.environment(target), cwd=str(task.parent if task else out))
+    return json.dumps(options), str(out)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ class SlurmAllocation(Allocation):
 
     def _srun(self, nodes: int) -> list[str]:
         size = (f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
-        return ["srun", "--overlap", *size, "--export=ALL", "--cpu-bind=none"]
+        return ["srun", "--overlap", *size, "--export=ALL"]
 
     def _survey(self, ports: int, pause: Callable[[float], None]) -> list[dict[str, Any]]:
         """The coordinator's own node comes first."""

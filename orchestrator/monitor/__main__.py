@@ -32,7 +32,8 @@ def main(path: Path) -> int:
     cluster = assignment.cluster
     secrets = Secrets([*cluster.secrets, assignment.job.server.key_variable])
     allocation = cluster.connect(folder.run).allocation(assignment.request)
-    with tempfile.TemporaryDirectory(prefix="infersweep-", ignore_cleanup_errors=True) as tmp:
+    # A short name, because aiperf puts sockets there.
+    with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:
         ending = run_job(Context(folder, assignment, watch, secrets, Path(tmp)), allocation)
     print(ending.failure.message if ending.failure else "cancelled" if ending.cancelled else "done")
     return 1 if ending.failure else 0

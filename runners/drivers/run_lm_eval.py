@@ -3,24 +3,40 @@
 The CLI would index every bundled task even to run a file, and only warns when it cannot save.
 """
 
+import importlib
 import json
 import os
-import sys
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+import standby
 
 
-def main(arguments: str, folder: Path) -> None:
+@cache
+def task_manager(bundled: bool) -> Any:
+    from lm_eval.tasks import TaskManager
+
+    return TaskManager(include_defaults=bundled)
+
+
+def prepare(options: str) -> None:
+    for module in ("datasets", "lm_eval.evaluator", "lm_eval.models.openai_completions"):
+        importlib.import_module(module)
+    task_manager(json.loads(options)["bundled"])
+
+
+def run(argv: list[str]) -> None:
+    options, folder = json.loads(argv[0]), Path(argv[1])
     # lm_eval sends this variable to any server, so it holds the server's own key or none.
     key_variable = os.environ.get("INFERSWEEP_KEY_VARIABLE", "")
     os.environ["OPENAI_API_KEY"] = os.environ.get(key_variable, "none")
 
     import lm_eval
-    from lm_eval.tasks import TaskManager
     from lm_eval.utils import handle_non_serializable, setup_logging
 
     setup_logging()
-    options = json.loads(arguments)
-    manager = TaskManager(include_defaults=not Path(options["tasks"][0]).is_absolute())
+    manager = task_manager(not Path(options["tasks"][0]).is_absolute())
     results = lm_eval.simple_evaluate(**options, task_manager=manager)
     with (folder / "samples.jsonl").open("w") as file:
         for task, samples in results.pop("samples").items():
@@ -33,4 +49,4 @@ def main(arguments: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    standby.main(prepare, run)

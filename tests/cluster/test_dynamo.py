@@ -39,10 +39,23 @@ def test_the_shipped_disaggregated_sweep(project, site, smol):
     site.assert_nothing_left()
 
 
+@pytest.mark.full_range
+@pytest.mark.on("slurm")
+def test_the_whole_range(project, site, smol):
+    site.configure(models=smol, max_jobs=1)
+    derived(project)
+    print(project.finish(project.start_run(), seconds=3600).stdout)
+    rows = project.results()
+    assert [row["status"] for row in rows] == ["ok"] * 63
+    for row in (row for row in rows if row["workload"] == "short"):
+        assert bool(row["notes"]) == (row["metrics"]["mean_concurrency"] < 0.8 * row["concurrency"])
+
+
 @pytest.mark.on("local")
 def test_an_old_release_with_etcd_and_nats(project, site, smol):
     site.configure(models=smol, discovery="etcd")
-    derived(project, router={"version": "0.8.1"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
+    args = {"enable-local-indexer": True}  # Else its KV events need a newer NATS than Debian's.
+    derived(project, router={"version": "0.8.1"}, env={"PYTHONPATH": str(OLD_DYNAMO)}, args=args)
     options = ("--shape", "1p3d", "--concurrency", "2", "--twins-only")
     (row,) = project.run(*options, "--set", f"router.env.PYTHONPATH={OLD_DYNAMO}")
     assert row["metrics"]["samples"] == 16

@@ -172,6 +172,7 @@ def test_apptainer_runs_a_server_from_an_image_that_is_imported_once(project, si
     project.env["APPTAINER_CACHEDIR"] = str(project.folder / "apptainer")
     site.configure(
         container="apptainer",
+        container_options=["--no-privs"],  # Root on a test machine may lack a capability.
         image_cache=str(project.folder / "images"),
         images={"example.com/server:1": f"docker-archive://{project.folder}/image.tar"},
         mounts=[f"{path}:ro" for path in ("/usr", sys.base_prefix, ROOT)],

@@ -87,6 +87,20 @@ def test_lengths_are_drawn_from_the_range(project):
     assert 40 <= min(outputs) < max(outputs) <= 50
 
 
+def test_the_recorded_command_sends_the_same_prompts_from_a_cold_start(project, endpoint):
+    unset = dict.fromkeys(("engine", "command", "args"))
+    project.env["OPENAI_API_KEY"] = "right-s3cret"
+    project.recipe(endpoint=endpoint[1], concurrency=[1, 2], **unset)
+    inputs = project.latest / project.run()[1]["artifacts"] / "inputs.json"
+    warm = inputs.read_text()
+    inputs.unlink()
+    (commands,) = project.latest.glob("jobs/*/1/commands.jsonl")
+    command = json.loads(commands.read_text().splitlines()[-1])
+    argv = [str(project.tokenizer) if x == "infersweep/tokenizer" else x for x in command["argv"]]
+    subprocess.run(argv, env=project.env, check=True, capture_output=True)
+    assert inputs.read_text() == warm
+
+
 def test_replay_gives_each_point_its_own_prompts(project):
     replay = {"type": "replay", "trace": str(shipped.RECIPES / "traces/demo"), "think_time": False}
     project.recipe(concurrency=[1, 2], workloads={"agent": replay})
