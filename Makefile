@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 
-.PHONY: install mocker quickstart test test-slurm check format schema
+.PHONY: install mocker quickstart test test-slurm test-kubernetes check format schema
 
 install: .venv/.base
 
@@ -18,7 +18,11 @@ test: .venv/.dev
 
 # As root on Debian 12, with micromamba.
 test-slurm: .venv/.testbed
-	tests/cluster/run slurm $(CLUSTER_TESTS)
+	tests/cluster/run slurm $(CLUSTER_TESTS) -k 'not kubernetes'
+
+test-kubernetes: .venv/.testbed
+	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone"; \
+		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
 
 check: .venv/.dev
 	$(BIN)/ruff check .
@@ -61,6 +65,6 @@ $(BIN)/python:
 	apt-get -qq update
 	apt-get -qq install --yes --no-install-recommends busybox-static nats-server
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-0.8.1 \
-		ai-dynamo==0.8.1 ai-dynamo-runtime==0.8.1
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-1.0.2 \
+		ai-dynamo==1.0.2 ai-dynamo-runtime==1.0.2
 	touch $@

@@ -3,7 +3,7 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -35,6 +35,14 @@ class Profile(BaseModel, frozen=True):
     python: str | None = None
     secrets: tuple[str, ...] = ()
 
+    def describe(self) -> str:
+        """Whatever tells this profile's hardware from another's."""
+        raise NotImplementedError
+
+    def secret_names(self) -> tuple[str, ...]:
+        """Every variable that holds a secret inside a job."""
+        return self.secrets
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -52,7 +60,8 @@ class JobRequest:
     """An allocation, in which `python -m MODULE FOLDER` runs once.
 
     `name` is unique among all runs. `folder` is relative to the run's; the job writes only there,
-    and reads only there and in `inputs`. Its processes read `paths` on their nodes.
+    and reads only there and in `inputs`. Its processes read `paths` on their nodes,
+    and get the submitter's values of the variables in `secrets`.
     """
 
     name: str
@@ -63,6 +72,9 @@ class JobRequest:
     inputs: tuple[str, ...] = ()
     gpus_optional: bool = False
     paths: tuple[str, ...] = ()
+    run: str = ""
+    queue_limit: float = 0
+    secrets: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -95,6 +107,7 @@ class Cause(StrEnum):
     PREEMPTED = "preempted"
     OUT_OF_MEMORY = "out_of_memory"
     IMAGE_MISSING = "image_missing"
+    MOUNT_MISSING = "mount_missing"
     NEVER_FITS = "never_fits"
     REFUSED = "refused"
 
@@ -151,11 +164,17 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
+class Pause(Protocol):
+    """Waits, and raises if the job should wait no more. `reason` is what it is queued for."""
+
+    def __call__(self, seconds: float, reason: str = "") -> None: ...
+
+
 class Allocation(ABC):
     """A job's nodes, seen from the one process that coordinates them."""
 
     @abstractmethod
-    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+    def reserve(self, pause: Pause) -> Mapping[str, Address]:
         """Give every slot an address and free ports. Waiting is done by calling `pause`."""
 
     @abstractmethod
@@ -210,3 +229,6 @@ class Backend(ABC, Generic[P]):
     @abstractmethod
     def allocation(self, request: JobRequest) -> Allocation:
         """Called inside the job."""
+
+    def close(self) -> None:
+        """Let go of what served the submitter, and leave the jobs alone."""

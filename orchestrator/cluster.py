@@ -1,12 +1,13 @@
 """Cluster profiles: where to run. Each backend adds its own keys to the common ones."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from infersweep.backends.base import Backend
-from infersweep.backends.local.profile import LocalProfile, nvidia_gpus
+from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.slurm.profile import SlurmProfile
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.errors import refuse, suggest
@@ -19,6 +20,7 @@ from infersweep.orchestrator.inputs.values import (
     Source,
     Variable,
 )
+from infersweep.orchestrator.recipe.settings import resolve
 
 
 class CommonKeys(Section, frozen=True):
@@ -50,21 +52,32 @@ class SlurmCluster(CommonKeys, SlurmProfile, frozen=True):
         return SlurmBackend(self, root)
 
 
-Cluster = LocalCluster | SlurmCluster
-CLUSTERS: dict[str, type[Cluster]] = {"local": LocalCluster, "slurm": SlurmCluster}
+# Part of a manifest, where a number must not stay text.
+Typed = Annotated[dict[str, Any], BeforeValidator(lambda value: resolve(value, str))]
+
+
+class KubernetesCluster(CommonKeys, KubernetesProfile, frozen=True):
+    tolerations: tuple[Typed, ...] = ()
+    overlay: Typed = {}
+
+    def connect(self, root: Path) -> Backend[Any]:
+        from infersweep.backends.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend(self, root)
+
+
+Cluster = LocalCluster | SlurmCluster | KubernetesCluster
+CLUSTERS: dict[str, type[Cluster]] = {
+    "local": LocalCluster,
+    "slurm": SlurmCluster,
+    "kubernetes": KubernetesCluster,
+}
 
 
 def load_cluster(name: str | None) -> Cluster:
     """A profile by file or shipped name; with None, this machine."""
     cluster = _read(shipped.find(name, shipped.CLUSTERS, "cluster")) if name else LocalCluster()
-    if cluster.hardware is None and isinstance(cluster, LocalCluster):
-        found = ", ".join(sorted({gpu.name for gpu in nvidia_gpus()}))
-        return cluster.model_copy(update={"hardware": found or "cpu"})
-    if cluster.hardware is None and isinstance(cluster, SlurmCluster):
-        # Two partitions are two kinds of hardware, for all that we know.
-        parts = ("slurm", cluster.partition, cluster.gres, cluster.sbatch.get("constraint"))
-        return cluster.model_copy(update={"hardware": " ".join(filter(None, parts))})
-    return cluster
+    return cluster.model_copy(update={"hardware": cluster.hardware or cluster.describe()})
 
 
 def _read(path: Path) -> Cluster:

@@ -19,6 +19,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
     ports = job.server.ports()
     files = filter(None, (files_of(point.load) for point in job.points))
     phases = job.deadlines.startup + sum(map(job.point_deadline, job.points))
+    key = [name for name in (job.server.key_variable,) if name and name in os.environ]
     return JobRequest(
         name=f"isw-{run_id}-{job.id}-{attempt}",
         folder=f"jobs/{job.id}/{attempt}",
@@ -29,6 +30,9 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         time_limit=cluster.time_limit or phases,
         gpus_optional=job.server.simulated,
         paths=job.server.paths,
+        run=run_id,
+        queue_limit=job.deadlines.queue,
+        secrets=tuple(dict.fromkeys((*cluster.secrets, *key))),
         inputs=tuple(dict.fromkeys(each.folder for each in files)),
     )
 
@@ -78,7 +82,7 @@ def _over_cap(job: Job, cluster: Cluster) -> str | None:
 def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[Problem]:
     needed = dict.fromkeys(cluster.secrets, Where("the cluster profile's secrets"))
     for file in files:
-        if file.recipe.api_key_env:
+        if file.recipe.api_key_env and file.recipe.api_key_env not in cluster.secret_names():
             needed[file.recipe.api_key_env] = file.where("api_key_env")
     for name, where in needed.items():
         if name not in os.environ:

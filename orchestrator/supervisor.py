@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from infersweep.backends.base import BackendError, Cause, JobStatus, NotNow, State, Submission
@@ -81,6 +81,9 @@ class Supervisor:
                 if status.state is State.PENDING:
                     self._check_queue(state, attempt, submission)
 
+    def close(self) -> None:
+        self.backend.close()
+
     def _adopt(self) -> bool:
         """Take up jobs whose submission left no receipt. True if the backend could not say."""
         for state in self._unsubmitted():
@@ -89,6 +92,8 @@ class Supervisor:
                     self._submitted(state, state.last, handle)
             except NotNow:
                 return True
+            except BackendError:
+                continue  # Submitting it again will say why.
         return False
 
     def _has_room(self, job: Job) -> bool:
@@ -175,8 +180,8 @@ def supervising(run: RunFolder, patience: float = 10.0) -> Iterator[Supervisor]:
         if time.monotonic() > deadline:
             raise refuse(Where(str(run.path)), "has a supervisor already; wait for it to end")
         time.sleep(0.1)
-    with lock:
-        yield Supervisor(run)
+    with lock, closing(Supervisor(run)) as supervisor:
+        yield supervisor
 
 
 def is_supervised(run: RunFolder) -> bool:
@@ -188,8 +193,7 @@ def current_states(run: RunFolder) -> list[JobState]:
     states = read_states(run)
     unsettled = any(state.last and not state.ending for state in states)
     if unsettled and os.access(run.path, os.W_OK) and (lock := try_lock(run.lock)):
-        with lock:
-            supervisor = Supervisor(run)
+        with lock, closing(Supervisor(run)) as supervisor:
             supervisor.observe()
             return supervisor.states
     return states

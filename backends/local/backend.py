@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from infersweep.backends.base import (
     JobRequest,
     JobStatus,
     NotNow,
+    Pause,
     Process,
     Slot,
     State,
@@ -160,7 +161,7 @@ class LocalAllocation(Allocation):
         self._variable = variable
         self._held = ExitStack()
 
-    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+    def reserve(self, pause: Pause) -> Mapping[str, Address]:
         return {
             slot.name: Address(LOOPBACK, {p: ports.claim(LOOPBACK, self._held) for p in slot.ports})
             for slot in self._slots

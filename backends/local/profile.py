@@ -12,6 +12,9 @@ from infersweep.backends.base import Profile
 class LocalProfile(Profile, frozen=True):
     backend: Literal["local"] = "local"
 
+    def describe(self) -> str:
+        return ", ".join(sorted({gpu.name for gpu in nvidia_gpus()})) or "cpu"
+
     def devices(self) -> list[str]:
         """The GPUs that jobs may use, as the device variable names them."""
         visible = os.environ.get(self.device_variable)

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from infersweep.backends.base import (
     BackendError,
     Command,
     JobRequest,
+    Pause,
     Process,
     Slot,
 )
@@ -30,7 +31,7 @@ class SlurmAllocation(Allocation):
         self._profile, self._folder, self._request = profile, folder, request
         self._nodes: list[dict[str, Any]] = []
 
-    def reserve(self, pause: Callable[[float], None]) -> Mapping[str, Address]:
+    def reserve(self, pause: Pause) -> Mapping[str, Address]:
         slots = self._request.slots
         if not slots:
             return {}
@@ -78,7 +79,7 @@ class SlurmAllocation(Allocation):
         size = (f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
         return ["srun", "--overlap", *size, "--export=ALL"]
 
-    def _survey(self, ports: int, pause: Callable[[float], None]) -> list[dict[str, Any]]:
+    def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
         """The coordinator's own node comes first."""
         profile, log = self._profile, self._folder / "logs/survey.log"
         arguments = (profile.interface or "", profile.device_variable, str(ports))

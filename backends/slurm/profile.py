@@ -51,3 +51,7 @@ class SlurmProfile(Profile, frozen=True):
     image_cache: str = "~/.cache/infersweep/images"
     arch: str | None = None
     poll_interval: PositiveFloat = 3.0
+
+    def describe(self) -> str:
+        parts = ("slurm", self.partition, self.gres, self.sbatch.get("constraint"))
+        return " ".join(filter(None, parts))

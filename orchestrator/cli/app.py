@@ -193,6 +193,23 @@ def results(
 
 
 @app.command()
+def rbac(
+    cluster: Annotated[str, Option(help="A Kubernetes cluster's profile.")],
+    user: Annotated[
+        str | None, Option(help="Who runs the CLI. Default: a service account.")
+    ] = None,
+) -> None:
+    """Print the least access that infersweep needs on Kubernetes, as a manifest."""
+    from infersweep.backends.kubernetes import manifests, rbac
+    from infersweep.orchestrator.cluster import KubernetesCluster, load_cluster
+    from infersweep.orchestrator.inputs.errors import Where, refuse
+
+    if not isinstance(profile := load_cluster(cluster), KubernetesCluster):
+        raise refuse(Where(cluster), "is no Kubernetes profile; name one that is")
+    print(manifests.as_yaml(rbac.objects(profile, user)), end="")
+
+
+@app.command()
 def schema() -> None:
     """Print the JSON Schema of a recipe, for editors."""
     from infersweep.orchestrator.recipe.json_schema import recipe_schema

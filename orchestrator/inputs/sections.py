@@ -72,6 +72,8 @@ def _problem(document: Table, detail: ErrorDetails) -> Problem:
         message = f"`{name}`: {cause}"
     elif detail["type"] == "missing":
         message = f"`{name}` is missing; add it"
+    elif detail["type"] == "extra_forbidden":
+        message = f"unknown key `{name}`; check its spelling"
     elif detail["type"] == "too_short":
         message = f"`{name}` is empty; give at least one"
     else:

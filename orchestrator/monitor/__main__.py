@@ -30,7 +30,7 @@ def main(path: Path) -> int:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     cluster = assignment.cluster
-    secrets = Secrets([*cluster.secrets, assignment.job.server.key_variable])
+    secrets = Secrets([*cluster.secret_names(), assignment.job.server.key_variable])
     allocation = cluster.connect(folder.run).allocation(assignment.request)
     # A short name, because aiperf puts sockets there.
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:

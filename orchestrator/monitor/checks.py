@@ -26,6 +26,8 @@ def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
     reached = metrics.get("mean_concurrency", point.concurrency)
     if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
         notes.append(f"the client sustained a concurrency of only {reached:.1f}")
+    if metrics.get("median_tpot") == 0:
+        notes.append("answers were read whole and not as they streamed, so TPOT says nothing")
     failure = _load_failure(point, report)
     return Result(point.id, failure, metrics, tuple(notes), f"aiperf {report.version}".strip())
 

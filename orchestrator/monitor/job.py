@@ -12,7 +12,7 @@ from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.watch import Exited, JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Ending, Failure, Fault, fault_of
+from infersweep.orchestrator.runs.records import Ending, Failure, fault_of
 from infersweep.orchestrator.versions import tool_versions
 
 
@@ -44,8 +44,11 @@ def _attempt(context: Context, allocation: Allocation, clients: Clients) -> Endi
     except Exited as error:
         code = error.exit.code
         how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        evidence = tail(context.folder.log(error.name))
-        return Ending(time.time(), Failure(Fault.CRASHED, f"{error.name} {how}", evidence))
+        message, evidence = (
+            f"{error.name} {error.exit.detail or how}",
+            tail(context.folder.log(error.name)),
+        )
+        return Ending(time.time(), Failure(fault_of(error.exit.cause), message, evidence))
     except BackendError as error:
         return Ending(time.time(), Failure(fault_of(error.cause), str(error)))
     return Ending(time.time())

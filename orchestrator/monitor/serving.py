@@ -26,7 +26,8 @@ class Serving:
     def __init__(self, context: Context, allocation: Allocation) -> None:
         self._context, self._allocation = context, allocation
         self._watch, self._job = context.watch, context.job
-        self.addresses = allocation.reserve(self._watch.pause)
+        self._queued_for = ""
+        self.addresses = allocation.reserve(self._queue)
         self._names = self._name(self.addresses)
         server = self._job.server
         self.target = Target(
@@ -80,6 +81,17 @@ class Serving:
             self._watch.pause(POLL_SECONDS)
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
+
+    def _queue(self, seconds: float, reason: str = "") -> None:
+        limit = self._job.deadlines.queue
+        if reason and reason != self._queued_for:
+            self._queued_for = reason
+            self._context.report(f"queued: {reason}")
+        if reason and time.time() - self._context.started > limit:
+            raise JobFailed(
+                Failure(Fault.QUEUE_TIMEOUT, f"not started within {limit:g} s: {reason}")
+            )
+        self._watch.pause(seconds)
 
     def _name(self, addresses: Mapping[str, Address]) -> dict[str, str]:
         names = {"scratch": str(self._context.folder.scratch), "tmp": str(self._context.tmp)}

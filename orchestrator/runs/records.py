@@ -26,6 +26,7 @@ class Status(StrEnum):
 class Fault(StrEnum):
     CRASHED = "crashed"
     HUNG = "hung"
+    MODEL_MISSING = "model_missing"
     BAD_ARGUMENT = "bad_argument"
     IMAGE_MISSING = "image_missing"
     BAD_NODE = "bad_node"
@@ -44,6 +45,7 @@ _FAULT_OF_CAUSE = {
     Cause.PREEMPTED: Fault.PREEMPTED,
     Cause.OUT_OF_MEMORY: Fault.HOST_OOM,
     Cause.IMAGE_MISSING: Fault.IMAGE_MISSING,
+    Cause.MOUNT_MISSING: Fault.MODEL_MISSING,
     Cause.NEVER_FITS: Fault.QUEUE_TIMEOUT,
     Cause.REFUSED: Fault.BAD_ARGUMENT,
 }

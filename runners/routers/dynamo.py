@@ -23,7 +23,7 @@ from infersweep.runners.releases import before
 FILE_DISCOVERY = "0.7"
 DISCOVERY_FLAG = "1.0"
 MODE_FLAG = "1.0"
-WITHOUT_NATS = "1.0"
+WITHOUT_NATS = "1.6"  # the first that has been seen to run without
 
 _OWN_ADDRESS = (
     "DYN_TCP_RPC_HOST",

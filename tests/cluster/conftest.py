@@ -10,6 +10,7 @@ SITES = {
     "local": sites.Local,
     "slurm": lambda project: sites.Slurm(project, accounting=True),
     "slurm-no-sacct": lambda project: sites.Slurm(project, accounting=False),
+    "kubernetes": sites.Kubernetes,
 }
 
 

@@ -70,12 +70,13 @@ def test_a_killed_cli_strands_nothing(project, site):
     cli = project.start_run()
     project.await_log("starting")
     cli.kill()
+    cli.wait()
     wait_for(lambda: not site.holding() and not project.leftovers(), "the job to end by itself")
     assert statuses(project) == ["ok", "pending"]
     assert "`resume` starts one" in project.cli("status", "runs/latest").stdout
     project.cli("resume", "runs/latest")
     assert statuses(project) == ["ok", "ok"]
-    assert len(project.server_pids()) == 2
+    assert project.logs("agg-0").count("started:") == 2
     site.assert_nothing_left()
 
 

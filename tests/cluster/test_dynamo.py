@@ -7,14 +7,14 @@ import pytest
 
 from support.project import ROOT, wait_for
 
-OLD_DYNAMO = ROOT / ".venv/dynamo-0.8.1"
+OLD_DYNAMO = ROOT / ".venv/dynamo-1.0.2"
 
 
 def derived(project, **keys):
     project.write("recipe.yaml", {"extends": "mocker-disagg", **keys})
 
 
-@pytest.mark.on("local", "slurm")
+@pytest.mark.on("local", "slurm", "kubernetes")
 def test_the_shipped_disaggregated_sweep(project, site, smol):
     site.configure(models=smol, max_jobs=2)
     derived(project)
@@ -48,17 +48,18 @@ def test_the_whole_range(project, site, smol):
     rows = project.results()
     assert [row["status"] for row in rows] == ["ok"] * 63
     for row in (row for row in rows if row["workload"] == "short"):
-        assert bool(row["notes"]) == (row["metrics"]["mean_concurrency"] < 0.8 * row["concurrency"])
+        assert ("sustained" in str(row["notes"])) == (
+            row["metrics"]["mean_concurrency"] < 0.8 * row["concurrency"]
+        )
 
 
 @pytest.mark.on("local")
 def test_an_old_release_with_etcd_and_nats(project, site, smol):
     site.configure(models=smol, discovery="etcd")
-    args = {"enable-local-indexer": True}  # Else its KV events need a newer NATS than Debian's.
-    derived(project, router={"version": "0.8.1"}, env={"PYTHONPATH": str(OLD_DYNAMO)}, args=args)
-    options = ("--shape", "1p3d", "--concurrency", "2", "--twins-only")
+    derived(project, router={"version": "1.0.2"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
+    options = ("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
     (row,) = project.run(*options, "--set", f"router.env.PYTHONPATH={OLD_DYNAMO}")
-    assert row["metrics"]["samples"] == 16
+    assert row["metrics"]["requests"] == 8
     assert "nats-server" in project.logs("nats")
 
 

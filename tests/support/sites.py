@@ -3,9 +3,14 @@
 import json
 import os
 import subprocess
+import sys
+import tempfile
+import uuid
 from pathlib import Path
 
-from support.project import ROOT
+import yaml
+
+from support.project import ROOT, wait_for
 
 TESTBEDS = Path(os.environ.get("TESTBED_DIR", "/tmp/testbed"))
 TOOLS = ROOT / ".venv/tools/bin"
@@ -74,3 +79,78 @@ class Slurm(Local):
 
     def holding(self):
         return self.jobs()
+
+
+class Kubernetes(Local):
+    """A namespace of its own, used with no more rights than `infersweep rbac` grants.
+
+    The runner image is BusyBox, with this checkout and its interpreter mounted.
+    """
+
+    def __init__(self, project):
+        super().__init__(project)
+        self.admin = TESTBEDS / "kubernetes/run/conf/admin.kubeconfig"
+        assert self.admin.exists(), "use `make test-kubernetes`"
+        self.namespace = f"test-{uuid.uuid4().hex[:8]}"
+        self.storage = Path(tempfile.mkdtemp(prefix="storage-", dir=project.folder.parent))
+        self.kubectl("create", "namespace", self.namespace)
+        paths = ("/usr", sys.base_prefix, ROOT, Path(sys.prefix).resolve())
+        self.mounts = [f"{path}:ro" for path in dict.fromkeys(map(str, paths))]
+        self.mounts.append(str(project.folder.parent))
+        self.configure(
+            backend="kubernetes",
+            namespace=self.namespace,
+            gpus_per_node=8,
+            runner_image="localhost/base:1",
+            image_pull_policy="Never",
+            python=sys.executable,
+            storage={"host_path": str(self.storage)},
+            mounts=self.mounts,
+            programs={"etcd": str(TOOLS / "etcd"), "nginx": "/usr/sbin/nginx"},
+            poll_interval=0.5,
+        )
+        project.env["KUBECONFIG"] = str(project.folder / "kubeconfig")
+        self.grant()
+        self.sign_in()
+
+    def configure(self, **keys):
+        super().configure(**keys)
+        if "secrets" in keys or "claim" in keys.get("storage", ()):
+            self.grant()
+
+    def grant(self):
+        self.apply(self.project.cli("rbac", *self.project.options).stdout)
+
+    def sign_in(self, *options):
+        config = yaml.safe_load(self.admin.read_text())
+        token = self.kubectl("create", "token", "infersweep-user", *options).strip()
+        config["users"][0]["user"] = {"token": token}
+        self.project.write("kubeconfig.new", config).replace(self.project.folder / "kubeconfig")
+
+    def kubectl(self, *argv, **options):
+        program = TESTBEDS / "kubernetes/bin/kubectl"
+        common = ("--kubeconfig", self.admin, "--cache-dir", self.admin.parents[1] / "cache")
+        return self.sh(program, *common, "-n", self.namespace, *argv, **options)
+
+    def apply(self, manifest):
+        text = manifest if isinstance(manifest, str) else json.dumps(manifest)
+        self.kubectl("apply", "--validate=false", "-f", "-", input=text)
+
+    def testbed(self, *argv):
+        return self.sh(ROOT / "tests/testbeds/kubernetes.sh", *argv)
+
+    def pods(self, selector="infersweep/run"):
+        return json.loads(self.kubectl("get", "pods", "-l", selector, "-o", "json"))["items"]
+
+    def holding(self):
+        return [pod for pod in self.pods() if pod["status"]["phase"] in ("Pending", "Running")]
+
+    def assert_nothing_left(self):
+        super().assert_nothing_left()
+        wait_for(
+            lambda: not self.kubectl("get", "jobs,pods,secrets", "-o", "name"), "an empty namespace"
+        )
+
+    def close(self):
+        super().close()
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false")

@@ -97,7 +97,8 @@ def test_the_recorded_command_sends_the_same_prompts_from_a_cold_start(project, 
     (commands,) = project.latest.glob("jobs/*/1/commands.jsonl")
     command = json.loads(commands.read_text().splitlines()[-1])
     argv = [str(project.tokenizer) if x == "infersweep/tokenizer" else x for x in command["argv"]]
-    subprocess.run(argv, env=project.env, check=True, capture_output=True)
+    env = project.env | {k: v for k, v in command["env"].items() if k.startswith("INFERSWEEP_")}
+    subprocess.run(argv, env=env, check=True, capture_output=True)
     assert inputs.read_text() == warm
 
 

@@ -1,0 +1,191 @@
+"""Inside the monitor's pod: gathers a pod for each process, all or none."""
+
+import itertools
+import os
+import random
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from infersweep.backends import ports
+from infersweep.backends.base import (
+    IMAGE_PYTHON,
+    Address,
+    Allocation,
+    BackendError,
+    Cause,
+    Command,
+    Exit,
+    JobRequest,
+    NotNow,
+    Pause,
+    Process,
+    Slot,
+)
+from infersweep.backends.kubernetes import manifests, pods
+from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.manifests import JOB_LABEL, SLOT_LABEL, Object
+from infersweep.backends.kubernetes.profile import KubernetesProfile
+
+POLL_SECONDS = 0.5
+# How long some pods may hold GPUs while others have none.
+GATHER_SECONDS = 2.0
+MAX_BACKOFF_SECONDS = 30.0
+
+
+class _GiveWay(Exception):
+    """Not all of the job has room now."""
+
+
+class KubernetesAllocation(Allocation):
+    def __init__(self, profile: KubernetesProfile, folder: Path, request: JobRequest) -> None:
+        self._profile, self._folder, self._request = profile, folder, request
+        self._api = Api(profile, in_cluster=True)
+        self._selector = f"{JOB_LABEL}={request.name},{SLOT_LABEL}"
+        self._round = 0
+        self.pods: dict[str, Object] = {}
+
+    def reserve(self, pause: Pause) -> Mapping[str, Address]:
+        slots = self._request.slots
+        if not slots:
+            return {}
+        (self._folder / "scratch").chmod(0o777)  # A server's image may have a user of its own.
+        for self._round in itertools.count(1):
+            try:
+                self._create(pause)
+                self._gather(pause)
+                break
+            except _GiveWay as reason:
+                while not self._release():
+                    pause(POLL_SECONDS, str(reason))
+                # At random, so that two jobs which took half each do not meet again.
+                longest = min(MAX_BACKOFF_SECONDS, 4.0 * self._round)
+                pause(random.uniform(0.25, 1) * longest, str(reason))
+        threading.Thread(target=self._follow, daemon=True).start()
+        # On the host's network a port may turn out to be taken, and the server then says so.
+        free = iter(random.sample(ports.BLOCKS, sum(len(slot.ports) for slot in slots)))
+        return {
+            slot.name: Address(
+                host=self.pods[slot.name]["status"]["podIP"],
+                ports={label: next(free) for label in slot.ports},
+                python=sys.executable if self._is_ours(slot) else IMAGE_PYTHON,
+                node=self.pods[slot.name]["spec"]["nodeName"],
+            )
+            for slot in slots
+        }
+
+    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+        """The log goes straight to the storage, where no rotation, outage or deletion loses it."""
+        log.touch()
+        log.chmod(0o666)
+        quote = shlex.quote
+        lines = [f"echo The log is {quote(str(log))}", f"exec >>{quote(str(log))} 2>&1"]
+        lines += [f"export {name}={quote(value)}" for name, value in command.env.items()]
+        if self._is_ours(slot):
+            lines.append(f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}')
+        if command.cwd:
+            lines.append(f"[ ! -d {quote(command.cwd)} ] || cd {quote(command.cwd)}")
+        script = Path(manifests.launch_script(self._request, slot))
+        draft = script.with_suffix(".draft")
+        draft.write_text("\n".join([*lines, f"exec {shlex.join(command.argv)}", ""]))
+        draft.rename(script)
+        return _PodProcess(self, slot.name)
+
+    def close(self) -> None:
+        """If the API stays away, the pods go with their Job."""
+        if not self._round:
+            return
+        with suppress(NotNow, Refusal):
+            text = pods.account(
+                self._request.name, list(self.pods.values()), self._api.items("event")
+            )
+            (self._folder / "logs/pods.log").write_text(text)
+        for _ in range(20):
+            if self._release():
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _is_ours(self, slot: Slot) -> bool:
+        return slot.image in (None, self._profile.runner_image)
+
+    def _create(self, pause: Pause) -> None:
+        totals = {self._profile.gpu_resource: self._request.gpus, "pods": len(self._request.slots)}
+        owner = os.environ[manifests.OWNER_VARIABLE]
+        for slot in self._request.slots:
+            pod = manifests.server_pod(self._profile, self._request, slot, owner, self._round)
+            while True:
+                try:
+                    self._api.create("pod", pod)
+                    break
+                except NotNow as outage:
+                    pause(POLL_SECONDS, str(outage))
+                except Refusal as refusal:
+                    raise _GiveWay(pods.why_refused(str(refusal), totals)) from refusal
+
+    def _gather(self, pause: Pause) -> None:
+        whole = time.monotonic()  # when the job last held all of its GPUs, or none
+        reason = ""
+        while True:
+            pause(POLL_SECONDS / 2, reason)
+            try:
+                self._look()
+                events = self._api.items("event", field_selector="reason=FailedMount")
+            except NotNow as outage:
+                reason = str(outage)
+                continue
+            for slot in self._request.slots:
+                if exit := pods.ending(self.pods.get(slot.name)):
+                    if exit.cause is Cause.PREEMPTED:
+                        raise _GiveWay(f"{slot.name} {exit.detail}")
+                    raise BackendError(f"{slot.name} {exit.detail or 'ended unasked'}", exit.cause)
+            waiting = [pod for pod in self.pods.values() if not pods.is_running(pod)]
+            if not waiting:
+                return
+            waiting.sort(key=pods.is_unschedulable)
+            *_, reason = (pods.why_waiting(self._profile, pod, events) for pod in waiting)
+            holds = (
+                self.pods[s.name]["spec"].get("nodeName") for s in self._request.slots if s.gpus
+            )
+            if not (pods.is_unschedulable(waiting[-1]) and any(holds)):
+                whole = time.monotonic()
+            elif time.monotonic() - whole > GATHER_SECONDS:
+                raise _GiveWay(reason)
+
+    def _look(self) -> None:
+        found = self._api.items("pod", label_selector=self._selector)
+        current = (pod for pod in found if pod["metadata"]["name"].endswith(f"-{self._round}"))
+        self.pods = {pod["metadata"]["labels"][SLOT_LABEL]: pod for pod in current}
+
+    def _follow(self) -> None:
+        while True:
+            time.sleep(POLL_SECONDS)
+            # An API server that has just started also refuses, until it has read its roles.
+            with suppress(NotNow, Refusal):
+                self._look()
+
+    def _release(self) -> bool:
+        try:
+            self._api.call("delete_collection", "pod", label_selector=self._selector)
+        except (NotNow, Refusal):
+            return False
+        return True
+
+
+class _PodProcess:
+    """Stopping is left to `close`, which first saves what would go with the pod."""
+
+    def __init__(self, allocation: KubernetesAllocation, name: str) -> None:
+        self._allocation, self._name = allocation, name
+        self._stopped = False
+
+    def poll(self) -> Exit | None:
+        return Exit(0) if self._stopped else pods.ending(self._allocation.pods.get(self._name))
+
+    def terminate(self) -> None:
+        self._stopped = True
+
+    kill = terminate

@@ -1,0 +1,151 @@
+"""What a pod's status and events say of it. Its phase alone misleads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from kubernetes.utils import parse_quantity
+
+from infersweep.backends.base import BackendError, Cause, Exit, JobRequest
+from infersweep.backends.kubernetes.manifests import Object
+from infersweep.backends.kubernetes.profile import KubernetesProfile
+
+_NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName", "ImagePullBackOff")
+_NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
+_NO_MOUNT = re.compile(r"type check failed|not found|does not exist|no such file", re.I)
+_NO_NODE = re.compile(r"0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node")
+_QUOTA = re.compile(r"requested: (.*), used: .*, limited: (.*)")
+
+
+def state(pod: Object) -> Object:
+    statuses = pod["status"].get("containerStatuses") or []
+    found: Object = next((s["state"] for s in statuses if s["name"] == "main"), {})
+    return found
+
+
+def is_running(pod: Object) -> bool:
+    return "running" in state(pod) and bool(pod["status"].get("podIP"))
+
+
+def condition(holder: Object, kind: str, status: str) -> Object | None:
+    conditions = holder.get("status", {}).get("conditions") or []
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
+
+
+def is_unschedulable(pod: Object) -> bool:
+    return (condition(pod, "PodScheduled", "False") or {}).get("reason") == "Unschedulable"
+
+
+def ending(pod: Object | None) -> Exit | None:
+    """A pod that is being deleted has ended, though it may yet exit 0."""
+    if pod is None:
+        return Exit(-15, "was evicted or deleted", Cause.PREEMPTED)
+    status, terminated = pod["status"], state(pod).get("terminated")
+    if disrupted := condition(pod, "DisruptionTarget", "True"):
+        lost = disrupted.get("reason") in ("DeletionByTaintManager", "DeletionByPodGC")
+        cause = Cause.NODE_FAILURE if lost else Cause.PREEMPTED
+        return Exit(-15, f"was evicted: {disrupted.get('message')}", cause)
+    if terminated and terminated.get("reason") == "OOMKilled":
+        return Exit(137, "was OOMKilled", Cause.OUT_OF_MEMORY)
+    if status.get("reason") == "Evicted" or pod["metadata"].get("deletionTimestamp"):
+        return Exit(
+            -15, f"was evicted or deleted {status.get('message', '')}".strip(), Cause.PREEMPTED
+        )
+    if terminated:
+        said = terminated.get("message") if terminated.get("reason") == "StartError" else ""
+        return Exit(terminated["exitCode"], f"could not start: {said}" if said else "")
+    if status.get("phase") == "Failed":  # The kubelet turned it down.
+        return Exit(1, f"{status.get('reason')}: {status.get('message')}", Cause.NODE_FAILURE)
+    return None
+
+
+def why_waiting(profile: KubernetesProfile, pod: Object, events: Sequence[Object]) -> str:
+    """Raises `BackendError` if waiting will not help."""
+    waiting = state(pod).get("waiting") or {}
+    reason, message = waiting.get("reason", "Pending"), waiting.get("message", "")
+    if reason in _NO_IMAGE or (reason == "ErrImagePull" and _NO_SUCH_IMAGE.search(message)):
+        # Backing off may follow a hiccup of the registry, so that gets a few tries.
+        if reason != "ImagePullBackOff" or _NO_SUCH_IMAGE.search(message) or _age(pod) > 60:
+            raise BackendError(f"{reason}: {message}", Cause.IMAGE_MISSING)
+    elif reason == "CreateContainerConfigError" and "failed to sync" not in message:
+        raise BackendError(f"{reason}: {message}", Cause.REFUSED)
+    for event in about(pod, events):
+        if event["reason"] == "FailedMount" and _NO_MOUNT.search(event["message"]):
+            raise BackendError(f"FailedMount: {event['message']}", Cause.MOUNT_MISSING)
+    if unplaced := condition(pod, "PodScheduled", "False"):
+        message = unplaced.get("message", "").partition(" preemption:")[0]
+        if re.search(r"persistentvolumeclaim \S+ not found", message):
+            raise BackendError(f"FailedMount: {message}", Cause.MOUNT_MISSING)
+        if _NO_NODE.match(message) and not profile.autoscaled:
+            raise BackendError(f"it never fits: {message}", Cause.NEVER_FITS)
+        return str(message)
+    return str(reason)
+
+
+def why_not_started(
+    profile: KubernetesProfile, job: Object, owned: Sequence[Object], events: Sequence[Object]
+) -> str:
+    """For a Job of one pod, which shows as active whatever keeps that pod from running."""
+    if owned:
+        return why_waiting(profile, owned[0], events)
+    refusals = [event for event in about(job, events) if event["reason"] == "FailedCreate"]
+    return why_refused(refusals[-1]["message"], {}) if refusals else "Pending"
+
+
+def why_refused(message: str, totals: Mapping[str, int]) -> str:
+    """For a pod that could not be created. Only a quota that others are using is worth a wait.
+
+    `totals` is what the whole job needs, of which the message shows one pod's part.
+    """
+    if not (quota := _QUOTA.search(message)):
+        raise BackendError(message, Cause.REFUSED)
+    asked, limits = (dict(item.split("=") for item in part.split(",")) for part in quota.groups())
+    for name, limit in limits.items():
+        needed = totals.get(re.sub(r"^(requests|limits)\.", "", name)) or parse_quantity(
+            asked[name]
+        )
+        if needed > parse_quantity(limit):
+            raise BackendError(f"it never fits: {message}", Cause.NEVER_FITS)
+    return message
+
+
+def about(holder: Object, events: Sequence[Object]) -> list[Object]:
+    return [e for e in events if e["involvedObject"].get("uid") == holder["metadata"]["uid"]]
+
+
+def account(name: str, pods: Sequence[Object], events: Sequence[Object]) -> str:
+    """What would be lost with a job's objects, for its logs."""
+    lines = [
+        f"{event['metadata']['creationTimestamp']} {subject} {event['reason']}: {event['message']}"
+        for event in events
+        if (subject := event["involvedObject"].get("name", "")).startswith(name)
+    ]
+    lines += [
+        f"{pod['metadata']['name']} on {pod['spec'].get('nodeName')}: {state(pod)}" for pod in pods
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def capacity(profile: KubernetesProfile, nodes: Sequence[Object]) -> list[int]:
+    """The GPUs of each node that the profile's pods may go to."""
+    return [
+        int(node["status"].get("allocatable", {}).get(profile.gpu_resource, 0))
+        for node in nodes
+        if profile.node_selector.items() <= node["metadata"].get("labels", {}).items()
+    ]
+
+
+def fits(request: JobRequest, gpus: Sequence[int]) -> bool:
+    """On nodes that are empty."""
+    free = sorted(gpus)
+    for wanted in sorted((len(slot.gpus) for slot in request.slots), reverse=True):
+        node = next((index for index, count in enumerate(free) if count >= wanted), None)
+        if node is None:
+            return False
+        free[node] -= wanted
+    return True
+
+
+def _age(pod: Object) -> float:
+    created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    return (datetime.now(UTC) - created).total_seconds()

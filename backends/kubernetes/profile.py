@@ -1,0 +1,62 @@
+"""The keys of a Kubernetes cluster's profile."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
+
+from infersweep.backends.base import IMAGE_PYTHON, Mount, Profile
+
+ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
+Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|[kMGTP]|[KMGTP]i)?$")]
+AbsolutePath = Annotated[str, Field(pattern=r"^/")]
+
+
+class Storage(BaseModel, frozen=True, extra="forbid"):
+    claim: ObjectName | None = None
+    host_path: AbsolutePath | None = None
+
+    @model_validator(mode="after")
+    def _is_one(self) -> "Storage":
+        if bool(self.claim) == bool(self.host_path):
+            raise ValueError("write either {claim: NAME} or {host_path: DIR}")
+        return self
+
+
+class SecretKey(BaseModel, frozen=True, extra="forbid"):
+    name: ObjectName
+    key: str
+
+
+class KubernetesProfile(Profile, frozen=True):
+    backend: Literal["kubernetes"] = "kubernetes"
+    gpus_per_node: PositiveInt
+    runner_image: str
+    storage: Storage
+    python: str = IMAGE_PYTHON
+    context: str | None = None
+    namespace: ObjectName = "default"
+    service_account: ObjectName | None = None
+    mounts: tuple[Mount, ...] = ()
+    claims: dict[ObjectName, AbsolutePath] = {}
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    pull_secrets: tuple[ObjectName, ...] = ()
+    secret_refs: dict[str, SecretKey] = {}
+    gpu_resource: str = "nvidia.com/gpu"
+    resources: dict[str, Quantity] = {}
+    runner_resources: dict[str, Quantity] = {}
+    shared_memory: Quantity | None = None
+    host_network: bool = False
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[dict[str, Any], ...] = ()
+    overlay: dict[str, Any] = {}
+    queue: str | None = None
+    scheduler_name: str | None = None
+    autoscaled: bool = False
+    poll_interval: PositiveFloat = 2.0
+
+    def secret_names(self) -> tuple[str, ...]:
+        return *self.secrets, *self.secret_refs
+
+    def describe(self) -> str:
+        parts = ("kubernetes", self.context, self.gpu_resource, *self.node_selector.values())
+        return " ".join(filter(None, parts))

@@ -1,0 +1,184 @@
+"""What is particular to Kubernetes."""
+
+import json
+import sys
+
+import pytest
+import yaml
+
+from support.project import ROUTER, wait_for
+
+pytestmark = pytest.mark.on("kubernetes")
+SERVERS = "infersweep/process"
+
+
+def failure(project, site):
+    (row,) = project.run(status=1)
+    site.assert_nothing_left()
+    return row["fault"], row["message"]
+
+
+def quota(site, hard):
+    metadata = {"name": "limits"}
+    site.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}}
+    )
+    wait_for(lambda: site.kubectl("get", "quota", "limits", "-o", "jsonpath={.status.hard}"))
+
+
+def test_a_sweep_through_a_claim_with_every_pod_setting(project, site):
+    name = site.namespace
+    size = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = {**size, "capacity": {"storage": "1Gi"}, "hostPath": {"path": str(site.storage)}}
+    claim = {**size, "resources": {"requests": {"storage": "1Gi"}}, "volumeName": name}
+    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
+        site.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    site.kubectl("create", "secret", "generic", "hub", "--from-literal=token=by-reference")
+    site.configure(
+        storage={"claim": name},
+        secret_refs={"SHOW_TOKEN": {"name": "hub", "key": "token"}},
+        node_selector={"kubernetes.io/hostname": "testbed"},
+        tolerations=[
+            {"key": "gpu", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
+        ],
+        pull_secrets=["hub"],
+        shared_memory="64Mi",
+        host_network=True,
+        resources={"memory": "1Gi"},
+        scheduler_name="default-scheduler",
+        queue="team",
+        overlay={"containers": [{"name": "main", "env": [{"name": "SHOW_OVERLAY", "value": "1"}]}]},
+    )
+    project.recipe(eval={"tasks": project.sums_task()})
+    assert "ok   storage: ReadWriteMany" in project.cli("doctor", *project.options).stdout
+    rendered = project.cli("plan", "recipe.yaml", *project.options, "--twins-only", "--render")
+    _, shown = yaml.safe_load_all(rendered.stdout)
+
+    cli = project.start_run("--twins-only")
+    (pod,) = wait_for(lambda: site.pods(SERVERS), "the server's pod")
+    project.finish(cli)
+    assert pod["metadata"]["ownerReferences"][0]["kind"] == "Job"
+    assert pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
+    limits = {"memory": "1Gi", "nvidia.com/gpu": "1"}
+    for spec in (pod["spec"], shown["spec"]):
+        assert (spec["containers"][0]["resources"]["limits"], spec["hostNetwork"]) == (limits, True)
+    assert project.servers()["agg-0"]["env"] == {"SHOW_OVERLAY": "1", "SHOW_TOKEN": "*" * 12}
+    assert project.results()[0]["metrics"]["score"] == 1
+    assert "Started: Started container" in project.logs("pods")
+    assert list(site.storage.glob("run-*/jobs/*/1/points/*.json"))
+
+
+def test_an_admin_needs_no_manifest_first(project, site):
+    site.kubectl("delete", "serviceaccount,role,rolebinding", "infersweep")
+    project.recipe({"crash-at-start": True})
+    assert "infersweep rbac" in failure(project, site)[1]
+    project.env["KUBECONFIG"] = str(site.admin)
+    assert failure(project, site) == ("crashed", "agg-0 exited with status 3")
+    wait_for(lambda: "isw-" not in site.kubectl("get", "serviceaccounts,roles,rolebindings"))
+
+
+@pytest.mark.alone
+def test_two_20_gpu_jobs_on_32_both_finish(project, site):
+    topologies = [{"shape": "5agg", "tp": 4, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
+    project.recipe(topologies=topologies, router=ROUTER, eval={"tasks": project.sums_task()})
+    assert [row["status"] for row in project.run("--twins-only")] == ["ok", "ok"]
+    assert "Insufficient nvidia.com/gpu" in project.output.stderr
+    site.assert_nothing_left()
+
+
+@pytest.mark.alone
+def test_a_job_that_waits_holds_no_gpu(project, site):
+    container = {"name": "c", "image": "localhost/base:1", "command": ["sleep", "600"]}
+    container["resources"] = {"limits": {"nvidia.com/gpu": 20}}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
+    site.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": spec})
+    topologies = [{"shape": "2agg", "tp": 8, "concurrency": 1}]
+    project.recipe(topologies=topologies, router=ROUTER, timeouts={"queue": "12s"})
+    cli = project.start_run()
+    wait_for(lambda: site.pods(SERVERS), "a first try")
+    wait_for(lambda: not site.pods(SERVERS) and site.holding(), "the job to give way")
+    project.finish(cli, status=1)
+    site.kubectl("delete", "pod", "other")
+    (row,) = project.results()
+    assert (row["fault"], "Insufficient nvidia.com/gpu" in row["message"]) == (
+        "queue_timeout",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "profile", "fault", "cause"),
+    [
+        ({"image": "localhost/absent:1"}, {}, "image_missing", "ErrImageNeverPull"),
+        ({}, {"runner_image": "localhost/absent:1"}, "image_missing", "ErrImageNeverPull"),
+        ({}, {"claims": {"absent": "/data"}}, "model_missing", 'claim "absent" not found'),
+        (
+            {},
+            {"mounts": ["/no/such/folder"]},
+            "model_missing",
+            "/no/such/folder is not a directory",
+        ),
+        (
+            {},
+            {"secret_refs": {"A": {"name": "absent", "key": "a"}}},
+            "bad_argument",
+            '"absent" not found',
+        ),
+        (
+            {"command": [sys.executable, "-c", "x = b'x' * 2**30", "${port}"]},
+            {"resources": {"memory": "64Mi"}},
+            "host_oom",
+            "OOMKilled",
+        ),
+    ],
+    ids=["image", "runner-image", "claim", "mount", "secret", "oom"],
+)
+def test_a_stuck_or_dead_pod_is_named_by_its_cause(project, site, recipe, profile, fault, cause):
+    site.configure(**profile)
+    project.recipe(**recipe)
+    found, message = failure(project, site)
+    assert (found, cause in message) == (fault, True), message
+
+
+def test_what_never_fits(project, site):
+    project.recipe(topologies=[{"shape": "agg", "tp": 40, "concurrency": 1}])
+    assert "never fits: it needs 40 GPUs" in project.finish(project.start_run(), status=2).stderr
+    quota(site, {"requests.nvidia.com/gpu": 3})
+    project.recipe(topologies=[{"shape": "2agg", "tp": 2, "concurrency": 1}], router=ROUTER)
+    fault, message = failure(project, site)
+    assert (fault, "exceeded quota: limits" in message) == ("queue_timeout", True)
+
+
+def test_an_evicted_worker(project, site):
+    project.recipe({"hold-from": 2, "ttft": 0.3}, concurrency=[1, 4])
+    cli = project.start_run()
+    project.await_log("holding a request")
+    name = site.pods(SERVERS)[0]["metadata"]["name"]
+    eviction = json.dumps(
+        {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    )
+    path = f"/api/v1/namespaces/{site.namespace}/pods/{name}/eviction"
+    site.kubectl("create", "--raw", path, "-f", "-", input=eviction)
+    project.finish(cli, status=1)
+    assert [(r["status"], r["fault"]) for r in project.results()] == [
+        ("ok", None),
+        ("failed", "preempted"),
+    ]
+    site.assert_nothing_left()
+
+
+@pytest.mark.alone
+def test_an_api_restart_and_a_token_that_stops_working(project, site):
+    site.kubectl("create", "secret", "generic", "session")
+    site.sign_in("--bound-object-kind=Secret", "--bound-object-name=session")
+    project.recipe({"ttft": 1}, concurrency=[1, 2, 4])
+    cli = project.start_run()
+    project.await_log("measuring")
+    site.kubectl("delete", "secret", "session")  # which revokes the token
+    site.sign_in()
+    site.testbed("restart-api", 3)
+    said = project.finish(cli).stderr
+    assert "does not answer" in said
+    assert "Unauthorized" in said
+    assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1)] * 3
+    site.assert_nothing_left()
