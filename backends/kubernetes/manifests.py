@@ -18,6 +18,7 @@ ACCOUNT = "infersweep"
 RUN_LABEL, JOB_LABEL, SLOT_LABEL, NODE_LABEL = (
     f"infersweep/{name}" for name in ("run", "job", "process", "node")
 )
+UID_LABEL = "batch.kubernetes.io/controller-uid"
 OWNER_VARIABLE = "INFERSWEEP_JOB_UID"
 # How long a finished Job stays, for a CLI to see why it ended. Its pods go with it at the latest.
 LINGER_SECONDS = 20
@@ -40,7 +41,7 @@ def monitor_job(profile: KubernetesProfile, request: JobRequest, account: str) -
     spec |= {"serviceAccountName": account, "automountServiceAccountToken": True}
     spec["terminationGracePeriodSeconds"] = 30
     container = spec["containers"][0]
-    uid = {"fieldRef": {"fieldPath": "metadata.labels['batch.kubernetes.io/controller-uid']"}}
+    uid = {"fieldRef": {"fieldPath": f"metadata.labels['{UID_LABEL}']"}}
     container["env"].append({"name": OWNER_VARIABLE, "valueFrom": uid})
     container["resources"] = {"requests": dict(profile.runner_resources)}
     deadline = request.time_limit + request.queue_limit

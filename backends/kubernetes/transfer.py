@@ -25,7 +25,9 @@ Piece = tuple[str, int, int]  # name, offset, size
 class Transfer:
     def __init__(self, profile: KubernetesProfile, api: Api, root: Path) -> None:
         self._profile, self._api, self._root = profile, api, root
-        self._job: str | None = None
+        # One name for each run folder, so that the courier of a killed CLI is taken over.
+        self._job = f"isw-courier-{uuid.uuid5(uuid.NAMESPACE_URL, str(root)).hex[:10]}"
+        self._used = False
         self._pod: str | None = None
         self._sent: set[str] = set()
 
@@ -77,10 +79,10 @@ class Transfer:
             raise
 
     def close(self) -> None:
-        if self._job:
+        if self._used:
             with suppress(NotNow, Refusal):  # It also leaves by itself.
                 self._api.delete("job", self._job)
-        self._job = self._pod = None
+        self._used, self._pod = False, None
 
     def _list(self, run: str, folders: Sequence[str], digests: bool) -> dict[str, list[Any]]:
         return dict(json.loads(self._ask(run, {"list": folders, "digests": digests})))
@@ -112,11 +114,12 @@ class Transfer:
     def _courier(self) -> str:
         deadline = time.monotonic() + START_SECONDS
         while not self._pod:
-            if not self._job or not (job := self._api.read("job", self._job)):
-                self._job = f"isw-courier-{uuid.uuid4().hex[:10]}"
-                body = manifests.courier_job(self._profile, self._job, self._argv("stay"))
-                job = self._api.call("create", "job", body=body)
-            found = self._api.items("pod", label_selector=f"{manifests.JOB_LABEL}={self._job}")
+            body = manifests.courier_job(self._profile, self._job, self._argv("stay"))
+            self._used = True
+            if not (job := self._api.read("job", self._job) or self._api.create("job", body)):
+                continue
+            selector = f"{manifests.UID_LABEL}={job['metadata']['uid']}"
+            found = self._api.items("pod", label_selector=selector)
             if found and (exit := pods.ending(found[0])):
                 self.close()
                 if exit.code > 0 and not exit.cause:
