@@ -63,7 +63,7 @@ $(BIN)/python:
 
 .venv/.testbed: .venv/.dev .venv/.mocker
 	apt-get -qq update
-	apt-get -qq install --yes --no-install-recommends busybox-static nats-server
+	apt-get -qq install --yes --no-install-recommends busybox-static nats-server nginx-light
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-1.0.2 \
 		ai-dynamo==1.0.2 ai-dynamo-runtime==1.0.2

@@ -33,11 +33,15 @@ class Profile(BaseModel, frozen=True):
     gpus_per_node: PositiveInt | None = None
     device_variable: str = "CUDA_VISIBLE_DEVICES"
     python: str | None = None
+    interface: str | None = None
     secrets: tuple[str, ...] = ()
 
     def describe(self) -> str:
         """Whatever tells this profile's hardware from another's."""
         raise NotImplementedError
+
+    def image_source(self, image: str) -> str:
+        return image
 
     def secret_names(self) -> tuple[str, ...]:
         """Every variable that holds a secret inside a job."""
@@ -46,13 +50,17 @@ class Profile(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Slot:
-    """Room for one process. `node` and `gpus` are indices into the allocation."""
+    """Room for one process. `node` and `gpus` are indices into the allocation.
+
+    With `mpi_nodes`, the process is an MPI job on those nodes, with a task for each GPU.
+    """
 
     name: str
     node: int
     gpus: tuple[int, ...]
     ports: tuple[str, ...]
     image: str | None = None
+    mpi_nodes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,10 @@ class JobRequest:
     @property
     def nodes(self) -> int:
         return 1 + max((slot.node for slot in self.slots), default=0)
+
+    @property
+    def needs_mpi(self) -> bool:
+        return any(slot.mpi_nodes for slot in self.slots)
 
     @property
     def gpus(self) -> int:
@@ -142,6 +154,9 @@ class Command:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
+
+
+NO_MPI = "a worker that spans nodes by MPI runs only on Slurm"
 
 
 class BackendError(Exception):

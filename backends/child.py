@@ -61,6 +61,6 @@ class Child:
 
 
 def with_own_programs(env: Mapping[str, str]) -> dict[str, str]:
-    """Let PATH reach the programs installed beside us, though no virtualenv was activated."""
-    path = [env.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    """Let PATH reach nginx, and the programs beside us though no virtualenv is active."""
+    path = [env.get("PATH", os.defpath), str(Path(sys.executable).parent), "/usr/sbin"]
     return {**env, "PATH": os.pathsep.join(path)}

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from infersweep.backends.base import BackendError
 
 # Engines add a rank or a small offset to a port, so each one starts a free block.
-BLOCK = 16
+BLOCK = 64
 # Below the kernel's ephemeral range, where an outgoing connection could take one first.
 BLOCKS = range(12000, 30000, BLOCK)
 

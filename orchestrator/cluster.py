@@ -34,6 +34,7 @@ class CommonKeys(Section, frozen=True):
     service_image: Name | None = None
     discovery: Discovery | None = None
     time_limit: Duration | None = None
+    nodes: PositiveInt | None = None
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,26 @@ from infersweep.orchestrator.runs.records import Failure
 
 # A shorter value is a stand-in such as EMPTY, and masking it would garble numbers and words.
 MIN_LENGTH = 6
+
+
+_SECRET_NAME = re.compile(r"(^|[-_])(token|secret|password|(api|access|secret)[-_]?key)$", re.I)
+_SECRET_VALUE = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{20,}|gh[pos]_[A-Za-z0-9]{20,}|(?:sk|nvapi)-[\w-]{20,})|(?<=://)[^\s/:@]+:[^\s/@$]+(?=@)"
+)
+
+
+def looks_secret(name: str, value: object) -> bool:
+    """By its name or its form. A short value, or a token of a vocabulary, is none."""
+    if not isinstance(value, str):
+        return False
+    named = (
+        _SECRET_NAME.search(name) and re.fullmatch(r"[^\s<>$]{8,}", value) and not value.isdecimal()
+    )
+    return bool(named or _SECRET_VALUE.search(value))
+
+
+def hidden(name: str, value: str) -> str:
+    return "***" if looks_secret(name, value) else value
 
 
 class Secrets:

@@ -17,6 +17,17 @@ from infersweep.runners.loads import EvalLoad, files_of
 
 def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobRequest:
     ports = job.server.ports()
+    slots = tuple(
+        Slot(
+            p.name,
+            p.node,
+            p.gpus,
+            ports[p.name],
+            p.image,
+            tuple(q.node for q in job.server.mpi_group(p)),
+        )
+        for p in job.server.processes
+    )
     files = filter(None, (files_of(point.load) for point in job.points))
     phases = job.deadlines.startup + sum(map(job.point_deadline, job.points))
     key = [name for name in (job.server.key_variable,) if name and name in os.environ]
@@ -24,9 +35,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         name=f"isw-{run_id}-{job.id}-{attempt}",
         folder=f"jobs/{job.id}/{attempt}",
         module=monitor.__name__,
-        slots=tuple(
-            Slot(p.name, p.node, p.gpus, ports[p.name], p.image) for p in job.server.processes
-        ),
+        slots=slots,
         time_limit=cluster.time_limit or phases,
         gpus_optional=job.server.simulated,
         paths=job.server.paths,

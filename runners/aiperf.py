@@ -61,6 +61,8 @@ def arguments(
     ]
     if target.trust_remote_code:
         options.append("--tokenizer-trust-remote-code")
+    if target.session_header:
+        options += ["--session-header", target.session_header]
     if load.body:
         options += ["--extra-inputs", json.dumps(load.body, sort_keys=True)]
     if target.metrics_urls:

@@ -24,11 +24,12 @@ class Parallelism:
     pp: int = 1
     dp: int = 1
     ep: int = 1
+    held: int | None = None  # GPUs, where other flags decide how many
 
     @property
     def gpus(self) -> int:
         """Expert parallelism spreads over the GPUs that the others give; it adds none."""
-        return self.tp * self.pp * self.dp
+        return self.held or self.tp * self.pp * self.dp
 
     def __str__(self) -> str:
         sizes = {"tp": self.tp, "pp": self.pp, "dp": self.dp, "ep": self.ep}
@@ -54,6 +55,11 @@ class Worker:
     args: Args
     env: Mapping[str, str]
     command: tuple[str, ...] = ()
+    per_rank: bool = False  # It has a seat for each data-parallel rank, and not for each node.
+
+    @property
+    def bootstrap_port(self) -> str:
+        return f"${{{self.seats[0].name}.bootstrap_port}}"
 
     @property
     def url(self) -> str:
@@ -70,6 +76,23 @@ class Routing:
     version: str | None = None
     discovery: str = "etcd"
     nats: bool | None = None
+    replicas: int = 1
+    affinity: str | None = None
+
+
+@dataclass(frozen=True)
+class Parsers:
+    reasoning: str | None = None
+    tools: str | None = None
+
+
+@dataclass(frozen=True)
+class Store:
+    """A Mooncake store: the workers' `config`, and the master's `options`."""
+
+    config: Mapping[str, Any]
+    options: tuple[str, ...]
+    image: str | None
 
 
 @dataclass(frozen=True)
@@ -82,13 +105,18 @@ class Deployment:
     workers: tuple[Worker, ...]
     routing: Routing
     cwd: str | None = None
+    eval_context: int = 0
+    thinking: bool | None = None
+    parsers: Parsers = Parsers()
+    store: Store | None = None
 
 
 @dataclass(frozen=True)
 class Program:
-    """`health` is a URL that answers 200 once the program is up.
+    """`health` is a URL that answers 200, or a tcp:// address that accepts, once the program is up.
 
     One that `registers` makes itself known to the router. `files` are written to `${scratch}`.
+    With `mpi`, all of the worker's seats are started at once, with a task for each GPU.
     """
 
     argv: tuple[str, ...]
@@ -97,6 +125,7 @@ class Program:
     cwd: str | None = None
     registers: bool = False
     files: Mapping[str, str] = field(default_factory=dict)
+    mpi: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +141,7 @@ class Helper:
     early: bool = False
     node: int = 0
     in_image: bool = True
+    image: str | None = None
 
 
 @dataclass(frozen=True)

@@ -84,3 +84,4 @@ class Target:
     request_timeout: float
     key_variable: str | None = None
     metrics_urls: tuple[str, ...] = ()
+    session_header: str | None = None

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import ssl
 import uuid
 from collections.abc import Container, Mapping
@@ -54,6 +55,16 @@ class Api:
         if response.status_code != httpx.codes.OK and response.status_code not in also:
             raise NotReady(f"{url} answers HTTP {response.status_code}")
         return response
+
+    def check_health(self, url: str) -> None:
+        if not url.startswith("tcp://"):
+            self.get(url)
+            return
+        host, _, port = url.removeprefix("tcp://").rpartition(":")
+        try:
+            socket.create_connection((host, int(port)), QUICK_SECONDS).close()
+        except OSError as error:
+            raise NotReady(f"{url}: {error}") from error
 
     def complete(self, body: Mapping[str, Any], timeout: float) -> None:
         """Ask for a few tokens, after a prompt that no cache holds."""

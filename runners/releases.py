@@ -1,4 +1,4 @@
-"""Comparing the release numbers that recipes pin."""
+"""The releases and image tags that recipes pin."""
 
 import re
 
@@ -12,3 +12,13 @@ def before(version: str | None, release: str) -> bool:
 def _numbers(version: str) -> tuple[int, ...]:
     match = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
     return tuple(map(int, match.groups("0"))) if match else ()
+
+
+def is_mutable(image: str) -> bool:
+    """A tag with no number in it, such as latest or nightly, moves. So does no tag."""
+    if image.startswith("/") or "@sha256:" in image:
+        return False
+    tag = image.rpartition("/")[2].partition(":")[2]
+    return not re.search(
+        r"\d", re.sub(r"(cu|cuda|rocm|py|ubuntu|arm|aarch|amd|x86_)[\d.]+", "", tag)
+    )

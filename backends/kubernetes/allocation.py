@@ -67,7 +67,7 @@ class KubernetesAllocation(Allocation):
                 pause(random.uniform(0.25, 1) * longest, str(reason))
         threading.Thread(target=self._follow, daemon=True).start()
         # On the host's network a port may turn out to be taken, and the server then says so.
-        free = iter(random.sample(ports.BLOCKS, sum(len(slot.ports) for slot in slots)))
+        free = itertools.cycle(random.sample(ports.BLOCKS, len(ports.BLOCKS)))
         return {
             slot.name: Address(
                 host=self.pods[slot.name]["status"]["podIP"],

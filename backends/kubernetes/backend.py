@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from infersweep.backends.base import (
+    NO_MPI,
     Allocation,
     Backend,
     BackendError,
@@ -52,6 +53,8 @@ class KubernetesBackend(Backend[KubernetesProfile]):
             return None
 
     def objection(self, request: JobRequest) -> str | None:
+        if request.needs_mpi:
+            return NO_MPI
         try:
             gpus = self._gpus
         except NotNow as error:

@@ -33,6 +33,7 @@ class KubernetesProfile(Profile, frozen=True):
     runner_image: str
     storage: Storage
     python: str = IMAGE_PYTHON
+    interface: str | None = "eth0"
     context: str | None = None
     namespace: ObjectName = "default"
     service_account: ObjectName | None = None

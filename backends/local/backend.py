@@ -17,6 +17,7 @@ import psutil
 
 from infersweep.backends import ports
 from infersweep.backends.base import (
+    NO_MPI,
     Address,
     Allocation,
     Backend,
@@ -48,6 +49,8 @@ class LocalBackend(Backend[LocalProfile]):
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
 
     def objection(self, request: JobRequest) -> str | None:
+        if request.needs_mpi:
+            return NO_MPI
         have = len(self.profile.devices())
         if 0 < have < request.gpus and not request.gpus_optional:
             return f"it needs {request.gpus} GPUs, and this machine has {have}"

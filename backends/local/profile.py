@@ -11,6 +11,7 @@ from infersweep.backends.base import Profile
 
 class LocalProfile(Profile, frozen=True):
     backend: Literal["local"] = "local"
+    interface: str | None = "lo"
 
     def describe(self) -> str:
         return ", ".join(sorted({gpu.name for gpu in nvidia_gpus()})) or "cpu"

@@ -55,7 +55,11 @@ class SlurmAllocation(Allocation):
         # Set inside the step, because Slurm gives every overlapping step the same devices.
         env = {**command.env, profile.device_variable: ",".join(devices[gpu] for gpu in slot.gpus)}
         cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(self._folder)
-        argv = [*self._srun(1), f"--nodelist={node['node']}", f"--job-name={slot.name}"]
+        names = [self._nodes[index]["node"] for index in slot.mpi_nodes or (slot.node,)]
+        argv = self._srun(len(names), len(slot.gpus) if slot.mpi_nodes else 1)
+        argv += [f"--nodelist={','.join(names)}", f"--job-name={slot.name}"]
+        if slot.mpi_nodes:
+            argv += ["--mpi=pmix", "--kill-on-bad-exit=1"]
         argv += [f"--{k}" if v is True else f"--{k}={v}" for k, v in given(profile.srun).items()]
         argv += [f"--chdir={cwd}"]
         if slot.image and self._contained(slot):
@@ -75,8 +79,8 @@ class SlurmAllocation(Allocation):
         by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *self._profile.mounts)}
         return [by_target[target] for target in sorted(by_target)]  # parents first
 
-    def _srun(self, nodes: int) -> list[str]:
-        size = (f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
+    def _srun(self, nodes: int, each: int = 1) -> list[str]:
+        size = (f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}")
         return ["srun", "--overlap", *size, "--export=ALL"]
 
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:

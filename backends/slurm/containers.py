@@ -17,7 +17,7 @@ _MISSING = re.compile(r"manifest unknown|not found|no such file|40[134]|denied|u
 
 
 def image_file(profile: SlurmProfile, image: str) -> Path:
-    source = profile.images.get(image, image)
+    source = profile.image_source(image)
     if source.startswith("/"):
         return Path(source)
     readable = re.sub(r"[^\w.-]+", "_", source)[-80:]
@@ -32,7 +32,7 @@ def can_import(profile: SlurmProfile) -> bool:
 
 def import_image(profile: SlurmProfile, image: str) -> None:
     """Under a lock and by rename, so that jobs which share the cache never see half an image."""
-    file, source = image_file(profile, image), profile.images.get(image, image)
+    file, source = image_file(profile, image), profile.image_source(image)
     if file.exists() or source.startswith("/"):
         return
     draft = file.with_name(f"partial-{file.name}")

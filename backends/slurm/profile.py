@@ -43,7 +43,6 @@ class SlurmProfile(Profile, frozen=True):
     exclusive: bool = True
     sbatch: Options = {}
     srun: Options = {}
-    interface: str | None = None
     container: Literal["none", "pyxis", "apptainer"] = "none"
     container_options: tuple[str, ...] | None = None
     mounts: tuple[Mount, ...] = ()
@@ -51,6 +50,9 @@ class SlurmProfile(Profile, frozen=True):
     image_cache: str = "~/.cache/infersweep/images"
     arch: str | None = None
     poll_interval: PositiveFloat = 3.0
+
+    def image_source(self, image: str) -> str:
+        return self.images.get(image, image)
 
     def describe(self) -> str:
         parts = ("slurm", self.partition, self.gres, self.sbatch.get("constraint"))

@@ -89,7 +89,7 @@ def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[s
         "gres": gpus and profile.gres != "none" and f"{profile.gres}:{gpus}",
         "exclusive": whole,
         "mem": whole and not any(name.startswith("mem") for name in profile.sbatch) and "0",
-        "ntasks-per-node": "1",
+        "ntasks-per-node": str(used) if request.needs_mpi else "1",
         # A requeued job would start over in its old folder.
         "no-requeue": True,
         # Should a submission that timed out arrive after all, it waits for its twin.

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from infersweep.orchestrator.cli.options import ClusterName, sweeping
+
 if TYPE_CHECKING:
     from infersweep.orchestrator.cli.sweep import Sweep
 
@@ -19,25 +21,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Recipes = Annotated[
-    list[str], Argument(metavar="RECIPE...", help="Files, folders or names of shipped recipes.")
-]
-ClusterName = Annotated[
-    str | None, Option("--cluster", help="A profile's file or shipped name. Default: this machine.")
-]
-Concurrency = Annotated[str | None, Option(help="Replace each topology's list: 4,16 or 1..512.")]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
-]
-Shapes = Annotated[list[str] | None, Option("--shape", help="Keep only these shapes.")]
-Workloads = Annotated[
-    list[str] | None, Option("--workload", help="Keep only these workloads or eval tasks.")
-]
-OnlyConcurrency = Annotated[str | None, Option(help="Keep only these concurrencies.")]
-Kind = Annotated[str | None, Option(help="Keep only benchmark or eval points.")]
-TwinsOnly = Annotated[bool, Option("--twins-only", help="The same as --kind eval.")]
-NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmark.")]
-Isolate = Annotated[bool, Option("--isolate", help="Start a server for each point.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Runs = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
@@ -51,13 +34,6 @@ LATEST = RUNS / "latest"
 class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
-
-
-def _sweep(context: typer.Context) -> "Sweep":
-    """The options that `plan` and `run` share reach the planner through here."""
-    from infersweep.orchestrator.cli.sweep import plan_sweep
-
-    return plan_sweep(context.params)
 
 
 def _version(wanted: bool) -> None:
@@ -76,26 +52,15 @@ def _options(
 
 
 @app.command()
+@sweeping
 def plan(
-    context: typer.Context,
-    recipes: Recipes,
-    cluster: ClusterName = None,
-    concurrency: Concurrency = None,
-    settings: Settings = None,
-    shapes: Shapes = None,
-    workloads: Workloads = None,
-    only_concurrency: OnlyConcurrency = None,
-    kind: Kind = None,
-    twins_only: TwinsOnly = False,
-    no_twins: NoTwins = False,
-    isolate: Isolate = False,
+    sweep: "Sweep",
     as_json: AsJson = False,
     render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
 ) -> None:
     """Show jobs, points, GPUs and exact commands. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
 
-    sweep = _sweep(context)
     if as_json:
         print(json.dumps(plan_view.as_json(sweep), indent=1))
     else:
@@ -103,26 +68,25 @@ def plan(
 
 
 @app.command()
+@sweeping
+def lint(sweep: "Sweep", as_json: AsJson = False) -> None:
+    """Find what would waste an allocation or spoil a number."""
+    from infersweep.orchestrator.cli import linting
+
+    raise typer.Exit(linting.lint_command(sweep, as_json))
+
+
+@app.command()
+@sweeping
 def run(
-    context: typer.Context,
-    recipes: Recipes,
-    cluster: ClusterName = None,
-    concurrency: Concurrency = None,
-    settings: Settings = None,
-    shapes: Shapes = None,
-    workloads: Workloads = None,
-    only_concurrency: OnlyConcurrency = None,
-    kind: Kind = None,
-    twins_only: TwinsOnly = False,
-    no_twins: NoTwins = False,
-    isolate: Isolate = False,
+    sweep: "Sweep",
     runs: Runs = RUNS,
     detach: Detach = False,
 ) -> None:
-    """Run a sweep, show its progress, and print its results."""
+    """Lint and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
 
-    raise typer.Exit(running.start(_sweep(context), runs, detach))
+    raise typer.Exit(running.start(sweep, runs, detach))
 
 
 @app.command()

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.backends.doctor import Check, Need
-from infersweep.orchestrator.cli import EXIT_FAILED, tables
+from infersweep.orchestrator.cli import EXIT_FAILED
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.submission import request_for
 
 _VERSIONS = (
@@ -25,7 +26,7 @@ def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path) -> int:
     status = 0
     for check in _checks(cluster, jobs, runs.resolve()):
         detail = f": {check.detail}" if check.detail else ""
-        print(tables.one_line(f"{'ok  ' if check.ok else 'FAIL'} {check.name}{detail}"), flush=True)
+        print(one_line(f"{'ok  ' if check.ok else 'FAIL'} {check.name}{detail}"), flush=True)
         status = status if check.ok else EXIT_FAILED
     return status
 

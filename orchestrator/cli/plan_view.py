@@ -4,17 +4,19 @@ import itertools
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.planning.plan import Job, Process
 from infersweep.orchestrator.runs.logs import printable
+from infersweep.orchestrator.secrets import hidden
 from infersweep.orchestrator.submission import request_for
 
 PLAN_VERSION = 1
 _JOB_FIELDS = ("id", "recipe", "source", "kind", "shape", "topology", "image", "nodes", "gpus")
-_PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env", "files")
+_PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env", "files", "setup")
 _POINT_FIELDS = ("id", "workload", "concurrency")
 
 
@@ -25,7 +27,9 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
     jobs = [
         {
             **pick(job, _JOB_FIELDS),
-            "processes": [pick(process, _PROCESS_FIELDS) for process in job.server.processes],
+            "processes": [
+                pick(_shown(process), _PROCESS_FIELDS) for process in job.server.processes
+            ],
             "points": [pick(point, _POINT_FIELDS) for point in job.points],
             "simulated": job.server.simulated,
             "blockers": [str(blocker) for blocker in job.blockers],
@@ -65,14 +69,22 @@ def _job(job: Job) -> Iterator[str]:
     if not job.server.processes:
         yield f"  endpoint {job.server.entry}"
     for process in job.server.processes:
-        yield from _process(process)
+        yield from _process(_shown(process))
     for blocker in job.blockers:
         yield f"  cannot run: {blocker}"
+
+
+def _shown(process: Process) -> Process:
+    """Without any secret that was typed into the recipe."""
+    argv = tuple(map(hidden, ("", *process.argv), process.argv))
+    env = {name: hidden(name, value) for name, value in process.env.items()}
+    return replace(process, argv=argv, env=env, setup=tuple(hidden("", c) for c in process.setup))
 
 
 def _process(process: Process) -> Iterator[str]:
     gpus = f", GPU {','.join(map(str, process.gpus))}" if process.gpus else ""
     yield f"  {process.name} on node {process.node}{gpus}:"
+    yield from (f"    {command}" for command in process.setup)
     variables = [f"{key}={_quote(value)}" for key, value in process.env.items()]
     yield "    " + " ".join([*variables, *map(_quote, process.argv)])
     for name, text in process.files.items():

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows, point_row
 from infersweep.orchestrator.runs.state import JobState
@@ -18,7 +19,7 @@ from infersweep.orchestrator.supervisor import Event
 
 def say(text: str) -> None:
     with suppress(OSError):  # A closed pipe or terminal is no reason to abandon the jobs.
-        print(tables.one_line(text), file=sys.stderr, flush=True)
+        print(one_line(text), file=sys.stderr, flush=True)
 
 
 class Lines:

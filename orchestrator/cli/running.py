@@ -8,9 +8,17 @@ from contextlib import closing
 from pathlib import Path
 
 from infersweep.backends.base import BackendError
-from infersweep.orchestrator.cli import EXIT_FAILED, EXIT_INTERRUPTED, plan_view, progress, tables
+from infersweep.orchestrator.cli import (
+    EXIT_FAILED,
+    EXIT_INTERRUPTED,
+    linting,
+    plan_view,
+    progress,
+    tables,
+)
 from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import read_rows
@@ -28,6 +36,11 @@ CANCEL_PATIENCE_SECONDS = 180
 
 
 def start(sweep: Sweep, runs: Path, detach: bool) -> int:
+    # What cannot run is bad input, and `preflight` says so.
+    findings = [f for f in lint(sweep.files, sweep.cluster, sweep.plan) if f.rule != "cannot-run"]
+    linting.show(findings, sys.stderr)
+    if any(finding.severity == "error" for finding in findings):
+        return EXIT_FAILED
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     run = RunFolder.create(runs, sweep.cluster, sweep.jobs)
     progress.say(f"{plan_view.summary(sweep.jobs)}, in {runs / run.path.name}")

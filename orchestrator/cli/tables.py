@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from infersweep.orchestrator.runs.logs import printable
+from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows
 from infersweep.orchestrator.runs.state import JobState
@@ -86,10 +86,6 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
         points = ", ".join(f"{row.workload} at {row.concurrency}" for row in group)
         yield one_line(f"{job} ({points}): {text}")
         yield from (f"  | {one_line(line)}" for line in evidence)
-
-
-def one_line(text: str) -> str:
-    return " ".join(printable(text).splitlines())
 
 
 def tally(rows: Iterable[Row]) -> str:

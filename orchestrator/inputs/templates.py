@@ -44,7 +44,7 @@ def expand(text: str, names: Names, later: Collection[str] = ()) -> str | int:
         try:
             if not match[2]:
                 raise ValueError("it is never closed; add the `}`")
-            return f"${{{source}}}" if source in later else _evaluate(source, names, later)
+            return f"${{{source}}}" if _is_late(source, later) else _evaluate(source, names, later)
         except ValueError as error:
             raise refuse(where_of(text, Where("recipe")), f"`{match[0][:80]}`: {error}") from error
 
@@ -68,6 +68,11 @@ def names_in(text: str) -> Iterator[str]:
     return (match[1] for match in _TEMPLATE.finditer(text) if match[1] is not None)
 
 
+def _is_late(name: str, later: Collection[str]) -> bool:
+    """Where there is a port to be had, any name that ends in `_port` is one more."""
+    return name in later or ("port" in later and bool(re.fullmatch(r"[a-z0-9_]+_port", name)))
+
+
 def _evaluate(source: str, names: Names, later: Collection[str]) -> str | int:
     def number(node: ast.expr) -> int:
         if not isinstance(result := walk(node), int):
@@ -78,13 +83,15 @@ def _evaluate(source: str, names: Names, later: Collection[str]) -> str | int:
         match node:
             case ast.Constant(value=constant) if type(constant) is int:
                 return constant
-            case ast.Name(id=name) if name in later:
+            case ast.Name(id=name) if _is_late(name, later):
                 raise ValueError(f"`{name}` is known only once the job starts; use it on its own")
             case ast.Name(id=name) if name not in names:
                 hint = suggest(name, [*names, *later])
                 raise ValueError(f"unknown name `{name}`; {hint} (`$${{` is a literal `${{`)")
             case ast.Name(id=name) if names[name] is None:
-                raise ValueError(f"`{name}` is not known for this workload; use an override")
+                raise ValueError(
+                    f"`{name}` has no value here; set it in the workload or the cluster"
+                )
             case ast.Name(id=name):
                 return escape(value) if isinstance(value := names[name], str) else value
             case ast.UnaryOp(op=ast.USub(), operand=operand):

@@ -13,6 +13,7 @@ from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.roster import Roster
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.plan import Process
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Failure, Fault
 from infersweep.runners.loads import Target
@@ -37,6 +38,7 @@ class Serving:
             trust_remote_code=server.trust_remote_code,
             request_timeout=self._job.deadlines.request,
             key_variable=server.key_variable,
+            session_header=server.session_header,
             metrics_urls=tuple(map(self._fill, server.metrics_urls)),
         )
         self.api = Api(self.target)
@@ -48,11 +50,12 @@ class Serving:
         for _, group in itertools.groupby(self._job.server.processes, lambda p: p.stage):
             stage = list(group)
             for process in stage:
-                self._launch(process)
+                if process not in self._job.server.mpi_group(process)[1:]:
+                    self._launch(process)
             for process in stage:
                 if process.health:
                     self._context.report(f"waiting for {process.name}")
-                    check = partial(self.api.get, self._fill(process.health))
+                    check = partial(self.api.check_health, self._fill(process.health))
                     self._await(check, deadline, process.name)
         if self._job.server.rosters:
             self._context.report("waiting for the workers to register")
@@ -106,11 +109,14 @@ class Serving:
     def _launch(self, process: Process) -> None:
         self._names["python"] = self.addresses[process.name].python
         for name, text in process.files.items():
-            (self._context.folder.scratch / name).write_text(self._fill(text))
+            storage.write_bytes(self._context.folder.scratch / name, self._fill(text).encode())
         env = {key: self._fill(value) for key, value in process.env.items()}
         program, *arguments = map(self._fill, process.argv)
         program = self._context.assignment.cluster.programs.get(program, program)
-        command = Command((program, *arguments), env, process.cwd)
+        argv = (program, *arguments)
+        if process.setup:
+            argv = ("sh", "-ec", "\n".join([*process.setup, 'exec "$@"']), "setup", *argv)
+        command = Command(argv, env, process.cwd)
         self._context.record(process.name, command)
         slot = next(s for s in self._context.assignment.request.slots if s.name == process.name)
         log = self._context.folder.log(process.name)

@@ -10,12 +10,12 @@ from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.orchestrator.recipe.settings import resolve
-from infersweep.orchestrator.recipe.topologies import Layer, Override, Topology, When
+from infersweep.orchestrator.recipe.topologies import Layer, Override, RouterLayer, Topology, When
 from infersweep.runners.launch import Role
 
 # Names whose values differ between the processes of a role, or come with the allocation.
-WORKER_NAMES = ("host", "port", "leader", "leader_port", "worker", "rank", "nodes", "python")
-ROUTER_NAMES = ("host", "port", "workers", "prefill_workers", "decode_workers", "python")
+WORKER_NAMES = ("host", "port", "leader", "worker", "rank", "nodes", "python", "scratch")
+ROUTER_NAMES = ("host", "port", "workers", "prefill_workers", "decode_workers", "python", "scratch")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Situation:
     concurrency: int
     kind: str
     context: int | None
+    eval_context: int = 0
 
     def matches(self, when: When, role: Role | None) -> bool:
         topology = self.topology
@@ -53,9 +54,9 @@ class Situation:
             layers += [override, getattr(override.roles, role)]
         return layers
 
-    def router_layers(self) -> list[Layer]:
-        own: list[Layer] = [self.recipe.router] if self.recipe.router else []
-        return [*own, *(override.router for override in self.overrides(None))]
+    def router_layers(self) -> list[RouterLayer]:
+        own: list[RouterLayer] = [self.recipe.router] if self.recipe.router else []
+        return [*own, self.topology.router, *(override.router for override in self.overrides(None))]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from infersweep.orchestrator.planning.plan import Pool
-from infersweep.runners.launch import Seat, Unsupported
+from infersweep.runners.launch import Parallelism, Seat, Unsupported
 
 
 def place(
@@ -43,3 +43,13 @@ def place(
                 used[node] += each
             seats[role, index] = tuple(worker)
     return seats
+
+
+def by_rank(seats: tuple[Seat, ...], sizes: Parallelism) -> tuple[Seat, ...]:
+    """A seat for each data-parallel rank, in place of one for each node."""
+    each = sizes.gpus // sizes.dp
+    if len(seats[0].gpus) % each:
+        raise Unsupported("a data-parallel rank does not fit a node; use `dp_launch: per_node`")
+    parts = ((s.node, s.gpus[i : i + each]) for s in seats for i in range(0, len(s.gpus), each))
+    name = seats[0].name
+    return tuple(Seat(f"{name}-{n}" if n else name, n, *part) for n, part in enumerate(parts))

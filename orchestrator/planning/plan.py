@@ -29,6 +29,8 @@ class Process:
     image: str | None = None
     registers: bool = False
     files: Mapping[str, str] = field(default_factory=dict)
+    setup: tuple[str, ...] = ()
+    mpi: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Server:
     rosters: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     simulated: bool = False
+    session_header: str | None = None
+
+    def mpi_group(self, process: Process) -> list[Process]:
+        """The processes that are started as one with this one, by the first of them."""
+        same = (p for p in self.processes if (p.role, p.worker) == (process.role, process.worker))
+        return list(same) if process.mpi else []
 
     def texts(self) -> Iterator[str]:
         """Everything that may hold a name for the allocation to fill in."""

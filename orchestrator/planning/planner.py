@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, suggest
@@ -14,17 +14,33 @@ from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher, pools_of
 from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.launch import Deployment
 
 MAX_POINTS = 100_000
 ENDPOINT_STARTUP_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a job was made from: its topology's index, and each point's situation and demand."""
+
+    file: RecipeFile
+    index: int
+    deployment: Deployment | None
+    situations: list[Situation] = field(default_factory=list)
+    demands: list[Demand] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Plan:
-    """`repeats` counts the load points that were left out because an earlier one is the same."""
+    """`repeats` counts the load points that were left out because an earlier one is the same.
+
+    `origins` has every recipe's jobs whole, so that each is linted whatever it repeats.
+    """
 
     jobs: tuple[Job, ...]
     repeats: int = 0
+    origins: tuple[tuple[Job, Origin], ...] = ()
 
 
 def make_plan(
@@ -32,32 +48,38 @@ def make_plan(
 ) -> Plan:
     selection = selection or Selection()
     _check_size(files, selection)
+    origins = [each for file in files for each in _jobs(file, cluster, selection)]
     jobs: list[Job] = []
     seen: set[str] = set()
     repeats = 0
-    for file in files:
-        launcher = Launcher(file, cluster)
-        groups: dict[object, tuple[Job, list[Point]]] = {}
-        for index, situation, demand, measure in _situations(file, selection):
-            launch = launcher.launch(situation, index)
-            point_id = digest(launch.key, measure, situation.concurrency)
-            if point_id in seen:
-                repeats += situation.kind == "benchmark"
-                continue
-            seen.add(point_id)
-            key = point_id if selection.isolate else (launch.key, situation.kind)
-            if key not in groups:
-                groups[key] = _job(file, index, situation, launch, launcher.router), []
-            # A simulated model's answers are random, so no score is asked of it.
-            unscored = launch.server.simulated and situation.kind == "eval"
-            gates = Gates(max_empty_rate=1) if unscored else demand.gates
-            groups[key][1].append(
-                Point(point_id, demand.name, situation.concurrency, demand.load, measure, gates)
-            )
-        ordered = sorted(groups.values(), key=lambda group: group[0].kind)
-        jobs += [_with_points(job, points) for job, points in ordered]
+    for job, _ in origins:
+        new = {point.id: point for point in job.points if point.id not in seen}
+        seen.update(new)
+        repeats += len(job.points) - len(new) if job.kind == "benchmark" else 0
+        jobs += [with_points(job, list(new.values()))] if new else []
     _check_filters(jobs, files, selection)
-    return Plan(tuple(jobs), repeats)
+    return Plan(tuple(jobs), repeats, tuple(origins))
+
+
+def _jobs(file: RecipeFile, cluster: Cluster, selection: Selection) -> Iterator[tuple[Job, Origin]]:
+    launcher = Launcher(file, cluster)
+    groups: dict[object, tuple[Job, Origin, list[Point]]] = {}
+    for index, situation, demand, measure in _situations(file, selection):
+        launch, concurrency = launcher.launch(situation, index), situation.concurrency
+        point_id = digest(launch.key, measure, concurrency)
+        key = point_id if selection.isolate else (launch.key, situation.kind)
+        if key not in groups:
+            job = _job(file, index, situation, launch, launcher.router)
+            groups[key] = job, Origin(file, index, launch.deployment), []
+        _, origin, points = groups[key]
+        # A simulated model's answers are random, so no score is asked of it.
+        unscored = launch.server.simulated and situation.kind == "eval"
+        gates = Gates(max_empty_rate=1) if unscored else demand.gates
+        points.append(Point(point_id, demand.name, concurrency, demand.load, measure, gates))
+        origin.situations.append(situation)
+        origin.demands.append(demand)
+    for job, origin, points in sorted(groups.values(), key=lambda group: group[0].kind):
+        yield replace(job, points=tuple(points)), origin
 
 
 def _situations(
@@ -78,8 +100,9 @@ def _situations(
         ]
         longest = max(own, key=lambda demand: demand.context or math.inf)
         for demand in evals:
-            context = longest.context and max(longest.context, demand.context or 0)
-            twin = Situation(recipe, topology, longest, concurrencies[-1], "eval", context)
+            room = demand.context or 0
+            context = longest.context and max(longest.context, room)
+            twin = Situation(recipe, topology, longest, concurrencies[-1], "eval", context, room)
             points.append((twin, demand))
         for situation, demand in points:
             shape = str(topology.shape)
@@ -116,7 +139,7 @@ def _job(file: RecipeFile, index: int, situation: Situation, launch: Launch, rou
     )
 
 
-def _with_points(job: Job, points: list[Point]) -> Job:
+def with_points(job: Job, points: list[Point]) -> Job:
     kind = "-twin" if job.kind == "eval" else ""
     name = f"{job.shape}{kind}-{digest([point.id for point in points])[:10]}"
     return replace(job, id=name, points=tuple(points))

@@ -1,26 +1,22 @@
-"""From one point's situation to the processes that serve it."""
+"""From one point's situation to the deployment that serves it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
 from infersweep.orchestrator.cluster import Cluster
-from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.inputs.templates import escape
-from infersweep.orchestrator.planning import identity, layers
+from infersweep.orchestrator.planning import identity, layers, processes
 from infersweep.orchestrator.planning.layers import Folded, Situation
-from infersweep.orchestrator.planning.placement import place
-from infersweep.orchestrator.planning.plan import Pool, Process, Server
-from infersweep.orchestrator.recipe.schema import RecipeFile, Router
-from infersweep.orchestrator.recipe.settings import folder_of
+from infersweep.orchestrator.planning.placement import by_rank, place
+from infersweep.orchestrator.planning.plan import Pool, Server
+from infersweep.orchestrator.recipe.schema import Mooncake, RecipeFile, Router
+from infersweep.orchestrator.recipe.settings import folder_of, resolve
 from infersweep.orchestrator.recipe.topologies import Topology
+from infersweep.runners import speculation
 from infersweep.runners.engines import ENGINES
-from infersweep.runners.launch import Deployment, Program, Role, Routing, Unsupported, Worker
-from infersweep.runners.routers import ROUTERS
-
-SERVICES, WORKERS, ROUTING = range(3)
-_JOB_NAMES = ("python", "scratch", "tmp")
+from infersweep.runners.launch import Deployment, Parsers, Role, Routing, Store, Unsupported, Worker
 
 
 @dataclass(frozen=True)
@@ -29,6 +25,7 @@ class Launch:
 
     server: Server
     key: str
+    deployment: Deployment | None = None
 
 
 def pools_of(topology: Topology) -> dict[str, Pool]:
@@ -42,16 +39,19 @@ class Launcher:
         self._file, self._cluster = file, cluster
         self._recipe = recipe = file.recipe
         self._engine = ENGINES[recipe.engine or "command"]
-        self.router = recipe.router.type if recipe.router else self._engine.routers[0]
-        model = recipe.model
+        self._router = recipe.router or Router(type=self._engine.routers[0])
+        self.router = self._router.type
+        model, tokenizer = recipe.model, recipe.model.tokenizer or recipe.model.id
         self._model = cluster.models.get(model.id, model.id)
-        self._tokenizer = cluster.models.get(
-            model.tokenizer or model.id, model.tokenizer or model.id
+        named = self._model if self._engine.named_by_source else model.served_name or model.id
+        self._blank = Server(
+            processes=(),
+            entry=None,
+            served_name=named,
+            tokenizer=cluster.models.get(tokenizer, tokenizer),
+            key_variable=recipe.api_key_env,
         )
-        self._served_name = model.served_name or model.id
         self._built: dict[str, Launch] = {}
-        if self._engine.named_by_source:
-            self._served_name = self._model
         if self.router not in self._engine.routers:
             choices = " or ".join(self._engine.routers)
             message = f"{recipe.engine} cannot stand behind {self.router}; use {choices}"
@@ -60,18 +60,19 @@ class Launcher:
     def launch(self, situation: Situation, index: int) -> Launch:
         """`index` is the topology's place in the recipe."""
         if self._recipe.endpoint:
-            return self._identified(self._endpoint(), situation)
+            return self._identified(self._endpoint(), situation, None)
         roles = {role: self._fold(situation, role) for role, _ in situation.topology.shape.workers}
-        own = self._recipe.router.command if self._recipe.router else ()
-        names = self._names(situation)
-        router = layers.fold(situation.router_layers(), own, names, layers.ROUTER_NAMES)
-        key = repr((index, situation.kind, situation.context, roles, router))
+        routing = self._routing(situation)
+        key = repr(
+            (index, situation.kind, situation.context, situation.eval_context, roles, routing)
+        )
         if key not in self._built:
             try:
-                server = self._server(self._deployment(situation, roles, router))
+                deployment = self._deployment(situation, roles, routing)
+                server = processes.serve(self._blank, deployment, self._recipe, self._cluster)
             except Unsupported as error:
                 raise refuse(self._file.where("topologies", index), str(error)) from error
-            self._built[key] = self._identified(server, situation)
+            self._built[key] = self._identified(server, situation, deployment)
         return self._built[key]
 
     def _names(self, situation: Situation) -> dict[str, int | str | None]:
@@ -81,7 +82,8 @@ class Launcher:
             "osl": situation.demand.osl,
             "context": situation.context,
             "model": self._model,
-            "served_name": self._served_name,
+            "served_name": self._blank.served_name,
+            "interface": self._cluster.interface,
         }
 
     def _fold(self, situation: Situation, role: Role) -> Folded:
@@ -92,132 +94,87 @@ class Launcher:
                 raise refuse(where, f"`{flag}` follows from {source}; remove it here")
         sizes = situation.topology.parallelism(role)
         names = {**self._names(situation), **asdict(sizes), "gpus": sizes.gpus, "role": role}
-        return layers.fold(stack, self._recipe.command, names, layers.WORKER_NAMES)
+        del names["held"]
+        folded = layers.fold(stack, self._recipe.command, names, layers.WORKER_NAMES)
+        args = {self._engine.aliases.get(flag, flag): value for flag, value in folded.args.items()}
+        return replace(folded, args=args)
 
-    def _deployment(
-        self, situation: Situation, roles: Mapping[Role, Folded], router: Folded
-    ) -> Deployment:
-        recipe, topology = self._recipe, situation.topology
-        placement = topology.placement or recipe.placement
-        seats = place(pools_of(topology), self._cluster.gpus_per_node, placement)
-        workers = (
-            Worker(role, index, topology.parallelism(role), seats[role, index], **vars(roles[role]))
-            for role, count in topology.shape.workers
-            for index in range(count)
-        )
-        routing = Routing(self.router, **vars(router))
-        own = recipe.router or Router(type=self.router)
+    def _routing(self, situation: Situation) -> Routing:
+        own, stack = self._router, situation.router_layers()
+        folded = layers.fold(stack, own.command, self._names(situation), layers.ROUTER_NAMES)
         # Files are seen to change only on the machine that changes them.
         usual = "file" if self._cluster.backend == "local" else "etcd"
-        routing = replace(
-            routing,
+        return Routing(
+            type=own.type,
             cwd=folder_of(own.command),
             version=own.version,
             discovery=own.discovery or self._cluster.discovery or usual,
             nats=own.nats,
+            replicas=next((layer.replicas for layer in reversed(stack) if layer.replicas), 1),
+            affinity=own.affinity,
+            **vars(folded),
         )
-        return Deployment(
+
+    def _deployment(
+        self, situation: Situation, roles: Mapping[Role, Folded], routing: Routing
+    ) -> Deployment:
+        recipe, store = self._recipe, self._recipe.mooncake
+        deployment = Deployment(
             model=escape(self._model),
-            served_name=escape(self._served_name),
+            served_name=escape(self._blank.served_name),
             context=situation.context,
-            workers=tuple(workers),
+            workers=(),
             routing=routing,
             cwd=folder_of(recipe.command),
+            eval_context=situation.eval_context,
+            thinking=recipe.thinking,
+            parsers=Parsers(recipe.model.reasoning_parser, recipe.model.tool_parser),
+            store=_store(store) if store else None,
         )
+        return replace(deployment, workers=tuple(self._workers(situation, roles, deployment)))
 
-    def _server(self, deployment: Deployment) -> Server:
-        front = ROUTERS[self.router].front(deployment)
-        processes: list[Process] = []
-        for worker in deployment.workers:
-            args, env = {**front.worker_args, **worker.args}, {**front.worker_env, **worker.env}
-            processes += self._workers(deployment, replace(worker, args=args, env=env))
-        scraped = [worker.url for worker in deployment.workers if self._engine.has_metrics]
-        urls = {
-            f"{role}_workers": ",".join(w.url for w in deployment.workers if w.role == role)
-            for role in ("prefill", "decode")
-        }
-        urls["workers"] = ",".join(worker.url for worker in deployment.workers)
-        for helper in front.helpers:
-            stage = SERVICES if helper.early else ROUTING
-            image = self._recipe.image if helper.in_image else self._cluster.service_image
-            blank = Process(
-                helper.name, helper.role, None, helper.node, (), (), {}, stage, image=image
-            )
-            processes.append(self._process(blank, helper.program, {}, urls))
-        return Server(
-            processes=tuple(sorted(processes, key=lambda process: process.stage)),
-            entry=front.entry,
-            served_name=self._served_name,
-            tokenizer=self._tokenizer,
-            trust_remote_code=any(w.args.get("trust-remote-code") for w in deployment.workers),
-            key_variable=self._recipe.api_key_env,
-            metrics_urls=tuple(f"{url}/metrics" for url in (*front.metrics, *scraped)),
-            rosters=front.rosters,
-            paths=tuple({p: None for p in (self._model, self._tokenizer) if p.startswith("/")}),
-            simulated=self._engine.simulated,
-        )
+    def _workers(
+        self, situation: Situation, roles: Mapping[Role, Folded], deployment: Deployment
+    ) -> Iterator[Worker]:
+        recipe, topology = self._recipe, situation.topology
+        placement = topology.placement or recipe.placement
+        seats = place(pools_of(topology), self._cluster.gpus_per_node, placement)
+        for role, count in topology.shape.workers:
+            sizes = topology.parallelism(role)
+            per_rank = sizes.dp > 1 and (topology.dp_launch or recipe.dp_launch) == "per_rank"
+            if per_rank and (recipe.engine, self.router) != ("vllm", "dynamo"):
+                raise Unsupported(
+                    "a process for each rank takes vllm behind dynamo; use `per_node`"
+                )
+            model = Worker(role, 0, sizes, seats[role, 0], per_rank=per_rank, **vars(roles[role]))
+            model = self._speculating(self._engine.complete(deployment, model), situation.kind)
+            for index in range(count):
+                own = by_rank(seats[role, index], sizes) if per_rank else seats[role, index]
+                yield replace(model, index=index, seats=own)
 
-    def _workers(self, deployment: Deployment, worker: Worker) -> Iterator[Process]:
-        leader = worker.seats[0].name
-        for seat in worker.seats:
-            names = {
-                "leader": f"${{{leader}.host}}",
-                "leader_port": f"${{{leader}.leader_port}}",
-                "worker": str(worker.index),
-                "rank": str(seat.rank),
-                "nodes": str(len(worker.seats)),
-            }
-            blank = Process(
-                seat.name,
-                worker.role,
-                worker.index,
-                seat.node,
-                seat.gpus,
-                (),
-                {},
-                WORKERS,
-                image=self._recipe.image,
-            )
-            program = self._engine.program(deployment, worker, seat)
-            yield self._process(blank, program, worker.env, names)
-
-    def _process(
-        self, blank: Process, program: Program, env: Mapping[str, str], names: Mapping[str, str]
-    ) -> Process:
-        def lookup(name: str) -> str:
-            if name in names:
-                return names[name]
-            return (
-                f"${{{name}}}" if "." in name or name in _JOB_NAMES else f"${{{blank.name}.{name}}}"
-            )
-
-        shared = {key: escape(value) for key, value in self._cluster.env.items()}
-        env = {**shared, **program.env, **env}
-        return replace(
-            blank,
-            argv=tuple(templates.fill(word, lookup) for word in program.argv),
-            env={key: templates.fill(env[key], lookup) for key in sorted(env)},
-            health=program.health and templates.fill(program.health, lookup),
-            cwd=program.cwd,
-            registers=program.registers,
-            files={name: templates.fill(text, lookup) for name, text in program.files.items()},
-        )
+    def _speculating(self, worker: Worker, kind: str) -> Worker:
+        recipe = self._recipe
+        if kind == "eval":
+            return speculation.verified(worker)
+        # With thinking unset there is no length to choose, and the linter says so.
+        if not recipe.acceptance or recipe.thinking is None:
+            return worker
+        return speculation.pinned(recipe.engine, worker, recipe.acceptance.of(recipe.thinking))
 
     def _endpoint(self) -> Server:
         url = escape(self._recipe.endpoint or "")
-        return Server(
-            processes=(),
-            entry=url,
-            served_name=self._served_name,
-            tokenizer=self._tokenizer,
-            key_variable=self._recipe.api_key_env or "OPENAI_API_KEY",
-            metrics_urls=(f"{url}/metrics",),
-        )
+        key = self._recipe.api_key_env or "OPENAI_API_KEY"
+        return replace(self._blank, entry=url, key_variable=key, metrics_urls=(f"{url}/metrics",))
 
-    def _identified(self, server: Server, situation: Situation) -> Launch:
+    def _identified(
+        self, server: Server, situation: Situation, deployment: Deployment | None
+    ) -> Launch:
         model = self._recipe.model
         scripts = [identity.script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
         around = (model.id, model.precision, self._recipe.image, self._cluster.hardware)
-        return Launch(
-            server, identity.digest(server, pools_of(situation.topology), scripts, around)
-        )
+        key = identity.digest(server, pools_of(situation.topology), scripts, around)
+        return Launch(server, key, deployment)
+
+
+def _store(store: Mooncake) -> Store:
+    return Store(resolve(store.config, escape), tuple(map(escape, store.options)), store.image)

@@ -41,7 +41,7 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             body=body,
         )
         gates = Gates(max_empty_rate=settings.max_empty_rate, min_score=settings.min_score)
-        yield Demand(name, load, gates, None, None, context)
+        yield Demand(name, load, gates, None, None, context, context)
 
 
 def read_task(path: Path, where: Where) -> list[tuple[Path, Table]]:

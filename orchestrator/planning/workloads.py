@@ -13,7 +13,7 @@ from infersweep.orchestrator.planning.plan import Gates
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload
-from infersweep.runners import flags, traces
+from infersweep.runners import flags, thinking, traces
 from infersweep.runners.aiperf import SCENARIO, WEKA_DATASETS
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.loads import Files, FixedLoad, Load, ReplayLoad
@@ -34,14 +34,14 @@ class Demand:
     isl: int | None
     osl: int | None
     context: int | None
+    least_context: int | None = None  # with no margin
 
 
 def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, Any]) -> Any:
     """What every request carries. The thinking mode reaches all clients through here."""
     body = dict(base)
-    if recipe.thinking is not None:  # Chat templates read one name or the other.
-        switch = dict.fromkeys(("thinking", "enable_thinking"), recipe.thinking)
-        body["chat_template_kwargs"] = switch
+    if recipe.thinking is not None:
+        body["chat_template_kwargs"] = thinking.template_kwargs(recipe.thinking)
     return resolve_now(merge(body, dict(typed)))
 
 
@@ -74,12 +74,13 @@ def _replay(
 ) -> Demand:
     isl = osl = files = None
     context, conversations = workload.max_context, workload.conversations
+    least = context
     source = (workload.dataset or "").replace("-", "_")
     if trace := workload.trace:
         source = workload.format or ("mooncake" if trace.suffix == ".jsonl" else "weka")
         where = file.where("workloads", name, "trace")
         files, extent = _read_trace(trace, source, workload.max_context, where)
-        isl, osl = extent.isl, extent.osl
+        isl, osl, least = extent.isl, extent.osl, extent.context
         context = context or int(extent.context * TRACE_DRIFT) + CONTEXT_MARGIN
         conversations = conversations or (None if workload.duration else extent.conversations)
 
@@ -100,7 +101,7 @@ def _replay(
         max_context=workload.max_context,
         **traffic,
     )
-    return Demand(name, load, gates, isl, osl, context)
+    return Demand(name, load, gates, isl, osl, context, least)
 
 
 def _read_trace(

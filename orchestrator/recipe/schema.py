@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Where
@@ -19,8 +19,16 @@ from infersweep.orchestrator.inputs.values import (
     Variable,
     one_of,
 )
-from infersweep.orchestrator.recipe.settings import Argv
-from infersweep.orchestrator.recipe.topologies import Layer, Override, Placement, Roles, Topology
+from infersweep.orchestrator.recipe.settings import Argv, Settings
+from infersweep.orchestrator.recipe.topologies import (
+    DpLaunch,
+    Layer,
+    Override,
+    Placement,
+    Roles,
+    RouterLayer,
+    Topology,
+)
 from infersweep.orchestrator.recipe.workloads import Eval, Workload
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.routers import ROUTERS
@@ -37,9 +45,28 @@ class Model(Section, frozen=True):
     served_name: Name | None = Field(
         default=None, description="The name in requests; default: the id"
     )
+    max_context: PositiveInt | None = Field(default=None, description="The most that it supports")
+    reasoning_parser: Name | None = None
+    tool_parser: Name | None = None
 
 
-class Router(Layer, frozen=True):
+class Acceptance(Section, frozen=True):
+    """Measured acceptance lengths of speculative decoding, by the number of draft tokens."""
+
+    thinking_on: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
+    thinking_off: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
+
+    def of(self, thinking: bool) -> dict[int, float]:
+        return self.thinking_on if thinking else self.thinking_off
+
+
+class Mooncake(Section, frozen=True):
+    config: Settings = Field(default={}, description="The store's configuration, for the workers")
+    options: Several[str] = Field(default=(), description="More arguments for mooncake_master")
+    image: Name | None = Field(default=None, description="Default: the recipe's")
+
+
+class Router(RouterLayer, frozen=True):
     shorthand: ClassVar[str | None] = "type"
 
     type: Annotated[str, *one_of(ROUTERS)]
@@ -47,6 +74,10 @@ class Router(Layer, frozen=True):
     version: Name | None = Field(default=None, description="The release of Dynamo in the image")
     discovery: Discovery | None = Field(default=None, description="Default: the cluster's")
     nats: bool | None = Field(default=None, description="Default: where the release needs it")
+    install: bool = Field(default=False, description="pip-install that Dynamo in the container")
+    affinity: str | None = Field(
+        default=None, pattern=r"^[A-Za-z0-9-]+$", description="The header that names a session"
+    )
 
     @model_validator(mode="after")
     def _has_its_command(self) -> Self:
@@ -102,6 +133,11 @@ class Recipe(Layer, frozen=True):
     thinking: bool | None = None
     roles: Roles = Field(default_factory=Roles)
     placement: Placement = "packed"
+    dp_launch: DpLaunch = "per_node"
+    acceptance: Acceptance | None = None
+    mooncake: Mooncake | None = None
+    setup: Several[str] = Field(default=(), description="Shell commands to run in the container")
+    waive: dict[str, Name] = Field(default={}, description="For each lint rule, why it is off")
     workloads: dict[Name, Workload] = Field(min_length=1)
     topologies: tuple[Topology, ...] = Field(min_length=1)
     overrides: tuple[Override, ...] = ()
@@ -118,7 +154,16 @@ class Recipe(Layer, frozen=True):
     @model_validator(mode="after")
     def _has_one_server(self) -> Self:
         if self.endpoint:
-            for key in ("engine", "router", "args", "env", "roles", "overrides"):
+            for key in (
+                "engine",
+                "router",
+                "args",
+                "env",
+                "roles",
+                "overrides",
+                "mooncake",
+                "setup",
+            ):
                 if key in self.model_fields_set:
                     raise BadKey(key, f"an `endpoint` is already up, so `{key}` is idle; remove it")
             if len({topology.label for topology in self.topologies}) > 1:

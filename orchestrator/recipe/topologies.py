@@ -27,11 +27,16 @@ MAX_WORKER_GPUS = 4096
 KINDS = ("benchmark", "eval")
 Kind = Annotated[str, *one_of(KINDS, twin="eval")]
 Placement = Annotated[str, *one_of(("packed", "separate", "spread"))]
+DpLaunch = Annotated[str, *one_of(("per_node", "per_rank"))]
 
 
 class Layer(Section, frozen=True):
     args: Settings = Field(default={}, description="Flags, without their dashes")
     env: Env = {}
+
+
+class RouterLayer(Layer, frozen=True):
+    replicas: PositiveInt | None = Field(default=None, le=64, description="Several get an nginx")
 
 
 class Roles(Section, frozen=True):
@@ -53,6 +58,7 @@ class Workers(Layer, frozen=True):
     tp: PositiveInt | None = None
     pp: PositiveInt | None = None
     dp: PositiveInt | None = None
+    gpus: PositiveInt | None = Field(default=None, description="Default: tp * pp * dp")
     ep: (
         Annotated[
             NonNegativeInt,
@@ -70,6 +76,8 @@ class Topology(Workers, frozen=True):
     prefill: Workers = Field(default_factory=Workers)
     decode: Workers = Field(default_factory=Workers)
     placement: Placement | None = None
+    dp_launch: DpLaunch | None = None
+    router: RouterLayer = Field(default_factory=RouterLayer)
     workloads: Several[str] | None = Field(default=None, min_length=1, description="Default: all")
 
     def workers(self, role: Role) -> Workers:
@@ -80,7 +88,7 @@ class Topology(Workers, frozen=True):
         own = self.workers(role)
         tp, pp, dp = own.tp or self.tp or 1, own.pp or self.pp or 1, own.dp or self.dp or 1
         ep = self.ep if own.ep is None else own.ep
-        return Parallelism(tp, pp, dp, 1 if ep is None else ep or tp * dp)
+        return Parallelism(tp, pp, dp, 1 if ep is None else ep or tp * dp, own.gpus or self.gpus)
 
     @property
     def label(self) -> str:
@@ -148,4 +156,4 @@ class When(Section, frozen=True):
 class Override(Layer, frozen=True):
     when: When
     roles: Roles = Field(default_factory=Roles)
-    router: Layer = Field(default_factory=Layer)
+    router: RouterLayer = Field(default_factory=RouterLayer)

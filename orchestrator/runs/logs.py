@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return _ESCAPES.sub("", text)
 
 
+def one_line(text: str) -> str:
+    """Safe to print. GitHub's runner would obey `##[` anywhere in a line."""
+    return " ".join(printable(text).splitlines()).replace("##[", "## [")
+
+
 def tail(path: Path, count: int = 15) -> tuple[str, ...]:
     try:
         with path.open("rb") as file:

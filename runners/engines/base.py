@@ -1,24 +1,57 @@
-"""What the planner needs to know of an engine."""
+"""What the planner and the linter need to know of an engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from infersweep.runners.launch import Deployment, Program, Seat, Worker
+from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
 
 
 @dataclass(frozen=True)
 class Engine:
+    """`complete` adds the flags that follow from the deployment, `program` those of one seat."""
+
     program: Callable[[Deployment, Worker, Seat], Program]
+    complete: Callable[[Deployment, Worker], Worker] = lambda _, worker: worker
     # The request fields that make it write exactly as many tokens as were asked for.
     exact_length: Mapping[str, Any] = field(default_factory=lambda: {"ignore_eos": True})
     routers: tuple[str, ...] = ("none", "command")
-    # Flags that infersweep sets, each with what decides it.
+    # Flags that may not be typed, each with what decides it.
     derived: Mapping[str, str] = field(default_factory=dict)
+    # Other spellings of its flags.
+    aliases: Mapping[str, str] = field(default_factory=dict)
     has_metrics: bool = True
     simulated: bool = False
     # Requests must name the model as its command line does, be that a path.
     named_by_source: bool = False
+    context_flag: str | None = None
+    # What its flags amount to, where that is known.
+    gpus: Callable[[Args], int] | None = None
+    caches_prefixes: Callable[[Args], bool] | None = None
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}
+
+
+def number(args: Args, flag: str, default: int = 1) -> int:
+    text = str(args.get(flag))
+    return int(text) if text.isdecimal() else default
+
+
+def context(deployment: Deployment, args: Args, flag: str) -> dict[str, Any]:
+    """What was typed, else what the workload needs, and in either case room for a twin's eval."""
+    if flag not in args:
+        return {flag: deployment.context} if deployment.context else {}
+    too_short = number(args, flag, deployment.eval_context) < deployment.eval_context
+    return {flag: deployment.eval_context} if too_short else {}
+
+
+def parser_flags(deployment: Deployment) -> dict[str, Any]:
+    """Behind Dynamo it is the frontend that parses, and it learns how from the `dyn-` flags."""
+    parsers = deployment.parsers
+    args = {"reasoning-parser": parsers.reasoning}
+    if deployment.routing.type == "dynamo":
+        args |= {"dyn-reasoning-parser": parsers.reasoning, "dyn-tool-call-parser": parsers.tools}
+    else:
+        args["tool-call-parser"] = parsers.tools
+    return {flag: parser for flag, parser in args.items() if parser}

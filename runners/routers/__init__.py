@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from infersweep.runners.launch import Deployment, Front
 from infersweep.runners.openai import Api
-from infersweep.runners.routers import dynamo, plain
+from infersweep.runners.routers import dynamo, plain, sglang
 
 
 @dataclass(frozen=True)
@@ -20,4 +20,5 @@ ROUTERS = {
     "none": Router(plain.direct),
     "command": Router(plain.command),
     "dynamo": Router(dynamo.front, dynamo.registered),
+    "sglang": Router(sglang.front, sglang.registered),
 }

@@ -1,6 +1,8 @@
 """NVIDIA Dynamo's frontend, with the services through which it finds its workers."""
 
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -18,12 +20,30 @@ from infersweep.runners.launch import (
 )
 from infersweep.runners.openai import Api, NotReady
 from infersweep.runners.releases import before
+from infersweep.runners.routers import replicas
 
 # The first release with each.
 FILE_DISCOVERY = "0.7"
 DISCOVERY_FLAG = "1.0"
 MODE_FLAG = "1.0"
 WITHOUT_NATS = "1.6"  # the first that has been seen to run without
+
+# The release in which each flag came and went, as read from the published wheels.
+FLAG_RELEASES: dict[str, tuple[str | None, str | None]] = {
+    "dyn-chat-processor": ("1.0", None),
+    "router-kv-events": ("1.0", None),
+    "router-queue-threshold": ("1.0", None),
+    "router-min-initial-workers": ("1.1", None),
+    "router-queue-policy": ("1.1", None),
+    "router-kv-overlap-score-credit": ("1.2", None),
+    "router-session-affinity-ttl-secs": ("1.3", None),
+    "dyn-default-thinking-mode": ("1.4", None),
+    "router-session-affinity-mode": ("1.5", None),
+    "router-ttl": (None, "1.1"),
+    "router-durable-kv-events": ("1.0", "1.4"),
+    "router-reset-states": (None, "1.4"),
+    "router-snapshot-threshold": (None, "1.4"),
+}
 
 _OWN_ADDRESS = (
     "DYN_TCP_RPC_HOST",
@@ -61,15 +81,21 @@ def front(deployment: Deployment) -> Front:
         raise Unsupported(f"the router's `{taken.pop()}` comes with the allocation; remove it")
     own = {**args, **routing.args, "http-host": "${host}", "http-port": "${port}"}
     argv = ("${python}", "-m", "dynamo.frontend", *flags.render(own))
-    helpers.append(Helper("router", "router", Program(argv, {**env, **routing.env}, OWN_HEALTH)))
-    return Front(
-        entry=url_of("router"),
-        helpers=tuple(helpers),
+    routers = replicas.front(deployment, Program(argv, {**env, **routing.env}, OWN_HEALTH))
+    return replace(
+        routers,
+        helpers=(*helpers, *routers.helpers),
         worker_args=args,
         worker_env={**env, "DYN_SYSTEM_PORT": "${port}"},
-        metrics=(url_of("router"),),
-        rosters=(url_of("router"),),
+        metrics=routers.rosters,
     )
+
+
+def install_command(version: str | None) -> str:
+    packages = (
+        f"{name}=={version}" if version else name for name in ("ai-dynamo", "ai-dynamo-runtime")
+    )
+    return shlex.join(["python3", "-m", "pip", "install", "--quiet", *packages])
 
 
 def role_flags(routing: Routing, role: Role) -> dict[str, Any]:

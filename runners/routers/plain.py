@@ -1,7 +1,8 @@
 """No router, or one of the user's own."""
 
 from infersweep.runners import flags
-from infersweep.runners.launch import OWN_HEALTH, Deployment, Front, Helper, Program, url_of
+from infersweep.runners.launch import OWN_HEALTH, Deployment, Front, Program
+from infersweep.runners.routers import replicas
 
 
 def direct(deployment: Deployment) -> Front:
@@ -13,4 +14,4 @@ def command(deployment: Deployment) -> Front:
     routing = deployment.routing
     argv = (*routing.command, *flags.render(routing.args))
     program = Program(argv, routing.env, OWN_HEALTH, routing.cwd)
-    return Front(url_of("router"), (Helper("router", "router", program),))
+    return replicas.front(deployment, program)

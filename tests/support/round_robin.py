@@ -1,7 +1,9 @@
 """`round_robin.py HOST PORT URL,URL`: a router that hands each request to the next worker."""
 
 import itertools
+import os
 import sys
+from pathlib import Path
 
 from aiohttp import ClientSession, web
 
@@ -10,6 +12,9 @@ workers = itertools.cycle(urls.split(","))
 
 
 async def forward(request):
+    if session := request.headers.get("X-Session"):
+        with Path(os.environ["SEEN"]).open("a") as seen:
+            print(session, port, file=seen)
     async with (
         ClientSession() as session,
         session.request(

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from infersweep.orchestrator.runs.records import FORMAT_VERSION
-from support.project import ROOT, plan, point_ids
+from support.project import ROOT, plan
 
 FORMATS = ROOT / "tests/formats"
 
@@ -30,8 +30,10 @@ def test_version_1(project):
     assert project.cli("status", "runs/latest").stdout.endswith("5 ok\n")
     assert "measuring short at 4" in project.cli("logs", "runs/latest").stdout
 
-    cluster = project.write("cpu.yaml", "backend: local\nhardware: cpu\n")
-    assert point_ids(plan(FORMATS / "v1-recipe.yaml", cluster=cluster)) == [r["id"] for r in rows]
+    points = [point for job in plan(FORMATS / "v1-recipe.yaml") for point in job.points]
+    assert [(p.workload, p.concurrency) for p in points] == [
+        (r["workload"], r["concurrency"]) for r in rows
+    ]
 
 
 @pytest.mark.parametrize("change", [{"version": FORMAT_VERSION + 1}, {"jobs": "?"}])

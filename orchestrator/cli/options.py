@@ -1,0 +1,65 @@
+"""The options that `plan`, `lint` and `run` share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Recipes = Annotated[
+    list[str], Argument(metavar="RECIPE...", help="Files, folders or names of shipped recipes.")
+]
+ClusterName = Annotated[
+    str | None, Option("--cluster", help="A profile's file or shipped name. Default: this machine.")
+]
+Concurrency = Annotated[str | None, Option(help="Replace each topology's list: 4,16 or 1..512.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
+]
+Shapes = Annotated[list[str] | None, Option("--shape", help="Keep only these shapes.")]
+Workloads = Annotated[
+    list[str] | None, Option("--workload", help="Keep only these workloads or eval tasks.")
+]
+OnlyConcurrency = Annotated[str | None, Option(help="Keep only these concurrencies.")]
+Kind = Annotated[str | None, Option(help="Keep only benchmark or eval points.")]
+TwinsOnly = Annotated[bool, Option("--twins-only", help="The same as --kind eval.")]
+NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmark.")]
+Isolate = Annotated[bool, Option("--isolate", help="Start a server for each point.")]
+Rehearse = Annotated[
+    bool, Option("--rehearse", help="Keep the topologies, but use the mocker and a short load.")
+]
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    recipes: Recipes
+    cluster: ClusterName = None
+    concurrency: Concurrency = None
+    settings: Settings = None
+    shapes: Shapes = None
+    workloads: Workloads = None
+    only_concurrency: OnlyConcurrency = None
+    kind: Kind = None
+    twins_only: TwinsOnly = False
+    no_twins: NoTwins = False
+    isolate: Isolate = False
+    rehearse: Rehearse = False
+
+
+def sweeping(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command these options in place of its first parameter, which gets their plan."""
+    shared = inspect.signature(SweepOptions).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def planned(**given: Any) -> None:
+        from infersweep.orchestrator.cli.sweep import plan_sweep
+
+        command(plan_sweep(SweepOptions(**{name: given.pop(name) for name in shared})), **given)
+
+    parameters = [*shared.values(), *own]
+    planned.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    planned.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return planned

@@ -1,0 +1,1 @@
+"""Finds what would waste an allocation or spoil a number, before a GPU is held."""

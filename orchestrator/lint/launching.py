@@ -1,0 +1,141 @@
+"""Rules against a launch that cannot work, or cannot be repeated."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from infersweep.orchestrator.inputs.errors import Where
+from infersweep.orchestrator.lint.subject import Found, Subject
+from infersweep.orchestrator.planning.workloads import Demand
+from infersweep.orchestrator.secrets import looks_secret
+from infersweep.runners.engines.base import number
+from infersweep.runners.launch import Args, Role, Worker
+from infersweep.runners.releases import before, is_mutable
+from infersweep.runners.routers import dynamo
+
+_CONTEXT_FLAGS = ("max-model-len", "context-length", "max-seq-len")
+_SIZE_FLAGS = tuple(f"{kind}-parallel-size" for kind in ("tensor", "data", "pipeline"))
+
+
+def blocked(subject: Subject) -> Found:
+    return ((blocker.where, blocker.message) for blocker in subject.job.blockers)
+
+
+def dynamo_lacks_flag(subject: Subject) -> Found:
+    deployment = subject.origin.deployment
+    if not deployment or deployment.routing.type != "dynamo":
+        return
+    version = deployment.routing.version
+    used: list[tuple[Role | None, str]] = [(None, flag) for flag in deployment.routing.args]
+    used += [(w.role, flag) for w in subject.workers for flag, value in w.args.items() if value]
+    for role, flag in used:
+        first, gone = dynamo.FLAG_RELEASES.get(flag, (None, None))
+        where = subject.file.where("router", "version")
+        if first and before(version, first):
+            yield (
+                subject.where(role, flag, default=where),
+                f"Dynamo {version} lacks `{flag}`, which came in {first}",
+            )
+        # A nightly build may be from before the removal.
+        elif gone and version and "dev" not in version and not before(version, gone):
+            yield (
+                subject.where(role, flag, default=where),
+                f"Dynamo {version} lacks `{flag}`, which went in {gone}",
+            )
+
+
+def _limits(subject: Subject, worker: Worker) -> Iterator[tuple[Where, str, int]]:
+    for flag in _CONTEXT_FLAGS:
+        if limit := number(worker.args, flag, 0):
+            yield subject.where(worker.role, flag), f"`{flag}`", limit
+    if limit := subject.recipe.model.max_context or 0:
+        yield subject.file.where("model", "max_context"), "the model's context", limit
+
+
+def _needed(demand: Demand, role: Role) -> int:
+    """The least that can work. A prefill worker writes one token."""
+    if demand.load.type == "fixed":
+        return demand.load.isl + (1 if role == "prefill" else demand.load.osl)
+    return demand.least_context or 0
+
+
+def context_too_short(subject: Subject) -> Found:
+    for worker in subject.workers:
+        for where, name, limit in _limits(subject, worker):
+            for demand in subject.origin.demands:
+                if limit < (needed := _needed(demand, worker.role)):
+                    yield where, f"{name} is {limit}, but {demand.name} needs {needed}"
+
+
+def context_unset(subject: Subject) -> Found:
+    flag = subject.engine.context_flag
+    if flag and any(not worker.args.get(flag) for worker in subject.workers):
+        name = subject.origin.situations[0].demand.name
+        yield subject.file.where("workloads", name), f"nothing sets `{flag}` for {name}"
+
+
+def parallelism(subject: Subject) -> Found:
+    count = subject.engine.gpus
+    for worker in subject.workers:
+        sizes, where = worker.parallelism, subject.where(worker.role, *_SIZE_FLAGS)
+        if count and count(worker.args) != sizes.gpus:
+            said = f"the flags of {worker.role} workers use {count(worker.args)} GPUs"
+            yield where, f"{said}, but each is given {sizes.gpus}"
+        elif sizes.gpus % sizes.ep or (
+            subject.recipe.engine == "vllm" and sizes.ep not in (1, sizes.tp * sizes.dp)
+        ):
+            yield subject.topology, f"ep {sizes.ep} cannot be had on {sizes.gpus} GPUs"
+
+
+def does_not_fit(subject: Subject) -> Found:
+    cluster, job = subject.cluster, subject.job
+    most = min(filter(None, (cluster.nodes, cluster.max_nodes)), default=None)
+    if most and job.nodes > most and cluster.backend != "local":
+        yield (
+            subject.topology,
+            f"{job.topology} needs {job.nodes} nodes, and the cluster allows {most}",
+        )
+
+
+def mutable_image(subject: Subject) -> Found:
+    image = subject.recipe.image
+    if image and is_mutable(subject.cluster.image_source(image)):
+        yield subject.file.where("image"), f"{image} may be another image tomorrow"
+
+
+def plain_secret(subject: Subject) -> Found:
+    deployment = subject.origin.deployment
+    places: list[tuple[Role | None, Args, Args]] = [
+        (w.role, w.args, w.env) for w in subject.workers
+    ]
+    places += [(None, deployment.routing.args, deployment.routing.env)] if deployment else []
+    for role, *mappings in places:
+        for name, value in (item for mapping in mappings for item in mapping.items()):
+            if looks_secret(name, value):
+                yield subject.where(role, name), f"`{name}` holds a secret in plain text"
+    file, recipe = subject.file, subject.recipe
+    for key in ("command", "setup"):
+        if any(looks_secret("", word) for word in getattr(recipe, key)):
+            yield file.where(key), f"`{key}` holds a secret in plain text"
+    for name, workload in recipe.workloads.items():
+        for section in ("client_env", "client_args"):
+            for key, value in getattr(workload, section).items():
+                if looks_secret(key, value):
+                    yield (
+                        file.where("workloads", name, section, key),
+                        f"`{key}` holds a secret in plain text",
+                    )
+    for name, value in subject.cluster.env.items():
+        if looks_secret(name, value):
+            yield Where("the cluster profile's env"), f"`{name}` holds a secret in plain text"
+
+
+def path_as_hub_id(subject: Subject) -> Found:
+    name, where = subject.recipe.model.id, subject.file.where("model", "id")
+    if name.startswith("/") or name in subject.cluster.models or subject.recipe.endpoint:
+        return
+    if (
+        not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name)
+        or Path(where.resolve(name), "config.json").exists()
+    ):
+        yield where, f"`{name}` is a path, but would be handed to the hub"

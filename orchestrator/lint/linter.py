@@ -1,0 +1,81 @@
+"""Applies the rules to a plan."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.inputs import shipped
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
+from infersweep.orchestrator.lint import siblings
+from infersweep.orchestrator.lint.rules import RULES, Rule, Severity
+from infersweep.orchestrator.lint.subject import Subject
+from infersweep.orchestrator.planning.planner import Plan, make_plan
+from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.schema import RecipeFile
+
+MAX_NEIGHBOURS = 100
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    file: str
+    line: int
+    rule: str
+    severity: Severity
+    message: str
+
+    def __str__(self) -> str:
+        return f"{Where(self.file, self.line)}: {self.severity}: {self.message} [{self.rule}]"
+
+
+def lint(files: Sequence[RecipeFile], cluster: Cluster, plan: Plan) -> list[Finding]:
+    for file in files:
+        for name in file.recipe.waive:
+            if name not in RULES:
+                raise refuse(
+                    file.where("waive", name), f"`{name}` is no rule; {suggest(name, RULES)}"
+                )
+    return sorted(
+        {
+            _finding(rule, where, message)
+            for file, rule, where, message in _raised(files, cluster, plan)
+            if rule.id not in file.recipe.waive
+        }
+    )
+
+
+def _finding(rule: Rule, where: Where, message: str) -> Finding:
+    text = f"{message}; {rule.fix}" if rule.fix else message
+    return Finding(where.file, where.line, rule.id, rule.severity, text)
+
+
+def _raised(
+    files: Sequence[RecipeFile], cluster: Cluster, plan: Plan
+) -> Iterator[tuple[RecipeFile, Rule, Where, str]]:
+    subjects = _subjects(plan, cluster)
+    for subject in subjects:
+        for rule in RULES.values():
+            for where, message in rule.check(subject) if rule.check else ():
+                yield subject.file, rule, where, message
+    own = set(map(id, subjects))
+    for subject, message in siblings.lacking([*subjects, *_neighbours(files, cluster)]):
+        if id(subject) in own:
+            yield subject.file, RULES["sibling-setting"], subject.file.where("name"), message
+
+
+def _subjects(plan: Plan, cluster: Cluster) -> list[Subject]:
+    return [Subject(job, origin, cluster) for job, origin in plan.origins]
+
+
+def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subject]:
+    """The other recipes of these models in the same folders. Unreadable ones are passed over."""
+    given = {Path(file.source).resolve() for file in files}
+    models = {file.recipe.model.id for file in files}
+    for folder in {path.parent for path in given} - {shipped.RECIPES.resolve()}:
+        others = (path for path in sorted(folder.glob("*.y*ml")) if path not in given)
+        for path, _ in zip(others, range(MAX_NEIGHBOURS), strict=False):
+            with suppress(InputError):
+                if found := [f for f in load_recipes([str(path)]) if f.recipe.model.id in models]:
+                    yield from _subjects(make_plan(found, cluster), cluster)

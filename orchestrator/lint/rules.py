@@ -1,0 +1,142 @@
+"""The table of rules. An error is surely wrong; a warning may be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from infersweep.orchestrator.lint import launching, modes
+from infersweep.orchestrator.lint.subject import Found, Subject
+
+Severity = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One with no `check` does not look at a single job, and is raised elsewhere."""
+
+    id: str
+    severity: Severity
+    reason: str
+    fix: str
+    check: Callable[[Subject], Found] | None = None
+
+
+RULES = {
+    rule.id: rule
+    for rule in (
+        Rule(
+            "thinking-arms",
+            "error",
+            "The twin would vouch for another mode than the load ran in.",
+            "set `thinking` at the top of the recipe, and nowhere else",
+            modes.arms_differ,
+        ),
+        Rule(
+            "thinking-acceptance",
+            "error",
+            "Acceptance differs by thinking mode, so the throughput would be that of neither.",
+            "set `thinking`, and let `acceptance` give the length",
+            modes.acceptance_of_another_mode,
+        ),
+        Rule(
+            "acceptance-unchecked",
+            "warning",
+            "Nothing shows that a pinned length was measured in the mode that is served.",
+            "set `thinking`, and put the measured lengths under `acceptance`",
+            modes.acceptance_unchecked,
+        ),
+        Rule(
+            "dynamo-parsers",
+            "error",
+            "Behind Dynamo the frontend parses, so reasoning would be taken for the answer.",
+            "set `model.reasoning_parser` and `model.tool_parser`, from which all follow",
+            modes.parsers_missing,
+        ),
+        Rule(
+            "dynamo-parsers-partial",
+            "warning",
+            "The same, where only tool calls go unparsed or no one reads the answers.",
+            "set `model.reasoning_parser` and `model.tool_parser`, from which all follow",
+            modes.parsers_incomplete,
+        ),
+        Rule(
+            "dynamo-flag",
+            "error",
+            "The process would exit on an unknown flag, after its image has loaded.",
+            "pin another `router.version`, or set the flag to false",
+            launching.dynamo_lacks_flag,
+        ),
+        Rule(
+            "context-short",
+            "error",
+            "The longest requests would be refused.",
+            "remove the flag, so that it follows from the workload, or shorten the requests",
+            launching.context_too_short,
+        ),
+        Rule(
+            "context-unset",
+            "warning",
+            "The engine then takes the model's whole context, which may not fit.",
+            "give the workload a `max_context`",
+            launching.context_unset,
+        ),
+        Rule(
+            "prefix-caching",
+            "warning",
+            "Fixed-length results are meant to include all of prefill.",
+            "turn it off in the engine's flags",
+            modes.prefix_caching,
+        ),
+        Rule(
+            "contradiction",
+            "error",
+            "Which of the two wins depends on their order.",
+            "delete the inherited one with null",
+            modes.contradiction,
+        ),
+        Rule(
+            "parallelism",
+            "error",
+            "The engine would not start, or throughput would be divided by the wrong GPU count.",
+            "give the sizes in the topology alone",
+            launching.parallelism,
+        ),
+        Rule(
+            "cluster-fit",
+            "error",
+            "The job would wait for ever.",
+            "filter the topology out, or use another cluster",
+            launching.does_not_fit,
+        ),
+        Rule(
+            "mutable-image",
+            "warning",
+            "The result could not be repeated, and is never reused.",
+            "name a version, a commit or a digest",
+            launching.mutable_image,
+        ),
+        Rule(
+            "plain-secret",
+            "error",
+            "It would be recorded with the run.",
+            "export it, and list its name under the cluster profile's `secrets`",
+            launching.plain_secret,
+        ),
+        Rule(
+            "model-path",
+            "error",
+            "The hub's downloader fails on a path.",
+            "start it with ./ or /",
+            launching.path_as_hub_id,
+        ),
+        Rule(
+            "sibling-setting",
+            "warning",
+            "What nearly all recipes of a model set is rarely left out on purpose.",
+            "set it, or extend a family that does",
+        ),
+        Rule(
+            "cannot-run", "error", "Something that the job needs is missing.", "", launching.blocked
+        ),
+    )
+}

@@ -1,0 +1,104 @@
+"""TensorRT-LLM, under `trtllm-serve` or as a Dynamo worker. Its settings go in a file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from infersweep.runners import flags, thinking
+from infersweep.runners.engines import base
+from infersweep.runners.engines.base import Engine, number
+from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+
+# Settings of the server around the engine, which only the command line reaches.
+_FLAGS = (
+    *("dyn-", "request-plane", "event-plane", "discovery-backend", "store-kv", "publish-"),
+    *("tool-parser", "conversation-affinity", "kv-block-size"),
+)
+
+
+def complete(deployment: Deployment, worker: Worker) -> Worker:
+    sizes, parsers = worker.parallelism, base.parser_flags(deployment)
+    if tools := parsers.pop("tool-call-parser", None):
+        parsers["tool-parser"] = tools
+    args: dict[str, Any] = {
+        # Its only data parallelism is that of attention, across the tensor-parallel ranks.
+        "tensor-parallel-size": sizes.tp * sizes.dp,
+        "pipeline-parallel-size": sizes.pp,
+        **({"enable-attention-dp": True} if sizes.dp > 1 else {}),
+        **({"moe-expert-parallel-size": sizes.ep} if sizes.ep > 1 else {}),
+        **({"cache-transceiver-config": {"backend": "DEFAULT"}} if worker.role != "agg" else {}),
+        **parsers,
+        **thinking.dynamo_flags(deployment, worker),
+        **worker.args,
+        **base.context(deployment, worker.args, "max-seq-len"),
+    }
+    return replace(worker, args=args)
+
+
+def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
+    args = {flag: value for flag, value in worker.args.items() if flag.startswith(_FLAGS)}
+    # A recipe's null deletes, so the engine's own is written "null".
+    settings = {
+        flag.replace("-", "_"): None if value == "null" else value
+        for flag, value in worker.args.items()
+        if flag not in args
+    }
+    name = f"trtllm-{worker.role}.yaml"
+    files = {name: json.dumps(settings, indent=1, sort_keys=True)}
+    argv: tuple[str, ...]
+    if behind_dynamo := deployment.routing.type == "dynamo":
+        args |= {"model-path": deployment.model, "served-model-name": deployment.served_name}
+        args["extra-engine-args"] = f"${{scratch}}/{name}"
+        args["disaggregation-mode"] = worker.role != "agg" and worker.role
+        argv = ("${python}", "-m", "dynamo.trtllm", *flags.render(args))
+    else:
+        args |= {
+            "host": "${host}",
+            "port": "${port}",
+            "extra-llm-api-options": f"${{scratch}}/{name}",
+        }
+        args |= {"served-model-name": deployment.served_name}
+        spelled = {flag.replace("-", "_"): value for flag, value in args.items()}
+        argv = ("trtllm-serve", deployment.model, *flags.render(spelled))
+    spans, leads = len(worker.seats) > 1, seat.rank == 0
+    return Program(
+        argv=("trtllm-llmapi-launch", *argv) if spans else argv,
+        env={"TRTLLM_NO_USAGE_STATS": "1"},
+        health=OWN_HEALTH if leads and not behind_dynamo else None,
+        registers=leads,
+        files=files,
+        mpi=spans,
+    )
+
+
+def _caches_prefixes(args: Args) -> bool:
+    cache = args.get("kv-cache-config")
+    return not isinstance(cache, Mapping) or cache.get("enable_block_reuse") is not False
+
+
+def _gpus(args: Args) -> int:
+    tp, pp, cp = (
+        number(args, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "context")
+    )
+    return tp * pp * cp
+
+
+ENGINE = Engine(
+    program,
+    complete,
+    routers=("none", "dynamo", "command"),
+    derived={
+        **base.ADDRESS_FLAGS,
+        **dict.fromkeys(("model", "model-path", "served-model-name"), "`model`"),
+        "disaggregation-mode": "the topology's shape",
+    },
+    aliases={
+        "tp-size": "tensor-parallel-size",
+        "pp-size": "pipeline-parallel-size",
+        "ep-size": "moe-expert-parallel-size",
+    },
+    context_flag="max-seq-len",
+    gpus=_gpus,
+    caches_prefixes=_caches_prefixes,
+)

@@ -1,0 +1,107 @@
+"""vLLM, alone or as a Dynamo worker."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from infersweep.runners import flags, thinking
+from infersweep.runners.engines import base
+from infersweep.runners.engines.base import Engine, number
+from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+from infersweep.runners.releases import before
+from infersweep.runners.routers import dynamo
+
+# Leaving one of these out does not turn it off.
+ON_BY_DEFAULT = ("enable-prefix-caching", "enable-chunked-prefill", "async-scheduling")
+SIZE_FLAGS = tuple(
+    f"{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context")
+)
+NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
+_PLACED = ("nnodes", "node-rank", "master-addr", "master-port", "headless", "device-ids")
+_PLACED_DP = ("size-local", "start-rank", "rank", "address", "rpc-port")
+
+
+def complete(deployment: Deployment, worker: Worker) -> Worker:
+    sizes, routing = worker.parallelism, deployment.routing
+    args: dict[str, Any] = {
+        "tensor-parallel-size": sizes.tp,
+        "pipeline-parallel-size": sizes.pp > 1 and sizes.pp,
+        "data-parallel-size": sizes.dp > 1 and sizes.dp,
+        "enable-expert-parallel": sizes.ep > 1,
+        **base.parser_flags(deployment),
+        **thinking.dynamo_flags(deployment, worker),
+    }
+    if "tool-call-parser" in args:
+        args["enable-auto-tool-choice"] = True
+    if routing.type != "dynamo":
+        if (mode := thinking.left_to_set(deployment, worker)) is not None:
+            args["default-chat-template-kwargs"] = thinking.template_kwargs(mode)
+    elif worker.role != "agg" and not before(routing.version, dynamo.MODE_FLAG):
+        args["kv-transfer-config"] = NIXL  # Earlier releases chose it themselves.
+    args |= {**worker.args, **base.context(deployment, worker.args, "max-model-len")}
+    args |= {f"no-{flag}": True for flag in ON_BY_DEFAULT if args.get(flag) is False}
+    return replace(worker, args=args)
+
+
+def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
+    behind_dynamo = deployment.routing.type == "dynamo"
+    args = {**_spanning(worker, seat, behind_dynamo), **worker.args}
+    args["served-model-name"] = deployment.served_name
+    serves = not args.get("headless")
+    env = {"VLLM_HOST_IP": "${host}", "VLLM_NO_USAGE_STATS": "1"}
+    if worker.role != "agg" or "Nixl" in str(args.get("kv-transfer-config")):
+        env |= {
+            "VLLM_NIXL_SIDE_CHANNEL_HOST": "${host}",
+            "VLLM_NIXL_SIDE_CHANNEL_PORT": "${nixl_port}",
+        }
+    if behind_dynamo:
+        args |= {"model": deployment.model, **dynamo.role_flags(deployment.routing, worker.role)}
+        return Program(
+            ("${python}", "-m", "dynamo.vllm", *flags.render(args)), env, registers=serves
+        )
+    if serves:
+        args |= {"host": "${host}", "port": "${port}"}
+    argv = ("vllm", "serve", deployment.model, *flags.render(args))
+    return Program(argv, env, OWN_HEALTH if serves else None, registers=serves)
+
+
+def _spanning(worker: Worker, seat: Seat, behind_dynamo: bool) -> dict[str, Any]:
+    """The flags by which the processes of one worker find each other."""
+    dp = number(worker.args, "data-parallel-size")
+    local = len(seat.gpus) * dp // worker.parallelism.gpus  # whole ranks on this seat
+    args: dict[str, Any] = {}
+    if dp > 1 and (behind_dynamo or len(worker.seats) > 1):
+        args["data-parallel-address"] = "${leader}"
+        args["data-parallel-rpc-port"] = f"${{{worker.seats[0].name}.rpc_port}}"
+    if len(worker.seats) > 1 and not local:
+        args |= {"nnodes": len(worker.seats), "node-rank": seat.rank, "headless": seat.rank > 0}
+        args |= {"master-addr": "${leader}", "master-port": "${leader_port}"}
+    elif args and worker.per_rank:
+        args["data-parallel-rank"] = seat.rank
+    elif args:
+        # Dynamo routes to each node itself. Alone, the head serves for all.
+        args |= {"data-parallel-size-local": local, "data-parallel-hybrid-lb": behind_dynamo}
+        if behind_dynamo or seat.rank:
+            args |= {"data-parallel-start-rank": seat.rank * local, "headless": not behind_dynamo}
+    return args
+
+
+def _gpus(args: Args) -> int:
+    return math.prod(number(args, flag) for flag in SIZE_FLAGS)
+
+
+ENGINE = Engine(
+    program,
+    complete,
+    routers=("none", "dynamo", "sglang", "command"),
+    derived={
+        **base.ADDRESS_FLAGS,
+        **dict.fromkeys((*_PLACED, *(f"data-parallel-{x}" for x in _PLACED_DP)), "the placement"),
+        **dict.fromkeys(("model", "served-model-name"), "`model`"),
+        "disaggregation-mode": "the topology's shape",
+    },
+    aliases={"tp": SIZE_FLAGS[0], "pp": SIZE_FLAGS[1], "dp": SIZE_FLAGS[2]},
+    context_flag="max-model-len",
+    gpus=_gpus,
+    caches_prefixes=lambda args: not args.get("no-enable-prefix-caching"),
+)

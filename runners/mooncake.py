@@ -1,0 +1,20 @@
+"""A Mooncake master, for workers that move or offload their KV cache through it."""
+
+import json
+
+from infersweep.runners.launch import Helper, Program, Store
+
+MASTER = "${mooncake.host}:${mooncake.port}"
+
+
+def master(store: Store) -> Helper:
+    argv = ("mooncake_master", "--port=${port}", "--metrics_port=${metrics_port}", *store.options)
+    config = json.dumps({**store.config, "master_server_address": MASTER}, indent=1, sort_keys=True)
+    files = {"mooncake.json": config} if store.config else {}
+    program = Program(argv, health="tcp://${host}:${port}", files=files)
+    return Helper("mooncake", "mooncake", program, early=True, image=store.image)
+
+
+def worker_env(store: Store) -> dict[str, str]:
+    env = {"MOONCAKE_MASTER": MASTER, "MOONCAKE_LOCAL_HOSTNAME": "${host}"}
+    return env | ({"MOONCAKE_CONFIG_PATH": "${scratch}/mooncake.json"} if store.config else {})

@@ -1,0 +1,140 @@
+"""Each rule has a recipe that it catches, and the nearest one that it lets through."""
+
+import json
+
+import pytest
+
+from infersweep.orchestrator.cluster import load_cluster
+from infersweep.orchestrator.lint.linter import lint
+from infersweep.orchestrator.lint.rules import RULES
+from infersweep.orchestrator.planning.planner import make_plan
+from infersweep.orchestrator.recipe.loading import load_recipes
+from support.project import ROOT
+
+CLEAN = """\
+version: 1
+name: clean
+model: {id: org/model}
+image: vllm/vllm-openai:v0.19.1
+engine: vllm
+router: {type: dynamo, version: 1.4.0}
+args: {no-enable-prefix-caching: true}
+workloads:
+  w: {type: fixed, isl: 1024, osl: 1024}
+topologies:
+  - {shape: 1p1d, tp: 4, concurrency: 8}
+eval: {tasks: [gsm8k]}
+"""
+TABLE = "acceptance={thinking_on: {3: 2.78}, thinking_off: {3: 2.97}}"
+DRAFTS = "args.speculative-config={num_speculative_tokens: 3}"
+PINNED = "args.speculative-config={num_speculative_tokens: 3, synthetic_acceptance_length: 2.78}"
+PARSER = "args.reasoning-parser=m3"
+DATASET = "workloads={w: null, a: {type: replay, dataset: sharegpt, duration: 1h}}"
+# The rule, settings that break it, and more settings that mend them.
+CASES = [
+    ("thinking-arms", ["workloads.w.body.thinking=true"], ["thinking=true"]),
+    (
+        "thinking-arms",
+        ["thinking=true", "eval.body.chat_template_kwargs.thinking=false"],
+        ["eval.body=null"],
+    ),
+    (
+        "thinking-arms",
+        ["thinking=true", "env.DYN_DEFAULT_THINKING_MODE=disabled"],
+        ["thinking=false"],
+    ),
+    ("thinking-acceptance", [TABLE, PINNED], ["thinking=true"]),
+    ("thinking-acceptance", [TABLE, PINNED, "thinking=false"], ["thinking=true"]),
+    ("thinking-acceptance", [TABLE, DRAFTS], ["thinking=false"]),
+    ("acceptance-unchecked", [PINNED, "thinking=true"], [TABLE]),
+    ("dynamo-parsers", [PARSER], ["model.reasoning_parser=m3", "model.tool_parser=m3"]),
+    ("dynamo-parsers-partial", ["model.reasoning_parser=m3"], ["model.tool_parser=m3"]),
+    (
+        "dynamo-flag",
+        ["thinking=true", "router.version=1.3.1"],
+        ["router.version=1.4.0.dev20260730"],
+    ),
+    ("dynamo-flag", ["router.args.router-reset-states=true"], ["router.version=1.3.1"]),
+    ("context-short", ["args.max_model_len=2047"], ["args.max_model_len=2048"]),
+    ("context-short", ["model.max_context=8192"], ["eval.max_tokens=4096"]),
+    ("context-unset", [DATASET], ["workloads.a.max_context=65536"]),
+    (
+        "prefix-caching",
+        ["args.no-enable-prefix-caching=null"],
+        ["args.enable-prefix-caching=false"],
+    ),
+    ("contradiction", ["args.enable-prefix-caching=true"], ["args.enable-prefix-caching=null"]),
+    ("parallelism", ["args.tensor-parallel-size=8"], ["topologies.0.tp=8"]),
+    ("parallelism", ["topologies.0.ep=3"], ["topologies.0.ep=true"]),
+    ("cluster-fit", ["topologies.0.shape=2p3d"], ["topologies.0.tp=2"]),
+    (
+        "mutable-image",
+        ["image=vllm/vllm-openai:latest"],
+        ["image=vllm/vllm-openai:nightly-5e35a6f"],
+    ),
+    ("mutable-image", ["image=example.com:5000/vllm"], ["image=example.com/vllm@sha256:abc"]),
+    (
+        "plain-secret",
+        ["env.HF_TOKEN=abcdefghij"],
+        ["env.HF_TOKEN=null", "env.MAX_TOKEN=1000000000"],
+    ),
+    ("plain-secret", ["setup=pip install -i https://me:pw@example.com x"], ["setup=pip install x"]),
+    ("model-path", ["model.id=models/org/model"], ["model.id=/models/org/model"]),
+    ("cannot-run", ["router=null"], ["topologies.0.shape=agg"]),
+]
+
+
+def findings(project, settings):
+    cluster = load_cluster(
+        str(project.write("c/c.yaml", "backend: slurm\ngpus_per_node: 8\nnodes: 2"))
+    )
+    files = load_recipes([str(project.write("r.yaml", CLEAN))], settings)
+    return lint(files, cluster, make_plan(files, cluster))
+
+
+@pytest.mark.parametrize(("rule", "broken", "mended"), CASES)
+def test_a_rule_fails_passes_and_can_be_waived(project, rule, broken, mended):
+    assert rule in {finding.rule for finding in findings(project, broken)}
+    assert findings(project, [*broken, *mended]) == []
+    waived = findings(project, [*broken, f"waive.{rule}=we know"])
+    assert rule not in {finding.rule for finding in waived}
+
+
+def test_a_setting_that_all_siblings_have(project):
+    sibling = CLEAN.replace("args: {", "args: {gpu-memory-utilization: 0.9, ")
+    for index in range(3):
+        assert findings(project, []) == []
+        project.write(f"sibling-{index}.yaml", sibling)
+    (finding,) = findings(project, [])
+    assert (finding.rule, finding.severity, finding.line) == ("sibling-setting", "warning", 2)
+    assert finding.message.startswith("`gpu-memory-utilization` is set by 3 of its 3 siblings")
+    assert findings(project, ["args.gpu_memory_utilization=0.8"]) == []
+
+
+def test_every_rule_is_tested_and_documented():
+    elsewhere = {"sibling-setting"}
+    assert {rule for rule, *_ in CASES} | elsewhere == set(RULES)
+    manual = (ROOT / "docs/lint.md").read_text()
+    for rule in RULES.values():
+        assert f"| `{rule.id}` | {rule.severity} |" in manual
+        assert rule.reason in manual
+
+
+def test_the_cli_names_the_line_and_run_submits_nothing(project):
+    secret = "hf_" + "a" * 30
+    project.write("a,b.yaml", CLEAN + f"env:\n  A: 1\n  MY_KEY: {secret}\n")
+    (finding,) = json.loads(project.cli("lint", "a,b.yaml", "--json", status=1).stdout)["findings"]
+    assert finding.items() >= {"file": "a,b.yaml", "line": 15, "rule": "plain-secret"}.items()
+    assert "a,b.yaml:15: error: `MY_KEY` holds" in project.cli("run", "a,b.yaml", status=1).stderr
+    assert not (project.folder / "runs").exists()
+    assert secret not in project.cli("plan", "a,b.yaml").stdout
+
+    project.env |= {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.folder)}
+    annotated = project.cli("lint", "a,b.yaml", status=1).stdout
+    assert annotated.startswith("::error file=a%2Cb.yaml,line=15,title=plain-secret::`MY_KEY`")
+
+    for waiver, said in (
+        ("waive.plain-secrets=x", "did you mean"),
+        ("waive.plain-secret=''", "one line"),
+    ):
+        assert said in project.cli("lint", "a,b.yaml", "--set", waiver, status=2).stderr
