@@ -40,6 +40,10 @@ class Profile(BaseModel, frozen=True):
         """Whatever tells this profile's hardware from another's."""
         raise NotImplementedError
 
+    @property
+    def runs_images(self) -> bool:
+        return False
+
     def image_source(self, image: str) -> str:
         return image
 

@@ -9,8 +9,9 @@ from infersweep.backends.base import Backend
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.slurm.profile import SlurmProfile
+from infersweep.orchestrator.foreign import srt_cluster
 from infersweep.orchestrator.inputs import document, shipped
-from infersweep.orchestrator.inputs.errors import refuse, suggest
+from infersweep.orchestrator.inputs.errors import Note, refuse, suggest
 from infersweep.orchestrator.inputs.sections import Section, validate
 from infersweep.orchestrator.inputs.values import (
     Discovery,
@@ -35,6 +36,7 @@ class CommonKeys(Section, frozen=True):
     discovery: Discovery | None = None
     time_limit: Duration | None = None
     nodes: PositiveInt | None = None
+    notes: tuple[Note, ...] = Field(default=(), exclude=True)
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None
 
@@ -75,14 +77,25 @@ CLUSTERS: dict[str, type[Cluster]] = {
 }
 
 
-def load_cluster(name: str | None) -> Cluster:
-    """A profile by file or shipped name; with None, this machine."""
-    cluster = _read(shipped.find(name, shipped.CLUSTERS, "cluster")) if name else LocalCluster()
+def load_cluster(name: str | None, gpus_per_node: int | None = None) -> Cluster:
+    """A profile by file or shipped name; with None, this machine.
+
+    `gpus_per_node` is for an `srtslurm.yaml` that leaves it to the recipes.
+    """
+    cluster = (
+        _read(shipped.find(name, shipped.CLUSTERS, "cluster"), gpus_per_node)
+        if name
+        else LocalCluster()
+    )
     return cluster.model_copy(update={"hardware": cluster.hardware or cluster.describe()})
 
 
-def _read(path: Path) -> Cluster:
+def _read(path: Path, gpus_per_node: int | None) -> Cluster:
     table = document.read(path)
+    if srt_cluster.is_profile(table):
+        translation = srt_cluster.translate(table, gpus_per_node)
+        cluster = validate(SlurmCluster, translation.document)
+        return cluster.model_copy(update={"notes": tuple(translation.notes)})
     backend = str(table.get("backend") or "").lower()
     if backend not in CLUSTERS:
         wrong = f"`{backend}` is not a backend" if backend else "`backend` is missing"

@@ -50,11 +50,11 @@ def preflight(
     files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job], runs: Path
 ) -> None:
     """Refuse what a plan may show but this machine, now, cannot run."""
-    by_source = {file.source: file for file in files}
+    by_source = {(file.source, file.recipe.name): file for file in files}
     backend = cluster.connect(runs.resolve())
     problems = list(_missing_secrets(cluster, files))
     for job in jobs:
-        file = by_source[job.source]
+        file = by_source[job.source, job.recipe]
         problems += job.blockers
         if objection := backend.objection(request_for(job, cluster, "", 1)) or _over_cap(
             job, cluster
@@ -67,7 +67,7 @@ def preflight(
                 message = f"there is no folder {tokenizer}; mend the path"
                 problems.append(Problem(file.where("model"), message))
     bundled = {
-        point.load.task: by_source[job.source].where("eval", "tasks")
+        point.load.task: by_source[job.source, job.recipe].where("eval", "tasks")
         for job in jobs
         for point in job.points
         if isinstance(point.load, EvalLoad) and not point.load.files and not cluster.client_python

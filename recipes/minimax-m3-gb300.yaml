@@ -83,7 +83,7 @@ topologies:
     concurrency: 1
   - {shape: 1p1d, prefill: {tp: 2}, decode: {tp: 4}, concurrency: [20, 24], router: {replicas: 2}}
   - {shape: 1p3d, prefill: {dp: 4, ep: true, args: *experts}, decode: {tp: 4}, concurrency: 24, router: {replicas: 2}}
-  - {shape: 1p3d, tp: 2, concurrency: 48, router: {replicas: 5}}
+  - {shape: 1p3d, tp: 2, concurrency: 48, router: {replicas: 4}}
   - {shape: 2p5d, tp: 2, concurrency: 120, router: {replicas: 5}}
 waive:
   context-unset: The traces are meant to use the model's whole context.

@@ -153,7 +153,6 @@ class Front:
 
     entry: str | None
     helpers: tuple[Helper, ...] = ()
-    worker_args: Args = field(default_factory=dict)
     worker_env: Mapping[str, str] = field(default_factory=dict)
     metrics: tuple[str, ...] = ()
     rosters: tuple[str, ...] = ()

@@ -55,6 +55,10 @@ class KubernetesProfile(Profile, frozen=True):
     autoscaled: bool = False
     poll_interval: PositiveFloat = 2.0
 
+    @property
+    def runs_images(self) -> bool:
+        return True
+
     def secret_names(self) -> tuple[str, ...]:
         return *self.secrets, *self.secret_refs
 

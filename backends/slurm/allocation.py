@@ -71,7 +71,7 @@ class SlurmAllocation(Allocation):
         """Slurm frees everything when the coordinator exits."""
 
     def _contained(self, slot: Slot) -> bool:
-        return bool(slot.image) and self._profile.container != "none"
+        return bool(slot.image) and self._profile.runs_images
 
     def _mounts(self, cwd: str) -> list[str]:
         own = [f"{path}:{path}" for path in (str(self._folder), cwd)]

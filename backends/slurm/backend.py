@@ -85,7 +85,7 @@ class SlurmBackend(Backend[SlurmProfile]):
 
         if handle := self.find(request):
             return handle
-        if self.profile.container != "none" and containers.can_import(self.profile):
+        if self.profile.runs_images and containers.can_import(self.profile):
             for image in {slot.image for slot in request.slots if slot.image}:
                 containers.import_image(self.profile, image)  # before any GPU is held
         batch = Batch(self.profile, self.root, request, self._max_minutes())

@@ -51,6 +51,10 @@ class SlurmProfile(Profile, frozen=True):
     arch: str | None = None
     poll_interval: PositiveFloat = 3.0
 
+    @property
+    def runs_images(self) -> bool:
+        return self.container != "none"
+
     def image_source(self, image: str) -> str:
         return self.images.get(image, image)
 

@@ -156,6 +156,17 @@ def results(
     inspecting.results(run, format)
 
 
+@app.command("import")
+def import_(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
+) -> None:
+    """Write native recipes from srt-slurm and InferenceX files."""
+    from infersweep.orchestrator.cli import importing
+
+    importing.import_recipes(files, out)
+
+
 @app.command()
 def rbac(
     cluster: Annotated[str, Option(help="A Kubernetes cluster's profile.")],

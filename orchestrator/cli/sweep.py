@@ -35,8 +35,8 @@ def plan_sweep(options: SweepOptions) -> Sweep:
         kinds=[kind for kind in kinds if kind],
         isolate=options.isolate,
     )
-    cluster = load_cluster(options.cluster)
     files = load_recipes(options.recipes, options.settings or ())
+    cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
         files = [rehearsal(file) for file in files]
     plan = make_plan(files, cluster, selection)

@@ -55,6 +55,10 @@ class Items(list[Any]):
         self.where = where
 
 
+# A key that came again, its first value and its last.
+Repeat = tuple[Text, Any, Any]
+
+
 def where_of(value: Any, default: Where) -> Where:
     return value.where if isinstance(value, Text | Table | Items) else default
 
@@ -73,7 +77,8 @@ def locate(root: Table, path: Iterable[str | int]) -> Where:
     return where
 
 
-def read(path: Path, *, tags: tuple[str, ...] = ()) -> Table:
+def read(path: Path, *, tags: tuple[str, ...] = (), repeats: list[Repeat] | None = None) -> Table:
+    """A repeated key is refused, unless there is a list of `repeats` to put it on."""
     file = str(path)
     try:
         with path.open("rb") as stream:
@@ -83,14 +88,16 @@ def read(path: Path, *, tags: tuple[str, ...] = ()) -> Table:
     if len(data) > MAX_BYTES:
         limit = f"{MAX_BYTES // 2**20} MiB"
         raise refuse(Where(file, 1), f"the file is over the limit of {limit}; split it")
-    root = parse(_decode(data, file), Where(file, 1), tags=tags)
+    root = parse(_decode(data, file), Where(file, 1), tags=tags, repeats=repeats)
     if not isinstance(root, Table):
         raise refuse(Where(file, 1), "expected lines of `key: value`; see docs/recipes.md")
     return root
 
 
-def parse(text: str, start: Where, *, tags: tuple[str, ...] = ()) -> Any:
-    builder = _Builder(start, tags, yaml.parse(text, Loader=_LOADER))
+def parse(
+    text: str, start: Where, *, tags: tuple[str, ...] = (), repeats: list[Repeat] | None = None
+) -> Any:
+    builder = _Builder(start, tags, yaml.parse(text, Loader=_LOADER), repeats)
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
@@ -118,9 +125,16 @@ def _decode(data: bytes, file: str) -> str:
 
 
 class _Builder:
-    def __init__(self, start: Where, tags: tuple[str, ...], events: Iterator[Any]) -> None:
+    def __init__(
+        self,
+        start: Where,
+        tags: tuple[str, ...],
+        events: Iterator[Any],
+        repeats: list[Repeat] | None,
+    ) -> None:
         self._start, self._tags, self._events = start, tags, events
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size, height
+        self._repeats = repeats
         self._size = 0
         self._deepest = 0
 
@@ -200,6 +214,8 @@ class _Builder:
             if key == "<<" and not key.quoted:
                 inherited += value if isinstance(value, list) else [value]
             else:
+                if key in table and self._repeats is not None:
+                    self._repeats.append((key, table.pop(key), value))
                 add(table, key, value)
         for base in inherited:
             if not isinstance(base, Table):

@@ -32,6 +32,15 @@ class Problem:
         return f"{self.where}: {self.message}"
 
 
+@dataclass(frozen=True)
+class Note:
+    """Something for the linter to say of how a file was read."""
+
+    rule: str
+    where: Where
+    message: str
+
+
 class InputError(Exception):
     """Input that cannot be read or run. Each message says what is wrong, then how to fix it."""
 

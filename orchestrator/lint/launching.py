@@ -139,3 +139,9 @@ def path_as_hub_id(subject: Subject) -> Found:
         or Path(where.resolve(name), "config.json").exists()
     ):
         yield where, f"`{name}` is a path, but would be handed to the hub"
+
+
+def unknown_alias(subject: Subject) -> Found:
+    name = subject.recipe.model.id
+    if subject.file.foreign and "/" not in name and name not in subject.cluster.models:
+        yield subject.file.where("model", "id"), f"nothing says where `{name}` is"

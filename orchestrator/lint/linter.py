@@ -56,9 +56,14 @@ def _raised(
 ) -> Iterator[tuple[RecipeFile, Rule, Where, str]]:
     subjects = _subjects(plan, cluster)
     for subject in subjects:
-        for rule in RULES.values():
+        # A job whose flags are missing is only a search space, with nothing in it to judge.
+        hollow = "flags" in subject.origin.situations[0].topology.missing
+        for rule in [RULES["cannot-run"]] if hollow else RULES.values():
             for where, message in rule.check(subject) if rule.check else ():
                 yield subject.file, rule, where, message
+    for file in files:
+        for note in (*file.notes, *cluster.notes):
+            yield file, RULES[note.rule], note.where, note.message
     own = set(map(id, subjects))
     for subject, message in siblings.lacking([*subjects, *_neighbours(files, cluster)]):
         if id(subject) in own:

@@ -136,7 +136,29 @@ RULES = {
             "set it, or extend a family that does",
         ),
         Rule(
-            "cannot-run", "error", "Something that the job needs is missing.", "", launching.blocked
+            "model-alias",
+            "warning",
+            "A name with no owner is most likely an alias, which the hub does not know.",
+            "say where it is under the cluster profile's `models`",
+            launching.unknown_alias,
         ),
+        Rule(
+            "cannot-run",
+            "warning",
+            "`run` refuses it until that is supplied.",
+            "",
+            launching.blocked,
+        ),
+        Rule(
+            "not-honoured", "warning", "The original tool did something that is not done here.", ""
+        ),
+        Rule("repeated-key", "warning", "One of the two values is not in effect.", "keep only one"),
+        Rule(
+            "not-comparable",
+            "warning",
+            "Another client gives other numbers.",
+            "see docs/migration.md",
+        ),
+        Rule("assumed", "warning", "The file does not say.", "give --concurrency if that is wrong"),
     )
 }

@@ -20,7 +20,7 @@ def lacking(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
     families: dict[object, dict[str, tuple[Subject, set[str]]]] = defaultdict(dict)
     for subject in subjects:
         job = subject.job
-        if job.kind == "benchmark":
+        if job.kind == "benchmark" and "flags" not in subject.origin.situations[0].topology.missing:
             family = (
                 job.model,
                 job.engine,

@@ -98,6 +98,7 @@ class Serving:
 
     def _name(self, addresses: Mapping[str, Address]) -> dict[str, str]:
         names = {"scratch": str(self._context.folder.scratch), "tmp": str(self._context.tmp)}
+        names["job"] = self._context.assignment.request.name
         for process, address in addresses.items():
             names[f"{process}.host"] = address.host
             names.update({f"{process}.{label}": str(n) for label, n in address.ports.items()})

@@ -14,8 +14,17 @@ from infersweep.orchestrator.recipe.topologies import Layer, Override, RouterLay
 from infersweep.runners.launch import Role
 
 # Names whose values differ between the processes of a role, or come with the allocation.
-WORKER_NAMES = ("host", "port", "leader", "worker", "rank", "nodes", "python", "scratch")
-ROUTER_NAMES = ("host", "port", "workers", "prefill_workers", "decode_workers", "python", "scratch")
+WORKER_NAMES = ("host", "port", "leader", "worker", "rank", "nodes", "python", "scratch", "job")
+ROUTER_NAMES = (
+    "host",
+    "port",
+    "workers",
+    "prefill_workers",
+    "decode_workers",
+    "python",
+    "scratch",
+    "job",
+)
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ class Job:
     points: tuple[Point, ...]
     deadlines: Deadlines
     blockers: tuple[Problem, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def nodes(self) -> int:

@@ -67,9 +67,14 @@ def _jobs(file: RecipeFile, cluster: Cluster, selection: Selection) -> Iterator[
     for index, situation, demand, measure in _situations(file, selection):
         launch, concurrency = launcher.launch(situation, index), situation.concurrency
         point_id = digest(launch.key, measure, concurrency)
-        key = point_id if selection.isolate else (launch.key, situation.kind)
+        key = (
+            point_id
+            if selection.isolate
+            else (launch.key, situation.kind, *situation.topology.missing)
+        )
         if key not in groups:
             job = _job(file, index, situation, launch, launcher.router)
+            job = replace(job, blockers=_blockers(file, index, launch, selection))
             groups[key] = job, Origin(file, index, launch.deployment), []
         _, origin, points = groups[key]
         # A simulated model's answers are random, so no score is asked of it.
@@ -106,7 +111,9 @@ def _situations(
             points.append((twin, demand))
         for situation, demand in points:
             shape = str(topology.shape)
-            if selection.admits(shape, demand.name, situation.concurrency, situation.kind):
+            if situation.kind in topology.kinds and selection.admits(
+                shape, demand.name, situation.concurrency, situation.kind
+            ):
                 yield index, situation, demand, measures[id(demand)]
 
 
@@ -115,10 +122,6 @@ def _job(file: RecipeFile, index: int, situation: Situation, launch: Launch, rou
     deadlines = Deadlines(**dict(recipe.timeouts))
     if recipe.endpoint and "startup" not in recipe.timeouts.model_fields_set:
         deadlines = replace(deadlines, startup=ENDPOINT_STARTUP_SECONDS)
-    blockers = []
-    if launch.server.entry is None:
-        message = f"nothing spreads the load over the workers of {topology.shape}; add a `router`"
-        blockers.append(Problem(file.where("topologies", index), message))
     return Job(
         id="",
         recipe=recipe.name,
@@ -135,8 +138,21 @@ def _job(file: RecipeFile, index: int, situation: Situation, launch: Launch, rou
         server=launch.server,
         points=(),
         deadlines=deadlines,
-        blockers=tuple(blockers),
+        labels=recipe.labels,
     )
+
+
+def _blockers(
+    file: RecipeFile, index: int, launch: Launch, selection: Selection
+) -> tuple[Problem, ...]:
+    topology, where = file.recipe.topologies[index], file.where("topologies", index)
+    given = {"concurrency"} if selection.concurrency else set()
+    messages = [text for key, text in topology.missing.items() if key not in given]
+    if launch.server.entry is None and not topology.missing.keys() & {"flags", "router"}:
+        messages.append(
+            f"nothing spreads the load over the workers of {topology.shape}; add a `router`"
+        )
+    return tuple(Problem(where, message) for message in messages)
 
 
 def with_points(job: Job, points: list[Point]) -> Job:

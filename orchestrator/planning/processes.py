@@ -13,7 +13,7 @@ from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker
 from infersweep.runners.routers import ROUTERS, dynamo
 
 SERVICES, WORKERS, ROUTING = range(3)
-_JOB_NAMES = ("python", "scratch", "tmp")
+_JOB_NAMES = ("python", "scratch", "tmp", "job")
 
 
 def serve(blank: Server, deployment: Deployment, recipe: Recipe, cluster: Cluster) -> Server:
@@ -48,13 +48,12 @@ class _Builder:
         self._recipe, self._cluster = recipe, cluster
         self._shared = {key: templates.escape(value) for key, value in cluster.env.items()}
         self._setup = tuple(recipe.setup)
-        if recipe.router and recipe.router.install:
+        if recipe.router and recipe.router.install and recipe.image and cluster.runs_images:
             self._setup += (dynamo.install_command(recipe.router.version),)
 
     def worker(self, worker: Worker) -> Iterator[Process]:
         front, leader = self._front, worker.seats[0].name
-        args, env = {**front.worker_args, **worker.args}, {**front.worker_env, **worker.env}
-        worker = replace(worker, args=args, env=env)
+        env = {**front.worker_env, **worker.env}
         for seat in worker.seats:
             names = {
                 "leader": f"${{{leader}.host}}",

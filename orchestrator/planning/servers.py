@@ -138,7 +138,9 @@ class Launcher:
     ) -> Iterator[Worker]:
         recipe, topology = self._recipe, situation.topology
         placement = topology.placement or recipe.placement
-        seats = place(pools_of(topology), self._cluster.gpus_per_node, placement)
+        seats = place(
+            pools_of(topology), self._cluster.gpus_per_node or recipe.gpus_per_node, placement
+        )
         for role, count in topology.shape.workers:
             sizes = topology.parallelism(role)
             per_rank = sizes.dp > 1 and (topology.dp_launch or recipe.dp_launch) == "per_rank"
@@ -156,10 +158,16 @@ class Launcher:
         recipe = self._recipe
         if kind == "eval":
             return speculation.verified(worker)
-        # With thinking unset there is no length to choose, and the linter says so.
-        if not recipe.acceptance or recipe.thinking is None:
-            return worker
-        return speculation.pinned(recipe.engine, worker, recipe.acceptance.of(recipe.thinking))
+        table = recipe.acceptance
+        if table and table.length:
+            lengths = {speculation.draft_length(worker.args) or 0: table.length}
+        elif table and recipe.thinking is not None:
+            lengths = table.of(recipe.thinking)
+        else:
+            return (
+                worker  # With thinking unset there is no length to choose, and the linter says so.
+            )
+        return speculation.pinned(recipe.engine, worker, lengths)
 
     def _endpoint(self) -> Server:
         url = escape(self._recipe.endpoint or "")
@@ -172,7 +180,8 @@ class Launcher:
         model = self._recipe.model
         scripts = [identity.script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
         around = (model.id, model.precision, self._recipe.image, self._cluster.hardware)
-        key = identity.digest(server, pools_of(situation.topology), scripts, around)
+        labels = filter(None, [self._recipe.labels])
+        key = identity.digest(server, pools_of(situation.topology), scripts, around, *labels)
         return Launch(server, key, deployment)
 
 

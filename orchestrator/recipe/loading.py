@@ -1,11 +1,13 @@
 """From names on a command line to checked recipes: `extends`, then `--set`, then the schema."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from infersweep.orchestrator.foreign import formats
 from infersweep.orchestrator.inputs import document, shipped
-from infersweep.orchestrator.inputs.document import Items, Table, Text, locate, merge
+from infersweep.orchestrator.inputs.document import Items, Repeat, Table, Text, locate, merge
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
@@ -13,18 +15,51 @@ from infersweep.orchestrator.recipe.settings import FLAG_KEYS, normalise
 from infersweep.runners.flags import flag_name
 
 MAX_FILES_EXTENDED = 64
+_SUFFIXES = (".yaml", ".yml")
 # Sections that a lone value may stand for, which must be spelled out before they can merge.
 _SHORTHANDS = {"model": "id", "router": "type"}
 
 
 def load_recipes(names: Sequence[str], settings: Sequence[str] = ()) -> list[RecipeFile]:
-    """Each name is a file, a folder or a shipped recipe; each setting is `key=value`."""
-    paths = (path for name in names for path in _files(name))
-    return [load_recipe(path, settings) for path in dict.fromkeys(paths)]
+    """Each name is a file, a folder or a shipped recipe; each setting is `key=value`.
+
+    A file of srt-slurm or InferenceX may be followed by a colon and the part of it to take.
+    """
+    sources = {(source.path, source.selector): source for n in names for source in _sources(n)}
+    return [file for source in sources.values() for file in _load(source, settings)]
 
 
 def load_recipe(path: Path, settings: Sequence[str] = ()) -> RecipeFile:
-    merged = _extended(path, (), [])
+    """A native recipe."""
+    return _checked(path, _extended(path, (), []), settings)
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    selector: str | None
+    root: Table
+    repeats: list[Repeat]
+
+
+def _read(path: Path, selector: str | None = None) -> _Source:
+    repeats: list[Repeat] = []
+    root = document.read(path, tags=("!function",), repeats=repeats)
+    return _Source(path, selector, root, repeats)
+
+
+def _load(source: _Source, settings: Sequence[str]) -> Iterator[RecipeFile]:
+    if formats.is_foreign(source.root):
+        for each in formats.translate(source.root, source.repeats, source.selector):
+            file = _checked(source.path, normalise(each.document), settings)
+            yield replace(file, foreign=True, notes=tuple(each.notes))
+    elif source.selector:
+        raise refuse(Where(str(source.path)), "has no parts to pick; use --shape and its like")
+    else:
+        yield load_recipe(source.path, settings)
+
+
+def _checked(path: Path, merged: Table, settings: Sequence[str]) -> RecipeFile:
     for setting in settings:
         merged = _apply(merged, setting)
     file = RecipeFile(str(path), validate(Recipe, merged), merged)
@@ -32,24 +67,26 @@ def load_recipe(path: Path, settings: Sequence[str] = ()) -> RecipeFile:
     return file
 
 
-def _files(name: str) -> Iterator[Path]:
+def _sources(name: str) -> list[_Source]:
+    file, _, selector = name.rpartition(":")
+    if file.endswith(_SUFFIXES) and not Path(name).exists():
+        return [_read(shipped.find(file, shipped.RECIPES, "recipe"), selector)]
     path = shipped.find(name, shipped.RECIPES, "recipe")
     if not path.is_dir():
-        yield path
-        return
-    files = sorted(p for p in path.rglob("*") if p.suffix in (".yaml", ".yml") and p.is_file())
-    documents = {file: document.read(file, tags=("!function",)) for file in files}
-    bases = {base.resolve() for table in documents.values() for base, _ in _bases(table)}
+        return [_read(path)]
+    found = [_read(p) for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES and p.is_file()]
+    bases = {base.resolve() for source in found for base, _ in _bases(source.root)}
     # Families, cluster profiles and task files may share the folder.
     recipes = [
-        file
-        for file, table in documents.items()
-        if ("name" in table and "topologies" in table)
-        or (file.resolve() not in bases and table.keys() & {"topologies", "extends", "name"})
+        source
+        for source in found
+        if formats.is_foreign(source.root)
+        or source.root.keys() >= {"name", "topologies"}
+        or (source.path.resolve() not in bases and source.root.keys() & {"topologies", "extends"})
     ]
     if not recipes:
         raise refuse(Where(name), "the folder holds no recipe; name a file or another folder")
-    yield from recipes
+    return recipes
 
 
 def _bases(table: Table) -> Iterator[tuple[Path, Where]]:

@@ -30,6 +30,7 @@ def rehearsal(file: RecipeFile) -> RecipeFile:
         engine="mocker",
         router=Router(type="dynamo", replicas=own.replicas, affinity=own.affinity),
         placement=recipe.placement,
+        gpus_per_node=recipe.gpus_per_node,
         workloads={name: loads[workload.type] for name, workload in recipe.workloads.items()},
         topologies=tuple(map(_bare, recipe.topologies)),
         eval=recipe.eval and stand_in.eval,
@@ -42,5 +43,8 @@ def _bare(topology: Topology) -> Topology:
     roles = {
         role: getattr(topology, role).model_copy(update=_BARE) for role in ("prefill", "decode")
     }
+    missing = {key: text for key, text in topology.missing.items() if key == "concurrency"}
     router = RouterLayer(replicas=topology.router.replicas)
-    return topology.model_copy(update={**_BARE, **roles, "router": router, "dp_launch": None})
+    return topology.model_copy(
+        update={**_BARE, **roles, "router": router, "dp_launch": None, "missing": missing}
+    )

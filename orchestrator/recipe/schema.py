@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from infersweep.orchestrator.inputs.document import Table, locate
-from infersweep.orchestrator.inputs.errors import Where
+from infersweep.orchestrator.inputs.errors import Note, Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import (
     Discovery,
@@ -55,6 +55,7 @@ class Acceptance(Section, frozen=True):
 
     thinking_on: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
     thinking_off: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
+    length: float | None = Field(default=None, ge=1, description="One for any mode and draft")
 
     def of(self, thinking: bool) -> dict[int, float]:
         return self.thinking_on if thinking else self.thinking_off
@@ -134,6 +135,8 @@ class Recipe(Layer, frozen=True):
     roles: Roles = Field(default_factory=Roles)
     placement: Placement = "packed"
     dp_launch: DpLaunch = "per_node"
+    gpus_per_node: PositiveInt | None = Field(default=None, description="If the cluster has none")
+    labels: dict[str, str] = Field(default={}, description="Facts to keep with each result")
     acceptance: Acceptance | None = None
     mooncake: Mooncake | None = None
     setup: Several[str] = Field(default=(), description="Shell commands to run in the container")
@@ -183,6 +186,8 @@ class RecipeFile:
     source: str
     recipe: Recipe
     document: Table
+    foreign: bool = False
+    notes: tuple[Note, ...] = ()
 
     def where(self, *path: str | int) -> Where:
         return locate(self.document, path)

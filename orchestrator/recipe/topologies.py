@@ -76,6 +76,8 @@ class Topology(Workers, frozen=True):
     prefill: Workers = Field(default_factory=Workers)
     decode: Workers = Field(default_factory=Workers)
     placement: Placement | None = None
+    kinds: Several[Kind] = Field(default=KINDS, min_length=1, description="Load, twin or both")
+    missing: dict[str, str] = Field(default={}, description="What to supply before it can run")
     dp_launch: DpLaunch | None = None
     router: RouterLayer = Field(default_factory=RouterLayer)
     workloads: Several[str] | None = Field(default=None, min_length=1, description="Default: all")

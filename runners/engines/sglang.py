@@ -7,6 +7,7 @@ from infersweep.runners import flags, thinking
 from infersweep.runners.engines import base
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+from infersweep.runners.releases import before
 
 _KINDS = {"tp": "tensor", "pp": "pipeline", "dp": "data", "ep": "expert"}
 _PLACED = ("nnodes", "node-rank", "dist-init-addr", "nccl-port", "disaggregation-bootstrap-port")
@@ -16,13 +17,16 @@ def complete(deployment: Deployment, worker: Worker) -> Worker:
     sizes = worker.parallelism
     # Data parallelism is of attention unless the recipe says not, and then tp counts every rank.
     attention = sizes.dp > 1 and worker.args.get("enable-dp-attention") is not False
+    parsers = base.parser_flags(deployment)
+    if deployment.routing.type == "dynamo" and before(deployment.routing.version, "1.3"):
+        parsers.pop("reasoning-parser", None)  # It exits when given both.
     args: dict[str, Any] = {
         "tensor-parallel-size": sizes.tp * sizes.dp if attention else sizes.tp,
         "pipeline-parallel-size": sizes.pp > 1 and sizes.pp,
         "data-parallel-size": sizes.dp > 1 and sizes.dp,
         "expert-parallel-size": sizes.ep > 1 and sizes.ep,
         "enable-dp-attention": attention,
-        **base.parser_flags(deployment),
+        **parsers,
         **thinking.dynamo_flags(deployment, worker),
         **worker.args,
         **base.context(deployment, worker.args, "context-length"),

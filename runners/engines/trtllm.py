@@ -12,7 +12,7 @@ from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Sea
 
 # Settings of the server around the engine, which only the command line reaches.
 _FLAGS = (
-    *("dyn-", "request-plane", "event-plane", "discovery-backend", "store-kv", "publish-"),
+    *("dyn-", "request-plane", "event-plane", "publish-"),
     *("tool-parser", "conversation-affinity", "kv-block-size"),
 )
 
@@ -42,7 +42,7 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
     settings = {
         flag.replace("-", "_"): None if value == "null" else value
         for flag, value in worker.args.items()
-        if flag not in args
+        if flag not in args and not (value is False and flag == "max-seq-len")
     }
     name = f"trtllm-{worker.role}.yaml"
     files = {name: json.dumps(settings, indent=1, sort_keys=True)}

@@ -70,7 +70,7 @@ def _spanning(worker: Worker, seat: Seat, behind_dynamo: bool) -> dict[str, Any]
     dp = number(worker.args, "data-parallel-size")
     local = len(seat.gpus) * dp // worker.parallelism.gpus  # whole ranks on this seat
     args: dict[str, Any] = {}
-    if dp > 1 and (behind_dynamo or len(worker.seats) > 1):
+    if dp > 1 and local and (behind_dynamo or len(worker.seats) > 1):
         args["data-parallel-address"] = "${leader}"
         args["data-parallel-rpc-port"] = f"${{{worker.seats[0].name}.rpc_port}}"
     if len(worker.seats) > 1 and not local:

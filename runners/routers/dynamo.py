@@ -24,7 +24,7 @@ from infersweep.runners.routers import replicas
 
 # The first release with each.
 FILE_DISCOVERY = "0.7"
-DISCOVERY_FLAG = "1.0"
+DISCOVERY_VARIABLE = "1.0"
 MODE_FLAG = "1.0"
 WITHOUT_NATS = "1.6"  # the first that has been seen to run without
 
@@ -62,13 +62,11 @@ _COMPONENTS = {
 def front(deployment: Deployment) -> Front:
     routing = deployment.routing
     env = dict.fromkeys(_OWN_ADDRESS, "${host}")
-    args: dict[str, Any] = {}
     helpers = []
     if routing.discovery == "file" and not before(routing.version, FILE_DISCOVERY):
         env["DYN_FILE_KV"] = "${scratch}/discovery"
-        args["store-kv" if before(routing.version, DISCOVERY_FLAG) else "discovery-backend"] = (
-            "file"
-        )
+        old = before(routing.version, DISCOVERY_VARIABLE)
+        env["DYN_STORE_KV" if old else "DYN_DISCOVERY_BACKEND"] = "file"
     else:
         env["ETCD_ENDPOINTS"] = url_of("etcd")
         helpers.append(_etcd())
@@ -79,13 +77,12 @@ def front(deployment: Deployment) -> Front:
         env["DYN_EVENT_PLANE"] = "zmq"
     if taken := {"http-host", "http-port"} & routing.args.keys():
         raise Unsupported(f"the router's `{taken.pop()}` comes with the allocation; remove it")
-    own = {**args, **routing.args, "http-host": "${host}", "http-port": "${port}"}
+    own = {**routing.args, "http-host": "${host}", "http-port": "${port}"}
     argv = ("${python}", "-m", "dynamo.frontend", *flags.render(own))
     routers = replicas.front(deployment, Program(argv, {**env, **routing.env}, OWN_HEALTH))
     return replace(
         routers,
         helpers=(*helpers, *routers.helpers),
-        worker_args=args,
         worker_env={**env, "DYN_SYSTEM_PORT": "${port}"},
         metrics=routers.rosters,
     )

@@ -59,3 +59,27 @@ def test_nginx_keeps_each_session_on_one_router_after_set_up(project, site):
     assert {len(ports) for ports in routers.values()} == {1}
     assert len(set.union(*routers.values())) > 1
     assert project.servers()["agg-0"]["env"]["SHOW_SETUP"] == "ran in setup"
+
+
+@pytest.mark.on("slurm")
+def test_an_srt_slurm_recipe_for_its_mocker(project, site, smol):
+    site.configure(models={"smol": next(iter(smol.values()))})
+    resources = {"gpus_per_node": 4, "prefill_nodes": 1, "decode_nodes": 1}
+    recipe = {
+        "name": "mocked",
+        "model": {"path": "smol", "container": "dynamo-runtime", "precision": "fp8"},
+        "resources": {**resources, "prefill_workers": 1, "decode_workers": 2},
+        "backend": {
+            "type": "mocker",
+            "speedup_ratio": 2,
+            "mocker_config": {"decode": {"max-num-seqs": 8}},
+        },
+        "benchmark": {"type": "sa-bench", "isl": 128, "osl": 16, "concurrencies": "1x2"},
+    }
+    project.write("recipe.yaml", recipe)
+    rows = project.run()
+    assert [(r["shape"], r["gpus"], r["metrics"]["requests"]) for r in rows] == [
+        ("1p2d", 8, 10),
+        ("1p2d", 8, 20),
+    ]
+    assert "nginx" in project.logs("monitor")

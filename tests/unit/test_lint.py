@@ -112,7 +112,8 @@ def test_a_setting_that_all_siblings_have(project):
 
 
 def test_every_rule_is_tested_and_documented():
-    elsewhere = {"sibling-setting"}
+    elsewhere = {"sibling-setting", "model-alias"}  # The last, and these, are in test_foreign.py.
+    elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed"}
     assert {rule for rule, *_ in CASES} | elsewhere == set(RULES)
     manual = (ROOT / "docs/lint.md").read_text()
     for rule in RULES.values():

@@ -1,0 +1,1 @@
+"""Files of srt-slurm and InferenceX, translated into native documents that keep their lines."""

@@ -1,0 +1,130 @@
+"""Reads a foreign document, and knows afterwards which of its keys nobody asked for."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from infersweep.orchestrator.inputs.document import Items, Table, Text, locate, where_of
+from infersweep.orchestrator.inputs.errors import Note, Where, refuse
+
+TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
+
+
+@dataclass
+class Translation:
+    document: Table
+    notes: list[Note] = field(default_factory=list)
+
+
+class Reader:
+    """Paths are dotted. Taking a mapping takes all that is in it."""
+
+    def __init__(self, root: Table) -> None:
+        self.root = root
+        self.notes: list[Note] = []
+        self._taken: set[tuple[str, ...]] = set()
+
+    def where(self, path: str) -> Where:
+        return locate(self.root, path.split("."))
+
+    def peek(self, path: str) -> Any:
+        value: Any = self.root
+        for step in path.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        return value
+
+    def take(self, path: str, default: Any = None) -> Any:
+        self._taken.add(tuple(path.split(".")))
+        value = self.peek(path)
+        return default if value is None else value
+
+    def text(self, path: str, default: str | None = None) -> Any:
+        value = self.take(path, default)
+        if not isinstance(value, str | None):
+            raise refuse(self.where(path), f"`{path}` takes one value; remove the list or mapping")
+        return value
+
+    def required(self, path: str) -> Any:
+        if (value := self.text(path)) is None:
+            raise refuse(self.where(path), f"`{path}` is missing; add it")
+        return value
+
+    def number(self, path: str, default: int = 0) -> int:
+        return whole(self.take(path, default), self.where(path))
+
+    def switch(self, path: str, default: bool = False) -> bool:
+        text = str(self.take(path, default)).lower()
+        if text not in TRUE + FALSE:
+            raise refuse(self.where(path), f"`{path}` cannot be `{text}`; write true or false")
+        return text in TRUE
+
+    def table(self, path: str) -> Table:
+        value = self.take(path, Table(self.where(path)))
+        if not isinstance(value, Table):
+            raise refuse(
+                self.where(path), f"`{path}` takes a mapping; write it like {{key: value}}"
+            )
+        return value
+
+    def items(self, path: str) -> list[Any]:
+        value = self.take(path, [])
+        if not isinstance(value, list):
+            raise refuse(self.where(path), f"`{path}` takes a list; write it like [a, b]")
+        return value
+
+    def accept(self, path: str, *values: str) -> None:
+        """Take a key only if it asks for what happens anyway."""
+        if str(self.peek(path)).lower() in values:
+            self.take(path)
+
+    def note(self, rule: str, path: str, message: str) -> None:
+        self.notes.append(Note(rule, self.where(path), message))
+
+    def finish(self, document: Mapping[str, Any], hints: Mapping[str, str]) -> Translation:
+        """`hints` says, by the start of a path, what to do about a key that was left."""
+        for path in self._left(self.root, ()):
+            hint = next(
+                (h for start, h in hints.items() if path.startswith(start)), "it has no effect"
+            )
+            self.note("not-honoured", path, f"`{path}` is not honoured; {hint}")
+        return Translation(located(document, self.root.where), self.notes)
+
+    def _left(self, table: Table, above: tuple[str, ...]) -> Iterator[str]:
+        for key, value in table.items():
+            path = (*above, key)
+            if path in self._taken or value in (None, {}):
+                continue
+            if isinstance(value, Table) and any(each[: len(path)] == path for each in self._taken):
+                yield from self._left(value, path)
+            else:
+                yield ".".join(path)
+
+
+def whole(value: Any, where: Where) -> int:
+    if not re.fullmatch(r"\d{1,9}", str(value)):
+        raise refuse(where_of(value, where), f"`{value}` is not a whole number; write one")
+    return int(value)
+
+
+def located(value: Any, where: Where) -> Any:
+    """As if it had been typed. What was typed keeps its own line, and a new None is left out."""
+    if isinstance(value, Text | Table | Items) or value is None:
+        return value
+    if isinstance(value, dict):
+        places = {key: where_of(key, where_of(item, where)) for key, item in value.items()}
+        return Table(
+            where,
+            (
+                (Text(str(k), places[k]), located(v, places[k]))
+                for k, v in value.items()
+                if v is not None
+            ),
+        )
+    if isinstance(value, list | tuple):
+        return Items(where, (located(item, where) for item in value))
+    return Text(str(value).lower() if isinstance(value, bool) else str(value), where)
+
+
+def rewritten(text: Text, new: str) -> Text:
+    return Text(new, text.where, text.quoted)
