@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 
-.PHONY: install mocker quickstart test test-slurm test-kubernetes check format schema
+.PHONY: install mocker quickstart test test-slurm test-kubernetes chaos check format schema
 
 install: .venv/.base
 
@@ -23,6 +23,10 @@ test-slurm: .venv/.testbed
 test-kubernetes: .venv/.testbed
 	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone"; \
 		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
+
+# SITE is local, slurm or kubernetes.
+chaos: .venv/.testbed
+	tests/cluster/run "$(filter-out local,$(SITE))" $(BIN)/pytest tests/cluster/test_chaos.py -m full_range -k $(SITE)
 
 check: .venv/.dev
 	$(BIN)/ruff check .

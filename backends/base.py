@@ -86,6 +86,7 @@ class JobRequest:
     paths: tuple[str, ...] = ()
     run: str = ""
     queue_limit: float = 0
+    exclude: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
 
     @property
@@ -160,6 +161,7 @@ class Command:
     cwd: str | None = None
 
 
+NO_SUCH_PATH = "this node has no model at"
 NO_MPI = "a worker that spans nodes by MPI runs only on Slurm"
 
 
@@ -248,6 +250,9 @@ class Backend(ABC, Generic[P]):
     @abstractmethod
     def allocation(self, request: JobRequest) -> Allocation:
         """Called inside the job."""
+
+    def avoid(self, jobs: Sequence[Submission], nodes: Sequence[str]) -> None:
+        """Keep jobs that have yet to start off these nodes, where the scheduler allows that."""
 
     def close(self) -> None:
         """Let go of what served the submitter, and leave the jobs alone."""

@@ -9,6 +9,7 @@ from infersweep.backends.base import Backend
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.slurm.profile import SlurmProfile
+from infersweep.orchestrator.faults import Fault
 from infersweep.orchestrator.foreign import srt_cluster
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.errors import Note, refuse, suggest
@@ -20,8 +21,15 @@ from infersweep.orchestrator.inputs.values import (
     Several,
     Source,
     Variable,
+    one_of,
 )
 from infersweep.orchestrator.recipe.settings import resolve
+
+
+class LogSignature(Section, frozen=True):
+    text: Name
+    fault: Annotated[str, *one_of(tuple(map(str, Fault)))]
+    fatal: bool = False
 
 
 class CommonKeys(Section, frozen=True):
@@ -36,6 +44,7 @@ class CommonKeys(Section, frozen=True):
     discovery: Discovery | None = None
     time_limit: Duration | None = None
     nodes: PositiveInt | None = None
+    signatures: tuple[LogSignature, ...] = ()
     notes: tuple[Note, ...] = Field(default=(), exclude=True)
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from infersweep.orchestrator.runs.records import Failure
+from infersweep.orchestrator.faults import Failure
 
 # A shorter value is a stand-in such as EMPTY, and masking it would garble numbers and words.
 MIN_LENGTH = 6

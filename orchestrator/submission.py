@@ -7,6 +7,7 @@ from pathlib import Path
 from infersweep.backends.base import JobRequest, Slot
 from infersweep.orchestrator import monitor
 from infersweep.orchestrator.cluster import Cluster, LocalCluster
+from infersweep.orchestrator.faults import Fault
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, suggest
 from infersweep.orchestrator.planning import tasks
 from infersweep.orchestrator.planning.plan import Job
@@ -61,10 +62,9 @@ def preflight(
         ):
             message = f"{job.topology} cannot run: {objection}; change the topology or the cluster"
             problems.append(Problem(file.where("topologies"), message))
-        if isinstance(cluster, LocalCluster) and job.kind == "benchmark":
-            tokenizer = Path(job.server.tokenizer)
-            if tokenizer.is_absolute() and not tokenizer.is_dir():
-                message = f"there is no folder {tokenizer}; mend the path"
+        for path in job.server.paths if isinstance(cluster, LocalCluster) else ():
+            if not Path(path).exists():
+                message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
                 problems.append(Problem(file.where("model"), message))
     bundled = {
         point.load.task: by_source[job.source, job.recipe].where("eval", "tasks")

@@ -1,34 +1,29 @@
-"""Submits a run's jobs and follows them. All that it knows is in the run folder."""
+"""Submits a run's jobs, follows them and retries them. All that it knows is in the run folder."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from infersweep.backends.base import BackendError, Cause, JobStatus, NotNow, State, Submission
-from infersweep.backends.locks import is_locked, try_lock
-from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.retries import points_to_retry
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import (
-    Assignment,
-    Ending,
-    Failure,
-    Fault,
-    Receipt,
-    fault_of,
-)
+from infersweep.orchestrator.runs.records import Assignment, Ending, Receipt, Status
+from infersweep.orchestrator.runs.results import job_rows, point_row
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 from infersweep.orchestrator.submission import request_for
+
+FAILED_FAST = "fail-fast"
 
 
 @dataclass(frozen=True)
 class Event:
-    """`type` is submitted, waiting, progress, point or ended."""
+    """`type` is submitted, waiting, progress, point, ended or stopping."""
 
     type: str
     job: str
@@ -38,7 +33,7 @@ class Event:
 
 
 class Supervisor:
-    """Get one from `supervising`, which holds the run's lock."""
+    """Only one may exist for a run: get it from `locking.supervising`."""
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
@@ -46,26 +41,34 @@ class Supervisor:
         self.backend = run.manifest.cluster.connect(run.path)
         self.listener: Callable[[Event], None] = lambda _: None
         self.stopping = run.cancelled.exists()
+        self._news: list[JobState] = []
         self._unsure = self._adopt()
+        self._canary = _cheapest(self.states) if run.manifest.fail_fast else None
 
     @property
     def finished(self) -> bool:
-        waiting = self._unsure if self.stopping else any(self._unsubmitted())
-        return not waiting and not any(self._live())
+        waiting = self._unsure if self.stopping else any(state.due for state in self.states)
+        return not waiting and not any(state.live for state in self.states)
 
     def step(self) -> None:
         if self.stopping or self.run.cancelled.exists():
             self.cancel()
         self.observe()
-        for state in () if self.stopping else self._unsubmitted():
-            if not self._submit(state):
-                break  # In order, or small jobs would starve a large one.
+        self._fail_fast()
+        live = [state.job for state in self.states if state.live]
+        for state in self._submittable():
+            # In order, or small jobs would starve a large one.
+            if self.stopping or not self._has_room(state.job, live) or not self._submit(state):
+                break
+            live += [state.job] if state.live else []
+            self._fail_fast()
 
-    def cancel(self) -> None:
+    def cancel(self, reason: str = "") -> None:
         self.stopping = True
         self._unsure = self._adopt()
         self.backend.cancel([submission for _, _, submission in self._live()])
-        self.run.cancelled.touch()
+        if not self.run.cancelled.exists():
+            storage.write_bytes(self.run.cancelled, reason.encode())
 
     def observe(self) -> None:
         live = list(self._live())
@@ -78,61 +81,102 @@ class Supervisor:
                 self._end(state, attempt, _ending(attempt, status, self.stopping))
             elif status.state is not State.RUNNING:
                 self._wait(state, status.detail)
-                if status.state is State.PENDING:
-                    self._check_queue(state, attempt, submission)
+                limit, since = (
+                    state.job.deadlines.queue,
+                    attempt.receipt.time if attempt.receipt else 0,
+                )
+                if status.state is State.PENDING and time.time() - since > limit:
+                    message = (
+                        f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
+                    )
+                    self._give_up(state, Failure(Fault.QUEUE_TIMEOUT, message))
+
+    def reopen(self, failed: bool) -> None:
+        """Make due again every point that was never measured, and with `failed` the failed ones."""
+        self.observe()
+        self.run.cancelled.unlink(missing_ok=True)
+        self.stopping = False
+        for state in self.states:
+            if (last := state.last) and last.ending:
+                rows = (row for row in job_rows(state) if row.status is not Status.OK)
+                if again := tuple(row.id for row in rows if failed or not row.measured):
+                    last.ending = replace(last.ending, retry=again, reopened=True)
+                    storage.write(last.folder.ending, last.ending)
+        self._canary = _cheapest(self.states) if self.run.manifest.fail_fast else None
 
     def close(self) -> None:
         self.backend.close()
-
-    def _adopt(self) -> bool:
-        """Take up jobs whose submission left no receipt. True if the backend could not say."""
-        for state in self._unsubmitted():
-            try:
-                if state.last and (handle := self.backend.find(state.last.request)):
-                    self._submitted(state, state.last, handle)
-            except NotNow:
-                return True
-            except BackendError:
-                continue  # Submitting it again will say why.
-        return False
-
-    def _has_room(self, job: Job) -> bool:
-        cluster = self.run.manifest.cluster
-        live = [state.job for state, _, _ in self._live()]
-        # Two jobs on one endpoint would measure each other's load.
-        if not job.server.processes and any(job.server.entry == j.server.entry for j in live):
-            return False
-        nodes = job.nodes + sum(other.nodes for other in live)
-        return len(live) < (cluster.max_jobs or math.inf) and nodes <= (cluster.max_nodes or nodes)
 
     def _live(self) -> Iterator[tuple[JobState, Attempt, Submission]]:
         for state in self.states:
             if state.last and (submission := state.last.submission):
                 yield state, state.last, submission
 
-    def _unsubmitted(self) -> Iterator[JobState]:
-        return (s for s in self.states if not s.last or not (s.last.receipt or s.last.ending))
+    def _adopt(self) -> bool:
+        """Take up jobs whose submission left no receipt. True if the backend could not say."""
+        for state in self.states:
+            attempt = state.last
+            try:
+                if (
+                    attempt
+                    and not attempt.was_tried
+                    and (handle := self.backend.find(attempt.request))
+                ):
+                    self._submitted(state, attempt, handle)
+            except NotNow:
+                return True
+            except BackendError:
+                continue  # Submitting it again will say why.
+        return False
+
+    def _submittable(self) -> Iterator[JobState]:
+        """Under --fail-fast, nothing else until the canary is ok."""
+        states = self.states
+        if self._canary and point_row(*self._canary).status is Status.PENDING:
+            states = [self._canary[0]]
+        return (state for state in states if state.due)
+
+    def _has_room(self, job: Job, live: list[Job]) -> bool:
+        cluster = self.run.manifest.cluster
+        # Two jobs on one endpoint would measure each other's load.
+        if not job.server.processes and any(job.server.entry == j.server.entry for j in live):
+            return False
+        if cluster.max_nodes and job.nodes + sum(other.nodes for other in live) > cluster.max_nodes:
+            return False
+        return len(live) < (cluster.max_jobs or math.inf)
 
     def _submit(self, state: JobState) -> bool:
-        job, manifest = state.job, self.run.manifest
-        if not self._has_room(job):
-            return False
-        if not (attempt := state.last):
-            attempt = Attempt(self.run.attempt(job.id, 1))
-            attempt.folder.make()
-            request = request_for(job, manifest.cluster, manifest.id, 1)
-            assignment = Assignment(manifest.cluster, request, job)
-            storage.write(attempt.folder.assignment, assignment)
-            state.attempts.append(attempt)
+        attempt = self._attempt(state)
         try:
             self._submitted(state, attempt, self.backend.submit(attempt.request))
         except NotNow as reason:
             self._wait(state, str(reason))
             return False
         except BackendError as error:
-            failure = Failure(fault_of(error.cause), str(error))
-            self._end(state, attempt, Ending(time.time(), failure))
+            self._end(
+                state, attempt, Ending(time.time(), Failure(fault_of(error.cause), str(error)))
+            )
         return True
+
+    def _attempt(self, state: JobState) -> Attempt:
+        """The one that is waiting to be submitted, or else a new one."""
+        if state.last and not state.last.was_tried:
+            return state.last
+        manifest, number = self.run.manifest, len(state.attempts) + 1
+        attempt = state.begin(self.run.attempt(state.job.id, number))
+        first = self._canary[1].id if self._canary else None
+        points = sorted(state.points_of(attempt), key=lambda point: point.id != first)
+        job = replace(state.job, points=tuple(points))
+        request = replace(
+            request_for(job, manifest.cluster, manifest.id, number), exclude=self._bad_nodes()
+        )
+        attempt.folder.make()
+        storage.write(attempt.folder.assignment, Assignment(manifest.cluster, request, job))
+        return attempt
+
+    def _bad_nodes(self) -> tuple[str, ...]:
+        endings = (attempt.ending for state in self.states for attempt in state.attempts)
+        return tuple(sorted({n for e in endings if e and e.failure for n in e.failure.nodes}))
 
     def _submitted(self, state: JobState, attempt: Attempt, handle: str) -> None:
         attempt.receipt, state.waiting = Receipt(handle, time.time()), ""
@@ -144,59 +188,70 @@ class Supervisor:
             state.waiting = reason
             self._tell(Event("waiting", state.job.id, reason))
 
-    def _check_queue(self, state: JobState, attempt: Attempt, submission: Submission) -> None:
-        limit = state.job.deadlines.queue
-        if attempt.receipt and time.time() - attempt.receipt.time > limit:
-            message = f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
-            storage.write(attempt.folder.verdict, Failure(Fault.QUEUE_TIMEOUT, message))
+    def _give_up(self, state: JobState, failure: Failure) -> None:
+        if state.last and (submission := state.last.submission):
+            storage.write(state.last.folder.verdict, failure)
             self.backend.cancel([submission])
+        elif state.due:
+            self._close(state, self._attempt(state), Ending(time.time(), failure))
 
     def _read_news(self, state: JobState, attempt: Attempt) -> None:
         before = attempt.progress
         for result in attempt.refresh():
+            self._news.append(state)
             message = result.failure.message if result.failure else "ok"
             self._tell(Event("point", state.job.id, message, result.point))
         if (now := attempt.progress) and now != before and now.point not in attempt.results:
             self._tell(Event("progress", state.job.id, now.activity, now.point))
 
     def _end(self, state: JobState, attempt: Attempt, ending: Ending) -> None:
+        self._close(state, attempt, replace(ending, retry=points_to_retry(state, ending)))
+        if not (failure := ending.failure):
+            return
+        if failure.nodes:
+            self.backend.avoid([submission for _, _, submission in self._live()], self._bad_nodes())
+        for other in self.states if failure.fault is Fault.IMAGE_MISSING else ():
+            started = other.last and other.last.progress and other.last.progress.ready
+            if other.job.image == state.job.image and not started:
+                self._give_up(other, failure)
+
+    def _close(self, state: JobState, attempt: Attempt, ending: Ending) -> None:
         attempt.ending = ending
         storage.write(attempt.folder.ending, ending)
-        message = "cancelled" if ending.cancelled else "done"
-        if ending.failure:
-            message = f"{ending.failure.fault}: {ending.failure.message}"
-        self._tell(Event("ended", state.job.id, message))
+        self._news.append(state)
+        again = f"; trying {len(ending.retry)} point(s) again" if ending.retry else ""
+        self._tell(Event("ended", state.job.id, ending.summary + again))
+
+    def _fail_fast(self) -> None:
+        news, self._news = self._news, []
+        if self.run.manifest.fail_fast and not self.stopping:
+            rows = (row for state in news for row in job_rows(state))
+            if failed := next((row for row in rows if row.status is Status.FAILED), None):
+                self._tell(
+                    Event("stopping", failed.job, f"{failed.fault} is final; stopping every job")
+                )
+                self.cancel(FAILED_FAST)
 
     def _tell(self, event: Event) -> None:
-        storage.append(self.run.events, event)
+        with suppress(OSError):  # On a full disk the jobs still have to be followed.
+            storage.append(self.run.events, event)
         self.listener(event)
 
 
-@contextmanager
-def supervising(run: RunFolder, patience: float = 10.0) -> Iterator[Supervisor]:
-    """`patience` outlasts a command that only looks."""
-    deadline = time.monotonic() + patience
-    while not (lock := try_lock(run.lock)):
-        if time.monotonic() > deadline:
-            raise refuse(Where(str(run.path)), "has a supervisor already; wait for it to end")
-        time.sleep(0.1)
-    with lock, closing(Supervisor(run)) as supervisor:
-        yield supervisor
+def _cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
+    """None once any point has shown that the set-up works."""
 
+    def cost(pair: tuple[JobState, Point]) -> tuple[float, ...]:
+        job, load, users = pair[0].job, pair[1].load, pair[1].concurrency
+        tokens = load.isl + load.osl if load.type == "fixed" else math.inf
+        return job.kind == "eval", tokens == math.inf, job.gpus, users, tokens
 
-def is_supervised(run: RunFolder) -> bool:
-    return is_locked(run.lock)
-
-
-def current_states(run: RunFolder) -> list[JobState]:
-    """As the files have them and, if no supervisor keeps those up to date, the backend."""
-    states = read_states(run)
-    unsettled = any(state.last and not state.ending for state in states)
-    if unsettled and os.access(run.path, os.W_OK) and (lock := try_lock(run.lock)):
-        with lock, closing(Supervisor(run)) as supervisor:
-            supervisor.observe()
-            return supervisor.states
-    return states
+    rows = [(state, p, point_row(state, p)) for state in states for p in state.job.points]
+    if any(row.status is Status.OK and not row.reused for *_, row in rows):
+        return None
+    return min(
+        ((s, p) for s, p, row in rows if row.status is Status.PENDING), key=cost, default=None
+    )
 
 
 def _ending(attempt: Attempt, status: JobStatus, cancelled: bool) -> Ending:
@@ -204,16 +259,18 @@ def _ending(attempt: Attempt, status: JobStatus, cancelled: bool) -> Ending:
     now, folder = time.time(), attempt.folder
     outcome = storage.read(folder.outcome, Ending)
     if outcome and not outcome.failure and not outcome.cancelled:
-        return outcome
+        return replace(outcome, freed=now)
+    ending = Ending(outcome.time if outcome else now, freed=now)
     if verdict := storage.read(folder.verdict, Failure):
-        return Ending(now, verdict)
+        return replace(ending, failure=verdict)
     if status.cause is Cause.CANCELLED:
-        return Ending(now, cancelled=True)
+        return replace(ending, cancelled=True)
     if status.cause:
-        return Ending(now, Failure(fault_of(status.cause), status.detail))
+        failure = Failure(fault_of(status.cause), status.detail, nodes=status.dead_nodes)
+        return replace(ending, failure=failure)
     if outcome:
-        return outcome
+        return replace(outcome, freed=now)
     if cancelled:
-        return Ending(now, cancelled=True)
+        return replace(ending, cancelled=True)
     message = "the monitor died" + (f": {status.detail}" if status.detail else "")
-    return Ending(now, Failure(Fault.CRASHED, message, tail(folder.log("monitor"))))
+    return replace(ending, failure=Failure(Fault.CRASHED, message, tail(folder.log("monitor"))))

@@ -4,7 +4,16 @@ import platform
 from contextlib import suppress
 from importlib import metadata
 
-PACKAGES = ("infersweep", "aiperf", "lm_eval", "transformers", "torch")
+PACKAGES = (
+    "infersweep",
+    "aiperf",
+    "lm_eval",
+    "transformers",
+    "torch",
+    "ai-dynamo",
+    "vllm",
+    "sglang",
+)
 
 
 def tool_versions() -> dict[str, str]:

@@ -5,6 +5,7 @@ import math
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ AVERAGES = {
     "output_tput": "output_token_throughput",
     "mean_isl": "input_sequence_length",
     "mean_osl": "output_sequence_length",
+    "osl_error_pct": "osl_mismatch_diff_pct",
     "duration": "benchmark_duration",
     "mean_concurrency": "effective_concurrency",
 }
@@ -70,7 +72,7 @@ def read(folder: Path) -> Report:
     if overflows > 0:
         errors["the request is longer than the server's maximum context length"] = overflows
     return Report(
-        metrics=_metrics(summary, samples),
+        metrics=_cache_hits(folder) | _metrics(summary, samples),
         succeeded=int(_average(summary, "request_count")),
         errors=errors,
         complete=summary.get("is_complete", True) and not summary.get("was_cancelled"),
@@ -109,6 +111,21 @@ def _metrics(
     if (cached := "overall_usage_prompt_cache_read_pct") in summary:
         metrics["cache_hit_rate"] = _average(summary, cached) / 100
     return metrics
+
+
+def _cache_hits(folder: Path) -> dict[str, float]:
+    """vLLM counts them in its metrics, and reports them with a request only if asked to."""
+    with suppress(FileNotFoundError, ValueError, LookupError, ZeroDivisionError):
+        scraped = json.loads((folder / "server_metrics_export.json").read_bytes())["metrics"]
+        hits, queries = (
+            sum(
+                series["stats"]["total"]
+                for series in scraped[f"vllm:prefix_cache_{name}"]["series"]
+            )
+            for name in ("hits", "queries")
+        )
+        return {"cache_hit_rate": hits / queries}
+    return {}
 
 
 def _quantile(values: Sequence[float], fraction: float) -> float:

@@ -5,7 +5,8 @@ import re
 import socket
 import ssl
 import uuid
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -66,25 +67,60 @@ class Api:
         except OSError as error:
             raise NotReady(f"{url}: {error}") from error
 
-    def complete(self, body: Mapping[str, Any], timeout: float) -> None:
+    def complete(self, timeout: float) -> None:
         """Ask for a few tokens, after a prompt that no cache holds."""
-        url = f"{self._target.url}/v1/chat/completions"
-        messages = [{"role": "user", "content": f"{uuid.uuid4().hex[:8]} Say hello."}]
-        request = {**body, "model": self._target.model, "messages": messages, "max_tokens": 2}
+        self.chat(f"{uuid.uuid4().hex[:8]} Say hello.", 2, timeout)
+
+    def chat(
+        self, prompt: str, max_tokens: int, timeout: float, body: Mapping[str, Any] | None = None
+    ) -> Any:
+        with self._post(prompt, max_tokens, timeout, body or {}) as response:
+            response.read()
+        with suppress(ValueError, LookupError, TypeError):
+            if (answer := response.json())["choices"][0]["message"]:
+                return answer
+        raise NotReady(f"{response.url} answers with no completion: {response.text[:500]}")
+
+    def first_token(self, prompt: str, max_tokens: int, timeout: float) -> bool:
+        """Whether a stream begins. It is then dropped, which makes the server stop."""
+        with self._post(prompt, max_tokens, timeout, {"stream": True}) as response:
+            for line in response.iter_lines():
+                if '"choices"' in line:
+                    return True
+                if "error" in line:
+                    raise NotReady(f"{response.url} streams {line[:500]}")
+        return False
+
+    def reset_cache(self, path: str) -> None:
+        """Not every server allows it, and each point's own prompts do without."""
+        with suppress(httpx.RequestError):
+            self._http.post(self._target.url + path)
+
+    @contextmanager
+    def _post(
+        self, prompt: str, max_tokens: int, timeout: float, body: Mapping[str, Any]
+    ) -> Iterator[httpx.Response]:
+        url, messages = (
+            f"{self._target.url}/v1/chat/completions",
+            [{"role": "user", "content": prompt}],
+        )
+        request = {
+            **body,
+            "model": self._target.model,
+            "messages": messages,
+            "max_tokens": max_tokens,
+        }
         try:
-            response = self._http.post(url, json=request, timeout=timeout)
+            with self._http.stream("POST", url, json=request, timeout=timeout) as response:
+                if not response.is_success:
+                    response.read()
+                    # A router answers 404 until it has heard of the model.
+                    final = response.is_client_error and response.status_code not in (404, 408, 429)
+                    said = f"{url} answers HTTP {response.status_code}: {response.text[:500]}"
+                    raise Refused(said) if final else NotReady(said)
+                yield response
         except httpx.RequestError as error:
             raise NotReady(f"{url}: {error or type(error).__name__}") from error
-        answer = f"{url} answers HTTP {response.status_code}: {response.text[:500]}"
-        # A router answers 404 until it has heard of the model.
-        if response.is_client_error and response.status_code not in (404, 408, 429):
-            raise Refused(answer)
-        try:
-            completed = response.is_success and response.json()["choices"][0]["message"]
-        except (ValueError, LookupError, TypeError):
-            completed = False
-        if not completed:
-            raise NotReady(answer)
 
     def requests_in_flight(self) -> float | None:
         """By the server's own gauges; None if it has none that we know."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from infersweep.backends import ports
 from infersweep.backends.base import (
     IMAGE_PYTHON,
+    NO_SUCH_PATH,
     Address,
     Allocation,
     BackendError,
@@ -87,6 +88,8 @@ class KubernetesAllocation(Allocation):
         lines += [f"export {name}={quote(value)}" for name, value in command.env.items()]
         if self._is_ours(slot):
             lines.append(f'export PATH="$PATH":{quote(str(Path(sys.executable).parent))}')
+        for path in map(quote, self._request.paths if slot.gpus else ()):
+            lines.append(f"[ -e {path} ] || {{ echo {quote(NO_SUCH_PATH)} {path}; exit 1; }}")
         if command.cwd:
             lines.append(f"[ ! -d {quote(command.cwd)} ] || cd {quote(command.cwd)}")
         script = Path(manifests.launch_script(self._request, slot))

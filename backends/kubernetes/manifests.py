@@ -70,7 +70,7 @@ def server_pod(
     size = {"sizeLimit": profile.shared_memory} if profile.shared_memory else {}
     spec["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", **size}})
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    spec["affinity"] = _affinity(request, slot)
+    spec["affinity"] |= _affinity(request, slot)
     if profile.host_network:
         spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     if profile.scheduler_name:
@@ -144,7 +144,17 @@ def _pod_spec(
             for index, (_, target, read_only) in enumerate(sources)
         ],
     }
+    avoided = [
+        {"key": "metadata.name", "operator": "NotIn", "values": [node]}
+        for node in (request.exclude if request else ())
+    ]
+    required = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {
+            "nodeSelectorTerms": [{"matchFields": avoided}]
+        }
+    }
     return {
+        "affinity": {"nodeAffinity": required} if avoided else {},
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,

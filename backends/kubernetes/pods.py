@@ -13,7 +13,9 @@ from infersweep.backends.kubernetes.profile import KubernetesProfile
 _NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName", "ImagePullBackOff")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
 _NO_MOUNT = re.compile(r"type check failed|not found|does not exist|no such file", re.I)
-_NO_NODE = re.compile(r"0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node")
+_NO_NODE = re.compile(
+    r"0/(\d+) nodes are available: \1 node\(s\) didn't (match Pod's node|satisfy plugin)"
+)
 _QUOTA = re.compile(r"requested: (.*), used: .*, limited: (.*)")
 
 

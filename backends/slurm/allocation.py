@@ -13,6 +13,7 @@ from infersweep.backends.base import (
     Address,
     Allocation,
     BackendError,
+    Cause,
     Command,
     JobRequest,
     Pause,
@@ -39,6 +40,10 @@ class SlurmAllocation(Allocation):
             containers.import_image(self._profile, image)  # unless the login node already did
         wanted = Counter(slot.node for slot in slots for _ in slot.ports)
         self._nodes = self._survey(max(wanted.values(), default=0), pause)
+        if lacking := next((node for node in self._nodes if node["lacks"]), None):
+            raise BackendError(
+                f"{lacking['node']} has no {lacking['lacks'][0]}", Cause.MOUNT_MISSING
+            )
         addresses = {}
         for slot in slots:
             node = self._nodes[slot.node]
@@ -86,7 +91,12 @@ class SlurmAllocation(Allocation):
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
         """The coordinator's own node comes first."""
         profile, log = self._profile, self._folder / "logs/survey.log"
-        arguments = (profile.interface or "", profile.device_variable, str(ports))
+        arguments = (
+            profile.interface or "",
+            profile.device_variable,
+            str(ports),
+            *self._request.paths,
+        )
         argv = (*self._srun(self._request.nodes), sys.executable, "-m", survey.__name__, *arguments)
         step = Child(Command(argv), log, inherit=_step_environment())
         try:

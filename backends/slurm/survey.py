@@ -1,10 +1,11 @@
-"""Runs once on each node of an allocation, and prints its address, GPUs and free ports."""
+"""Runs once on each node of an allocation, and prints what the coordinator must know of it."""
 
 import json
 import os
 import socket
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 
@@ -31,14 +32,16 @@ def address(node: str, interface: str) -> str:
     return outer[0] if outer else "127.0.0.1"
 
 
-def main(interface: str, variable: str, count: int) -> None:
+def main(interface: str, variable: str, count: int, paths: list[str]) -> None:
     node = os.environ["SLURMD_NODENAME"]
     host = address(node, interface)
     devices = [name for name in os.environ.get(variable, "").split(",") if name]
     with ExitStack() as held:
         free = [ports.claim(host, held) for _ in range(count)]
-    print(MARK + json.dumps({"node": node, "host": host, "devices": devices, "ports": free}))
+    lacks = [path for path in paths if not Path(path).exists()]
+    found = {"node": node, "host": host, "devices": devices, "ports": free, "lacks": lacks}
+    print(MARK + json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])

@@ -1,5 +1,6 @@
 """The `infersweep` command. Data goes to stdout, and progress to stderr."""
 
+import errno
 import io
 import sys
 
@@ -20,3 +21,11 @@ def main() -> None:
         for problem in error.problems:
             print("error:", printable(str(problem)).replace("\n", " "), file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(
+            f"error: {error.strerror}. Finished points are kept: free some, then `resume`",
+            file=sys.stderr,
+        )
+        sys.exit(EXIT_FAILED)

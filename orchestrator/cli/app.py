@@ -82,19 +82,36 @@ def run(
     sweep: "Sweep",
     runs: Runs = RUNS,
     detach: Detach = False,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="Try the cheapest point first; stop at a final failure.")
+    ] = False,
+    reuse: Annotated[bool, Option("--reuse", help="Take ok points from earlier runs.")] = False,
 ) -> None:
     """Lint and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
 
-    raise typer.Exit(running.start(sweep, runs, detach))
+    raise typer.Exit(running.start(sweep, runs, detach=detach, fail_fast=fail_fast, reuse=reuse))
 
 
 @app.command()
-def resume(run: Run = LATEST, detach: Detach = False) -> None:
+def resume(
+    run: Run = LATEST,
+    detach: Detach = False,
+    failed: Annotated[bool, Option("--failed", help="Measure failed points again too.")] = False,
+) -> None:
     """Follow a run's live jobs again, and submit what is missing."""
     from infersweep.orchestrator.cli import running
 
-    raise typer.Exit(running.resume(run, detach))
+    raise typer.Exit(running.resume(run, detach, failed))
+
+
+@app.command(hidden=True)
+def supervise(run: Run) -> None:
+    """What --detach leaves running."""
+    from infersweep.orchestrator.cli import running
+    from infersweep.orchestrator.runs.folder import RunFolder
+
+    raise typer.Exit(running.supervise(RunFolder.open(run)))
 
 
 @app.command()

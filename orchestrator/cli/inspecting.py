@@ -10,10 +10,10 @@ from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.locking import current_states, is_supervised
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import read_rows
-from infersweep.orchestrator.supervisor import current_states, is_supervised
 
 FOLLOW_SECONDS = 0.5
 
@@ -24,7 +24,7 @@ def status(path: Path) -> None:
     out = tables.console()
     out.print(tables.jobs_table(states, cancelled))
     out.print(f"\n{tables.tally(read_rows(run, states))}")
-    stranded = sum(not state.ending and not (state.last and state.last.live) for state in states)
+    stranded = sum(bool(state.due) for state in states)
     if stranded and not cancelled and not is_supervised(run):
         out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
 
@@ -57,8 +57,8 @@ def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:
             hint = suggest(process, {file.stem for file in files})
             raise refuse(Where("--process"), f"there is no log `{process}`; {hint}")
         printer.print_new(chosen)
-        live = any(state.last and state.last.live for state in states)
-        more = live or (is_supervised(run) and not all(state.ending for state in states))
+        live = any(state.live for state in states)
+        more = live or (is_supervised(run) and not all(state.settled for state in states))
         if not (follow and more):
             return
         time.sleep(FOLLOW_SECONDS)

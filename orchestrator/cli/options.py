@@ -27,6 +27,9 @@ Kind = Annotated[str | None, Option(help="Keep only benchmark or eval points.")]
 TwinsOnly = Annotated[bool, Option("--twins-only", help="The same as --kind eval.")]
 NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmark.")]
 Isolate = Annotated[bool, Option("--isolate", help="Start a server for each point.")]
+ChangedSince = Annotated[
+    str | None, Option(metavar="GIT_REF", help="Keep only points that this commit did not have.")
+]
 Rehearse = Annotated[
     bool, Option("--rehearse", help="Keep the topologies, but use the mocker and a short load.")
 ]
@@ -46,6 +49,7 @@ class SweepOptions:
     no_twins: NoTwins = False
     isolate: Isolate = False
     rehearse: Rehearse = False
+    changed_since: ChangedSince = None
 
 
 def sweeping(command: Callable[..., None]) -> Callable[..., None]:

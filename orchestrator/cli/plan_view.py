@@ -53,7 +53,7 @@ def as_submissions(sweep: Sweep) -> str:
 
 def summary(jobs: Sequence[Job]) -> str:
     points = sum(len(job.points) for job in jobs)
-    largest = max(job.gpus for job in jobs)
+    largest = max((job.gpus for job in jobs), default=0)
     return f"{count(points, 'point')} in {count(len(jobs), 'job')} of up to {count(largest, 'GPU')}"
 
 

@@ -40,7 +40,9 @@ class Lines:
 
 def _describe(row: Row) -> str:
     metrics = row.metrics
-    if row.message:
+    if row.status is Status.PENDING:
+        text = "the client crashed"
+    elif row.message:
         text = f"{row.fault}: {row.message}"
     elif row.kind == "eval":
         text = f"ok, score {metrics['score']:.3f}"
@@ -69,7 +71,7 @@ class Board:
     def _render(self) -> RenderableType:
         """When the screen cannot hold everything, running jobs and the latest points win."""
         room = max(2, (self._console.height - 8) // 2)
-        states = sorted(self._states, key=lambda s: (bool(s.ending), not (s.last and s.last.live)))
+        states = sorted(self._states, key=lambda s: (s.settled, not s.live))
         rows = [row for state in self._states for row in job_rows(state)]
         parts: list[RenderableType] = [tables.jobs_table(states[:room], False), ""]
         if done := [r for r in rows if r.kind == "benchmark" and r.status is not Status.PENDING]:

@@ -19,42 +19,47 @@ from infersweep.orchestrator.cli import (
 from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.lint.linter import lint
+from infersweep.orchestrator.locking import current_states, is_supervised, supervising
+from infersweep.orchestrator.reuse import find_reusable
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import read_states
 from infersweep.orchestrator.submission import preflight
-from infersweep.orchestrator.supervisor import (
-    Supervisor,
-    current_states,
-    is_supervised,
-    supervising,
-)
+from infersweep.orchestrator.supervisor import Supervisor
 
 TICK_SECONDS = 0.05
 CANCEL_PATIENCE_SECONDS = 180
 
 
-def start(sweep: Sweep, runs: Path, detach: bool) -> int:
+def start(sweep: Sweep, runs: Path, *, detach: bool, fail_fast: bool, reuse: bool) -> int:
     # What cannot run is bad input, and `preflight` says so.
     findings = [f for f in lint(sweep.files, sweep.cluster, sweep.plan) if f.rule != "cannot-run"]
     linting.show(findings, sys.stderr)
     if any(finding.severity == "error" for finding in findings):
         return EXIT_FAILED
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
-    run = RunFolder.create(runs, sweep.cluster, sweep.jobs)
+    if not sweep.jobs:
+        progress.say("no point has changed, so there is nothing to run")
+        return 0
+    reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
+    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, fail_fast=fail_fast, reused=reused)
     progress.say(f"{plan_view.summary(sweep.jobs)}, in {runs / run.path.name}")
-    return _detach(run) if detach else _supervise(run)
+    return _detach(run) if detach else supervise(run)
 
 
-def resume(path: Path, detach: bool) -> int:
+def resume(path: Path, detach: bool, failed: bool) -> int:
     run = RunFolder.open(path)
-    return _detach(run) if detach else _supervise(run)
+    with supervising(run) as supervisor:
+        supervisor.reopen(failed)
+        if not detach:
+            _drive(supervisor)
+    return _detach(run) if detach else _conclude(run)
 
 
 def cancel(path: Path) -> int:
     run = RunFolder.open(path)
-    if not all(state.ending for state in current_states(run)):
+    if not all(state.settled for state in current_states(run)):
         run.cancelled.touch()
         # Not left to the run's own supervisor, which may be suspended.
         live = [s.last.submission for s in read_states(run) if s.last and s.last.submission]
@@ -68,19 +73,23 @@ def cancel(path: Path) -> int:
     return 0
 
 
-def _supervise(run: RunFolder) -> int:
+def supervise(run: RunFolder) -> int:
     with supervising(run) as supervisor:
         _drive(supervisor)
-    rows = read_rows(run, supervisor.states)
+    return _conclude(run)
+
+
+def _conclude(run: RunFolder) -> int:
+    rows = read_rows(run)
     tables.print_results(rows, tables.console())
-    if run.cancelled.exists():
+    if run.cancelled.exists() and not run.cancelled.read_text():
         return EXIT_INTERRUPTED
     return 0 if all(row.status is Status.OK for row in rows) else EXIT_FAILED
 
 
 def _detach(run: RunFolder) -> int:
     """Leave a supervisor behind, to submit the jobs that have to wait their turn."""
-    argv = [sys.executable, "-m", "infersweep.orchestrator", "resume", str(run.path)]
+    argv = [sys.executable, "-m", "infersweep.orchestrator", "supervise", str(run.path)]
     with run.log.open("ab") as log:
         supervisor = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

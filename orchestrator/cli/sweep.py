@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from infersweep.orchestrator.cli.options import SweepOptions
 from infersweep.orchestrator.cluster import Cluster, load_cluster
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.planning.history import snapshot
 from infersweep.orchestrator.planning.plan import Job
-from infersweep.orchestrator.planning.planner import Plan, make_plan
-from infersweep.orchestrator.planning.selection import parse_selection
+from infersweep.orchestrator.planning.planner import Plan, make_plan, without
+from infersweep.orchestrator.planning.selection import Selection, parse_selection
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
 from infersweep.orchestrator.recipe.schema import RecipeFile
@@ -40,6 +44,32 @@ def plan_sweep(options: SweepOptions) -> Sweep:
     if options.rehearse:
         files = [rehearsal(file) for file in files]
     plan = make_plan(files, cluster, selection)
+    if options.changed_since is not None:
+        plan = without(plan, _ids_at(options.changed_since, options, selection, files))
     if plan.repeats:
         print(f"note: {plan.repeats} point(s) repeat an earlier one, and run once", file=sys.stderr)
     return Sweep(files, cluster, plan)
+
+
+def _ids_at(
+    ref: str, options: SweepOptions, selection: Selection, files: Sequence[RecipeFile]
+) -> set[str]:
+    """What could not be planned then counts as new."""
+    ids: set[str] = set()
+    sources = list(dict.fromkeys(file.source for file in files))
+    unfiltered = Selection(concurrency=selection.concurrency)
+    with snapshot(ref, sources) as then:
+        profile = options.cluster
+        if profile and Path(profile).is_file():
+            profile = then.name(profile)
+        for source in sources:
+            with suppress(InputError):
+                old = list(
+                    map(then.at_home, load_recipes([then.name(source)], options.settings or ()))
+                )
+                old = list(map(rehearsal, old)) if options.rehearse else old
+                jobs = make_plan(
+                    old, load_cluster(profile, old[0].recipe.gpus_per_node), unfiltered
+                ).jobs
+                ids.update(point.id for job in jobs for point in job.points)
+    return ids

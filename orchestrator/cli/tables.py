@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from infersweep.orchestrator.retries import RESPONSES
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows
@@ -79,8 +80,11 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         for note in row.notes:
             shared.setdefault((row.job, note, ()), []).append(row)
+        if row.reused_from:
+            shared.setdefault((row.job, f"reused from {row.reused_from}", ()), []).append(row)
         if row.message:
-            text = f"{row.fault or row.status}: {row.message}"
+            advice = f"; {RESPONSES[row.fault].advice}" if row.fault else ""
+            text = f"{row.fault or row.status}: {row.message}{advice}"
             shared.setdefault((row.job, text, row.evidence), []).append(row)
     for (job, text, evidence), group in shared.items():
         points = ", ".join(f"{row.workload} at {row.concurrency}" for row in group)
@@ -104,9 +108,10 @@ def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
 def _activity(state: JobState, cancelled: bool) -> Text:
     attempt = state.last
     if ending := state.ending:
-        if ending.failure:
-            return Text(one_line(f"{ending.failure.fault}: {ending.failure.message}"), "red")
-        return Text("cancelled" if ending.cancelled else "done")
+        again = "; to be tried again" if ending.retry and not cancelled else ""
+        return Text(one_line(ending.summary) + again, "red" if ending.failure else "")
+    if state.settled:
+        return Text("reused")
     if attempt and attempt.progress:
         return Text(attempt.progress.activity, "cyan")
     if attempt and attempt.live:

@@ -7,21 +7,26 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from infersweep.backends.base import NO_SUCH_PATH
+from infersweep.orchestrator.faults import Fault
 from infersweep.orchestrator.monitor.context import Context
-from infersweep.orchestrator.monitor.job import run_job
+from infersweep.orchestrator.monitor.diagnosis import Diagnosis
+from infersweep.orchestrator.monitor.job import JobRun
 from infersweep.orchestrator.monitor.watch import Watch
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.orchestrator.secrets import Secrets
+from infersweep.runners.signatures import SIGNATURES, Signature
 
 
 def main(path: Path) -> int:
-    watch = Watch()
-    watch.listen()
     folder = AttemptFolder(path.resolve())
     if not (assignment := storage.read(folder.assignment, Assignment)):
         sys.exit(f"{folder.assignment} is missing; is the run's folder shared with this node?")
+    own = (Signature(s.text, s.fault, fatal=s.fatal) for s in assignment.cluster.signatures)
+    watch = Watch(Diagnosis([*own, Signature(NO_SUCH_PATH, Fault.MODEL_MISSING), *SIGNATURES]))
+    watch.listen()
     if folder.progress.exists():
         sys.exit("this attempt has run already")  # The scheduler was given it twice.
     folder.make()
@@ -34,12 +39,12 @@ def main(path: Path) -> int:
     allocation = cluster.connect(folder.run).allocation(assignment.request)
     # A short name, because aiperf puts sockets there.
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:
-        ending = run_job(Context(folder, assignment, watch, secrets, Path(tmp)), allocation)
-    print(ending.failure.message if ending.failure else "cancelled" if ending.cancelled else "done")
+        ending = JobRun(Context(folder, assignment, watch, secrets, Path(tmp)), allocation).run()
+    with suppress(OSError):
+        print(ending.summary, flush=True)
     return 1 if ending.failure else 0
 
 
 if __name__ == "__main__":
     status = main(Path(sys.argv[1]))
-    sys.stdout.flush()
     os._exit(status)  # A thread that still waits on a dead server must not hold the allocation.

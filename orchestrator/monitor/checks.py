@@ -1,12 +1,20 @@
 """Turns a client's report into a result. Nothing here touches a process or a file."""
 
+from collections.abc import Mapping
+
+from infersweep.orchestrator.faults import Failure, Fault
 from infersweep.orchestrator.planning.plan import Job, Point
-from infersweep.orchestrator.runs.records import Failure, Fault, Result
+from infersweep.orchestrator.runs.records import Result
 from infersweep.runners import aiperf_output, lm_eval
 from infersweep.runners.loads import EvalLoad, FixedLoad
+from infersweep.runners.signatures import CONTEXT_TEXTS
 
 # The last requests of a point leave one by one, so the mean is always a little under.
 SUSTAINED = 0.8
+OSL_TOLERANCE_PCT = 5
+ISL_TOLERANCE = 0.1
+TEMPLATE_TOKENS = 256
+BLOCK_TOKENS = 16
 
 
 def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
@@ -28,7 +36,7 @@ def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
         notes.append(f"the client sustained a concurrency of only {reached:.1f}")
     if metrics.get("median_tpot") == 0:
         notes.append("answers were read whole and not as they streamed, so TPOT says nothing")
-    failure = _load_failure(point, report)
+    failure = _load_failure(point, report) or _wrong_load(point, report.metrics)
     return Result(point.id, failure, metrics, tuple(notes), f"aiperf {report.version}".strip())
 
 
@@ -50,7 +58,35 @@ def _load_failure(point: Point, report: aiperf_output.Report) -> Failure | None:
     else:
         return None
     evidence = (f"{count} x {error[:500]}" for error, count in report.errors.most_common(3))
-    return Failure(Fault.REQUEST_ERRORS, message, tuple(evidence))
+    too_long = any(text in error for error in report.errors for text in CONTEXT_TEXTS)
+    fault = Fault.CONTEXT_EXCEEDED if too_long else Fault.REQUEST_ERRORS
+    return Failure(fault, message, tuple(evidence))
+
+
+def _wrong_load(point: Point, metrics: Mapping[str, float]) -> Failure | None:
+    """Every request came back, but the server did other work than was asked for."""
+    off = metrics.get("osl_error_pct", 0)
+    if (
+        point.gates.exact_length
+        and abs(off) > OSL_TOLERANCE_PCT
+        and abs(off) * metrics["mean_osl"] > 100
+    ):
+        message = f"answers had {metrics['mean_osl']:.0f} tokens, {off:+.0f}% from what was asked"
+        return Failure(Fault.LENGTH_MISMATCH, message)
+    if not isinstance(load := point.load, FixedLoad):
+        return None
+    isl, nominal = metrics["mean_isl"], load.isl * (1 + load.range_ratio) / 2
+    low, high = load.isl * load.range_ratio, load.isl + TEMPLATE_TOKENS
+    if not low * (1 - ISL_TOLERANCE) <= isl <= high + load.isl * ISL_TOLERANCE:
+        return Failure(
+            Fault.LENGTH_MISMATCH, f"prompts had {isl:.0f} tokens, for {nominal:.0f} sent"
+        )
+    # All requests share the chat template, and the block in which it ends.
+    shared = min(max(0, isl - nominal) + BLOCK_TOKENS, isl / 2)
+    rate = metrics.get("cache_hit_rate", 0)
+    if rate * isl > max(shared, isl - nominal) + point.gates.max_cache_hit * isl:
+        return Failure(Fault.WARM_CACHE, f"{rate:.0%} of prompt tokens came from a cache")
+    return None
 
 
 def judge_eval(point: Point, load: EvalLoad, report: lm_eval.Report) -> Result:
@@ -67,7 +103,7 @@ def judge_eval(point: Point, load: EvalLoad, report: lm_eval.Report) -> Result:
     failure = None
     if report.empty > gates.max_empty_rate * report.samples:
         message = f"{report.empty} of {report.samples} answers are empty, so the score is invalid"
-        failure = Failure(Fault.EMPTY_ANSWERS, f"{message}; raise eval.max_tokens")
+        failure = Failure(Fault.EMPTY_ANSWERS, message)
     elif gates.min_score is not None and score < gates.min_score:
         message = f"{load.task} scored {score:.4f}, below the floor of {gates.min_score:g}"
         failure = Failure(Fault.ACCURACY, message)

@@ -1,7 +1,10 @@
 """What the parts of a monitor share."""
 
+import errno
+import os
 import time
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from infersweep.backends.base import Command
@@ -12,23 +15,51 @@ from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment, Progress
 from infersweep.orchestrator.secrets import Secrets
 
+# Room that is given up when the disk fills, so that a finished point can still be written.
+BALLAST_BYTES = 256 * 1024
 
-@dataclass(frozen=True)
+
+@dataclass
 class Context:
     folder: AttemptFolder
     assignment: Assignment
     watch: Watch
     secrets: Secrets
     tmp: Path
-    started: float = field(default_factory=time.time)
+    progress: Progress = field(default_factory=lambda: Progress(time.time(), ""))
+    disk_is_full: bool = False
+
+    def __post_init__(self) -> None:
+        with suppress(OSError):
+            self.folder.ballast.write_bytes(os.urandom(BALLAST_BYTES))
 
     @property
     def job(self) -> Job:
         return self.assignment.job
 
-    def report(self, activity: str, point: str | None = None) -> None:
-        print(time.strftime("%H:%M:%S"), activity, flush=True)
-        storage.write(self.folder.progress, Progress(self.started, activity, point))
+    def report(self, activity: str, point: str | None = None, **times: float) -> None:
+        self.progress = replace(self.progress, activity=activity, point=point, **times)
+        self.save(self.folder.progress, self.progress)
+        with suppress(OSError):
+            print(time.strftime("%H:%M:%S"), activity, flush=True)
+
+    def save(self, path: Path, record: object) -> None:
+        try:
+            storage.write(path, record)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self.disk_is_full = True
+            self.folder.ballast.unlink(missing_ok=True)
+            storage.write(path, record)
 
     def record(self, name: str, command: Command) -> None:
         storage.append(self.folder.commands, {"name": name, "time": time.time(), **asdict(command)})
+
+    def close(self) -> None:
+        """Once every process has stopped. Finished points were scrubbed as they finished."""
+        self.folder.ballast.unlink(missing_ok=True)
+        self.secrets.scrub(self.folder.logs)
+        for point in self.job.points:
+            if not self.folder.result(point.id).exists():
+                self.secrets.scrub(self.folder.artifacts(point.id))

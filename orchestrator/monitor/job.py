@@ -1,80 +1,115 @@
 """One job from start to end."""
 
-import signal
+import errno
 import time
 from dataclasses import replace
+from functools import partial
 
 from infersweep.backends.base import Allocation, BackendError
+from infersweep.orchestrator.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.measuring import measure
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.monitor.watch import Exited, JobFailed, Stopped, stop_all
-from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Ending, Failure, fault_of
+from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
+from infersweep.orchestrator.planning.plan import Point
+from infersweep.orchestrator.runs.records import Ending, Result
 from infersweep.orchestrator.versions import tool_versions
+from infersweep.runners import probes
+
+DISK_FULL = Failure(Fault.BAD_NODE, "No space left on device; free some, then `resume`")
 
 
-def run_job(context: Context, allocation: Allocation) -> Ending:
-    clients = Clients(context)
-    try:
-        ending = _attempt(context, allocation, clients)
-        if ending.failure:
-            ending = replace(ending, failure=context.secrets.mask_failure(ending.failure))
-        storage.write(context.folder.outcome, ending)
-    finally:
-        clients.close()
-        stop_all(context.watch.processes.values())
-        allocation.close()
-        context.secrets.scrub(context.folder.logs)
+class JobRun:
+    def __init__(self, context: Context, allocation: Allocation) -> None:
+        self._context, self._allocation = context, allocation
+        self._clients = Clients(context)
+        self._serving: Serving | None = None
+        self._probed: dict[str, Failure | None] = {}
+
+    def run(self) -> Ending:
+        context = self._context
+        try:
+            ending = self._attempt()
+            context.save(context.folder.outcome, ending)
+        finally:
+            self._clients.close()
+            stop_all(context.watch.processes.values())
+            self._allocation.close()
+            context.close()
+        return ending
+
+    def _attempt(self) -> Ending:
+        try:
+            self._serve_and_measure()
+            return Ending(time.time())
+        except Stopped:
+            return Ending(time.time(), cancelled=True)
+        except JobFailed as error:
+            failure = error.failure
+        except BackendError as error:
+            failure = Failure(fault_of(error.cause), str(error))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            failure = DISK_FULL
+        address = self._serving and self._serving.addresses.get(failure.process or "")
+        if failure.fault is Fault.BAD_NODE and address and address.node:
+            failure = replace(failure, nodes=(address.node,))
+        return Ending(time.time(), self._context.secrets.mask_failure(failure))
+
+    def _serve_and_measure(self) -> None:
+        context = self._context
+        context.report("starting")
+        self._clients.prepare()
+        self._serving = serving = Serving(context, self._allocation)
+        serving.start()
+        context.report("waiting for the clients", ready=time.time())
+        deadline = time.monotonic() + context.job.deadlines.startup
+        while not self._clients.ready and time.monotonic() < deadline:
+            context.watch.pause()
+        server = context.watch.call(serving.api.version)
+        context.save(context.folder.tools, tool_versions() | ({"server": server} if server else {}))
         for point in context.job.points:
-            if not context.folder.result(point.id).exists():
-                context.secrets.scrub(context.folder.artifacts(point.id))
-    return ending
+            context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
+            started = time.time()
+            result = self._point(serving, point)
+            failure = result.failure and context.secrets.mask_failure(result.failure)
+            result = replace(result, failure=failure, started=started, finished=time.time())
+            context.save(context.folder.result(point.id), result)
+            if context.disk_is_full:
+                raise JobFailed(DISK_FULL)
 
+    def _point(self, serving: Serving, point: Point) -> Result:
+        watch = self._context.watch
+        if point.measure not in self._probed:
+            self._probed[point.measure] = watch.call(partial(self._probe, serving, point))
+            watch.check()
+        if failure := self._probed[point.measure]:
+            return Result(point.id, failure)
+        notes = () if serving.drain() else ("the server was not idle at the start",)
+        watch.diagnosis.forgive()
+        result = measure(self._context, serving, self._clients, point)
+        failure = result.failure
+        symptom = failure and failure.fault in (Fault.REQUEST_ERRORS, Fault.CRASHED)
+        # A server that lives on after logging the cause is still of no more use.
+        if failure and symptom and (cause := watch.diagnosis.explain(failure)) is not failure:
+            raise JobFailed(cause)
+        return replace(result, notes=result.notes + notes)
 
-def _attempt(context: Context, allocation: Allocation, clients: Clients) -> Ending:
-    try:
-        _serve_and_measure(context, allocation, clients)
-    except Stopped:
-        return Ending(time.time(), cancelled=True)
-    except JobFailed as error:
-        return Ending(time.time(), error.failure)
-    except Exited as error:
-        code = error.exit.code
-        how = f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        message, evidence = (
-            f"{error.name} {error.exit.detail or how}",
-            tail(context.folder.log(error.name)),
-        )
-        return Ending(time.time(), Failure(fault_of(error.exit.cause), message, evidence))
-    except BackendError as error:
-        return Ending(time.time(), Failure(fault_of(error.cause), str(error)))
-    return Ending(time.time())
-
-
-def _serve_and_measure(context: Context, allocation: Allocation, clients: Clients) -> None:
-    context.report("starting")
-    clients.prepare()
-    serving = Serving(context, allocation)
-    serving.start()
-    context.report("waiting for the clients")
-    deadline = time.monotonic() + context.job.deadlines.startup
-    while not clients.ready and time.monotonic() < deadline:
-        context.watch.pause()
-    server = context.watch.call(serving.api.version)
-    storage.write(context.folder.tools, tool_versions() | ({"server": server} if server else {}))
-    for index, point in enumerate(context.job.points):
-        drained = index == 0 or serving.drain()
-        context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
-        started = time.time()
-        result = measure(context, serving, clients, point)
-        result = replace(
-            result,
-            failure=result.failure and context.secrets.mask_failure(result.failure),
-            notes=result.notes + (() if drained else ("the server was not idle at the start",)),
-            started=started,
-            finished=time.time(),
-        )
-        storage.write(context.folder.result(point.id), result)
+    def _probe(self, serving: Serving, point: Point) -> Failure | None:
+        gates, timeout = point.gates, self._context.job.deadlines.stall
+        if gates.longest and (said := probes.too_long(serving.api, *gates.longest, timeout)):
+            isl, osl = gates.longest
+            message = f"a request of {isl} + {osl} tokens does not get through"
+            return Failure(Fault.CONTEXT_EXCEEDED, message, (said,))
+        if gates.thinking is not None:
+            served = probes.thinks(serving.api, point.load.body, timeout)
+            if served is not None and served != gates.thinking:
+                said = (
+                    "thinks, though thinking is off"
+                    if served
+                    else "does not think, though thinking is on"
+                )
+                return Failure(Fault.THINKING_MISMATCH, f"the server {said}")
+        return None

@@ -3,15 +3,15 @@
 import time
 from pathlib import Path
 
+from infersweep.orchestrator.faults import Failure, Fault
 from infersweep.orchestrator.monitor import checks
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Failure, Fault, Result
+from infersweep.orchestrator.runs.records import Result
 from infersweep.runners import aiperf, aiperf_output, lm_eval
 from infersweep.runners.client import NoArtifact
 from infersweep.runners.loads import EvalLoad
@@ -64,13 +64,14 @@ def _follow(context: Context, serving: Serving, clients: Clients, point: Point, 
         if time.monotonic() - moved > job.deadlines.stall:
             if not serving.answers():
                 message = f"no request completed in {job.deadlines.stall:g} s, nor did a probe"
-                raise JobFailed(Failure(Fault.HUNG, message))
+                raise watch.fail(Failure(Fault.HUNG, message))
             moved = time.monotonic()
         if time.monotonic() - started > job.point_deadline(point):
             message = f"a point took over {job.point_deadline(point):g} s; raise timeouts.point"
-            raise JobFailed(Failure(Fault.HUNG, message))
+            raise watch.fail(Failure(Fault.HUNG, message))
     # If the server lost a process, that is the failure, and not what the client made of it.
     watch.call(serving.roster.recount)
+    watch.diagnosis.scan(now=True)
     watch.check()
     serving.check_roster()
     return status

@@ -8,6 +8,7 @@ from functools import partial
 import tenacity
 
 from infersweep.backends.base import Address, Allocation, Command
+from infersweep.orchestrator.faults import Failure, Fault
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.roster import Roster
@@ -15,7 +16,6 @@ from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.plan import Process
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Failure, Fault
 from infersweep.runners.loads import Target
 from infersweep.runners.openai import Api, NotReady, Refused
 
@@ -29,6 +29,7 @@ class Serving:
         self._watch, self._job = context.watch, context.job
         self._queued_for = ""
         self.addresses = allocation.reserve(self._queue)
+        context.report("loading", allocated=time.time())
         self._names = self._name(self.addresses)
         server = self._job.server
         self.target = Target(
@@ -61,16 +62,21 @@ class Serving:
             self._context.report("waiting for the workers to register")
             self._await(self.roster.require, deadline)
         self._context.report("waiting for a completion")
-        self._await(lambda: self.api.complete({}, max(1, deadline - time.monotonic())), deadline)
+        patience = self._job.deadlines.stall
+        self._await(
+            lambda: self.api.complete(max(1, min(patience, deadline - time.monotonic()))), deadline
+        )
         self.roster.follow()
 
     def check_roster(self) -> None:
         if self.roster.lost:
-            raise JobFailed(Failure(Fault.CRASHED, f"a worker disappeared: {self.roster.lost}"))
+            raise self._watch.fail(
+                Failure(Fault.CRASHED, f"a worker disappeared: {self.roster.lost}")
+            )
 
     def answers(self) -> bool:
         try:
-            self._watch.call(partial(self.api.complete, {}, self._job.deadlines.stall))
+            self._watch.call(partial(self.api.complete, self._job.deadlines.stall))
         except (NotReady, Refused):
             return False
         return True
@@ -82,6 +88,8 @@ class Serving:
             if time.monotonic() > deadline:
                 return False
             self._watch.pause(POLL_SECONDS)
+        if path := self._job.server.reset_path:
+            self._watch.call(partial(self.api.reset_cache, path))
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
 
@@ -90,7 +98,7 @@ class Serving:
         if reason and reason != self._queued_for:
             self._queued_for = reason
             self._context.report(f"queued: {reason}")
-        if reason and time.time() - self._context.started > limit:
+        if reason and time.time() - self._context.progress.started > limit:
             raise JobFailed(
                 Failure(Fault.QUEUE_TIMEOUT, f"not started within {limit:g} s: {reason}")
             )
@@ -122,13 +130,25 @@ class Serving:
         slot = next(s for s in self._context.assignment.request.slots if s.name == process.name)
         log = self._context.folder.log(process.name)
         self._watch.processes[process.name] = self._allocation.start(slot, command, log)
+        self._watch.diagnosis.follow(process.name, log)
 
     def _await(self, check: Callable[[], object], deadline: float, name: str = "") -> None:
+        deadlines = self._job.deadlines
+        silence = deadlines.silence or 3 * deadlines.stall
+
+        def pause(seconds: float) -> None:
+            self._watch.pause(seconds)
+            if (
+                self._watch.processes
+                and time.monotonic() - self._watch.diagnosis.last_output > silence
+            ):
+                raise self._hung(f"start-up has been silent for {silence:g} s", name)
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(NotReady),
             wait=tenacity.wait_fixed(POLL_SECONDS),
             stop=lambda _: time.monotonic() > deadline,
-            sleep=self._watch.pause,
+            sleep=pause,
             reraise=True,
         )
         try:
@@ -136,6 +156,8 @@ class Serving:
         except Refused as error:
             raise JobFailed(Failure(Fault.REQUEST_ERRORS, str(error))) from error
         except NotReady as error:
-            message = f"not ready within {self._job.deadlines.startup:g} s: {error}"
-            evidence = tail(self._context.folder.log(name)) if name else ()
-            raise JobFailed(Failure(Fault.HUNG, message, evidence)) from error
+            raise self._hung(f"not ready within {deadlines.startup:g} s: {error}", name) from error
+
+    def _hung(self, message: str, name: str) -> JobFailed:
+        evidence = tail(self._context.folder.log(name)) if name else ()
+        return self._watch.fail(Failure(Fault.HUNG, message, evidence))

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from operator import methodcaller
 from typing import TypeVar
 
-from infersweep.backends.base import Exit, Process
-from infersweep.orchestrator.runs.records import Failure
+from infersweep.backends.base import Process
+from infersweep.orchestrator.faults import Failure
+from infersweep.orchestrator.monitor.diagnosis import Diagnosis
 
 TICK_SECONDS = 0.1
 GRACE_SECONDS = 2.0
@@ -20,13 +21,6 @@ class Stopped(Exception):
     """The monitor was told to stop."""
 
 
-class Exited(Exception):
-    """A process of the server has ended."""
-
-    def __init__(self, name: str, exit: Exit) -> None:
-        self.name, self.exit = name, exit
-
-
 class JobFailed(Exception):
     """The server is of no more use."""
 
@@ -35,7 +29,8 @@ class JobFailed(Exception):
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
         self.processes: dict[str, Process] = {}
         self._stop = False
 
@@ -49,9 +44,17 @@ class Watch:
     def check(self) -> None:
         if self._stop:
             raise Stopped
-        for name, process in self.processes.items():
-            if exit := process.poll():
-                raise Exited(name, exit)
+        if exits := {name: exit for name, p in self.processes.items() if (exit := p.poll())}:
+            raise JobFailed(self.diagnosis.of_exits(exits))
+        self.diagnosis.scan()
+        if hit := self.diagnosis.fatal:
+            raise JobFailed(
+                self.diagnosis.explain(hit.failure(f"{hit.process} logged a fatal error"))
+            )
+
+    def fail(self, failure: Failure) -> JobFailed:
+        """For a symptom, which the logs may give a better name."""
+        return JobFailed(self.diagnosis.explain(failure))
 
     def pause(self, seconds: float = TICK_SECONDS) -> None:
         end = time.monotonic() + seconds

@@ -11,7 +11,16 @@ from infersweep.runners.loads import Files
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js")
 # Where a file lies and how readiness is polled change no number.
-_LEFT_OUT = ("cwd", "health", "key_variable", "metrics_urls", "rosters", "registers", "paths")
+_LEFT_OUT = (
+    "cwd",
+    "health",
+    "key_variable",
+    "metrics_urls",
+    "rosters",
+    "registers",
+    "paths",
+    "reset_path",
+)
 
 
 def digest(*parts: Any) -> str:

@@ -48,6 +48,7 @@ class Server:
     paths: tuple[str, ...] = ()
     simulated: bool = False
     session_header: str | None = None
+    reset_path: str | None = None
 
     def mpi_group(self, process: Process) -> list[Process]:
         """The processes that are started as one with this one, by the first of them."""
@@ -78,6 +79,10 @@ class Gates:
     max_error_rate: float = 0.0
     max_empty_rate: float = 0.0
     min_score: float | None = None
+    max_cache_hit: float = 1.0
+    exact_length: bool = False
+    longest: tuple[int, int] | None = None  # input and output tokens
+    thinking: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,7 @@ class Deadlines:
     stall: float
     request: float
     point: float
+    silence: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +139,7 @@ class Job:
     points: tuple[Point, ...]
     deadlines: Deadlines
     blockers: tuple[Problem, ...] = ()
+    retries: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
 
     @property

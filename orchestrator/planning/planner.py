@@ -1,7 +1,7 @@
 """Topologies, workloads and concurrencies become points, and points that launch alike a job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from infersweep.orchestrator.cluster import Cluster
@@ -9,7 +9,7 @@ from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, sugges
 from infersweep.orchestrator.planning import tasks, workloads
 from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.layers import Situation
-from infersweep.orchestrator.planning.plan import Deadlines, Gates, Job, Point
+from infersweep.orchestrator.planning.plan import Deadlines, Job, Point
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher, pools_of
 from infersweep.orchestrator.planning.workloads import Demand
@@ -61,6 +61,11 @@ def make_plan(
     return Plan(tuple(jobs), repeats, tuple(origins))
 
 
+def without(plan: Plan, ids: Container[str]) -> Plan:
+    left = ((job, [point for point in job.points if point.id not in ids]) for job in plan.jobs)
+    return replace(plan, jobs=tuple(with_points(job, points) for job, points in left if points))
+
+
 def _jobs(file: RecipeFile, cluster: Cluster, selection: Selection) -> Iterator[tuple[Job, Origin]]:
     launcher = Launcher(file, cluster)
     groups: dict[object, tuple[Job, Origin, list[Point]]] = {}
@@ -77,9 +82,9 @@ def _jobs(file: RecipeFile, cluster: Cluster, selection: Selection) -> Iterator[
             job = replace(job, blockers=_blockers(file, index, launch, selection))
             groups[key] = job, Origin(file, index, launch.deployment), []
         _, origin, points = groups[key]
-        # A simulated model's answers are random, so no score is asked of it.
-        unscored = launch.server.simulated and situation.kind == "eval"
-        gates = Gates(max_empty_rate=1) if unscored else demand.gates
+        gates = demand.gates
+        if launch.server.simulated:  # Its answers are random, so nothing is asked of them.
+            gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
         points.append(Point(point_id, demand.name, concurrency, demand.load, measure, gates))
         origin.situations.append(situation)
         origin.demands.append(demand)
@@ -138,6 +143,7 @@ def _job(file: RecipeFile, index: int, situation: Situation, launch: Launch, rou
         server=launch.server,
         points=(),
         deadlines=deadlines,
+        retries=recipe.retries,
         labels=recipe.labels,
     )
 

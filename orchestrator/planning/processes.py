@@ -36,6 +36,7 @@ def serve(blank: Server, deployment: Deployment, recipe: Recipe, cluster: Cluste
         rosters=front.rosters if router.registered else (),
         paths=tuple({path: None for path in paths if path.startswith("/")}),
         simulated=engine.simulated,
+        reset_path=engine.reset_path,
         session_header=deployment.routing.affinity,
     )
 

@@ -179,7 +179,8 @@ class Launcher:
     ) -> Launch:
         model = self._recipe.model
         scripts = [identity.script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
-        around = (model.id, model.precision, self._recipe.image, self._cluster.hardware)
+        image = self._recipe.image and self._cluster.image_source(self._recipe.image)
+        around = (model.id, model.precision, image, self._cluster.hardware)
         labels = filter(None, [self._recipe.labels])
         key = identity.digest(server, pools_of(situation.topology), scripts, around, *labels)
         return Launch(server, key, deployment)

@@ -40,7 +40,12 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             context=context,
             body=body,
         )
-        gates = Gates(max_empty_rate=settings.max_empty_rate, min_score=settings.min_score)
+        gates = Gates(
+            max_empty_rate=settings.max_empty_rate,
+            min_score=settings.min_score,
+            longest=(1, settings.max_tokens),
+            thinking=recipe.thinking,
+        )
         yield Demand(name, load, gates, None, None, context, context)
 
 

@@ -1,7 +1,7 @@
 """From a recipe's workloads to loads, with their traces read and checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,11 @@ def demand(file: RecipeFile, name: str) -> Demand:
         "args": flags.render(resolve_now(workload.client_args)),
         "env": {key: templates.expand_now(v) for key, v in workload.client_env.items() if v},
     }
-    gates = Gates(max_error_rate=workload.max_error_rate)
+    gates = Gates(
+        max_error_rate=workload.max_error_rate,
+        exact_length=exact_length.items() <= traffic["body"].items(),
+        thinking=recipe.thinking,
+    )
     if workload.type == "replay":
         return _replay(file, name, workload, traffic, gates)
     isl, osl = workload.isl, workload.osl
@@ -66,6 +70,7 @@ def demand(file: RecipeFile, name: str) -> Demand:
         warmup_per_user=workload.warmup_per_user,
         **traffic,
     )
+    gates = replace(gates, longest=(isl, osl), max_cache_hit=workload.max_cache_hit)
     return Demand(name, load, gates, isl, osl, isl + osl + CONTEXT_MARGIN)
 
 
@@ -84,6 +89,12 @@ def _replay(
         context = context or int(extent.context * TRACE_DRIFT) + CONTEXT_MARGIN
         conversations = conversations or (None if workload.duration else extent.conversations)
 
+    if least:
+        longest = isl or max(1, least - 2 * CONTEXT_MARGIN)
+        answer = min(
+            least - longest, workload.max_osl or least, CONTEXT_MARGIN if not isl else least
+        )
+        gates = replace(gates, longest=(longest, max(1, answer)))
     can_run_scenario = traffic["body"].get("ignore_eos") is True
     if workload.scenario == SCENARIO and not can_run_scenario:
         message = "the scenario needs a server that takes `ignore_eos`; set `scenario: none`"

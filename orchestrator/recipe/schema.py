@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Note, Where
@@ -91,6 +91,7 @@ class Timeouts(Section, frozen=True):
     queue: Duration = Field(default=4 * 3600, description="Until the scheduler starts the job")
     startup: Duration = Field(default=1800, description="Until the first completion")
     stall: Duration = Field(default=300, description="Under load, with no request completed")
+    silence: Duration | None = Field(default=None, description="Of start-up; default 3 * stall")
     request: Duration = Field(default=1800, description="For one request")
     point: Duration = Field(
         default=2 * 3600, description="For one point, beyond a replay's duration"
@@ -145,6 +146,7 @@ class Recipe(Layer, frozen=True):
     topologies: tuple[Topology, ...] = Field(min_length=1)
     overrides: tuple[Override, ...] = ()
     eval: Eval | None = None
+    retries: NonNegativeInt = Field(default=3, description="The most for one job")
     timeouts: Timeouts = Field(default_factory=Timeouts)
 
     @model_validator(mode="before")

@@ -17,7 +17,7 @@ from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.aiperf import SCENARIO
 
 _KEYS_OF_TYPE = {
-    "fixed": ("isl", "osl", "range_ratio", "requests_per_user", "warmup_per_user"),
+    "fixed": ("isl", "osl", "range_ratio", "requests_per_user", "warmup_per_user", "max_cache_hit"),
     "replay": (
         *("trace", "format", "dataset", "duration", "conversations"),
         *("scenario", "think_time", "max_osl", "max_context"),
@@ -37,6 +37,7 @@ class Workload(Section, frozen=True):
     )
     requests_per_user: PositiveInt = 10
     warmup_per_user: NonNegativeInt = 2
+    max_cache_hit: Fraction = Field(default=0.05, ge=0, le=1, description="Beyond the template")
 
     trace: LocalPath | None = None
     format: Annotated[str, *one_of(("weka", "mooncake"))] | None = None

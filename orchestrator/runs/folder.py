@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Where, refuse
@@ -37,6 +37,7 @@ class AttemptFolder:
         self.tools = path / "tools.json"
         self.logs = path / "logs"
         self.points = path / "points"
+        self.ballast = path / ".ballast"
         self.scratch = path / "scratch"
 
     @property
@@ -63,15 +64,20 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def create(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> Self:
-        """Freeze a plan, with a copy of each trace and task file, so later edits change nothing."""
+    def create(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job], **options: Any) -> Self:
+        """Freeze a plan, with a copy of each trace and task file, so later edits change nothing.
+
+        `options` are further fields of the `Manifest`.
+        """
         try:
             run = cls(_new_folder(runs.resolve()))
             loads = (point.load for job in jobs for point in job.points)
             for files in dict.fromkeys(filter(None, map(files_of, loads))):
                 run._keep(files)
             identity, tools = uuid.uuid4().hex[:10], tool_versions()
-            manifest = Manifest(FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs))
+            manifest = Manifest(
+                FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs), **options
+            )
             storage.write(run.plan, manifest)
             link = runs / f".latest.{identity}"
             link.symlink_to(run.path.name)
@@ -105,7 +111,7 @@ class RunFolder:
 
     @property
     def cancelled(self) -> Path:
-        """Exists once the run has been told to stop."""
+        """Exists once the run has been told to stop, with the reason unless a person did that."""
         return self.path / "cancelled"
 
     @property

@@ -7,8 +7,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from infersweep.backends.base import Cause, JobRequest
+from infersweep.backends.base import JobRequest
 from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.faults import Failure
 from infersweep.orchestrator.planning.plan import Job
 
 FORMAT_VERSION = 1
@@ -21,59 +22,6 @@ class Status(StrEnum):
     SKIPPED = "skipped"
     CANCELLED = "cancelled"
     PENDING = "pending"
-
-
-class Fault(StrEnum):
-    CRASHED = "crashed"
-    HUNG = "hung"
-    MODEL_MISSING = "model_missing"
-    BAD_ARGUMENT = "bad_argument"
-    IMAGE_MISSING = "image_missing"
-    BAD_NODE = "bad_node"
-    PREEMPTED = "preempted"
-    HOST_OOM = "host_oom"
-    TIME_LIMIT = "time_limit"
-    QUEUE_TIMEOUT = "queue_timeout"
-    REQUEST_ERRORS = "request_errors"
-    EMPTY_ANSWERS = "empty_answers"
-    ACCURACY = "accuracy"
-
-
-_FAULT_OF_CAUSE = {
-    Cause.TIME_LIMIT: Fault.TIME_LIMIT,
-    Cause.NODE_FAILURE: Fault.BAD_NODE,
-    Cause.PREEMPTED: Fault.PREEMPTED,
-    Cause.OUT_OF_MEMORY: Fault.HOST_OOM,
-    Cause.IMAGE_MISSING: Fault.IMAGE_MISSING,
-    Cause.MOUNT_MISSING: Fault.MODEL_MISSING,
-    Cause.NEVER_FITS: Fault.QUEUE_TIMEOUT,
-    Cause.REFUSED: Fault.BAD_ARGUMENT,
-}
-
-
-def fault_of(cause: Cause | None) -> Fault:
-    return _FAULT_OF_CAUSE.get(cause, Fault.CRASHED) if cause else Fault.CRASHED
-
-
-@dataclass(frozen=True)
-class Failure:
-    """`evidence` is the log lines that show it."""
-
-    fault: Fault
-    message: str
-    evidence: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """The frozen plan."""
-
-    version: int
-    id: str
-    created: float
-    tools: Mapping[str, str]
-    cluster: StoredCluster
-    jobs: tuple[Job, ...]
 
 
 @dataclass(frozen=True)
@@ -93,11 +41,13 @@ class Receipt:
 
 @dataclass(frozen=True)
 class Progress:
-    """What a monitor is doing, and since when it has run."""
+    """What a monitor is doing, and when it started, got its GPUs and had a server ready."""
 
     started: float
     activity: str
     point: str | None = None
+    allocated: float | None = None
+    ready: float | None = None
 
 
 @dataclass(frozen=True)
@@ -120,3 +70,33 @@ class Ending:
     time: float
     failure: Failure | None = None
     cancelled: bool = False
+    retry: tuple[str, ...] = ()  # the points of the next attempt
+    reopened: bool = False  # by `resume`
+    freed: float | None = None  # when the backend was seen to hold nothing of it
+
+    @property
+    def summary(self) -> str:
+        if self.failure:
+            return f"{self.failure.fault}: {self.failure.message}"
+        return "cancelled" if self.cancelled else "done"
+
+
+@dataclass(frozen=True)
+class Reused:
+    run: str
+    artifacts: str
+    result: Result
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The frozen plan."""
+
+    version: int
+    id: str
+    created: float
+    tools: Mapping[str, str]
+    cluster: StoredCluster
+    jobs: tuple[Job, ...]
+    fail_fast: bool = False
+    reused: Mapping[str, Reused] = field(default_factory=dict)

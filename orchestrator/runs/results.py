@@ -5,17 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from infersweep.orchestrator.faults import Fault
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Fault, Result, Status
-from infersweep.orchestrator.runs.state import JobState, read_states
+from infersweep.orchestrator.runs.records import Result, Status
+from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 
 THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """`artifacts` is relative to the run's folder."""
+    """`artifacts` is relative to the run's folder, unless the point was reused."""
 
     id: str
     recipe: str
@@ -39,6 +40,8 @@ class Row:
     notes: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
     artifacts: str | None = None
+    reused_from: str | None = None
+    measured: bool = False
 
 
 def read_rows(run: RunFolder, states: Sequence[JobState] | None = None) -> list[Row]:
@@ -53,18 +56,13 @@ def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
 
 def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     job = state.job
-    attempts = [attempt for attempt in state.attempts if attempt.receipt or attempt.ending]
-    status, artifacts, result = Status.PENDING, None, Result(point.id)
-    if attempts and point.id in attempts[-1].results:
-        folder = attempts[-1].folder
-        result = attempts[-1].results[point.id]
-        artifacts = str(folder.artifacts(point.id).relative_to(folder.run))
-        status = Status.FAILED if result.failure else Status.OK
-    elif ending := state.ending:
-        result = Result(point.id, ending.failure)
-        status = Status.FAILED if ending.failure else Status.CANCELLED
-    elif cancelled and not attempts:
-        status = Status.CANCELLED
+    attempts = [each for each in state.attempts if each.was_tried and point.id in each.points]
+    last, reused = attempts[-1] if attempts else None, state.reused.get(point.id)
+    own = reused.result if reused else last.results.get(point.id) if last else None
+    status, result = _outcome(point, own, last, cancelled, state)
+    artifacts = reused.artifacts if reused else None
+    if last and last.folder.artifacts(point.id).is_dir():
+        artifacts = str(last.folder.artifacts(point.id).relative_to(last.folder.run))
     failure = result.failure
     return Row(
         id=point.id,
@@ -78,6 +76,9 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         fault=failure.fault if failure else None,
         message=failure.message if failure else None,
         attempts=len(attempts),
+        reused=bool(reused),
+        reused_from=reused.run if reused else None,
+        measured=bool(own),
         metrics=result.metrics,
         job=job.id,
         model=job.model,
@@ -88,6 +89,25 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         evidence=failure.evidence if failure else (),
         artifacts=artifacts,
     )
+
+
+def _outcome(
+    point: Point, own: Result | None, last: Attempt | None, cancelled: bool, state: JobState
+) -> tuple[Status, Result]:
+    """From the point's own result, or else from how its last attempt ended."""
+    if own and not own.failure:
+        return Status.OK, own
+    blank, ending = Result(point.id), last.ending if last else None
+    again = state.ending or (state.attempts[-2].ending if len(state.attempts) > 1 else None)
+    if not last or (again and point.id in again.retry and not state.live):
+        return Status.CANCELLED if cancelled else Status.PENDING, blank
+    if own and own.failure:
+        # Its attempt goes on, and will be followed by another for it.
+        waits = not ending and own.failure.fault is Fault.CRASHED
+        return (Status.PENDING, blank) if waits else (Status.FAILED, own)
+    if not ending:
+        return Status.PENDING, blank
+    return Status.FAILED if ending.failure else Status.CANCELLED, Result(point.id, ending.failure)
 
 
 def with_frontier(rows: Sequence[Row]) -> list[Row]:

@@ -1,19 +1,30 @@
 """Where each job of a run stands, read from its files alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from infersweep.backends.base import JobRequest, Submission
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
-from infersweep.orchestrator.runs.records import Assignment, Ending, Progress, Receipt, Result
+from infersweep.orchestrator.runs.records import (
+    Assignment,
+    Ending,
+    Progress,
+    Receipt,
+    Result,
+    Reused,
+)
 
 
 @dataclass
 class Attempt:
+    """`points` are the ids that it was to measure."""
+
     folder: AttemptFolder
+    points: frozenset[str]
     receipt: Receipt | None = None
     progress: Progress | None = None
     ending: Ending | None = None
@@ -33,6 +44,10 @@ class Attempt:
     @property
     def live(self) -> bool:
         return self.receipt is not None and self.ending is None
+
+    @property
+    def was_tried(self) -> bool:
+        return bool(self.receipt or self.ending)
 
     def refresh(self) -> list[Result]:
         """Read what is new. The ending comes first, so that no result is missed before it."""
@@ -57,7 +72,8 @@ class JobState:
     """`waiting` is why the job has not started, where the backend has said."""
 
     job: Job
-    attempts: list[Attempt]
+    reused: Mapping[str, Reused]
+    attempts: list[Attempt] = field(default_factory=list)
     waiting: str = ""
 
     @property
@@ -68,12 +84,34 @@ class JobState:
     def ending(self) -> Ending | None:
         return self.last.ending if self.last else None
 
+    @property
+    def live(self) -> bool:
+        return bool(self.last and self.last.live)
+
+    @property
+    def due(self) -> frozenset[str]:
+        """The points that are waiting to be submitted."""
+        if not (last := self.last):
+            return frozenset(point.id for point in self.job.points if point.id not in self.reused)
+        if last.ending:
+            return frozenset(last.ending.retry)
+        return frozenset() if last.receipt else last.points
+
+    @property
+    def settled(self) -> bool:
+        return not self.live and not self.due
+
+    def points_of(self, attempt: Attempt) -> list[Point]:
+        return [point for point in self.job.points if point.id in attempt.points]
+
+    def begin(self, folder: AttemptFolder) -> Attempt:
+        self.attempts.append(Attempt(folder, self.due))
+        return self.attempts[-1]
+
 
 def read_states(run: RunFolder) -> list[JobState]:
-    states = []
-    for job in run.manifest.jobs:
-        attempts = [Attempt(folder) for folder in run.attempts(job.id)]
-        for attempt in attempts:
-            attempt.refresh()
-        states.append(JobState(job, attempts))
+    states = [JobState(job, run.manifest.reused) for job in run.manifest.jobs]
+    for state in states:
+        for folder in run.attempts(state.job.id):
+            state.begin(folder).refresh()
     return states

@@ -25,6 +25,7 @@ class Engine:
     # Requests must name the model as its command line does, be that a path.
     named_by_source: bool = False
     context_flag: str | None = None
+    reset_path: str | None = None
     # What its flags amount to, where that is known.
     gpus: Callable[[Args], int] | None = None
     caches_prefixes: Callable[[Args], bool] | None = None

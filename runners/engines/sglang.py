@@ -85,6 +85,7 @@ ENGINE = Engine(
         for short, kind in _KINDS.items()
         for suffix in ("", "-size")
     },
+    reset_path="/flush_cache",
     context_flag="context-length",
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),

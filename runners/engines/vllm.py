@@ -101,6 +101,7 @@ ENGINE = Engine(
         "disaggregation-mode": "the topology's shape",
     },
     aliases={"tp": SIZE_FLAGS[0], "pp": SIZE_FLAGS[1], "dp": SIZE_FLAGS[2]},
+    reset_path="/reset_prefix_cache",
     context_flag="max-model-len",
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("no-enable-prefix-caching"),

@@ -1,6 +1,7 @@
 """What every backend promises."""
 
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -90,3 +91,27 @@ def test_doctor(project, site):
         "FAIL clients",
         "FAIL model path /no/such/model",
     ]
+
+
+@pytest.mark.on("local")
+def test_a_full_disk_loses_no_finished_point(project, site):
+    disk = project.folder / "runs"
+    disk.mkdir()
+    site.sh("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk)
+    try:
+        project.recipe({"ttft": 0.5}, concurrency=[1, 2, 3])
+        cli = project.start_run()
+        project.await_log("measuring tiny at 2")
+        with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        project.finish(cli, status=1)
+        first = project.results()[0]
+        assert first["status"] == "ok"
+        wait_for(lambda: not project.leftovers(), "the job to end")
+        (disk / "filler").unlink()
+        project.cli("resume", "runs/latest", "--failed")
+        assert statuses(project) == ["ok"] * 3
+        assert project.results()[0]["metrics"] == first["metrics"]
+    finally:
+        site.sh("umount", "--lazy", disk)

@@ -110,6 +110,7 @@ def test_a_job_that_waits_holds_no_gpu(project, site):
     ("recipe", "profile", "fault", "cause"),
     [
         ({"image": "localhost/absent:1"}, {}, "image_missing", "ErrImageNeverPull"),
+        ({"model": "/no/such/model"}, {}, "model_missing", "exited"),
         ({}, {"runner_image": "localhost/absent:1"}, "image_missing", "ErrImageNeverPull"),
         ({}, {"claims": {"absent": "/data"}}, "model_missing", 'claim "absent" not found'),
         (
@@ -131,13 +132,32 @@ def test_a_job_that_waits_holds_no_gpu(project, site):
             "OOMKilled",
         ),
     ],
-    ids=["image", "runner-image", "claim", "mount", "secret", "oom"],
+    ids=["image", "model", "runner-image", "claim", "mount", "secret", "oom"],
 )
 def test_a_stuck_or_dead_pod_is_named_by_its_cause(project, site, recipe, profile, fault, cause):
     site.configure(**profile)
     project.recipe(**recipe)
     found, message = failure(project, site)
     assert (found, cause in message) == (fault, True), message
+
+
+def test_a_missing_image_ends_every_job_on_it(project, site):
+    site.configure(max_jobs=1)
+    project.recipe(
+        {"own": "${concurrency}"}, concurrency=[1, 2], image="localhost/absent:1", retries=3
+    )
+    assert [row["fault"] for row in project.run(status=1)] == ["image_missing"] * 2
+    assert project.output.stderr.count("submitted as") == 1
+
+
+def test_a_bad_node_is_kept_away_from(project, site):
+    project.recipe(
+        {"crash-at-start": True, "last-words": "No space left on device"},
+        retries=1,
+        timeouts={"queue": "20s"},
+    )
+    assert failure(project, site)[0] == "queue_timeout"  # for there is no other node
+    assert "bad_node: agg-0 exited" in project.output.stderr
 
 
 def test_what_never_fits(project, site):
@@ -150,7 +170,7 @@ def test_what_never_fits(project, site):
 
 
 def test_an_evicted_worker(project, site):
-    project.recipe({"hold-from": 2, "ttft": 0.3}, concurrency=[1, 4])
+    project.recipe({"hold-from": 2, "ttft": 0.3, "flawed-starts": 1}, concurrency=[1, 4], retries=1)
     cli = project.start_run()
     project.await_log("holding a request")
     name = site.pods(SERVERS)[0]["metadata"]["name"]
@@ -159,11 +179,8 @@ def test_an_evicted_worker(project, site):
     )
     path = f"/api/v1/namespaces/{site.namespace}/pods/{name}/eviction"
     site.kubectl("create", "--raw", path, "-f", "-", input=eviction)
-    project.finish(cli, status=1)
-    assert [(r["status"], r["fault"]) for r in project.results()] == [
-        ("ok", None),
-        ("failed", "preempted"),
-    ]
+    assert "preempted: agg-0 was evicted" in project.finish(cli).stderr
+    assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1), ("ok", 2)]
     site.assert_nothing_left()
 
 

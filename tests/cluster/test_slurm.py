@@ -1,6 +1,7 @@
 """What is particular to Slurm."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -65,7 +66,8 @@ def test_placement_in_an_awkward_folder_and_shell(project, site):
 
 
 def hold_second_point(project, **keys):
-    project.recipe({"hold-from": 2, "ttft": 0.3}, **{"concurrency": [1, 4], **keys})
+    server = {"hold-from": 2, "ttft": 0.3, "flawed-starts": 1}
+    project.recipe(server, **{"concurrency": [1, 4], **keys})
     cli = project.start_run()
     project.await_log("holding a request")
     return cli
@@ -75,22 +77,26 @@ def test_a_time_limit(project, site):
     cli = hold_second_point(project)
     ((job, _, _),) = site.jobs()
     site.sh("scontrol", "update", f"JobId={job}", "EndTime=now+1")
-    project.finish(cli, status=1)
-    assert outcomes(project) == [("ok", None), ("failed", "time_limit")]
+    assert "time_limit: Slurm says TIMEOUT; trying 1 point(s) again" in project.finish(cli).stderr
+    assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1), ("ok", 2)]
     site.assert_nothing_left()
 
 
 def test_a_node_loses_power(project, site):
-    cli = hold_second_point(project, topologies=[{"shape": "agg", "tp": 8, "concurrency": [1, 4]}])
+    cli = hold_second_point(
+        project, retries=1, topologies=[{"shape": "agg", "tp": 8, "concurrency": [1, 4]}]
+    )
     ((_, _, nodes),) = site.jobs()
     node = site.sh("scontrol", "show", "hostnames", nodes).split()[-1]
     site.testbed("node-down", node)
     try:
-        project.finish(cli, status=1)
+        said = project.finish(cli).stderr
     finally:
         site.testbed("node-up", node)
-    assert outcomes(project) == [("ok", None), ("failed", "bad_node")]
-    assert node in project.results()[1]["message"]
+    assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1), ("ok", 2)]
+    assert re.search(f"bad_node: .*{node}", said)
+    (script,) = project.latest.glob("jobs/*/2/job.sbatch")
+    assert f"--exclude={node}\n" in script.read_text()
     site.assert_nothing_left()
 
 
@@ -100,6 +106,13 @@ def test_a_pending_job_shows_its_reason_and_gives_up(project, site):
     (row,) = project.run(status=1)
     assert (row["fault"], row["message"]) == ("queue_timeout", "not started within 2 s: BeginTime")
     site.assert_nothing_left()
+
+
+@pytest.mark.on("slurm")
+def test_a_model_that_is_not_on_the_node(project, site):
+    project.recipe(model="/no/such/model", retries=3)
+    (row,) = project.run(status=1)
+    assert (row["fault"], row["attempts"], project.server_pids()) == ("model_missing", 1, [])
 
 
 def test_what_can_never_run(project, site):

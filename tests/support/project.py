@@ -68,7 +68,9 @@ class Project:
     def write(self, name, content):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        path.write_text(
+            content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False)
+        )
         return path
 
     def recipe(self, server=None, concurrency=1, **keys):
@@ -83,6 +85,7 @@ class Project:
             "args": {**records, **(server or {})},
             "workloads": {"tiny": TINY},
             "topologies": [{"shape": "agg", "concurrency": concurrency}],
+            "retries": 0,
             **keys,
         }
         return self.write("recipe.yaml", {k: v for k, v in recipe.items() if v is not None})
@@ -135,6 +138,10 @@ class Project:
 
     def requests(self):
         return [json.loads(line) for line in (self.folder / "journal").read_text().splitlines()]
+
+    def load_requests(self):
+        """aiperf's, without the monitor's probes."""
+        return [request for request in self.requests() if "max_completion_tokens" in request]
 
     def logs(self, pattern="*"):
         files = self.latest.glob(f"jobs/*/*/logs/{pattern}.log")

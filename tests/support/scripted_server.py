@@ -6,6 +6,7 @@ a multiple of --wrong-every. Anything else gets as many tokens as were asked for
 
 import argparse
 import asyncio
+import itertools
 import json
 import os
 import re
@@ -31,7 +32,6 @@ def options():
     add("--wrong-every", type=int)
     add("--null-content", action="store_true")
     add("--fail-every", type=int, help="answer every Nth streamed request with HTTP 500")
-    add("--max-output", type=int, help="stop early, as a server that ignores ignore_eos does")
     add("--max-context", type=int)
     add("--hold-from", type=int, help="never answer once this many requests are in flight")
     add("--crash-from", type=int, help="exit once this many requests are in flight")
@@ -41,7 +41,21 @@ def options():
     add("--never-completes", action="store_true")
     add("--stubborn", action="store_true", help="ignore SIGTERM, and leave a daemon behind")
     add("--linger", type=float, default=0.0, help="count a request as running for this long after")
-    return parser.parse_known_args()[0]
+    add("--exit-status", type=int, default=3)
+    add("--say", help="log this at the start, or with --say-from under load")
+    add("--say-from", type=int)
+    add("--crash-once", type=Path, help="exit once this file has a second line")
+    add("--gateway", action="store_true", help="refuse long requests as a proxy does")
+    add("--thinks", choices=["always", "never"], help="default: as the request asks")
+    add("--flawed-starts", type=int, help="behave from the start after these, going by --pids")
+    args = parser.parse_known_args()[0]
+    if args.flawed_starts and args.pids.exists() and len(lines_of(args.pids)) >= args.flawed_starts:
+        args.hold_from = args.crash_from = args.say = args.say_from = None
+    return args
+
+
+def lines_of(path):
+    return path.read_text().splitlines()
 
 
 class Server:
@@ -71,6 +85,8 @@ class Server:
             if args.journal:
                 with args.journal.open("a") as journal:
                     print(json.dumps(body), file=journal)
+            if args.say_from and self.in_flight >= args.say_from:
+                print(args.say, flush=True)
             if args.crash_from and self.in_flight >= args.crash_from:
                 die(args)
             self.held |= bool(args.hold_from and self.in_flight >= args.hold_from)
@@ -86,24 +102,33 @@ class Server:
         args = self.args
         prompt = " ".join(text_of(message) for message in body["messages"])
         asked = body.get("max_completion_tokens") or body.get("max_tokens") or 16
-        read, written = len(prompt.split()), min(asked, args.max_output or asked)
+        flaw = body.get("flaw", {})
+        read = len(prompt.split()) * flaw.get("inflate", 1)
+        written = min(asked, flaw.get("max_output", asked))
         usage = {"prompt_tokens": read, "completion_tokens": written}
         usage["total_tokens"] = read + written
+        usage["prompt_tokens_details"] = {"cached_tokens": int(read * flaw.get("cached", 0))}
         if args.max_context and read + asked > args.max_context:
+            if args.gateway:
+                text = "{'error': longer than the specified maximum sequence length"
+                return web.Response(text=text, status=400)
             error = f"This model's maximum context length is {args.max_context} tokens"
             return web.json_response({"error": error}, status=400)
         if not body.get("stream"):
             message = {"role": "assistant", "content": self.solve(prompt)}
+            asked_to = body.get("chat_template_kwargs", {}).get("thinking")
+            if args.thinks == "always" or (asked_to and args.thinks != "never"):
+                message["reasoning_content"] = "Let me see."
             choice = {"index": 0, "message": message, "finish_reason": "stop"}
             return web.json_response({"choices": [choice], "usage": usage})
 
-        self.streamed += 1
-        if args.fail_every and self.streamed % args.fail_every == 0:
+        self.streamed += (measured := "max_completion_tokens" in body)
+        if args.fail_every and measured and self.streamed % args.fail_every == 0:
             return web.json_response({"error": "scripted failure"}, status=500)
         first = time.monotonic() + args.ttft
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for index in range(written):
+        for index in range(written if measured else 1):
             await asyncio.sleep(first + index * args.tpot - time.monotonic())
             await send(response, choices=[{"index": 0, "delta": {"content": "the "}}])
         await send(response, choices=[], usage=usage)
@@ -132,7 +157,7 @@ async def send(response, **chunk):
 
 def die(args):
     print(args.last_words, flush=True)
-    os._exit(3)
+    os._exit(args.exit_status)
 
 
 def main():
@@ -142,12 +167,17 @@ def main():
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         daemon = [sys.executable, "-c", "import signal; signal.pause()"]
         pids.append(subprocess.Popen(daemon, start_new_session=True).pid)
+    if args.say and not args.say_from:
+        print(args.say, flush=True)
     if args.pids:
         with args.pids.open("a") as file:
             print(*pids, file=file)
     seen = {k: v for k, v in os.environ.items() if k.startswith("SHOW_") or "VISIBLE_DEV" in k}
-    print("started:", json.dumps({"argv": sys.argv[1:], "env": seen}), flush=True)
-    if args.crash_at_start:
+    argv = [b for a, b in itertools.pairwise(sys.argv) if a not in ("--say", "--last-words")]
+    print("started:", json.dumps({"argv": argv, "env": seen}), flush=True)
+    while args.crash_once and len(lines_of(args.crash_once)) < 2:
+        time.sleep(0.05)
+    if args.crash_at_start or args.crash_once:
         die(args)
     server = Server(args)
     app = web.Application(client_max_size=2**26)

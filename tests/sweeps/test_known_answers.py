@@ -15,7 +15,7 @@ from support.project import CORPUS, SERVER, TINY, needs_corpus, wait_for
 
 
 def prompts(project):
-    return [json.dumps(r["messages"]) for r in project.requests() if r.get("stream")]
+    return [json.dumps(r["messages"]) for r in project.load_requests()]
 
 
 def test_load_and_twin_give_the_known_values(project):
@@ -57,7 +57,7 @@ def test_load_and_twin_give_the_known_values(project):
     assert twin["metrics"]["stderr"] == pytest.approx((0.75 * 0.25 / 19) ** 0.5)
 
     assert len(set(prompts(project))) == len(prompts(project)) == 15
-    measured = [r for r in project.requests() if r.get("stream") or "plus" in str(r)]
+    measured = [r for r in project.requests() if "max_completion_tokens" in r or "plus" in str(r)]
     assert all(request["chat_template_kwargs"]["thinking"] is True for request in measured)
     assert (measured[0]["ignore_eos"], measured[-1]["max_tokens"]) == (True, 12288)
     assert len(project.server_pids()) == 2
@@ -80,7 +80,7 @@ def test_lengths_are_drawn_from_the_range(project):
     workload = {**TINY, "isl": 100, "osl": 50, "range_ratio": 0.8, "requests_per_user": 40}
     project.recipe(workloads={"ranged": workload})
     project.run()
-    sent = [request for request in project.requests() if request.get("stream")]
+    sent = project.load_requests()
     inputs = {len(request["messages"][0]["content"].split()) for request in sent}
     outputs = {request["max_completion_tokens"] for request in sent}
     assert 80 <= min(inputs) < 85 < 95 < max(inputs) <= 100
@@ -107,7 +107,7 @@ def test_replay_gives_each_point_its_own_prompts(project):
     project.recipe(concurrency=[1, 2], workloads={"agent": replay})
     rows = project.run()
     assert [row["metrics"]["requests"] for row in rows] == [9, 9]
-    openings = [str(r["messages"][0])[:70] for r in project.requests() if r.get("stream")]
+    openings = [str(r["messages"][0])[:70] for r in project.load_requests()]
     assert len(set(openings[:9])) == len(set(openings[9:])) == 4  # Turns of one share a prefix.
     assert not set(openings[:9]) & set(openings[9:])
 

@@ -1,0 +1,58 @@
+"""The names of what goes wrong."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from infersweep.backends.base import Cause
+
+
+class Fault(StrEnum):
+    MODEL_MISSING = "model_missing"
+    GPU_OOM = "gpu_oom"
+    BAD_ARGUMENT = "bad_argument"
+    IMAGE_MISSING = "image_missing"
+    KERNEL_FAULT = "kernel_fault"
+    CONTEXT_EXCEEDED = "context_exceeded"
+    SHARED_CACHE_RACE = "shared_cache_race"
+    HUNG = "hung"
+    BAD_NODE = "bad_node"
+    PREEMPTED = "preempted"
+    PORT_IN_USE = "port_in_use"
+    KV_TRANSFER = "kv_transfer"
+    HOST_OOM = "host_oom"
+    TIME_LIMIT = "time_limit"
+    QUEUE_TIMEOUT = "queue_timeout"
+    CRASHED = "crashed"
+    REQUEST_ERRORS = "request_errors"
+    LENGTH_MISMATCH = "length_mismatch"
+    WARM_CACHE = "warm_cache"
+    THINKING_MISMATCH = "thinking_mismatch"
+    EMPTY_ANSWERS = "empty_answers"
+    ACCURACY = "accuracy"
+
+
+_FAULT_OF_CAUSE = {
+    Cause.TIME_LIMIT: Fault.TIME_LIMIT,
+    Cause.NODE_FAILURE: Fault.BAD_NODE,
+    Cause.PREEMPTED: Fault.PREEMPTED,
+    Cause.OUT_OF_MEMORY: Fault.HOST_OOM,
+    Cause.IMAGE_MISSING: Fault.IMAGE_MISSING,
+    Cause.MOUNT_MISSING: Fault.MODEL_MISSING,
+    Cause.NEVER_FITS: Fault.QUEUE_TIMEOUT,
+    Cause.REFUSED: Fault.BAD_ARGUMENT,
+}
+
+
+def fault_of(cause: Cause | None) -> Fault:
+    return _FAULT_OF_CAUSE.get(cause, Fault.CRASHED) if cause else Fault.CRASHED
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`evidence` is the log lines that show it, and `nodes` are those to keep away from."""
+
+    fault: Fault
+    message: str
+    evidence: tuple[str, ...] = ()
+    process: str | None = None
+    nodes: tuple[str, ...] = ()

@@ -1,0 +1,114 @@
+"""Reads every process's log as it grows, so that a failure can be blamed on what came first."""
+
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from infersweep.backends.base import Exit
+from infersweep.orchestrator.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.runs.logs import MAX_LINE, printable, tail
+from infersweep.runners.signatures import Signature
+
+SCAN_SECONDS = 0.5
+CHUNK_BYTES = 2**20
+LAST_WORDS = 3
+KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Hit:
+    process: str
+    signature: Signature
+    line: str
+
+    def failure(self, consequence: str) -> Failure:
+        evidence = (f"{self.process}: {self.line}",)
+        return Failure(Fault(self.signature.fault), consequence, evidence, process=self.process)
+
+
+class Diagnosis:
+    def __init__(self, signatures: Sequence[Signature]) -> None:
+        self._signatures = signatures
+        self._logs: dict[str, Path] = {}
+        self._offsets: dict[str, int] = {}
+        self._scanned = 0.0
+        self._first: Hit | None = None
+        self.fatal: Hit | None = None
+        self.last_output = time.monotonic()
+
+    def follow(self, process: str, log: Path) -> None:
+        self._logs[process], self._offsets[process] = log, 0
+        self.last_output = time.monotonic()
+
+    def scan(self, *, now: bool = False) -> None:
+        if not now and time.monotonic() - self._scanned < SCAN_SECONDS:
+            return
+        self._scanned = time.monotonic()
+        stats = {name: log.stat() for name, log in self._logs.items()}
+        grown = (name for name, stat in stats.items() if stat.st_size > self._offsets[name])
+        # Of logs that grew between two scans, the one that fell silent first is the likelier cause.
+        for name in sorted(grown, key=lambda name: stats[name].st_mtime_ns):
+            self.last_output = time.monotonic()
+            for hit in self._read(name, stats[name].st_size):
+                self._first = self._first or hit
+                self.fatal = self.fatal or (hit if hit.signature.fatal else None)
+
+    def forgive(self) -> None:
+        """The server has just shown that it works, so what it has logged until now did no harm."""
+        self.scan(now=True)
+        self._first = None
+
+    def explain(self, failure: Failure) -> Failure:
+        """The failure under the name of its first cause, if the logs have one."""
+        self.scan(now=True)
+        if not self._first:
+            return failure
+        cause = self._first.failure(failure.message)
+        line = self._first.line
+        after = tuple(each for each in failure.evidence[-LAST_WORDS:] if not each.endswith(line))
+        return replace(cause, evidence=cause.evidence + after)
+
+    def of_exits(self, exits: Mapping[str, Exit]) -> Failure:
+        name = min(exits, key=lambda n: (not exits[n].cause, self._logs[n].stat().st_mtime_ns))
+        exit, words = exits[name], tail(self._logs[name])
+        how = (
+            f"exited with status {exit.code}"
+            if exit.code >= 0
+            else f"died: {signal.strsignal(-exit.code)}"
+        )
+        failure = Failure(fault_of(exit.cause), f"{name} {exit.detail or how}", words, process=name)
+        if exit.cause:
+            return failure
+        dying = "\n".join([line for line in words if not line.startswith("srun:")][-LAST_WORDS:])
+        if said := next((s for s in self._signatures if s.last_words and s.text in dying), None):
+            failure = replace(failure, fault=Fault(said.fault))
+        elif exit.code in KILLED:
+            failure = replace(failure, fault=Fault.HOST_OOM)
+        return self.explain(failure)
+
+    def _read(self, name: str, size: int) -> Iterator[Hit]:
+        """Each chunk overlaps the last by a line, so a signature that was cut in two is found."""
+        with self._logs[name].open("rb") as file:
+            while (start := self._offsets[name]) < size:
+                overlap = min(start, MAX_LINE)
+                file.seek(start - overlap)
+                data = file.read(overlap + min(CHUNK_BYTES, size - start))
+                self._offsets[name] = max(file.tell(), start + 1)
+                if overlap:
+                    data = data[data.rfind(b"\n", 0, overlap) + 1 :]
+                found = (hit for each in self._signatures for hit in _find(name, each, data))
+                yield from (hit for _, hit in sorted(found, key=lambda pair: pair[0]))
+
+
+def _find(process: str, signature: Signature, data: bytes) -> Iterator[tuple[int, Hit]]:
+    text, at = signature.text.encode(), -1
+    while not signature.last_words and (at := data.find(text, at + 1)) >= 0:
+        window = data[max(0, at - MAX_LINE // 2) : at], data[at : at + MAX_LINE // 2]
+        line = (window[0].rpartition(b"\n")[2] + window[1].partition(b"\n")[0]).decode(
+            errors="replace"
+        )
+        if signature.also in line:
+            yield at, Hit(process, signature, printable(line))
+            return

@@ -1,0 +1,56 @@
+"""Results of earlier runs that a new one need not measure again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.records import Result, Reused
+from infersweep.orchestrator.runs.state import read_states
+from infersweep.orchestrator.versions import PACKAGES, tool_versions
+from infersweep.runners.releases import is_mutable
+
+
+def earlier_runs(runs: Path) -> Iterator[RunFolder]:
+    """The newest first. One that cannot be read is passed over."""
+    found = []
+    for plan in runs.glob("[0-9]*/plan.json"):
+        with suppress(InputError):
+            found.append((RunFolder.open(plan.parent).manifest.created, plan.parent))
+    return (RunFolder.open(path) for _, path in sorted(found, reverse=True))
+
+
+def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
+    wanted = {point.id: point for job in jobs if _is_pinned(job, cluster) for point in job.points}
+    found: dict[str, Reused] = {}
+    tools = tool_versions()
+    for run in earlier_runs(runs):
+        if any(run.manifest.tools.get(name) != tools.get(name) for name in PACKAGES):
+            continue
+        with suppress(InputError):
+            for attempt in (attempt for state in read_states(run) for attempt in state.attempts):
+                for id, result in attempt.results.items():
+                    if id in wanted and id not in found and _passes(result, wanted[id]):
+                        found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
+    return found
+
+
+def _is_pinned(job: Job, cluster: Cluster) -> bool:
+    """An endpoint or a moving tag may be another server by now, under the same id."""
+    return bool(job.server.processes) and not (
+        job.image and is_mutable(cluster.image_source(job.image))
+    )
+
+
+def _passes(result: Result, point: Point) -> bool:
+    """Gates are not in an id, and may have become stricter."""
+    metrics, gates = result.metrics, point.gates
+    return (
+        result.failure is None
+        and metrics.get("score", 1) >= (gates.min_score or 0)
+        and metrics.get("failed_requests", 0) <= gates.max_error_rate * metrics.get("requests", 0)
+        and metrics.get("empty_answers", 0) <= gates.max_empty_rate * metrics.get("samples", 0)
+    )

@@ -1,0 +1,97 @@
+"""Kills things at seeded, random moments, and then accounts for every point."""
+
+import json
+import os
+import random
+from contextlib import suppress
+from subprocess import STDOUT, TimeoutExpired
+
+import psutil
+import pytest
+
+from support.project import TINY, wait_for
+
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+
+
+def victims(project, site, word):
+    ids = site.run_ids()
+    found = []
+    for process in psutil.process_iter(["cmdline", "name"]):
+        line = " ".join(process.info["cmdline"] or ())
+        ours = f"{project.folder}/" in line or any(id in line for id in ids)
+        if (
+            ours
+            and word in line
+            and "keeper" not in line
+            and process.info["name"].startswith("python")
+        ):
+            found.append(process)
+    return found
+
+
+def strike(project, site, cli, kind):
+    """False if there was nothing of that kind to kill just then."""
+    if kind == "cli":
+        alive = cli.poll() is None
+        cli.kill()
+        cli.wait()
+        return alive
+    if kind == "node":
+        if not (running := [nodes for _, state, nodes in site.jobs() if state == "RUNNING"]):
+            return False
+        site.testbed("node-down", running[0])
+        site.testbed("node-up", running[0])
+        return True
+    word = "orchestrator.monitor" if kind == "monitor" else "scripted_server"
+    for process in victims(project, site, word)[:1]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+            return True
+    return False
+
+
+@pytest.mark.on("local", "slurm", "kubernetes")
+@pytest.mark.parametrize("kills", [4, pytest.param(12, marks=pytest.mark.full_range)])
+def test_chaos(project, site, kills):
+    chance = random.Random(SEED)
+    site.configure(max_jobs=1)
+    workloads = {f"w{n}": {**TINY, "isl": 16 + n} for n in range(kills // 4 + 1)}
+    project.recipe({"ttft": 0.1}, concurrency=[1, 2], workloads=workloads, retries=3)
+    kinds = ["cli", "monitor", "worker"] * 3 + ["node"] * (site.keys["backend"] == "slurm")
+    plan = [kinds[n % len(kinds)] for n in range(kills)]
+    chance.shuffle(plan)
+    quiet = {"stdout": (project.folder / "cli.log").open("a"), "stderr": STDOUT}
+    cli = project.start("run", "recipe.yaml", *project.options, **quiet)
+    wait_for(project.latest.exists, "the run's folder")
+
+    struck = 0
+    while struck < kills:
+        if cli.poll() is not None:
+            if all(row["status"] == "ok" for row in project.results()):
+                check(project, site)  # The sweep outran the chaos, so there is another.
+                project.latest.unlink()
+                cli = project.start("run", "recipe.yaml", *project.options, **quiet)
+                wait_for(project.latest.exists, "the run's folder")
+            else:
+                cli = project.start("resume", "runs/latest", **quiet)
+        with suppress(TimeoutExpired):
+            cli.wait(chance.uniform(0.2, 10))
+        struck += strike(project, site, cli, plan[struck])
+    cli.wait(600)
+    for _ in range(2):  # The first may only be following a job that was dying.
+        project.start("resume", "runs/latest", **quiet).wait(600)
+    assert "Traceback" not in (project.folder / "cli.log").read_text()
+    check(project, site)
+
+
+def check(project, site):
+    rows = project.results()
+    assert {row["status"] for row in rows} == {"ok"}
+    for row in rows:
+        (result,) = project.latest.glob(f"jobs/*/*/points/{row['id']}.json")
+        finished = json.loads(result.read_text())["finished"]
+        lines = (x for file in project.latest.glob("jobs/*/*/commands.jsonl") for x in file.open())
+        starts = [c["time"] for c in map(json.loads, lines) if c["name"] == f"client-{row['id']}"]
+        assert max(starts) < finished
+    site.assert_nothing_left()

@@ -1,0 +1,128 @@
+"""Each fault is made to happen, and gets its name and its response."""
+
+import pytest
+
+from support.project import TINY
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+
+
+def summary(rows):
+    return [(row["fault"] or row["status"], row["attempts"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("words", "fault", "attempts"),
+    [
+        ("HFValidationError: Repo id must be in the form 'repo_name'", "model_missing", 1),
+        (f"{OOM}\nEngineDeadError", "gpu_oom", 1),
+        ("serve: error: unrecognized arguments: --fast", "bad_argument", 1),
+        ("pull failed: manifest unknown", "image_missing", 1),
+        ("CUDA error: an illegal memory access was encountered", "kernel_fault", 1),
+        ("OSError: [Errno 116] Stale file handle", "shared_cache_race", 3),
+        ("NCCL error: unhandled cuda error", "bad_node", 3),
+        ("OSError: [Errno 98] Address already in use", "port_in_use", 3),
+        ("ERROR Repo id must be in the form\nloaded\nwarm\nready\nsomething else", "crashed", 2),
+        ("our fabric manager is down", "bad_node", 3),
+    ],
+)
+def test_a_death_at_start_up(project, words, fault, attempts):
+    signatures = [{"text": "fabric manager is down", "fault": "bad_node"}]
+    project.write("c.yaml", {"backend": "local", "signatures": signatures})
+    project.recipe({"crash-at-start": True, "last-words": words}, concurrency=[1, 2], retries=2)
+    rows = project.run("--cluster", "c.yaml", status=1)
+    assert summary(rows) == [(fault, attempts)] * 2
+    assert words.splitlines()[0] in "\n".join(rows[0]["evidence"])
+    commands = [file.read_text() for file in project.latest.glob("jobs/*/*/commands.jsonl")]
+    assert len(set(commands)) == attempts
+
+
+def test_exit_137_is_the_host_out_of_memory(project):
+    project.recipe({"crash-at-start": True, "exit-status": 137}, retries=3)
+    assert summary(project.run(status=1)) == [("host_oom", 1)]
+    assert "ask for more memory" in project.output.stdout
+
+
+def test_the_first_failure_is_blamed_and_not_its_echo(project):
+    roles = {"prefill": {"args": {"say": OOM}}}
+    roles["decode"] = {
+        "args": {"crash-once": f"{project.folder}/pids", "last-words": "EngineDeadError"}
+    }
+    router = {"type": "command", "command": ["sleep", "600"]}
+    project.recipe(topologies=[{"shape": "1p1d", "concurrency": 1}], roles=roles, router=router)
+    (row,) = project.run(status=1)
+    assert (row["fault"], row["evidence"][0]) == ("gpu_oom", f"prefill-0: {OOM}")
+
+
+def test_out_of_memory_under_load_ends_that_concurrency_and_those_above(project):
+    server = {"crash-from": 2, "ttft": 0.2, "last-words": OOM}
+    topologies = [
+        {"shape": "agg", "concurrency": [1, 2, 4], "workloads": "a"},
+        {"shape": "agg", "concurrency": 1, "workloads": "b"},
+    ]
+    project.recipe(server, workloads={"a": TINY, "b": {**TINY, "isl": 8}}, topologies=topologies)
+    assert summary(project.run(status=1)) == [("ok", 1), ("gpu_oom", 1), ("gpu_oom", 1), ("ok", 2)]
+
+
+@pytest.mark.parametrize(
+    ("flaw", "fault"),
+    [
+        ({"hold-from": 2}, "hung"),
+        ({"say-from": 2, "say": "KVTransferError(room=1): failed"}, "kv_transfer"),
+        ({"crash-from": 2, "say": f"ERROR tuning: {OOM}; using a smaller tile"}, "crashed"),
+    ],
+)
+def test_one_retry_on_a_fresh_server_for_the_unfinished_points(project, flaw, fault):
+    server = {**flaw, "ttft": 0.2, "flawed-starts": 1}
+    project.recipe(server, concurrency=[1, 2], retries=3, timeouts={"stall": "2s", "silence": "5m"})
+    assert summary(project.run()) == [("ok", 1), ("ok", 2)]
+    assert f"{fault}: " in project.output.stderr
+
+
+def test_a_start_up_that_goes_silent(project):
+    project.recipe({"never-healthy": True}, retries=3, timeouts={"silence": "3s"})
+    (row,) = project.run(status=1)
+    assert (row["fault"], row["attempts"]) == ("hung", 2)
+    assert row["message"] == "start-up has been silent for 3 s"
+
+
+@pytest.mark.parametrize("gateway", [False, True])
+def test_a_context_that_is_too_short_is_found_before_the_load(project, gateway):
+    server = {"max-context": 100, "gateway": gateway}
+    project.recipe(
+        server, concurrency=[1, 2], workloads={"long": {**TINY, "isl": 95, "osl": 20}}, retries=3
+    )
+    rows = project.run(status=1)
+    assert summary(rows) == [("context_exceeded", 1)] * 2
+    assert "HTTP 400" in rows[0]["evidence"][0]
+    assert not project.load_requests()
+
+
+@pytest.mark.parametrize(("thinking", "served"), [(True, "never"), (False, "always")])
+def test_the_served_thinking_mode_is_the_recipes(project, thinking, served):
+    project.recipe({"thinks": served}, thinking=thinking, retries=3)
+    assert summary(project.run(status=1)) == [("thinking_mismatch", 1)]
+    assert not project.load_requests()
+
+
+def test_what_was_measured_must_be_what_was_asked(project):
+    """The scripted server takes its flaws from each request, so that one start serves all."""
+    flaws = {
+        "short": {"max_output": 30},
+        "long": {"inflate": 5},
+        "warm": {"cached": 0.8},
+        "fine": {},
+    }
+    workloads = {n: {**TINY, "isl": 200, "osl": 100, "body": {"flaw": f}} for n, f in flaws.items()}
+    project.recipe(workloads=workloads, retries=3)
+    rows = project.run(status=1)
+    assert summary(rows) == [
+        ("length_mismatch", 1),
+        ("length_mismatch", 1),
+        ("warm_cache", 1),
+        ("ok", 1),
+    ]
+    assert rows[2]["metrics"]["cache_hit_rate"] == pytest.approx(0.8)
+    for row in rows[:3]:
+        assert not row["pareto"]
+        assert (project.latest / row["artifacts"] / "profile_export.jsonl").is_file()

@@ -1,0 +1,112 @@
+"""Failing fast, resuming, and running only what has to be run."""
+
+import json
+import signal
+import subprocess
+
+from support.project import TINY
+
+TOPOLOGIES = [{"shape": "agg", "tp": tp, "concurrency": [2, 1]} for tp in (4, 2, 1)]
+
+
+def statuses(rows):
+    return [row["status"] for row in rows]
+
+
+def test_fail_fast_holds_everything_behind_the_cheapest_point(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(70, 77)))  # room for all at once
+    project.recipe({"crash-at-start": True}, topologies=TOPOLOGIES, retries=3)
+    rows = project.run("--fail-fast", status=1)
+    assert [(row["gpus"], row["status"]) for row in rows[::2]] == [
+        (4, "cancelled"),
+        (2, "cancelled"),
+        (1, "failed"),
+    ]
+    assert len(project.server_pids()) == 2  # The canary's retry was not yet a final failure.
+
+
+def test_fail_fast_cancels_what_is_running(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(80, 87)))
+    flaws = ({"never-healthy": True}, {"crash-at-start": True}, {})
+    topologies = [
+        {**t, "args": f, "concurrency": 1} for t, f in zip(TOPOLOGIES, flaws, strict=True)
+    ]
+    project.recipe(topologies=topologies)
+    assert statuses(project.run("--fail-fast", status=1)) == ["cancelled", "failed", "ok"]
+    assert not project.leftovers()
+
+
+def test_sigterm_then_resume_then_reuse(project):
+    server = {"hold-from": 2, "ttft": 0.2, "flawed-starts": 1}
+    project.recipe(server, concurrency=[1, 2], image="engine:1.0")
+    cli = project.start_run()
+    project.await_log("holding a request")
+    assert "has a supervisor already" in project.cli("resume", "runs/latest", status=2).stderr
+    cli.send_signal(signal.SIGTERM)
+    project.finish(cli, status=130)
+    first, second = project.results()
+    assert (first["status"], second["status"]) == ("ok", "cancelled")
+
+    project.cli("resume", "runs/latest")
+    assert project.results()[0]["metrics"] == first["metrics"]
+    assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1), ("ok", 2)]
+    project.cli("resume", "runs/latest")
+    assert len(project.server_pids()) == 2
+
+    origin = str(project.latest.resolve())
+    rows = project.run("--reuse")
+    assert [(row["reused"], row["reused_from"]) for row in rows] == [(True, origin)] * 2
+    assert (rows[0]["metrics"], len(project.server_pids())) == (first["metrics"], 2)
+    assert f"reused from {origin}" in project.output.stdout
+    assert [row["reused"] for row in project.run("--reuse", "--concurrency", "1,3")] == [
+        True,
+        False,
+    ]
+
+
+def test_what_is_never_reused(project):
+    project.recipe({"wrong-every": 4}, image="engine:1.0", eval={"tasks": project.sums_task()})
+    project.run("--twins-only")
+    stricter = project.run("--twins-only", "--reuse", "--set", "eval.min_score=0.9", status=1)
+    assert (stricter[0]["reused"], stricter[0]["fault"]) == (False, "accuracy")
+    moving = ("--twins-only", "--reuse", "--set", "image=engine:latest")
+    assert [project.run(*moving)[0]["reused"] for _ in range(2)] == [False, False]
+
+
+def test_changed_since(project):
+    def git(*argv):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        subprocess.run(
+            ["git", *identity, *argv], cwd=project.folder, check=True, capture_output=True
+        )
+
+    def changed():
+        plan = project.cli("plan", ".", "--changed-since", "HEAD", "--json").stdout
+        return [
+            (j["recipe"], p["workload"], p["concurrency"])
+            for j in json.loads(plan)["jobs"]
+            for p in j["points"]
+        ]
+
+    project.write("t.jsonl", '{"input_length": 5, "output_length": 2}\n')
+    project.write("weights/config.json", "{}")
+    keys = {
+        "model": "./weights",
+        "workloads": {"w": TINY, "t": {"type": "replay", "trace": "t.jsonl"}},
+    }
+    project.recipe(**keys)
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "first")
+    assert changed() == []
+    assert "nothing to run" in project.cli("run", ".", "--changed-since", "HEAD").stderr
+
+    project.recipe(concurrency=[1, 2], description="Reworded, and one concurrency more.", **keys)
+    assert changed() == [("scripted", "w", 2), ("scripted", "t", 2)]
+    project.recipe(**keys)
+    project.write("t.jsonl", '{"input_length": 6, "output_length": 2}\n')
+    assert changed() == [("scripted", "t", 1)]
+    assert (
+        "fetch `nowhere` first"
+        in project.cli("plan", ".", "--changed-since", "nowhere", status=2).stderr
+    )
