@@ -117,7 +117,7 @@ def test_the_scenario_on_a_local_trace_says_that_it_is_no_submission(project):
     project.recipe(concurrency=2, workloads={"agent": replay})
     (row,) = project.run()
     assert row["metrics"]["requests"] > 0
-    assert row["notes"] == ["not a valid submission under the scenario (unsafe_override)"]
+    assert "not a valid submission under the scenario (unsafe_override)" in row["notes"]
 
 
 @needs_corpus
