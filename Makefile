@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 
-.PHONY: install mocker quickstart test test-slurm test-kubernetes chaos check format schema
+.PHONY: install mocker quickstart test test-slurm test-kubernetes test-tools chaos check format schema
 
 install: .venv/.base
 
@@ -23,6 +23,10 @@ test-slurm: .venv/.testbed
 test-kubernetes: .venv/.testbed
 	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone"; \
 		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
+
+# As root on Debian, with micromamba: the report in a browser, and the workflows.
+test-tools: .venv/.tools
+	$(BIN)/pytest tests/tools --numprocesses 2
 
 # SITE is local, slurm or kubernetes.
 chaos: .venv/.testbed
@@ -71,4 +75,11 @@ $(BIN)/python:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
 	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-1.0.2 \
 		ai-dynamo==1.0.2 ai-dynamo-runtime==1.0.2
+	touch $@
+
+.venv/.tools: .venv/.dev
+	$(INSTALL) --editable '.[browser]'
+	apt-get -qq update
+	apt-get -qq install --yes --no-install-recommends chromium
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/workflows --channel conda-forge actionlint
 	touch $@

@@ -152,6 +152,7 @@ class Address:
     ports: Mapping[str, int]
     python: str = sys.executable
     node: str | None = None
+    node_host: str | None = None  # where that differs from `host`
 
 
 @dataclass(frozen=True)

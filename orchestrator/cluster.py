@@ -44,6 +44,7 @@ class CommonKeys(Section, frozen=True):
     discovery: Discovery | None = None
     time_limit: Duration | None = None
     nodes: PositiveInt | None = None
+    dcgm_port: PositiveInt | None = None
     signatures: tuple[LogSignature, ...] = ()
     notes: tuple[Note, ...] = Field(default=(), exclude=True)
     max_jobs: PositiveInt | None = None

@@ -40,6 +40,7 @@ class Supervisor:
         self.states = read_states(run)
         self.backend = run.manifest.cluster.connect(run.path)
         self.listener: Callable[[Event], None] = lambda _: None
+        self.before_submitting: Callable[[], None] = lambda: None
         self.stopping = run.cancelled.exists()
         self._news: list[JobState] = []
         self._unsure = self._adopt()
@@ -55,6 +56,7 @@ class Supervisor:
             self.cancel()
         self.observe()
         self._fail_fast()
+        self.before_submitting()
         live = [state.job for state in self.states if state.live]
         for state in self._submittable():
             # In order, or small jobs would starve a large one.

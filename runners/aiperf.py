@@ -29,6 +29,7 @@ def driver(
         "INFERSWEEP_REMOTE_CODE": "1" if trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
+        "AIPERF_GPU_DEFAULT_DCGM_ENDPOINTS": "[]",  # It would probe two ports of localhost too.
         "AIPERF_DATASET_MMAP_BASE_PATH": str(tmp),
         "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false",  # Each point has its own seed: never a hit.
         "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS,
@@ -57,8 +58,11 @@ def arguments(
         *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
         *("--concurrency", concurrency, "--random-seed", seed),
         *("--request-timeout-seconds", target.request_timeout),
-        *("--no-gpu-telemetry", "--ui-type", "none", "--artifact-dir", out),
+        *("--ui-type", "none", "--artifact-dir", out),
     ]
+    options += (
+        ["--gpu-telemetry", *target.power_urls] if target.power_urls else ["--no-gpu-telemetry"]
+    )
     if target.trust_remote_code:
         options.append("--tokenizer-trust-remote-code")
     if target.session_header:

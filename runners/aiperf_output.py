@@ -23,6 +23,11 @@ LATENCIES = {
 }
 STATISTICS = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99", "std": "std"}
 SECONDS_IN = {"ms": 1e-3, "sec": 1.0}
+POWER = {
+    "avg_power_w": "nvidia_average_gpu_power",
+    "joules_per_total_token": "nvidia_energy_per_total_token",
+    "joules_per_output_token": "nvidia_energy_per_output_token",
+}
 AVERAGES = {
     "request_throughput": "request_throughput",
     "total_tput": "total_token_throughput",
@@ -106,6 +111,9 @@ def _metrics(
     for statistic in ("mean", "median", "p90", "p99", "p99.9"):
         if tpot := metrics.get(f"{statistic}_tpot"):
             metrics[f"{statistic}_intvty"] = 1 / tpot
+    for name, key in POWER.items():
+        if found := summary.get(key):
+            metrics[name] = found["avg"] / (1000 if found["unit"].startswith("m") else 1)
     if (peak := summary.get("effective_concurrency", {}).get("max")) is not None:
         metrics["peak_concurrency"] = peak
     if (cached := "overall_usage_prompt_cache_read_pct") in summary:

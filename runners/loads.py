@@ -85,3 +85,4 @@ class Target:
     key_variable: str | None = None
     metrics_urls: tuple[str, ...] = ()
     session_header: str | None = None
+    power_urls: tuple[str, ...] = ()

@@ -75,6 +75,7 @@ class KubernetesAllocation(Allocation):
                 ports={label: next(free) for label in slot.ports},
                 python=sys.executable if self._is_ours(slot) else IMAGE_PYTHON,
                 node=self.pods[slot.name]["spec"]["nodeName"],
+                node_host=self.pods[slot.name]["status"].get("hostIP"),
             )
             for slot in slots
         }

@@ -1,6 +1,7 @@
 """GitHub Actions' workflow commands, with every text escaped."""
 
 import os
+import uuid
 from pathlib import Path
 
 
@@ -19,6 +20,23 @@ def annotation(severity: str, title: str, message: str, file: str = "", line: in
         properties = {"file": str(name), "line": str(line), **properties}
     listed = ",".join(f"{key}={_escape(value, ':,')}" for key, value in properties.items())
     return f"::{severity} {listed}::{_escape(message)}"
+
+
+def set_outputs(**values: object) -> None:
+    mark = uuid.uuid4().hex  # which no value can hold
+    _append(
+        "GITHUB_OUTPUT", "".join(f"{name}<<{mark}\n{v}\n{mark}\n" for name, v in values.items())
+    )
+
+
+def summarise(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown + "\n")
+
+
+def _append(variable: str, text: str) -> None:
+    if in_actions() and (path := os.environ.get(variable)):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(text)
 
 
 def _escape(text: str, more: str = "") -> str:

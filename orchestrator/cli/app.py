@@ -11,6 +11,8 @@ from typer import Argument, Option
 from infersweep.orchestrator.cli.options import ClusterName, sweeping
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from infersweep.orchestrator.cli.sweep import Sweep
 
 app = typer.Typer(
@@ -34,6 +36,9 @@ LATEST = RUNS / "latest"
 class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    INFERENCEX = "inferencex"
 
 
 def _version(wanted: bool) -> None:
@@ -54,13 +59,14 @@ def _options(
 @app.command()
 @sweeping
 def plan(
-    sweep: "Sweep",
+    planner: "Callable[[], Sweep]",
     as_json: AsJson = False,
     render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
 ) -> None:
     """Show jobs, points, GPUs and exact commands. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
 
+    sweep = planner()
     if as_json:
         print(json.dumps(plan_view.as_json(sweep), indent=1))
     else:
@@ -69,28 +75,48 @@ def plan(
 
 @app.command()
 @sweeping
-def lint(sweep: "Sweep", as_json: AsJson = False) -> None:
+def lint(planner: "Callable[[], Sweep]", as_json: AsJson = False) -> None:
     """Find what would waste an allocation or spoil a number."""
     from infersweep.orchestrator.cli import linting
 
-    raise typer.Exit(linting.lint_command(sweep, as_json))
+    raise typer.Exit(linting.lint_command(planner(), as_json))
 
 
 @app.command()
 @sweeping
 def run(
-    sweep: "Sweep",
+    planner: "Callable[[], Sweep]",
     runs: Runs = RUNS,
     detach: Detach = False,
     fail_fast: Annotated[
         bool, Option("--fail-fast", help="Try the cheapest point first; stop at a final failure.")
     ] = False,
     reuse: Annotated[bool, Option("--reuse", help="Take ok points from earlier runs.")] = False,
+    baseline: Annotated[Path | None, Option(metavar="RUN", help="Gate results against it.")] = None,
 ) -> None:
     """Lint and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
 
-    raise typer.Exit(running.start(sweep, runs, detach=detach, fail_fast=fail_fast, reuse=reuse))
+    raise typer.Exit(
+        running.start(
+            planner(), runs, detach=detach, fail_fast=fail_fast, reuse=reuse, baseline=baseline
+        )
+    )
+
+
+@app.command()
+@sweeping
+def nightly(
+    planner: "Callable[[], Sweep]",
+    runs: Runs = RUNS,
+    webhook_env: Annotated[
+        str | None, Option(metavar="VARIABLE", help="It holds a URL to post a failure to.")
+    ] = None,
+) -> None:
+    """Run a fail-fast sweep against the last good one. Quiet when all is well."""
+    from infersweep.orchestrator.cli import nightly
+
+    raise typer.Exit(nightly.nightly(planner, runs, webhook_env))
 
 
 @app.command()
@@ -171,6 +197,35 @@ def results(
     from infersweep.orchestrator.cli import inspecting
 
     inspecting.results(run, format)
+
+
+@app.command()
+def report(
+    sources: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or InferenceX's JSON.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .html, .png or .svg.")] = None,
+    target: Annotated[
+        list[str] | None, Option(help="Print the best throughput that meets it: 'p99_ttft<2s'.")
+    ] = None,
+) -> None:
+    """Write one HTML file, or a picture of the Pareto chart."""
+    from infersweep.orchestrator.cli import reporting
+
+    reporting.write_report(sources, out, target or ())
+
+
+@app.command()
+def compare(
+    base: Annotated[Path, Argument(help="A run, or InferenceX's JSON.")],
+    new: Annotated[Path, Argument(help="Likewise.")],
+    history: Annotated[
+        list[Path] | None, Option(help="Earlier results, to learn the noise.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fail if NEW is worse than BASE by more than noise."""
+    from infersweep.orchestrator.cli import reporting
+
+    raise typer.Exit(reporting.compare(base, new, history or (), as_json))
 
 
 @app.command("import")

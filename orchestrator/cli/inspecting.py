@@ -11,6 +11,7 @@ from pathlib import Path
 from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.locking import current_states, is_supervised
+from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import read_rows
@@ -34,6 +35,10 @@ def results(path: Path, format: str) -> None:
     rows = read_rows(run, current_states(run))
     if format == "json":
         print(json.dumps([asdict(row) for row in rows], indent=1))
+    elif format == "inferencex":
+        print(json.dumps(exports.as_inferencex(run.manifest, rows), indent=1))
+    elif format in ("csv", "markdown"):
+        print(exports.as_csv(rows) if format == "csv" else exports.as_markdown(rows), end="")
     else:
         tables.print_results(rows, tables.console())
 

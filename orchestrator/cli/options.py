@@ -53,7 +53,7 @@ class SweepOptions:
 
 
 def sweeping(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command these options in place of its first parameter, which gets their plan."""
+    """Give a command these options in place of its first parameter, which gets their planner."""
     shared = inspect.signature(SweepOptions).parameters
     _, *own = inspect.signature(command).parameters.values()
 
@@ -61,7 +61,8 @@ def sweeping(command: Callable[..., None]) -> Callable[..., None]:
     def planned(**given: Any) -> None:
         from infersweep.orchestrator.cli.sweep import plan_sweep
 
-        command(plan_sweep(SweepOptions(**{name: given.pop(name) for name in shared})), **given)
+        options = SweepOptions(**{name: given.pop(name) for name in shared})
+        command(functools.partial(plan_sweep, options), **given)
 
     parameters = [*shared.values(), *own]
     planned.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

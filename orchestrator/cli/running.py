@@ -5,24 +5,29 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from infersweep.backends.base import BackendError
 from infersweep.orchestrator.cli import (
     EXIT_FAILED,
-    EXIT_INTERRUPTED,
+    actions,
     linting,
     plan_view,
     progress,
     tables,
 )
+from infersweep.orchestrator.cli.closing import baseline_of, conclude
 from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.locking import current_states, is_supervised, supervising
+from infersweep.orchestrator.reporting import gate
+from infersweep.orchestrator.reporting.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.reuse import find_reusable
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import read_states
 from infersweep.orchestrator.submission import preflight
@@ -32,20 +37,42 @@ TICK_SECONDS = 0.05
 CANCEL_PATIENCE_SECONDS = 180
 
 
-def start(sweep: Sweep, runs: Path, *, detach: bool, fail_fast: bool, reuse: bool) -> int:
+def start(sweep: Sweep, runs: Path, *, detach: bool, **options: Any) -> int:
+    """`options` are those of `create`."""
+    run = create(sweep, runs, **options)
+    if not isinstance(run, RunFolder):
+        return run
+    return _detach(run) if detach else supervise(run)
+
+
+def create(
+    sweep: Sweep,
+    runs: Path,
+    *,
+    fail_fast: bool = False,
+    reuse: bool = False,
+    baseline: Path | None = None,
+) -> RunFolder | int:
+    """A run that is ready to be supervised, or else the exit status."""
     # What cannot run is bad input, and `preflight` says so.
     findings = [f for f in lint(sweep.files, sweep.cluster, sweep.plan) if f.rule != "cannot-run"]
     linting.show(findings, sys.stderr)
     if any(finding.severity == "error" for finding in findings):
         return EXIT_FAILED
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
+    samples = load_samples(baseline) if baseline else None
     if not sweep.jobs:
         progress.say("no point has changed, so there is nothing to run")
         return 0
     reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
     run = RunFolder.create(runs, sweep.cluster, sweep.jobs, fail_fast=fail_fast, reused=reused)
+    if samples:
+        storage.write(
+            run.baseline, [replace(sample, commands=()) for sample in samples], list[Sample]
+        )
+    actions.set_outputs(run=run.path)
     progress.say(f"{plan_view.summary(sweep.jobs)}, in {runs / run.path.name}")
-    return _detach(run) if detach else supervise(run)
+    return run
 
 
 def resume(path: Path, detach: bool, failed: bool) -> int:
@@ -54,7 +81,7 @@ def resume(path: Path, detach: bool, failed: bool) -> int:
         supervisor.reopen(failed)
         if not detach:
             _drive(supervisor)
-    return _detach(run) if detach else _conclude(run)
+    return _detach(run) if detach else conclude(run)
 
 
 def cancel(path: Path) -> int:
@@ -76,15 +103,7 @@ def cancel(path: Path) -> int:
 def supervise(run: RunFolder) -> int:
     with supervising(run) as supervisor:
         _drive(supervisor)
-    return _conclude(run)
-
-
-def _conclude(run: RunFolder) -> int:
-    rows = read_rows(run)
-    tables.print_results(rows, tables.console())
-    if run.cancelled.exists() and not run.cancelled.read_text():
-        return EXIT_INTERRUPTED
-    return 0 if all(row.status is Status.OK for row in rows) else EXIT_FAILED
+    return conclude(run)
 
 
 def _detach(run: RunFolder) -> int:
@@ -107,6 +126,7 @@ def _drive(supervisor: Supervisor) -> None:
         signal.signal(number, lambda received, _: interrupts.append(received))
     with closing(progress.display(supervisor.states)) as display:
         supervisor.listener = display.on_event
+        supervisor.before_submitting = _Gate(supervisor).check
         while not supervisor.finished:
             heard = len(interrupts)
             if heard and not supervisor.stopping:
@@ -119,3 +139,28 @@ def _drive(supervisor: Supervisor) -> None:
             wake = time.monotonic() + supervisor.backend.poll_interval
             while not supervisor.finished and len(interrupts) == heard and time.monotonic() < wake:
                 time.sleep(TICK_SECONDS)
+
+
+class _Gate:
+    """Judges results against the run's baseline as they arrive."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._baseline = supervisor, baseline_of(supervisor.run)
+        self._results = 0
+        self._told: set[tuple[str, str]] = set()
+
+    def check(self) -> None:
+        supervisor = self._supervisor
+        results = sum(
+            len(attempt.results) for state in supervisor.states for attempt in state.attempts
+        )
+        if not self._baseline or results == self._results or supervisor.stopping:
+            return
+        self._results = results
+        samples = run_samples(supervisor.run, supervisor.states)
+        for change in gate.compare(self._baseline, samples).regressions:
+            if (change.what, change.metric) not in self._told:
+                self._told.add((change.what, change.metric))
+                progress.say(f"regression: {change}")
+        if self._told and supervisor.run.manifest.fail_fast:
+            supervisor.cancel("regression")

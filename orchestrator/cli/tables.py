@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.retries import RESPONSES
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
@@ -18,13 +19,6 @@ from infersweep.orchestrator.runs.results import Row, job_rows
 from infersweep.orchestrator.runs.state import JobState
 
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
-# Heading, metric, scale and format.
-_LOAD_COLUMNS = (
-    ("tok/s/GPU", "tput_per_gpu", 1, ",.1f"),
-    ("tok/s/user", "median_intvty", 1, ",.1f"),
-    ("TTFT ms", "median_ttft", 1000, ",.0f"),
-)
-_EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
 
 
 def console(file: IO[str] | None = None) -> Console:
@@ -43,22 +37,18 @@ def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Ta
 
 
 def _status(row: Row) -> Text:
-    text = (row.fault or row.status) + (" (simulated)" if row.simulated and row.metrics else "")
-    return Text(text, _STYLES.get(row.status, "yellow"))
+    return Text(exports.status_text(row), _STYLES.get(row.status, "yellow"))
 
 
 def points_table(rows: Sequence[Row]) -> Table:
     """For rows of one kind."""
     twins = rows[0].kind == "eval"
-    columns = _EVAL_COLUMNS if twins else _LOAD_COLUMNS
+    columns = exports.EVAL_COLUMNS if twins else exports.LOAD_COLUMNS
     numbers = ("GPUs", "conc", *(heading for heading, *_ in columns))
     left = ("topology", "twin" if twins else "workload")
     table = _table(left, numbers, ("status",) if twins else ("status", "Pareto"))
     for row in rows:
-        cells = (
-            format(row.metrics[metric] * scale, spec) if metric in row.metrics else ""
-            for _, metric, scale, spec in columns
-        )
+        cells = exports.figures(row, columns)
         mark = () if twins else ("*" if row.pareto else "",)
         size = (str(row.gpus), str(row.concurrency))
         table.add_row(row.topology, row.workload, *size, *cells, _status(row), *mark)

@@ -87,7 +87,9 @@ class JobRun:
             watch.check()
         if failure := self._probed[point.measure]:
             return Result(point.id, failure)
-        notes = () if serving.drain() else ("the server was not idle at the start",)
+        notes: tuple[str, ...] = (
+            () if serving.drain() else ("the server was not idle at the start",)
+        )
         watch.diagnosis.forgive()
         result = measure(self._context, serving, self._clients, point)
         failure = result.failure
@@ -95,6 +97,9 @@ class JobRun:
         # A server that lives on after logging the cause is still of no more use.
         if failure and symptom and (cause := watch.diagnosis.explain(failure)) is not failure:
             raise JobFailed(cause)
+        job, per_node = self._context.job, self._context.assignment.cluster.gpus_per_node
+        if "avg_power_w" in result.metrics and job.gpus != job.nodes * (per_node or 0):
+            notes += ("power and energy are of every GPU on its nodes, used or not",)
         return replace(result, notes=result.notes + notes)
 
     def _probe(self, serving: Serving, point: Point) -> Failure | None:

@@ -47,8 +47,8 @@ def _seed(context: Context, point: Point) -> int:
 
     An endpoint's cache outlives the run, so there the seed is new each time.
     """
-    once = "" if context.job.server.processes else context.assignment.request.name
-    return int(digest(point.measure, point.concurrency, once)[:7], 16)
+    once = "" if context.job.server.processes else context.assignment.request.name + point.id
+    return int(digest(point.measure, point.concurrency, once or point.repeat or "")[:7], 16)
 
 
 def _follow(context: Context, serving: Serving, clients: Clients, point: Point, pulse: Path) -> int:

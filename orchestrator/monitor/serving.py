@@ -39,6 +39,7 @@ class Serving:
             trust_remote_code=server.trust_remote_code,
             request_timeout=self._job.deadlines.request,
             key_variable=server.key_variable,
+            power_urls=self._power_urls(),
             session_header=server.session_header,
             metrics_urls=tuple(map(self._fill, server.metrics_urls)),
         )
@@ -92,6 +93,11 @@ class Serving:
             self._watch.call(partial(self.api.reset_cache, path))
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
+
+    def _power_urls(self) -> tuple[str, ...]:
+        port = self._context.assignment.cluster.dcgm_port
+        workers = (self.addresses[p.name] for p in self._job.server.processes if p.gpus and port)
+        return tuple(sorted({f"http://{a.node_host or a.host}:{port}/metrics" for a in workers}))
 
     def _queue(self, seconds: float, reason: str = "") -> None:
         limit = self._job.deadlines.queue

@@ -95,6 +95,7 @@ class Point:
     load: Annotated[Load, Field(discriminator="type")]
     measure: str
     gates: Gates
+    repeat: int = 0
 
 
 @dataclass(frozen=True)

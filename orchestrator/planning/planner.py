@@ -85,7 +85,9 @@ def _jobs(file: RecipeFile, cluster: Cluster, selection: Selection) -> Iterator[
         gates = demand.gates
         if launch.server.simulated:  # Its answers are random, so nothing is asked of them.
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
-        points.append(Point(point_id, demand.name, concurrency, demand.load, measure, gates))
+        for repeat in range(file.recipe.repeats if situation.kind == "benchmark" else 1):
+            own = digest(point_id, repeat) if repeat else point_id
+            points.append(Point(own, demand.name, concurrency, demand.load, measure, gates, repeat))
         origin.situations.append(situation)
         origin.demands.append(demand)
     for job, origin, points in sorted(groups.values(), key=lambda group: group[0].kind):
@@ -173,7 +175,9 @@ def _check_size(files: Sequence[RecipeFile], selection: Selection) -> None:
         recipe = file.recipe
         for index, topology in enumerate(recipe.topologies):
             concurrencies = selection.concurrency or topology.concurrency
-            total += len(concurrencies) * len(topology.workloads or recipe.workloads)
+            total += (
+                recipe.repeats * len(concurrencies) * len(topology.workloads or recipe.workloads)
+            )
             total += len(recipe.eval.tasks) if recipe.eval else 0
             if total > MAX_POINTS:
                 message = f"the sweep is over the limit of {MAX_POINTS:,} points; split it"

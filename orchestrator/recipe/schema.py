@@ -146,6 +146,7 @@ class Recipe(Layer, frozen=True):
     topologies: tuple[Topology, ...] = Field(min_length=1)
     overrides: tuple[Override, ...] = ()
     eval: Eval | None = None
+    repeats: PositiveInt = Field(default=1, le=100, description="How often each load is measured")
     retries: NonNegativeInt = Field(default=3, description="The most for one job")
     timeouts: Timeouts = Field(default_factory=Timeouts)
 

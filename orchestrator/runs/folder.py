@@ -79,9 +79,7 @@ class RunFolder:
                 FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs), **options
             )
             storage.write(run.plan, manifest)
-            link = runs / f".latest.{identity}"
-            link.symlink_to(run.path.name)
-            link.replace(runs / "latest")
+            point_link(runs / "latest", run.path)
         except OSError as error:
             message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
             raise refuse(Where(str(runs)), message) from error
@@ -120,6 +118,15 @@ class RunFolder:
         return self.path / "supervisor.log"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def baseline(self) -> Path:
+        """A copy of the points that the run is gated against."""
+        return self.path / "baseline.json"
+
+    @property
     def lock(self) -> Path:
         return self.path / "supervisor.lock"
 
@@ -139,6 +146,13 @@ class RunFolder:
         if files_digest(copy, files.names) != files.digest:
             where = Where(str(Path(files.root, files.names[0])))
             raise refuse(where, "changed while the run was being planned; run it again")
+
+
+def point_link(link: Path, run: Path) -> None:
+    """Beside the run, and at no moment absent."""
+    draft = link.with_name(f".{link.name}.{uuid.uuid4().hex}")
+    draft.symlink_to(run.name)
+    draft.replace(link)
 
 
 def _new_folder(runs: Path) -> Path:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
 
 from infersweep.orchestrator.faults import Fault
 from infersweep.orchestrator.planning.plan import Point
@@ -42,6 +43,7 @@ class Row:
     artifacts: str | None = None
     reused_from: str | None = None
     measured: bool = False
+    repeat: int = 0
 
 
 def read_rows(run: RunFolder, states: Sequence[JobState] | None = None) -> list[Row]:
@@ -79,6 +81,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         reused=bool(reused),
         reused_from=reused.run if reused else None,
         measured=bool(own),
+        repeat=point.repeat,
         metrics=result.metrics,
         job=job.id,
         model=job.model,
@@ -120,8 +123,16 @@ def with_frontier(rows: Sequence[Row]) -> list[Row]:
     return [replace(row, pareto=True) if row.id in best else row for row in rows]
 
 
-def frontier(rows: Iterable[Row]) -> Iterator[Row]:
-    def position(row: Row) -> tuple[float, float]:
+class Measured(Protocol):
+    @property
+    def metrics(self) -> Mapping[str, float]: ...
+
+
+M = TypeVar("M", bound=Measured)
+
+
+def frontier(rows: Iterable[M]) -> Iterator[M]:
+    def position(row: M) -> tuple[float, float]:
         return row.metrics[INTERACTIVITY], row.metrics[THROUGHPUT]
 
     best = (math.inf, -math.inf)

@@ -29,8 +29,8 @@ def write_bytes(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write(path: Path, record: object) -> None:
-    write_bytes(path, _adapter(type(record)).dump_json(record, indent=1) + b"\n")
+def write(path: Path, record: object, kind: type | None = None) -> None:
+    write_bytes(path, _adapter(kind or type(record)).dump_json(record, indent=1) + b"\n")
 
 
 def append(path: Path, record: object) -> None:

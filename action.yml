@@ -1,0 +1,91 @@
+name: infersweep
+description: Run a benchmark sweep for LLM serving, and gate it against a baseline.
+inputs:
+  recipes:
+    description: Files, folders or shipped names, one on each line.
+    required: true
+  cluster:
+    description: A cluster profile. By default the sweep runs on the runner itself.
+    default: ""
+  fail-fast:
+    description: Try the cheapest point first, and stop at the first final failure.
+    default: "false"
+  changed-since:
+    description: Keep only the points that this commit did not have. It must have been fetched.
+    default: ""
+  baseline:
+    description: A run's folder, or InferenceX's JSON, that the results must not fall behind.
+    default: ""
+  runs:
+    description: Where run folders go. On Slurm, the nodes must see it.
+    default: runs
+  artifact:
+    description: The name under which the run's folder is uploaded. Empty for none.
+    default: infersweep
+  python:
+    description: The interpreter, 3.11 to 3.13, to install with.
+    default: python3
+  environment:
+    description: A virtualenv to install into, or to use as it is if it has infersweep. On Slurm, the nodes must see it.
+    default: ""
+outputs:
+  run:
+    description: The run's folder. Empty if there was nothing to run.
+    value: ${{ steps.sweep.outputs.run }}
+  report:
+    description: The HTML report.
+    value: ${{ steps.sweep.outputs.report }}
+  ok:
+    description: How many points are ok.
+    value: ${{ steps.sweep.outputs.ok }}
+  failed:
+    description: How many points failed.
+    value: ${{ steps.sweep.outputs.failed }}
+  regressions:
+    description: How many regressions the gate found.
+    value: ${{ steps.sweep.outputs.regressions }}
+runs:
+  using: composite
+  # Inputs reach the scripts as variables, so that none is ever read as shell.
+  steps:
+    - id: install
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        VENV: ${{ inputs.environment }}
+      run: |
+        VENV=${VENV:-$RUNNER_TEMP/infersweep}
+        if [[ ! -x $VENV/bin/infersweep ]]; then
+          "$PYTHON" -m venv "$VENV"
+          "$VENV/bin/pip" install --quiet --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+        fi
+        echo "program=$VENV/bin/infersweep" >> "$GITHUB_OUTPUT"
+    - id: sweep
+      shell: bash
+      env:
+        PROGRAM: ${{ steps.install.outputs.program }}
+        RECIPES: ${{ inputs.recipes }}
+        CLUSTER: ${{ inputs.cluster }}
+        FAIL_FAST: ${{ inputs.fail-fast }}
+        CHANGED_SINCE: ${{ inputs.changed-since }}
+        BASELINE: ${{ inputs.baseline }}
+        RUNS: ${{ inputs.runs }}
+      run: |
+        mapfile -t recipes < <(grep . <<< "$RECIPES")
+        options=("--runs=$RUNS" ${CLUSTER:+"--cluster=$CLUSTER"} ${BASELINE:+"--baseline=$BASELINE"})
+        options+=(${CHANGED_SINCE:+"--changed-since=$CHANGED_SINCE"})
+        if [[ $FAIL_FAST == true ]]; then options+=(--fail-fast); fi
+        # With exec, the runner's signals reach the supervisor.
+        exec "$PROGRAM" run "${options[@]}" -- "${recipes[@]}"
+    # The runner kills a cancelled step within seconds, which may be too soon for the cluster.
+    - if: always() && steps.sweep.outputs.run != ''
+      shell: bash
+      env:
+        PROGRAM: ${{ steps.install.outputs.program }}
+        RUN: ${{ steps.sweep.outputs.run }}
+      run: '"$PROGRAM" cancel "$RUN"'
+    - if: always() && steps.sweep.outputs.run != '' && inputs.artifact != ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ steps.sweep.outputs.run }}

@@ -1,0 +1,29 @@
+# Sweeps what a pull request changed, once a maintainer has labelled it `sweep`.
+name: Sweep
+on:
+  pull_request:
+    types: [labeled, synchronize]
+permissions:
+  contents: read
+concurrency:
+  group: sweep-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+jobs:
+  sweep:
+    # A recipe can run any command on the cluster, so a fork's never gets here.
+    if: >-
+      contains(github.event.pull_request.labels.*.name, 'sweep')
+      && github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: self-hosted
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: YOUR-ORG/infersweep@main
+        with:
+          recipes: recipes/
+          cluster: cluster.yaml
+          fail-fast: true
+          changed-since: ${{ github.event.pull_request.base.sha }}
+          runs: /shared/infersweep/runs
+          environment: /shared/infersweep/venv

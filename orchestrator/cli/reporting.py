@@ -1,0 +1,77 @@
+"""`report` and `compare`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from infersweep.orchestrator.cli import EXIT_FAILED, actions
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.reporting import gate, report, targets
+from infersweep.orchestrator.reporting.samples import load_samples
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.gpu_time import gpu_time
+from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.state import read_states
+
+
+def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str]) -> None:
+    try:
+        limits = list(map(targets.parse_target, wanted))
+    except ValueError as error:
+        raise refuse(Where("--target"), str(error)) from error
+    samples = [sample for path in paths for sample in load_samples(path)]
+    for name, sample in targets.best(samples, limits).items() if limits else ():
+        found = "no point meets the target"
+        if sample:
+            by = f"{sample.system}, {sample.topology} at {sample.concurrency}"
+            found = f"{sample.metrics['tput_per_gpu']:,.1f} tok/s/GPU, by {by}"
+        print(one_line(f"{name}: {found}"))
+    if limits and not out:
+        return
+    out = out or Path("report.html")
+    if out.suffix.lower() not in (".html", ".htm", ".png", ".svg"):
+        raise refuse(Where("--out"), f"{out} is of no known kind; end it in .html, .png or .svg")
+    runs = [RunFolder.open(path) for path in paths if path.is_dir()]
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if out.suffix.lower() in (".png", ".svg"):
+            report.write_picture(out, samples)
+        else:
+            report.write_html(
+                out, samples, {run.path.name: gpu_time(read_states(run)) for run in runs}
+            )
+    except OSError as error:
+        raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
+    print(out)
+
+
+def compare(base: Path, new: Path, history: Sequence[Path], as_json: bool) -> int:
+    past = [sample for path in history for sample in load_samples(path)]
+    comparison = gate.compare(load_samples(base), load_samples(new), past)
+    if as_json:
+        print(json.dumps(asdict(comparison), indent=1))
+    else:
+        print(*comparison_lines(comparison), sep="\n")
+        annotate(comparison)
+    if not comparison.matched and not comparison.failed:
+        raise refuse(
+            Where(str(new)), f"has no ok point in common with {base}; compare like with like"
+        )
+    return EXIT_FAILED if comparison.failed else 0
+
+
+def comparison_lines(comparison: gate.Comparison) -> Iterator[str]:
+    for name in ("changed", "added", "missing", "improvements", "newly_failed", "regressions"):
+        if entries := getattr(comparison, name):
+            yield f"{name.replace('_', ' ')}:"
+            yield from (f"  - {one_line(str(entry))}" for entry in entries)
+    verdict = "worse than the baseline" if comparison.failed else "no regression"
+    yield f"{comparison.matched} points compared: {verdict}"
+
+
+def annotate(comparison: gate.Comparison) -> None:
+    for entry in (
+        (*comparison.regressions, *comparison.newly_failed) if actions.in_actions() else ()
+    ):
+        print(actions.annotation("error", "regression", one_line(str(entry))))

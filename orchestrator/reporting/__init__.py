@@ -1,0 +1,1 @@
+"""Results for people and for other tools: exports, the report and the regression gate."""

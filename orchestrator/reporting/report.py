@@ -1,0 +1,93 @@
+"""One HTML file that works offline, and the same chart as a picture."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from infersweep.orchestrator.reporting.samples import Sample
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.gpu_time import GpuTime
+from infersweep.orchestrator.runs.results import INTERACTIVITY, THROUGHPUT, frontier
+
+HERE = Path(__file__).parent
+MAX_LEGEND = 12
+
+
+def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTime]) -> None:
+    commands: dict[str, int] = {}  # A server's are shared by all its points.
+    rows = [
+        {
+            **vars(s),
+            "settings": None,
+            "commands": [commands.setdefault(c, len(commands)) for c in s.commands],
+        }
+        for s in samples
+    ]
+    data = {
+        "samples": rows,
+        "commands": list(commands),
+        "times": {k: asdict(v) for k, v in times.items()},
+    }
+    plotly = find_spec("plotly")  # Importing it would take a second, and only its script is wanted.
+    assert plotly and plotly.origin
+    scripts = (
+        (Path(plotly.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8"),
+        "const DATA = " + json.dumps(data).replace("<", "\\u003c") + ";",
+        (HERE / "report.js").read_text(encoding="utf-8"),
+    )
+    page = (HERE / "report.html").read_text(encoding="utf-8")
+    body = "".join(f"<script>{script}</script>\n" for script in scripts)
+    storage.write_bytes(path, page.replace("<!-- scripts -->", body).encode())
+
+
+def write_picture(path: Path, samples: Sequence[Sample]) -> None:
+    """A panel for each model and workload."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    panels = defaultdict(list)
+    for sample in samples:
+        if sample.status == "ok" and sample.metrics.keys() >= {THROUGHPUT, INTERACTIVITY}:
+            panels[f"{sample.model}, {sample.workload}"].append(sample)
+    several = len({sample.source for sample in samples}) > 1
+    with rc_context({"text.parse_math": False}):
+        figure = Figure(figsize=(8, 4.5 * max(1, len(panels))), layout="constrained")
+        for index, (title, points) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(len(panels), 1, index)
+            curves = defaultdict(list)
+            for s in sorted(points, key=lambda s: s.concurrency):
+                curves[
+                    " ".join(filter(None, (s.source * several, s.system, s.variant, s.topology)))
+                ].append(s)
+            for name, curve in curves.items():
+                axes.plot(
+                    *_coordinates(curve),
+                    marker="o",
+                    label=name if len(curves) <= MAX_LEGEND else None,
+                )
+            style: dict[str, Any] = {
+                "linestyle": ":",
+                "marker": "o",
+                "markersize": 13,
+                "fillstyle": "none",
+            }
+            axes.plot(
+                *_coordinates(list(frontier(points))),
+                color="black",
+                label="Pareto frontier",
+                **style,
+            )
+            axes.set(title=title, xlabel="tokens/s per user (median)", ylabel="tokens/s per GPU")
+            axes.set_xlim(left=0)
+            axes.set_ylim(bottom=0)
+            axes.grid(alpha=0.3)
+            axes.legend(fontsize="small")
+        figure.savefig(path, dpi=120)
+
+
+def _coordinates(samples: Sequence[Sample]) -> list[list[float]]:
+    return [[sample.metrics[name] for sample in samples] for name in (INTERACTIVITY, THROUGHPUT)]

@@ -1,0 +1,46 @@
+"""Where a run's GPU time went."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infersweep.orchestrator.runs.records import Result
+from infersweep.orchestrator.runs.state import JobState
+
+
+@dataclass(frozen=True)
+class GpuTime:
+    """In GPU-seconds. Overhead is the rest: probes, warm-up, clients' set-up, failed points."""
+
+    loading: float
+    measuring: float
+    overhead: float
+
+    def __str__(self) -> str:
+        total = self.loading + self.measuring + self.overhead
+        amount = (
+            f"{total / 3600:.1f} GPU-hours" if total >= 3600 else f"{total / 60:.1f} GPU-minutes"
+        )
+        return f"{amount}: " + ", ".join(
+            f"{t / (total or 1):.0%} {name}" for name, t in vars(self).items()
+        )
+
+
+def gpu_time(states: Sequence[JobState]) -> GpuTime:
+    loading = measuring = held = 0.0
+    for state in states:
+        for attempt in state.attempts:
+            progress, ending, gpus = attempt.progress, attempt.ending, state.job.gpus
+            if not (progress and ending and state.job.server.processes):
+                continue
+            start = progress.allocated or (progress.started if attempt.results else ending.time)
+            ready = progress.ready or min(
+                (r.started for r in attempt.results.values()), default=ending.time
+            )
+            held += gpus * (ending.time - start)
+            loading += gpus * (ready - start)
+            measuring += gpus * sum(map(_measured, attempt.results.values()))
+    return GpuTime(loading, measuring, max(0, held - loading - measuring))
+
+
+def _measured(result: Result) -> float:
+    return 0 if result.failure else result.metrics.get("duration", result.finished - result.started)

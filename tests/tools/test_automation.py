@@ -1,0 +1,171 @@
+"""The GitHub Action, the workflows and the nightly."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import yaml
+
+from infersweep.backends.locks import try_lock
+from support.project import ROOT, TINY, wait_for
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+
+
+class Runner:
+    """Runs the action's own shell steps as GitHub's runner would. The upload needs GitHub."""
+
+    def __init__(self, project, **inputs):
+        self.project = project
+        inputs = {"environment": sys.prefix, **inputs}
+        self.values = {
+            f"inputs.{k}": inputs.get(k, v.get("default")) for k, v in ACTION["inputs"].items()
+        }
+        self.summary = project.write("summary", "")
+
+    def start(self, index):
+        step = ACTION["runs"]["steps"][index]
+        env = {k: self.values.get(v.strip("${} "), "") for k, v in step["env"].items()}
+        env |= {
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_STEP_SUMMARY": self.summary,
+            "GITHUB_ACTION_PATH": ROOT,
+        }
+        env["GITHUB_OUTPUT"] = self.project.write(f"output-{index}", "")
+        argv = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(
+            argv, cwd=self.project.folder, env=self.project.env | env, **options
+        )
+
+    def finish(self, index, process, status=0):
+        done = self.project.finish(process, status)
+        text, name = (
+            (self.project.folder / f"output-{index}").read_text(),
+            ACTION["runs"]["steps"][index].get("id"),
+        )
+        pairs = [*re.findall(r"(?m)^(\w+)=(.*)", text), *re.findall(r"(?m)^(\w+)<<.*\n(.*)", text)]
+        self.values |= {f"steps.{name}.outputs.{key}": value for key, value in pairs}
+        return done
+
+    def step(self, index, status=0):
+        return self.finish(index, self.start(index), status)
+
+    def outputs(self):
+        return {
+            name: self.values[output["value"].strip("${} ")]
+            for name, output in ACTION["outputs"].items()
+        }
+
+
+def test_actionlint_passes(project):
+    """The examples are checked against the action's own inputs and outputs."""
+    project.write("action.yml", (ROOT / "action.yml").read_text())
+    for path in (*ROOT.glob("docs/examples/*.yml"), *ROOT.glob(".github/workflows/*.yml")):
+        project.write(
+            f".github/workflows/{path.name}",
+            path.read_text().replace("YOUR-ORG/infersweep@main", "./"),
+        )
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+    done = subprocess.run(
+        [ROOT / ".venv/workflows/bin/actionlint"], cwd=project.folder, capture_output=True
+    )
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_the_action_runs_a_sweep(project):
+    flawed = {**TINY, "osl": 40, "body": {"flaw": {"max_output": 9}}}
+    project.recipe(workloads={"fine": TINY, "::stop|<b>": flawed}).rename(
+        project.folder / "a $(b).yaml"
+    )
+    runner = Runner(project, recipes="a $(b).yaml\n", **{"fail-fast": "true"})
+    runner.step(0)
+    assert "::error title=length_mismatch::scripted" in runner.step(1, status=1).stdout
+    runner.step(2)
+    run = str(project.latest.resolve())
+    assert runner.outputs() == {
+        "run": run,
+        "report": f"{run}/report.html",
+        "ok": "1",
+        "failed": "1",
+        "regressions": "0",
+    }
+    assert "| \\:\\:stop\\|\\<b\\> |" in runner.summary.read_text()
+
+
+def test_a_cancelled_workflow_cancels_the_jobs(project):
+    project.recipe({"never-completes": True})
+    runner = Runner(project, recipes="recipe.yaml")
+    runner.step(0)
+    sweep = runner.start(1)
+    project.await_log("holding a request")
+    sweep.kill()  # as the runner does to a step that is slow to stop
+    runner.finish(1, sweep, status=-9)
+    assert runner.step(2).stdout == "1 cancelled\n"
+    wait_for(lambda: not project.leftovers(), "the job to go")
+
+
+@pytest.fixture
+def listener():
+    """A webhook, and a DCGM exporter of one GPU that draws 500 W."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.do_GET()
+
+        def do_GET(self):
+            labels = '{gpu="0",UUID="GPU-1",modelName="H100",Hostname="h",device="nvidia0"}'
+            values = {"POWER_USAGE": 500, "TOTAL_ENERGY_CONSUMPTION": 500_000 * time.monotonic()}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(
+                "".join(f"DCGM_FI_DEV_{k}{labels} {v}\n" for k, v in values.items()).encode()
+            )
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_nightly_with_a_planted_slowdown(project, listener):
+    project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
+    nightly = ("nightly", "recipe.yaml", "--webhook-env", "HOOK")
+    project.recipe({"ttft": 0.2, "tpot": 0.02}, concurrency=[1, 2, 3], repeats=2, image="engine:1")
+    well = project.cli(*nightly)
+    good = project.latest.resolve()
+    assert (well.stdout, well.stderr, listener.posts) == ("", "", [])
+    prompts = [str(request["messages"]) for request in project.load_requests()]
+    assert len(set(prompts)) == len(prompts) == 24
+
+    with try_lock(project.folder / "runs/nightly.lock"):
+        assert "still running" in project.cli(*nightly).stderr
+    project.recipe({"ttft": 1.0, "tpot": 0.1}, concurrency=[1, 2, 3], repeats=2, image="engine:2")
+    said = project.cli(*nightly, status=1).stdout
+    assert all(
+        text in said for text in ("regressions:", "agg --ttft: 0.2 -> 1.0", "engine:1 -> engine:2")
+    )
+    assert project.results()[-1]["status"] == "cancelled"
+    assert (project.folder / "runs/baseline").resolve() == good != project.latest.resolve()
+    assert "worse than the baseline" in listener.posts[0]["text"]
+
+
+def test_power_comes_through_aiperf(project, listener):
+    project.write("c.yaml", {"backend": "local", "dcgm_port": listener.server_port})
+    project.recipe({"ttft": 1}, workloads={"w": {**TINY, "requests_per_user": 6}})
+    (row,) = project.run("--cluster", "c.yaml")
+    metrics = row["metrics"]
+    assert metrics["avg_power_w"] == pytest.approx(500, rel=0.3)
+    assert metrics["joules_per_output_token"] == pytest.approx(
+        500 / metrics["output_tput"], rel=0.5
+    )
+    assert ":9400" not in project.logs("client-*")
