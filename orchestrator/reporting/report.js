@@ -37,7 +37,7 @@ function offer(id, choices, preferred) {
 }
 
 function plot(id, traces, layout) {
-  const legend = { orientation: "h", yref: "container", y: 0, yanchor: "bottom" };
+  const legend = { orientation: "h", y: 1.02, yanchor: "bottom" };
   const margin = { l: 60, r: 10, t: 30, b: 50 };
   return Plotly.react(id, traces, { margin, legend, ...layout }, { responsive: true, displaylogo: false });
 }
@@ -83,7 +83,7 @@ function drawLatency() {
   const metric = byId("latency").value;
   const points = shown().filter((s) => metric in s.metrics);
   const axis = (text) => ({ title: { text }, type: "log" });
-  const layout = { xaxis: { ...axis("concurrency"), dtick: Math.log10(4) }, yaxis: axis(label(metric)) };
+  const layout = { xaxis: { ...axis("concurrency"), dtick: Math.log10(4), tickformat: "d" }, yaxis: axis(label(metric)) };
   plot("scaling", curves(points, (s) => s.concurrency, (s) => s.metrics[metric]), layout);
 
   const target = byId("target").valueAsNumber;
@@ -104,7 +104,7 @@ function drawTwins() {
   const ticktext = twins.map((s) => `${plain(s.workload)}<br>${plain(s.topology)}`);
   const xaxis = { tickvals: twins.map((_, i) => i), ticktext, automargin: true, zeroline: false, visible: twins.length <= MAX_LEGEND };
   const points = trace("score", twins, (_, i) => i, (s) => s.metrics.score, { mode: "markers", marker, error_y });
-  if (twins.length) plot("twins", [points], { xaxis, yaxis: { title: { text: "score ± standard error" } } });
+  if (twins.length) plot("twins", [points], { xaxis, yaxis: { title: { text: "score ± standard error" }, maxallowed: 1.02 } });
 }
 
 function drawTime() {

@@ -128,7 +128,9 @@ def listener():
                 "".join(f"DCGM_FI_DEV_{k}{labels} {v}\n" for k, v in values.items()).encode()
             )
 
-        do_HEAD = do_GET
+        def do_HEAD(self):
+            self.send_response(200)
+            self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.posts = []
