@@ -51,7 +51,8 @@ def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
         (n + 1 for n, each in enumerate(earlier) if each.ending and each.ending.reopened), default=0
     )
     earlier = earlier[fresh:]
-    unfinished = [point for point in state.points_of(last) if point.id not in last.results]
+    points = [point for point in state.points_of(last) if point.id not in state.skipped]
+    unfinished = [point for point in points if point.id not in last.results]
     fault = ending.failure.fault if ending.failure else None
     if fault is Fault.TIME_LIMIT and last.results:
         return _ids(unfinished)  # It is getting somewhere, so this costs nothing of the budget.
@@ -61,7 +62,7 @@ def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
     if ending.cancelled or len(spent) >= state.job.retries:
         return ()
     again = []
-    for point in state.points_of(last):
+    for point in points:
         failure = last.results[point.id].failure if point.id in last.results else ending.failure
         if (
             failure

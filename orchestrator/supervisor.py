@@ -15,7 +15,7 @@ from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Assignment, Ending, Receipt, Status
 from infersweep.orchestrator.runs.results import job_rows, point_row
-from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
+from infersweep.orchestrator.runs.state import Attempt, JobState, note_skips, read_states
 from infersweep.orchestrator.submission import request_for
 
 FAILED_FAST = "fail-fast"
@@ -55,6 +55,7 @@ class Supervisor:
         if self.stopping or self.run.cancelled.exists():
             self.cancel()
         self.observe()
+        self._drop_skipped()
         self._fail_fast()
         self.before_submitting()
         live = [state.job for state in self.states if state.live]
@@ -100,7 +101,7 @@ class Supervisor:
         self.stopping = False
         for state in self.states:
             if (last := state.last) and last.ending:
-                rows = (row for row in job_rows(state) if row.status is not Status.OK)
+                rows = (row for row in job_rows(state) if not row.status.is_well)
                 if again := tuple(row.id for row in rows if failed or not row.measured):
                     last.ending = replace(last.ending, retry=again, reopened=True)
                     storage.write(last.folder.ending, last.ending)
@@ -197,9 +198,18 @@ class Supervisor:
         elif state.due:
             self._close(state, self._attempt(state), Ending(time.time(), failure))
 
+    def _drop_skipped(self) -> None:
+        """Cancel the jobs that other jobs' results have left with nothing to measure."""
+        idle = [sent for state, at, sent in self._live() if at.points <= state.skipped.keys()]
+        if idle:
+            self.backend.cancel(idle)
+
     def _read_news(self, state: JobState, attempt: Attempt) -> None:
         before = attempt.progress
-        for result in attempt.refresh():
+        results = attempt.refresh()
+        if results and state.job.stop:
+            note_skips(self.states)
+        for result in results:
             self._news.append(state)
             message = result.failure.message if result.failure else "ok"
             self._tell(Event("point", state.job.id, message, result.point))

@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from infersweep.runners.errors import NotReady, Refused
 from infersweep.runners.loads import Target
 
 QUICK_SECONDS = 5.0
@@ -24,14 +25,6 @@ _BUSY_GAUGES = (
     "llamacpp:requests_deferred",
 )
 _BUSY = re.compile(rf"^(?:{'|'.join(_BUSY_GAUGES)})(?:{{.*}})? +([\d.e+]+)", re.MULTILINE)
-
-
-class NotReady(Exception):
-    """The server did not answer as it should, but it may yet."""
-
-
-class Refused(Exception):
-    """The server understood the request and will never serve it."""
 
 
 class Api:

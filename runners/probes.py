@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from infersweep.runners.openai import Api, NotReady, Refused
+from infersweep.runners.errors import NotReady, Refused
+from infersweep.runners.openai import Api
 from infersweep.runners.signatures import CONTEXT_TEXTS
 
 _SAMPLE_WORDS = 16

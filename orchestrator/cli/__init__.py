@@ -1,6 +1,7 @@
 """The `infersweep` command. Data goes to stdout, and progress to stderr."""
 
 import errno
+import gc
 import io
 import sys
 
@@ -10,6 +11,7 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # Plans and rows are many small objects, and none is garbage.
     from infersweep.orchestrator.cli.app import app
     from infersweep.orchestrator.runs.logs import printable
 

@@ -61,6 +61,7 @@ def _options(
 def plan(
     planner: "Callable[[], Sweep]",
     as_json: AsJson = False,
+    runs: Annotated[Path, Option(metavar="DIR", help="Earlier runs, for the estimate.")] = RUNS,
     render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
 ) -> None:
     """Show jobs, points, GPUs and exact commands. Submit nothing."""
@@ -68,9 +69,9 @@ def plan(
 
     sweep = planner()
     if as_json:
-        print(json.dumps(plan_view.as_json(sweep), indent=1))
+        print(json.dumps(plan_view.as_json(sweep, runs), indent=1))
     else:
-        print(plan_view.as_submissions(sweep) if render else plan_view.as_text(sweep))
+        print(plan_view.as_submissions(sweep) if render else plan_view.as_text(sweep, runs))
 
 
 @app.command()

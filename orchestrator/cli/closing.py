@@ -43,7 +43,7 @@ def conclude(run: RunFolder) -> int:
         _tell_actions(run, rows, comparison)
     if run.cancelled.exists() and not run.cancelled.read_text():
         return EXIT_INTERRUPTED
-    well = all(row.status is Status.OK for row in rows) and not (comparison and comparison.failed)
+    well = all(row.status.is_well for row in rows) and not (comparison and comparison.failed)
     return 0 if well else EXIT_FAILED
 
 

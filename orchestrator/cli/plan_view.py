@@ -4,11 +4,12 @@ import itertools
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.estimate import Estimate, estimate
 from infersweep.orchestrator.planning.plan import Job, Process
 from infersweep.orchestrator.runs.logs import printable
 from infersweep.orchestrator.secrets import hidden
@@ -20,7 +21,7 @@ _PROCESS_FIELDS = ("name", "role", "worker", "node", "gpus", "argv", "env", "fil
 _POINT_FIELDS = ("id", "workload", "concurrency")
 
 
-def as_json(sweep: Sweep) -> dict[str, Any]:
+def as_json(sweep: Sweep, runs: Path) -> dict[str, Any]:
     def pick(value: object, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(value, name) for name in names}
 
@@ -36,12 +37,25 @@ def as_json(sweep: Sweep) -> dict[str, Any]:
         }
         for job in sweep.jobs
     ]
-    return {"version": PLAN_VERSION, "jobs": jobs}
+    return {"version": PLAN_VERSION, "jobs": jobs, "estimate": asdict(estimate(sweep.jobs, runs))}
 
 
-def as_text(sweep: Sweep) -> str:
+def as_text(sweep: Sweep, runs: Path) -> str:
     lines = [line for job in sweep.jobs for line in (*_job(job), "")]
-    return printable("\n".join([*lines, summary(sweep.jobs)]))
+    cost = _cost(estimate(sweep.jobs, runs))
+    return printable("\n".join([*lines, cost, summary(sweep.jobs)]))
+
+
+def _cost(found: Estimate) -> str:
+    if not found.server_starts:
+        return "no server starts"
+    basis = (
+        f"with {count(found.points_timed, 'point')} timed by earlier runs"
+        if found.points_timed
+        else "a rough guess until it has run once"
+    )
+    starts = count(found.server_starts, "server start")
+    return f"{starts}, about {found.gpu_hours:,.2f} GPU-hours, {basis}"
 
 
 def as_submissions(sweep: Sweep) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.targets import parse_target
 from infersweep.orchestrator.reporting import gate, report, targets
 from infersweep.orchestrator.reporting.samples import load_samples
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -17,7 +18,7 @@ from infersweep.orchestrator.runs.state import read_states
 
 def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str]) -> None:
     try:
-        limits = list(map(targets.parse_target, wanted))
+        limits = list(map(parse_target, wanted))
     except ValueError as error:
         raise refuse(Where("--target"), str(error)) from error
     samples = [sample for path in paths for sample in load_samples(path)]

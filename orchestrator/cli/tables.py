@@ -101,7 +101,7 @@ def _activity(state: JobState, cancelled: bool) -> Text:
         again = "; to be tried again" if ending.retry and not cancelled else ""
         return Text(one_line(ending.summary) + again, "red" if ending.failure else "")
     if state.settled:
-        return Text("reused")
+        return Text("skipped" if any(p.id in state.skipped for p in state.job.points) else "reused")
     if attempt and attempt.progress:
         return Text(attempt.progress.activity, "cyan")
     if attempt and attempt.live:

@@ -14,6 +14,7 @@ from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs.records import Ending, Result
+from infersweep.orchestrator.runs.skipping import skipped
 from infersweep.orchestrator.versions import tool_versions
 from infersweep.runners import probes
 
@@ -70,13 +71,17 @@ class JobRun:
             context.watch.pause()
         server = context.watch.call(serving.api.version)
         context.save(context.folder.tools, tool_versions() | ({"server": server} if server else {}))
+        results: dict[str, Result] = {}
         for point in context.job.points:
+            if point.id in skipped([context.job], results):
+                continue
             context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
             started = time.time()
             result = self._point(serving, point)
             failure = result.failure and context.secrets.mask_failure(result.failure)
             result = replace(result, failure=failure, started=started, finished=time.time())
             context.save(context.folder.result(point.id), result)
+            results[point.id] = result
             if context.disk_is_full:
                 raise JobFailed(DISK_FULL)
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from infersweep.orchestrator.planning.plan import Job
-from infersweep.runners.openai import Api, NotReady
+from infersweep.runners.errors import NotReady
+from infersweep.runners.openai import Api
 from infersweep.runners.routers import ROUTERS
 
 INTERVAL_SECONDS = 2.0

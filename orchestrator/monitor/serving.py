@@ -16,8 +16,9 @@ from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.plan import Process
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
+from infersweep.runners.errors import NotReady, Refused
 from infersweep.runners.loads import Target
-from infersweep.runners.openai import Api, NotReady, Refused
+from infersweep.runners.openai import Api
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS = 60.0

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
+from infersweep.orchestrator.inputs.targets import Target
 from infersweep.runners.launch import Parallelism
 from infersweep.runners.loads import Load
 
@@ -120,6 +121,16 @@ class Deadlines:
     silence: float | None = None
 
 
+@dataclass(frozen=True)
+class Stop:
+    """When higher concurrencies are skipped. Jobs with one `topology` share their evidence."""
+
+    topology: str
+    targets: tuple[Target, ...]
+    saturation: bool
+    repeats: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """`blockers` are reasons why a job that can be planned cannot be run."""
@@ -142,6 +153,7 @@ class Job:
     blockers: tuple[Problem, ...] = ()
     retries: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
+    stop: Stop | None = None
 
     @property
     def nodes(self) -> int:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, suggest
+from infersweep.orchestrator.inputs.targets import parse_target
 from infersweep.orchestrator.planning import tasks, workloads
 from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.layers import Situation
-from infersweep.orchestrator.planning.plan import Deadlines, Job, Point
+from infersweep.orchestrator.planning.plan import Deadlines, Job, Point, Stop
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher, pools_of
 from infersweep.orchestrator.planning.workloads import Demand
@@ -147,7 +148,16 @@ def _job(file: RecipeFile, index: int, situation: Situation, launch: Launch, rou
         deadlines=deadlines,
         retries=recipe.retries,
         labels=recipe.labels,
+        stop=_stop(file, index) if situation.kind == "benchmark" else None,
     )
+
+
+def _stop(file: RecipeFile, index: int) -> Stop | None:
+    recipe = file.recipe
+    if not (recipe.target or recipe.stop_at_saturation):
+        return None
+    topology, targets = digest(file.source, recipe.name, index), map(parse_target, recipe.target)
+    return Stop(topology, tuple(targets), recipe.stop_at_saturation, recipe.repeats)
 
 
 def _blockers(

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Note, Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
+from infersweep.orchestrator.inputs.targets import parse_target
 from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
@@ -108,6 +109,11 @@ def _base_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 
+def _target(text: str) -> str:
+    parse_target(text)
+    return text
+
+
 def _readable(version: int) -> int:
     if version != VERSION:
         raise ValueError(f"this release reads version {VERSION}; write that, or upgrade infersweep")
@@ -147,6 +153,12 @@ class Recipe(Layer, frozen=True):
     overrides: tuple[Override, ...] = ()
     eval: Eval | None = None
     repeats: PositiveInt = Field(default=1, le=100, description="How often each load is measured")
+    target: Several[Annotated[str, AfterValidator(_target)]] = Field(
+        default=(), description="Skip the concurrencies above one that misses it: p99_ttft<2s"
+    )
+    stop_at_saturation: bool = Field(
+        default=False, description="Skip the concurrencies above one that adds no throughput"
+    )
     retries: NonNegativeInt = Field(default=3, description="The most for one job")
     timeouts: Timeouts = Field(default_factory=Timeouts)
 

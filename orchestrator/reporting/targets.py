@@ -1,36 +1,9 @@
 """The best throughput that meets a latency target."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from infersweep.orchestrator.inputs.errors import suggest
+from infersweep.orchestrator.inputs.targets import Target
 from infersweep.orchestrator.reporting.samples import Sample
-
-_STATISTICS = ("mean", "median", "p90", "p99", "p99.9")
-_METRICS = [
-    f"{s}_{name}" for s in _STATISTICS for name in ("ttft", "tpot", "itl", "e2el", "intvty")
-]
-
-
-@dataclass(frozen=True)
-class Target:
-    metric: str
-    at_most: bool
-    value: float
-
-    def met_by(self, metrics: Mapping[str, float]) -> bool:
-        found = metrics.get(self.metric)
-        return found is not None and (found <= self.value if self.at_most else found >= self.value)
-
-
-def parse_target(text: str) -> Target:
-    match = re.fullmatch(r"\s*([\w.]+)\s*([<>])=?\s*(\d+(?:\.\d+)?)\s*(ms|s)?\s*", text.lower())
-    if not match:
-        raise ValueError(f"`{text}` is not a target; write it like p99_ttft<2s or median_intvty>50")
-    if match[1] not in _METRICS:
-        raise ValueError(f"`{match[1]}` is no latency; {suggest(match[1], _METRICS)}")
-    return Target(match[1], match[2] == "<", float(match[3]) / (1000 if match[4] == "ms" else 1))
 
 
 def best(samples: Sequence[Sample], targets: Sequence[Target]) -> dict[str, Sample | None]:

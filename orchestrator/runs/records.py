@@ -23,6 +23,10 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
     PENDING = "pending"
 
+    @property
+    def is_well(self) -> bool:
+        return self in (Status.OK, Status.SKIPPED)
+
 
 @dataclass(frozen=True)
 class Assignment:

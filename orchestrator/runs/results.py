@@ -76,7 +76,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         gpus=job.gpus,
         status=status,
         fault=failure.fault if failure else None,
-        message=failure.message if failure else None,
+        message=failure.message if failure else state.skipped.get(point.id),
         attempts=len(attempts),
         reused=bool(reused),
         reused_from=reused.run if reused else None,
@@ -100,6 +100,8 @@ def _outcome(
     """From the point's own result, or else from how its last attempt ended."""
     if own and not own.failure:
         return Status.OK, own
+    if point.id in state.skipped:
+        return Status.SKIPPED, Result(point.id)
     blank, ending = Result(point.id), last.ending if last else None
     again = state.ending or (state.attempts[-2].ending if len(state.attempts) > 1 else None)
     if not last or (again and point.id in again.retry and not state.live):

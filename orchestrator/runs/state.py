@@ -1,6 +1,6 @@
 """Where each job of a run stands, read from its files alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from infersweep.orchestrator.runs.records import (
     Result,
     Reused,
 )
+from infersweep.orchestrator.runs.skipping import skipped
 
 
 @dataclass
@@ -75,6 +76,7 @@ class JobState:
     reused: Mapping[str, Reused]
     attempts: list[Attempt] = field(default_factory=list)
     waiting: str = ""
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def last(self) -> Attempt | None:
@@ -91,6 +93,9 @@ class JobState:
     @property
     def due(self) -> frozenset[str]:
         """The points that are waiting to be submitted."""
+        return frozenset(id for id in self._unsubmitted() if id not in self.skipped)
+
+    def _unsubmitted(self) -> frozenset[str]:
         if not (last := self.last):
             return frozenset(point.id for point in self.job.points if point.id not in self.reused)
         if last.ending:
@@ -114,4 +119,15 @@ def read_states(run: RunFolder) -> list[JobState]:
     for state in states:
         for folder in run.attempts(state.job.id):
             state.begin(folder).refresh()
+    note_skips(states)
     return states
+
+
+def note_skips(states: Sequence[JobState]) -> None:
+    stopping = [state for state in states if state.job.stop]
+    results = {id: each.result for state in stopping[:1] for id, each in state.reused.items()}
+    for attempt in (attempt for state in stopping for attempt in state.attempts):
+        results |= attempt.results
+    reasons = skipped((state.job for state in stopping), results)
+    for state in stopping:
+        state.skipped = reasons

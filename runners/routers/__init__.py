@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from infersweep.runners.launch import Deployment, Front
-from infersweep.runners.openai import Api
 from infersweep.runners.routers import dynamo, plain, sglang
+
+if TYPE_CHECKING:  # httpx is slow to import, and planning has no use for it.
+    from infersweep.runners.openai import Api
 
 
 @dataclass(frozen=True)
@@ -13,7 +16,7 @@ class Router:
     """`registered` counts the prefill and decode workers that the router has for a model."""
 
     front: Callable[[Deployment], Front]
-    registered: Callable[[Api, str, str], Mapping[str, int]] | None = None
+    registered: Callable[["Api", str, str], Mapping[str, int]] | None = None
 
 
 ROUTERS = {

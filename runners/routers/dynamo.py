@@ -3,10 +3,11 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from infersweep.runners import flags
+from infersweep.runners.errors import NotReady
 from infersweep.runners.launch import (
     OWN_HEALTH,
     Deployment,
@@ -18,9 +19,11 @@ from infersweep.runners.launch import (
     Unsupported,
     url_of,
 )
-from infersweep.runners.openai import Api, NotReady
 from infersweep.runners.releases import before
 from infersweep.runners.routers import replicas
+
+if TYPE_CHECKING:
+    from infersweep.runners.openai import Api
 
 # The first release with each.
 FILE_DISCOVERY = "0.7"
@@ -138,7 +141,7 @@ def _nats() -> Helper:
     return Helper("nats", "nats", program, early=True, in_image=False)
 
 
-def registered(api: Api, url: str, model: str) -> Mapping[str, int]:
+def registered(api: "Api", url: str, model: str) -> Mapping[str, int]:
     """How many prefill and decode workers the frontend can use. Aggregated ones count as decode.
 
     `/health` is 200 with no worker at all, so its instances are counted. Newer releases also say

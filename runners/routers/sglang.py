@@ -1,11 +1,15 @@
 """SGLang's router."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from infersweep.runners import flags
+from infersweep.runners.errors import NotReady
 from infersweep.runners.launch import OWN_HEALTH, Deployment, Front, Program
-from infersweep.runners.openai import Api, NotReady
 from infersweep.runners.routers import replicas
+
+if TYPE_CHECKING:
+    from infersweep.runners.openai import Api
 
 
 def front(deployment: Deployment) -> Front:
@@ -22,7 +26,7 @@ def front(deployment: Deployment) -> Front:
     return replicas.front(deployment, Program(tuple(argv), routing.env, OWN_HEALTH))
 
 
-def registered(api: Api, url: str, model: str) -> Mapping[str, int]:
+def registered(api: "Api", url: str, model: str) -> Mapping[str, int]:
     try:
         stats = api.get(f"{url}/workers").json()["stats"]
         decode = stats["decode_count"] + stats["regular_count"]

@@ -48,6 +48,8 @@ def options():
     add("--gateway", action="store_true", help="refuse long requests as a proxy does")
     add("--thinks", choices=["always", "never"], help="default: as the request asks")
     add("--flawed-starts", type=int, help="behave from the start after these, going by --pids")
+    add("--start-after", type=float, default=0.0, help="as if a model were loading")
+    add("--times", type=Path, help="append here when it was ready, was asked, and died")
     args = parser.parse_known_args()[0]
     if args.flawed_starts and args.pids.exists() and len(lines_of(args.pids)) >= args.flawed_starts:
         args.hold_from = args.crash_from = args.say = args.say_from = None
@@ -56,6 +58,12 @@ def options():
 
 def lines_of(path):
     return path.read_text().splitlines()
+
+
+def note(args, event):
+    if args.times:
+        with args.times.open("a") as file:
+            print(json.dumps([event, time.time()]), file=file)
 
 
 class Server:
@@ -75,6 +83,7 @@ class Server:
 
     async def chat(self, request):
         args = self.args
+        note(args, "asked")
         key = args.key_env and os.environ[args.key_env]
         if key and request.headers.get("Authorization") != f"Bearer {key}":
             sent = request.headers.get("Authorization")
@@ -156,6 +165,7 @@ async def send(response, **chunk):
 
 
 def die(args):
+    note(args, "died")
     print(args.last_words, flush=True)
     os._exit(args.exit_status)
 
@@ -184,6 +194,8 @@ def main():
     app.router.add_get("/health", server.health)
     app.router.add_get("/metrics", server.metrics)
     app.router.add_post("/v1/chat/completions", server.chat)
+    time.sleep(args.start_after)
+    note(args, "ready")
     web.run_app(app, host=args.host, port=args.port, print=None, handle_signals=False)
 
 

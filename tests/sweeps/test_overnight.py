@@ -4,6 +4,10 @@ import json
 import signal
 import subprocess
 
+import pytest
+
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.state import read_states
 from support.project import TINY
 
 TOPOLOGIES = [{"shape": "agg", "tp": tp, "concurrency": [2, 1]} for tp in (4, 2, 1)]
@@ -110,3 +114,23 @@ def test_changed_since(project):
         "fetch `nowhere` first"
         in project.cli("plan", ".", "--changed-since", "nowhere", status=2).stderr
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--isolate"]], ids=["one server", "a server each"])
+def test_points_past_the_target_are_skipped(project, options):
+    project.recipe({"ttft": 0.2}, concurrency=[1, 2, 4], target="median_ttft<100ms")
+    project.options = ["--cluster", project.write("one.yaml", {"backend": "local", "max_jobs": 1})]
+    assert "rough guess" in project.cli("plan", "recipe.yaml").stdout
+    rows = project.run(*options)
+    assert statuses(rows) == ["ok", "skipped", "skipped"]
+    assert "at concurrency 1, past the target of 0.1" in rows[2]["message"]
+    project.cli("resume", "runs/latest")
+    assert (len(project.load_requests()), len(project.server_pids())) == (2, 1)
+
+    plan = project.cli("plan", "recipe.yaml", "--json", "--concurrency", "1")
+    estimate = json.loads(plan.stdout)["estimate"]
+    assert (estimate["server_starts"], estimate["points_timed"]) == (1, 1)
+    (attempt,) = read_states(RunFolder.open(project.latest))[0].attempts
+    progress, result = attempt.progress, attempt.results[rows[0]["id"]]
+    seconds = progress.ready - progress.allocated + result.finished - result.started
+    assert estimate["gpu_hours"] == pytest.approx(seconds / 3600)

@@ -1,0 +1,9 @@
+"""The two ways in which a server can fail a request."""
+
+
+class NotReady(Exception):
+    """The server did not answer as it should, but it may yet."""
+
+
+class Refused(Exception):
+    """The server understood the request and will never serve it."""
