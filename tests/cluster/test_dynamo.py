@@ -11,7 +11,7 @@ OLD_DYNAMO = ROOT / ".venv/dynamo-1.0.2"
 
 
 def derived(project, **keys):
-    project.write("recipe.yaml", {"extends": "mocker-disagg", **keys})
+    project.write("recipe.yaml", {"extends": "mocker-disagg", "retries": 0, **keys})
 
 
 @pytest.mark.on("local", "slurm", "kubernetes")
