@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
+BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-slurm test-kubernetes test-tools chaos check format schema
+.PHONY: install mocker quickstart test test-slurm test-kubernetes test-tools chaos bench check format schema
 
 install: .venv/.base
 
@@ -31,6 +32,10 @@ test-tools: .venv/.tools
 # SITE is local, slurm or kubernetes.
 chaos: .venv/.testbed
 	tests/cluster/run "$(filter-out local,$(SITE))" $(BIN)/pytest tests/cluster/test_chaos.py -m full_range -k $(SITE)
+
+bench: .venv/.testbed
+	tests/cluster/run slurm $(BENCH) -k 'not kubernetes'
+	tests/cluster/run kubernetes $(BENCH) -k kubernetes
 
 check: .venv/.dev
 	$(BIN)/ruff check .

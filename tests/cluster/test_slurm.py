@@ -83,9 +83,9 @@ def test_a_time_limit(project, site):
 
 
 def test_a_node_loses_power(project, site):
-    cli = hold_second_point(
-        project, retries=1, topologies=[{"shape": "agg", "tp": 8, "concurrency": [1, 4]}]
-    )
+    starts = {"pids": f"{project.folder}/pids-${{rank}}"}  # Each node counts its own.
+    topology = {"shape": "agg", "tp": 8, "concurrency": [1, 4], "args": starts}
+    cli = hold_second_point(project, retries=1, topologies=[topology])
     ((_, _, nodes),) = site.jobs()
     node = site.sh("scontrol", "show", "hostnames", nodes).split()[-1]
     site.testbed("node-down", node)
