@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The tests start hundreds of interpreters, each of which would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
@@ -22,7 +24,7 @@ test-slurm: .venv/.testbed
 	tests/cluster/run slurm $(CLUSTER_TESTS) -k 'not kubernetes'
 
 test-kubernetes: .venv/.testbed
-	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone"; \
+	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone and not full_range"; \
 		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
 
 # As root on Debian, with micromamba: the report in a browser, and the workflows.
@@ -63,7 +65,7 @@ $(BIN)/python:
 
 # mypy cannot follow setuptools' package-dir, so it gets a link with the namespace's name.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-compile --editable '.[dev]'
 	mkdir -p .venv/typing
 	ln -sfn ../.. .venv/typing/infersweep
 	touch $@

@@ -151,11 +151,7 @@ def test_a_missing_image_ends_every_job_on_it(project, site):
 
 
 def test_a_bad_node_is_kept_away_from(project, site):
-    project.recipe(
-        {"crash-at-start": True, "last-words": "No space left on device"},
-        retries=1,
-        timeouts={"queue": "20s"},
-    )
+    project.recipe({"crash-at-start": True, "last-words": "No space left on device"}, retries=1)
     assert failure(project, site)[0] == "queue_timeout"  # for there is no other node
     assert "bad_node: agg-0 exited" in project.output.stderr
 

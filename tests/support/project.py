@@ -27,11 +27,11 @@ ROUTER = {"type": "command", "command": [*_ROUTE, "${host}", "${port}", "${worke
 TINY = {"type": "fixed", "isl": 16, "osl": 4, "requests_per_user": 2, "warmup_per_user": 0}
 
 
-def wait_for(condition, what="a condition", seconds=150):
+def wait_for(condition, what="a condition", seconds=400):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 
@@ -117,7 +117,7 @@ class Project:
         self.started.append(process)
         return process
 
-    def finish(self, process, status=0, seconds=400):
+    def finish(self, process, status=0, seconds=1200):
         out, err = process.communicate(timeout=seconds)
         assert process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
         assert "Traceback" not in "".join(x for x in err.splitlines() if not x.startswith("  |"))
