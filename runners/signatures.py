@@ -27,6 +27,7 @@ CONTEXT_TEXTS = (
 SIGNATURES = (
     Signature("Repo id must be in the form", "model_missing", last_words=True),
     Signature("is not a local folder and is not a valid model identifier", "model_missing"),
+    Signature("Error adding model from discovery", "model_missing", also="Failed to download"),
     Signature("CUDA out of memory", "gpu_oom"),
     Signature("CUDA error: out of memory", "gpu_oom"),
     Signature("HIP out of memory", "gpu_oom"),

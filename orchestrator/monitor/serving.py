@@ -61,8 +61,7 @@ class Serving:
                     check = partial(self.api.check_health, self._fill(process.health))
                     self._await(check, deadline, process.name)
         if self._job.server.rosters:
-            self._context.report("waiting for the workers to register")
-            self._await(self.roster.require, deadline)
+            self._await(self._roll_call, deadline)
         self._context.report("waiting for a completion")
         patience = self._job.deadlines.stall
         self._await(
@@ -94,6 +93,14 @@ class Serving:
             self._watch.call(partial(self.api.reset_cache, path))
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
+
+    def _roll_call(self) -> None:
+        try:
+            self.roster.require()
+        except NotReady as missing:
+            if (activity := f"waiting: {missing}") != self._context.progress.activity:
+                self._context.report(activity)
+            raise
 
     def _power_urls(self) -> tuple[str, ...]:
         port = self._context.assignment.cluster.dcgm_port

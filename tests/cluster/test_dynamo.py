@@ -55,8 +55,9 @@ def test_the_whole_range(project, site, smol):
 
 @pytest.mark.on("local")
 def test_an_old_release_with_etcd_and_nats(project, site, smol):
-    site.configure(models=smol, discovery="etcd")
-    derived(project, router={"version": "1.0.2"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
+    site.configure(discovery="etcd")
+    (path,) = smol.values()  # Its frontend would look for any other name on the hub.
+    derived(project, model=path, router={"version": "1.0.2"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
     options = ("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
     (row,) = project.run(*options, "--set", f"router.env.PYTHONPATH={OLD_DYNAMO}")
     assert row["metrics"]["requests"] == 8
@@ -66,14 +67,15 @@ def test_an_old_release_with_etcd_and_nats(project, site, smol):
 @pytest.mark.on("local")
 def test_ready_takes_every_planned_worker(project, site, smol):
     site.configure(models=smol)
-    # The third decode worker never gets as far as registering. The others could serve.
-    late = "import os, signal, sys\nif 'late2' in os.environ.get('WHO', ''): signal.pause()\n"
-    hook = project.write("hook/sitecustomize.py", late)
-    derived(project, env={"WHO": "late${worker}", "PYTHONPATH": str(hook.parent)})
+    # The third decode worker waits to be let in. The others could serve without it.
+    door = project.folder / "door"
+    derived(project, setup=[f'until [ "$WHO" != 2 ] || [ -e {door} ]; do sleep 0.1; done'])
     options = ("--shape", "1p3d", "--concurrency", "2", "--twins-only")
-    (row,) = project.run(*options, "--set", "timeouts.startup=25s", status=1)
-    assert row["fault"] == "hung"
-    assert row["message"].endswith("the router has 2 of 3 decode workers")
+    cli = project.start_run(*options, "--set", "env.WHO=${worker}")
+    project.await_log("waiting: the router has 2 of 3 decode workers")
+    assert "completion" not in project.logs("monitor")
+    door.touch()
+    project.finish(cli)
 
 
 @pytest.mark.on("local")
