@@ -21,7 +21,7 @@ _SECRET_VALUE = re.compile(
 
 def looks_secret(name: str, value: object) -> bool:
     """By its name or its form. A short value, or a token of a vocabulary, is none."""
-    if not isinstance(value, str):
+    if not isinstance(value, str) or len(value) < MIN_LENGTH:
         return False
     named = (
         _SECRET_NAME.search(name) and re.fullmatch(r"[^\s<>$]{8,}", value) and not value.isdecimal()

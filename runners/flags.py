@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from infersweep.runners.launch import Args
 
+_JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
 
 class Number(float):
     """A number that reaches a command line as it was typed: `1.10` may be a revision."""
@@ -38,8 +40,6 @@ def render(args: Args) -> tuple[str, ...]:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, Number):
-        return value.text
-    if isinstance(value, str):
+    if isinstance(value, str) or type(value) is int:
         return str(value)
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return value.text if isinstance(value, Number) else _JSON.encode(value)

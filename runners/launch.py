@@ -2,8 +2,8 @@
 
 Text in a process's argv and env may hold names that only the allocation can fill in:
 `${NAME.host}`, `${NAME.port}`, `${NAME.LABEL_port}`, `${python}`, `${scratch}` (a folder that
-all nodes share) and `${tmp}` (one on the first node). A process
-leaves out `NAME.` to mean itself.
+all nodes share) and `${tmp}` (one on the first node). A process leaves out `NAME.` to mean itself,
+and a worker's has `${leader}` and `${leader_port}` among others for the worker's first process.
 """
 
 from collections.abc import Mapping

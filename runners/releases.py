@@ -1,8 +1,10 @@
 """The releases and image tags that recipes pin."""
 
 import re
+from functools import cache
 
 
+@cache
 def before(version: str | None, release: str) -> bool:
     """An unpinned version is the latest. A pre-release counts as the release that it leads to."""
     pinned = _numbers(version or "")

@@ -51,7 +51,8 @@ class Reader:
         return value
 
     def number(self, path: str, default: int = 0) -> int:
-        return whole(self.take(path, default), self.where(path))
+        value = self.take(path)
+        return default if value is None else whole(value, self.where(path))
 
     def switch(self, path: str, default: bool = False) -> bool:
         text = str(self.take(path, default)).lower()
@@ -60,7 +61,8 @@ class Reader:
         return text in TRUE
 
     def table(self, path: str) -> Table:
-        value = self.take(path, Table(self.where(path)))
+        if (value := self.take(path)) is None:
+            return Table(self.where(path))
         if not isinstance(value, Table):
             raise refuse(
                 self.where(path), f"`{path}` takes a mapping; write it like {{key: value}}"
@@ -109,18 +111,15 @@ def whole(value: Any, where: Where) -> int:
 
 def located(value: Any, where: Where) -> Any:
     """As if it had been typed. What was typed keeps its own line, and a new None is left out."""
-    if isinstance(value, Text | Table | Items) or value is None:
+    if value is None or hasattr(value, "where"):
         return value
     if isinstance(value, dict):
-        places = {key: where_of(key, where_of(item, where)) for key, item in value.items()}
-        return Table(
-            where,
-            (
-                (Text(str(k), places[k]), located(v, places[k]))
-                for k, v in value.items()
-                if v is not None
-            ),
-        )
+        table = Table(where)
+        for key, item in value.items():
+            if item is not None:
+                own = key if isinstance(key, Text) else Text(str(key), where_of(item, where))
+                table[own] = located(item, own.where)
+        return table
     if isinstance(value, list | tuple):
         return Items(where, (located(item, where) for item in value))
     return Text(str(value).lower() if isinstance(value, bool) else str(value), where)

@@ -81,7 +81,7 @@ def repeat_note(key: Text, first: Any, last: Any) -> Note:
 def environment(*tables: Table) -> dict[Any, Any]:
     env = {}
     for key, value in (item for table in tables for item in table.items()):
-        if isinstance(value, Text):
+        if isinstance(value, Text) and "{" in value:
             text = escape(value)
             for theirs, ours in _PLACEHOLDERS.items():
                 text = re.sub(r"(?<!\$)" + re.escape(theirs), ours, text)

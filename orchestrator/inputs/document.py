@@ -18,7 +18,11 @@ MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
 _TOO_DEEP = f"nesting is over the limit of {MAX_DEPTH} levels; flatten it"
+_TOO_MANY = (
+    f"the file is over the limit of {MAX_VALUES:,} values once aliases are expanded; use fewer"
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NOWHERE = Where("")
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
 _SYNTAX_HINTS = (
@@ -36,7 +40,7 @@ class Text(str):
     tag: str | None
 
     def __new__(cls, text: str, where: Where, quoted: bool = False, tag: str | None = None) -> Self:
-        self = super().__new__(cls, text)
+        self = str.__new__(cls, text)
         self.where, self.quoted, self.tag = where, quoted, tag
         return self
 
@@ -60,7 +64,7 @@ Repeat = tuple[Text, Any, Any]
 
 
 def where_of(value: Any, default: Where) -> Where:
-    return value.where if isinstance(value, Text | Table | Items) else default
+    return getattr(value, "where", default)
 
 
 def locate(root: Table, path: Iterable[str | int]) -> Where:
@@ -69,7 +73,8 @@ def locate(root: Table, path: Iterable[str | int]) -> Where:
     value: Any = root
     for step in path:
         if isinstance(value, dict) and step in value:
-            where = where_of(next(key for key in value if key == step), where)
+            keys = list(value)
+            where = where_of(keys[keys.index(step)], where)
             value = value[step]
         elif isinstance(value, list) and isinstance(step, int) and step < len(value):
             value = value[step]
@@ -137,11 +142,12 @@ class _Builder:
         self._repeats = repeats
         self._size = 0
         self._deepest = 0
+        self._index, self._where = 0, start
 
     def at(self, index: int) -> Where:
-        return (
-            Where(self._start.file, self._start.line + index) if self._start.line else self._start
-        )
+        if index != self._index and self._start.line:
+            self._index, self._where = index, Where(self._start.file, self._start.line + index)
+        return self._where
 
     def document(self) -> Any:
         root = None
@@ -160,8 +166,7 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise refuse(where, _TOO_DEEP)
         if self._size > MAX_VALUES:
-            limit = f"{MAX_VALUES:,} values once aliases are expanded"
-            raise refuse(where, f"the file is over the limit of {limit}; use fewer")
+            raise refuse(where, _TOO_MANY)
 
     def _value(self, event: Any, depth: int) -> Any:
         where = self.at(event.start_mark.line)
@@ -175,24 +180,25 @@ class _Builder:
         if event.tag not in (None, "!", "tag:yaml.org,2002:str", *self._tags):
             raise refuse(where, f"the tag `{event.tag}` has no meaning here; remove it")
         before, deepest, self._deepest = self._size, self._deepest, depth
-        self._grow(where, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event, where)
+            value = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = Items(where, self._children(depth))
+            value = Items(where, self._children(where, depth))
         else:
-            value = self._table(where, depth)
+            value = self._table(where, self._children(where, depth))
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - before, self._deepest - depth
         self._deepest = max(deepest, self._deepest)
         return value
 
-    def _scalar(self, event: Any, where: Where) -> Text | None:
-        text, quoted = event.value, bool(event.style or event.tag)
-        self._size += len(text) // 100  # An alias repeats a long text as cheaply as a short one.
+    def _scalar(self, event: Any) -> Text | None:
+        text, where = event.value, self.at(event.start_mark.line)
+        self._size += 1 + len(text) // 100  # An alias repeats a long text as cheaply as a short.
+        if self._size > MAX_VALUES:
+            raise refuse(where, _TOO_MANY)
         if "\0" in text:
             raise refuse(where, "a NUL character cannot be passed to a program; remove it")
-        if quoted:
+        if event.style or event.tag:
             return Text(text, where, True, event.tag)
         if text in _NULLS:
             return None
@@ -200,15 +206,21 @@ class _Builder:
             raise refuse(where, f'{text} has curly quotes; type plain ones (")')
         return Text(text.strip(), where)
 
-    def _children(self, depth: int) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._value(event, depth + 1)
+    def _children(self, where: Where, depth: int) -> list[Any]:
+        self._grow(where, 1, depth + 1)
+        children = []
+        for event in self._events:
+            if type(event) is yaml.ScalarEvent and not (event.anchor or event.tag):  # nearly all
+                children.append(self._scalar(event))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                break
+            else:
+                children.append(self._value(event, depth + 1))
+        return children
 
-    def _table(self, where: Where, depth: int) -> Table:
+    def _table(self, where: Where, children: list[Any]) -> Table:
         table, inherited = Table(where), []
-        children = self._children(depth)
-        for key in children:
-            value = next(children)
+        for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Text):
                 raise refuse(where_of(key, where), "a key must be a name; put the value in quotes")
             if key == "<<" and not key.quoted:
@@ -238,7 +250,7 @@ def merge(base: Any, over: Any) -> Any:
     """
     if not (isinstance(base, dict) and isinstance(over, dict)):
         return over
-    merged = Table(where_of(over, where_of(base, Where(""))), base.items())
+    merged = Table(where_of(over, where_of(base, _NOWHERE)), base.items())
     for key, value in over.items():
         below = merged.get(key)
         if value is None and below is not None:

@@ -17,10 +17,13 @@ class Where:
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
 
+    @property
+    def folder(self) -> Path:
+        """What a path that was typed here is relative to."""
+        return Path(self.file).parent if self.line else Path()
+
     def resolve(self, path: str) -> Path:
-        """A path that was typed here: relative to the file, or to the working directory."""
-        folder = Path(self.file).parent if self.line else Path()
-        return (folder / os.path.expanduser(path)).resolve()  # noqa: PTH111 (never raises)
+        return (self.folder / os.path.expanduser(path)).resolve()  # noqa: PTH111 (never raises)
 
 
 @dataclass(frozen=True)

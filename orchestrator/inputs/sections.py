@@ -43,8 +43,9 @@ class Section(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
         if not isinstance(data, dict):
             return data
         if isinstance(data, Table):  # What we wrote ourselves may be from a later release.
+            known = cls.model_fields
             for key in data:
-                if key not in (known := cls.model_fields):
+                if key not in known:
                     raise BadKey(key, f"unknown key `{key}`; {suggest(key, known)}")
         return {key: value for key, value in data.items() if value is not None}
 

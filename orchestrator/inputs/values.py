@@ -126,7 +126,7 @@ def _name(value: str) -> str:
 
 
 def _variable(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", value):
+    if not (value.isascii() and value.isidentifier()):
         raise ValueError("not the name of a variable; use letters, digits and underscores")
     return value
 

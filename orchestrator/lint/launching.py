@@ -1,15 +1,14 @@
 """Rules against a launch that cannot work, or cannot be repeated."""
 
+import itertools
 import re
-from collections.abc import Iterator
-from pathlib import Path
 
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.secrets import looks_secret
 from infersweep.runners.engines.base import number
-from infersweep.runners.launch import Args, Role, Worker
+from infersweep.runners.launch import Args, Role
 from infersweep.runners.releases import before, is_mutable
 from infersweep.runners.routers import dynamo
 
@@ -28,9 +27,9 @@ def dynamo_lacks_flag(subject: Subject) -> Found:
     version = deployment.routing.version
     used: list[tuple[Role | None, str]] = [(None, flag) for flag in deployment.routing.args]
     used += [(w.role, flag) for w in subject.workers for flag, value in w.args.items() if value]
+    where = subject.file.where("router", "version")
     for role, flag in used:
         first, gone = dynamo.FLAG_RELEASES.get(flag, (None, None))
-        where = subject.file.where("router", "version")
         if first and before(version, first):
             yield (
                 subject.where(role, flag, default=where),
@@ -44,14 +43,6 @@ def dynamo_lacks_flag(subject: Subject) -> Found:
             )
 
 
-def _limits(subject: Subject, worker: Worker) -> Iterator[tuple[Where, str, int]]:
-    for flag in _CONTEXT_FLAGS:
-        if limit := number(worker.args, flag, 0):
-            yield subject.where(worker.role, flag), f"`{flag}`", limit
-    if limit := subject.recipe.model.max_context or 0:
-        yield subject.file.where("model", "max_context"), "the model's context", limit
-
-
 def _needed(demand: Demand, role: Role) -> int:
     """The least that can work. A prefill worker writes one token."""
     if demand.load.type == "fixed":
@@ -60,11 +51,15 @@ def _needed(demand: Demand, role: Role) -> int:
 
 
 def context_too_short(subject: Subject) -> Found:
-    for worker in subject.workers:
-        for where, name, limit in _limits(subject, worker):
-            for demand in subject.origin.demands:
-                if limit < (needed := _needed(demand, worker.role)):
-                    yield where, f"{name} is {limit}, but {demand.name} needs {needed}"
+    for worker, demand in itertools.product(subject.workers, subject.origin.demands):
+        needed = _needed(demand, worker.role)
+        but = f"but {demand.name} needs {needed}"
+        for flag in _CONTEXT_FLAGS:
+            if 0 < (limit := number(worker.args, flag, 0)) < needed:
+                yield subject.where(worker.role, flag), f"`{flag}` is {limit}, {but}"
+        if 0 < (limit := subject.recipe.model.max_context or 0) < needed:
+            where = subject.file.where("model", "max_context")
+            yield where, f"the model's context is {limit}, {but}"
 
 
 def context_unset(subject: Subject) -> Found:
@@ -77,10 +72,13 @@ def context_unset(subject: Subject) -> Found:
 def parallelism(subject: Subject) -> Found:
     count = subject.engine.gpus
     for worker in subject.workers:
-        sizes, where = worker.parallelism, subject.where(worker.role, *_SIZE_FLAGS)
+        sizes = worker.parallelism
         if count and count(worker.args) != sizes.gpus:
             said = f"the flags of {worker.role} workers use {count(worker.args)} GPUs"
-            yield where, f"{said}, but each is given {sizes.gpus}"
+            yield (
+                subject.where(worker.role, *_SIZE_FLAGS),
+                f"{said}, but each is given {sizes.gpus}",
+            )
         elif sizes.gpus % sizes.ep or (
             subject.recipe.engine == "vllm" and sizes.ep not in (1, sizes.tp * sizes.dp)
         ):
@@ -134,10 +132,8 @@ def path_as_hub_id(subject: Subject) -> Found:
     name, where = subject.recipe.model.id, subject.file.where("model", "id")
     if name.startswith("/") or name in subject.cluster.models or subject.recipe.endpoint:
         return
-    if (
-        not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name)
-        or Path(where.resolve(name), "config.json").exists()
-    ):
+    on_disk = where.folder / name / "config.json"
+    if not re.fullmatch(r"[\w.-]+(/[\w.-]+)?", name) or on_disk.exists():
         yield where, f"`{name}` is a path, but would be handed to the hub"
 
 

@@ -48,13 +48,15 @@ def _table_modes(subject: Subject, worker: Worker) -> set[bool]:
 
 
 def acceptance_of_another_mode(subject: Subject) -> Found:
+    if subject.job.kind != "benchmark" or not subject.recipe.acceptance:
+        return
     served = _served_mode(subject)
-    for worker in subject.workers if subject.job.kind == "benchmark" else ():
+    for worker in subject.workers:
         where, length = subject.where(worker.role, *_PINS), speculation.pinned_length(worker)
         if (modes := _table_modes(subject, worker)) and served not in modes:
             said = f"acceptance length {length:g} was measured with thinking {_ON_OFF[modes.pop()]}"
             yield where, f"{said}, but thinking is {_ON_OFF[served]}"
-        elif subject.recipe.acceptance and speculation.draft_length(worker.args) and not length:
+        elif speculation.draft_length(worker.args) and not length:
             yield where, "thinking is not set in the recipe, so `acceptance` has no length to give"
 
 

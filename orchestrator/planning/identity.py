@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +25,25 @@ _LEFT_OUT = (
 
 
 def digest(*parts: Any) -> str:
-    text = json.dumps(parts, sort_keys=True, default=_content)
+    text = json.dumps(parts, sort_keys=True, check_circular=False, default=_content)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _content(value: Any) -> Any:
     if isinstance(value, Files):
         return value.digest
-    if not is_dataclass(value):
-        raise TypeError(value)
     # Leaving out defaults keeps ids the same when a release adds a field.
+    defaults = _defaults(value.__class__).items()
+    return {name: item for name, default in defaults if (item := getattr(value, name)) != default}
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
     return {
-        field.name: item
-        for field in fields(value)
-        if field.name not in _LEFT_OUT and (item := getattr(value, field.name)) != _default(field)
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in fields(kind)
+        if field.name not in _LEFT_OUT
     }
-
-
-def _default(field: Field[Any]) -> Any:
-    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def file_digest(path: Path) -> str:

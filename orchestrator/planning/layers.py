@@ -77,7 +77,7 @@ class Folded:
 
 def merged(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Still as typed, so that each key knows its line."""
-    result: dict[str, Any] = reduce(merge, filter(None, mappings), {})
+    result: Mapping[str, Any] = reduce(merge, [each for each in mappings if each] or [{}])
     return {key: value for key, value in result.items() if value is not None}
 
 

@@ -1,7 +1,8 @@
 """From a deployment to its processes, in which every name says whose it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs import templates
@@ -14,6 +15,12 @@ from infersweep.runners.routers import ROUTERS, dynamo
 
 SERVICES, WORKERS, ROUTING = range(3)
 _JOB_NAMES = ("python", "scratch", "tmp", "job")
+_LEADER_NAMES = {
+    "leader": "host",
+    "leader_port": "leader_port",
+    "leader_rpc_port": "rpc_port",
+    "leader_bootstrap_port": "bootstrap_port",
+}
 
 
 def serve(blank: Server, deployment: Deployment, recipe: Recipe, cluster: Cluster) -> Server:
@@ -48,56 +55,61 @@ class _Builder:
         self._deployment, self._front = deployment, front
         self._recipe, self._cluster = recipe, cluster
         self._shared = {key: templates.escape(value) for key, value in cluster.env.items()}
+        self._programs: dict[str, list[Program]] = {}
         self._setup = tuple(recipe.setup)
         if recipe.router and recipe.router.install and recipe.image and cluster.runs_images:
             self._setup += (dynamo.install_command(recipe.router.version),)
 
     def worker(self, worker: Worker) -> Iterator[Process]:
-        front, leader = self._front, worker.seats[0].name
-        env = {**front.worker_env, **worker.env}
-        for seat in worker.seats:
-            names = {
-                "leader": f"${{{leader}.host}}",
-                "leader_port": f"${{{leader}.leader_port}}",
-                "worker": str(worker.index),
-                "rank": str(seat.rank),
-                "nodes": str(len(worker.seats)),
-            }
-            blank = Process(
-                seat.name, worker.role, worker.index, seat.node, seat.gpus, (), env, WORKERS
+        engine, leader = ENGINES[self._recipe.engine or "command"], worker.seats[0].name
+        env = {**self._front.worker_env, **worker.env}
+        names = {name: f"${{{leader}.{own}}}" for name, own in _LEADER_NAMES.items()}
+        names |= {"worker": str(worker.index), "nodes": str(len(worker.seats))}
+        if worker.role not in self._programs:
+            programs = [engine.program(self._deployment, worker, seat) for seat in worker.seats]
+            self._programs[worker.role] = programs
+        for seat, program in zip(worker.seats, self._programs[worker.role], strict=True):
+            names["rank"] = str(seat.rank)
+            yield Process(
+                *(seat.name, worker.role, worker.index, seat.node, seat.gpus),
+                **self._filled(seat.name, program, env, names),
+                stage=WORKERS,
+                image=self._recipe.image,
+                setup=self._setup,
             )
-            blank = replace(blank, image=self._recipe.image, setup=self._setup)
-            program = ENGINES[self._recipe.engine or "command"].program(
-                self._deployment, worker, seat
-            )
-            yield self._filled(blank, program, names)
 
     def helper(self, helper: Helper) -> Process:
         workers = self._deployment.workers
         names = {"workers": ",".join(worker.url for worker in workers)}
         for role in ("prefill", "decode"):
             names[f"{role}_workers"] = ",".join(w.url for w in workers if w.role == role)
-        stage = SERVICES if helper.early else ROUTING
         image = helper.image or (
             self._recipe.image if helper.in_image else self._cluster.service_image
         )
-        setup = self._setup if helper.in_image and not helper.image else ()
-        blank = Process(helper.name, helper.role, None, helper.node, (), (), {}, stage)
-        return self._filled(replace(blank, image=image, setup=setup), helper.program, names)
+        return Process(
+            *(helper.name, helper.role, None, helper.node, ()),
+            **self._filled(helper.name, helper.program, {}, names),
+            stage=SERVICES if helper.early else ROUTING,
+            image=image,
+            setup=self._setup if helper.in_image and not helper.image else (),
+        )
 
-    def _filled(self, blank: Process, program: Program, names: Mapping[str, str]) -> Process:
+    def _filled(
+        self, owner: str, program: Program, env: Mapping[str, str], names: Mapping[str, str]
+    ) -> dict[str, Any]:
+        """The fields that a process has from its program."""
+
         def lookup(name: str) -> str:
             whole = "." in name or name in _JOB_NAMES
-            return names.get(name, f"${{{name}}}" if whole else f"${{{blank.name}.{name}}}")
+            return names.get(name, f"${{{name}}}" if whole else f"${{{owner}.{name}}}")
 
-        env = {**self._shared, **program.env, **blank.env}
-        return replace(
-            blank,
-            argv=tuple(templates.fill(word, lookup) for word in program.argv),
-            env={key: templates.fill(env[key], lookup) for key in sorted(env)},
-            health=program.health and templates.fill(program.health, lookup),
-            cwd=program.cwd,
-            registers=program.registers,
-            files={name: templates.fill(text, lookup) for name, text in program.files.items()},
-            mpi=program.mpi,
-        )
+        def filled(texts: Iterable[str]) -> list[str]:
+            return [templates.fill(text, lookup) if "$" in text else text for text in texts]
+
+        env = dict(sorted({**self._shared, **program.env, **env}.items()))
+        return vars(program) | {
+            "argv": tuple(filled(program.argv)),
+            "env": dict(zip(env, filled(env.values()), strict=True)),
+            "health": program.health and templates.fill(program.health, lookup),
+            "files": dict(zip(program.files, filled(program.files.values()), strict=True)),
+        }

@@ -1,7 +1,7 @@
 """From one point's situation to the deployment that serves it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.document import where_of
@@ -93,7 +93,7 @@ class Launcher:
                 where = where_of(flag, self._file.where("args"))
                 raise refuse(where, f"`{flag}` follows from {source}; remove it here")
         sizes = situation.topology.parallelism(role)
-        names = {**self._names(situation), **asdict(sizes), "gpus": sizes.gpus, "role": role}
+        names = {**self._names(situation), **vars(sizes), "gpus": sizes.gpus, "role": role}
         del names["held"]
         folded = layers.fold(stack, self._recipe.command, names, layers.WORKER_NAMES)
         args = {self._engine.aliases.get(flag, flag): value for flag, value in folded.args.items()}

@@ -18,6 +18,11 @@ FLAG_KEYS = ("args", "client_args")
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 # Many flags take `on`, `off` or a quoted "true" as a word. Only a switch reads them as booleans.
 _SWITCH = re.compile(r"(enable|disable|no|use|trust|enforce|skip)-")
+_FLAG = re.compile(r"\w[\w.+-]*")
+_JSON_START = re.compile(r"""\s*\{\s*["'}]""")
+_NUMBER = re.compile(
+    r"(?P<whole>0|-?[1-9]\d{0,30})|-?(?:\d*\.\d+(?:[eE][-+]?\d\d?)?|\d+[eE]-\d\d?)"
+)
 _SWITCH_WORDS = {"on": "true", "off": "false", "true": "true", "false": "false"}
 
 
@@ -40,13 +45,13 @@ def _flags(typed: Table) -> Table:
     flags = Table(typed.where)
     for key, value in typed.items():
         where, name = where_of(key, typed.where), flag_name(key)
-        if not re.fullmatch(r"\w[\w.+-]*", name):
+        if not _FLAG.fullmatch(name):
             raise refuse(where, f"`{key}` is not a flag's name; write `flag-name: value`")
-        if isinstance(value, Text) and re.match(r'\s*\{\s*["\'}]', value):
+        if isinstance(value, Text) and _JSON_START.match(value):
             value = _from_json(value)
-        elif isinstance(value, Text) and _SWITCH.match(name) and value.lower() in _SWITCH_WORDS:
+        elif isinstance(value, Text) and value.lower() in _SWITCH_WORDS and _SWITCH.match(name):
             value = Text(_SWITCH_WORDS[value.lower()], where)
-        add(flags, Text(name, where), value)
+        add(flags, key if key == name and isinstance(key, Text) else Text(name, where), value)
     return flags
 
 
@@ -88,10 +93,8 @@ def resolve(value: Any, expand: Callable[[str], str | int]) -> Any:
     if isinstance(value, Text) and not value.quoted:
         if value.lower() in _BOOLEANS:
             return _BOOLEANS[value.lower()]
-        if re.fullmatch(r"0|-?[1-9]\d{0,30}", value):
-            return int(value)
-        if re.fullmatch(r"-?(\d*\.\d+([eE][-+]?\d\d?)?|\d+[eE]-\d\d?)", value):
-            return Number(str(value))
+        if number := _NUMBER.fullmatch(value):
+            return int(value) if number["whole"] else Number(str(value))
     expanded = expand(value)
     return str(expanded) if isinstance(expanded, str) else expanded
 

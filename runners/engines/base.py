@@ -9,7 +9,10 @@ from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
 
 @dataclass(frozen=True)
 class Engine:
-    """`complete` adds the flags that follow from the deployment, `program` those of one seat."""
+    """`complete` adds the flags that follow from the deployment, `program` those of one seat.
+
+    Each is asked about a role's first worker only. Names make its answer fit the others.
+    """
 
     program: Callable[[Deployment, Worker, Seat], Program]
     complete: Callable[[Deployment, Worker], Worker] = lambda _, worker: worker

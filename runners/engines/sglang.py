@@ -51,7 +51,7 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
     if worker.role != "agg":
         args["disaggregation-mode"] = worker.role
     if worker.role == "prefill":
-        args["disaggregation-bootstrap-port"] = worker.bootstrap_port
+        args["disaggregation-bootstrap-port"] = "${leader_bootstrap_port}"
     if len(worker.seats) > 1:
         args |= {"nnodes": len(worker.seats), "node-rank": seat.rank}
         args["dist-init-addr"] = "${leader}:${leader_port}"

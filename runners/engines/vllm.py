@@ -72,7 +72,7 @@ def _spanning(worker: Worker, seat: Seat, behind_dynamo: bool) -> dict[str, Any]
     args: dict[str, Any] = {}
     if dp > 1 and local and (behind_dynamo or len(worker.seats) > 1):
         args["data-parallel-address"] = "${leader}"
-        args["data-parallel-rpc-port"] = f"${{{worker.seats[0].name}.rpc_port}}"
+        args["data-parallel-rpc-port"] = "${leader_rpc_port}"
     if len(worker.seats) > 1 and not local:
         args |= {"nnodes": len(worker.seats), "node-rank": seat.rank, "headless": seat.rank > 0}
         args |= {"master-addr": "${leader}", "master-port": "${leader_port}"}
