@@ -1,5 +1,6 @@
 """The `infersweep` command. Data goes to stdout, and progress to stderr."""
 
+import atexit
 import errno
 import gc
 import io
@@ -12,6 +13,7 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 def main() -> None:
     gc.set_threshold(200_000)  # Plans and rows are many small objects, and none is garbage.
+    atexit.register(gc.freeze)  # Nor need the interpreter look through them as it exits.
     from infersweep.orchestrator.cli.app import app
     from infersweep.orchestrator.runs.logs import printable
 

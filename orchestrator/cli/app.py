@@ -3,17 +3,12 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from infersweep.orchestrator.cli.options import ClusterName, sweeping
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.cli.options import ClusterName, SweepOptions, sweeping
 
 app = typer.Typer(
     help="Benchmark sweeps for LLM serving, from one short recipe.",
@@ -59,15 +54,16 @@ def _options(
 @app.command()
 @sweeping
 def plan(
-    planner: "Callable[[], Sweep]",
+    options: SweepOptions,
     as_json: AsJson = False,
     runs: Annotated[Path, Option(metavar="DIR", help="Earlier runs, for the estimate.")] = RUNS,
     render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
 ) -> None:
     """Show jobs, points, GPUs and exact commands. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
+    from infersweep.orchestrator.cli.sweep import plan_sweep
 
-    sweep = planner()
+    sweep = plan_sweep(options)
     if as_json:
         print(json.dumps(plan_view.as_json(sweep, runs), indent=1))
     else:
@@ -76,17 +72,17 @@ def plan(
 
 @app.command()
 @sweeping
-def lint(planner: "Callable[[], Sweep]", as_json: AsJson = False) -> None:
+def lint(options: SweepOptions, as_json: AsJson = False) -> None:
     """Find what would waste an allocation or spoil a number."""
     from infersweep.orchestrator.cli import linting
 
-    raise typer.Exit(linting.lint_command(planner(), as_json))
+    raise typer.Exit(linting.lint_command(options, as_json))
 
 
 @app.command()
 @sweeping
 def run(
-    planner: "Callable[[], Sweep]",
+    options: SweepOptions,
     runs: Runs = RUNS,
     detach: Detach = False,
     fail_fast: Annotated[
@@ -97,10 +93,12 @@ def run(
 ) -> None:
     """Lint and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
+    from infersweep.orchestrator.cli.sweep import plan_sweep
 
+    sweep = plan_sweep(options)
     raise typer.Exit(
         running.start(
-            planner(), runs, detach=detach, fail_fast=fail_fast, reuse=reuse, baseline=baseline
+            sweep, runs, detach=detach, fail_fast=fail_fast, reuse=reuse, baseline=baseline
         )
     )
 
@@ -108,7 +106,7 @@ def run(
 @app.command()
 @sweeping
 def nightly(
-    planner: "Callable[[], Sweep]",
+    options: SweepOptions,
     runs: Runs = RUNS,
     webhook_env: Annotated[
         str | None, Option(metavar="VARIABLE", help="It holds a URL to post a failure to.")
@@ -117,7 +115,7 @@ def nightly(
     """Run a fail-fast sweep against the last good one. Quiet when all is well."""
     from infersweep.orchestrator.cli import nightly
 
-    raise typer.Exit(nightly.nightly(planner, runs, webhook_env))
+    raise typer.Exit(nightly.nightly(options, runs, webhook_env))
 
 
 @app.command()

@@ -7,13 +7,15 @@ from dataclasses import asdict
 from typing import IO
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions
-from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.cli.options import SweepOptions
+from infersweep.orchestrator.cli.sweep import outline_sweep
 from infersweep.orchestrator.lint.linter import Finding, lint
 from infersweep.orchestrator.runs.logs import one_line
 
 
-def lint_command(sweep: Sweep, as_json: bool) -> int:
-    findings = lint(sweep.files, sweep.cluster, sweep.plan)
+def lint_command(options: SweepOptions, as_json: bool) -> int:
+    sweep = outline_sweep(options)
+    findings = lint(sweep.files, sweep.cluster, sweep.drafts)
     if as_json:
         print(json.dumps({"findings": [asdict(finding) for finding in findings]}, indent=1))
     if not as_json or actions.in_actions():

@@ -3,7 +3,6 @@
 import io
 import os
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -11,14 +10,15 @@ import httpx
 
 from infersweep.backends.locks import try_lock
 from infersweep.orchestrator.cli import EXIT_BAD_INPUT, running
-from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.cli.options import SweepOptions
+from infersweep.orchestrator.cli.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 
 WEBHOOK_CHARACTERS = 3000
 
 
-def nightly(plan: Callable[[], Sweep], runs: Path, webhook_env: str | None) -> int:
+def nightly(options: SweepOptions, runs: Path, webhook_env: str | None) -> int:
     if webhook_env and not os.environ.get(webhook_env):
         raise refuse(Where("--webhook-env"), f"the variable {webhook_env} is not set; export it")
     try:
@@ -34,7 +34,7 @@ def nightly(plan: Callable[[], Sweep], runs: Path, webhook_env: str | None) -> i
     results, progress = io.StringIO(), io.StringIO()
     with lock, redirect_stdout(results), redirect_stderr(progress):
         try:
-            status = _sweep(plan(), runs)
+            status = _sweep(plan_sweep(options), runs)
         except InputError as error:
             status = EXIT_BAD_INPUT
             print(error)

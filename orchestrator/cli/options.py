@@ -53,18 +53,16 @@ class SweepOptions:
 
 
 def sweeping(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command these options in place of its first parameter, which gets their planner."""
+    """Give a command these options in place of its first parameter, which gets them as one."""
     shared = inspect.signature(SweepOptions).parameters
     _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
-    def planned(**given: Any) -> None:
-        from infersweep.orchestrator.cli.sweep import plan_sweep
-
+    def gathering(**given: Any) -> None:
         options = SweepOptions(**{name: given.pop(name) for name in shared})
-        command(functools.partial(plan_sweep, options), **given)
+        command(options, **given)
 
     parameters = [*shared.values(), *own]
-    planned.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    planned.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return planned
+    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gathering

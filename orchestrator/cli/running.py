@@ -55,7 +55,7 @@ def create(
 ) -> RunFolder | int:
     """A run that is ready to be supervised, or else the exit status."""
     # What cannot run is bad input, and `preflight` says so.
-    findings = [f for f in lint(sweep.files, sweep.cluster, sweep.plan) if f.rule != "cannot-run"]
+    findings = [f for f in lint(sweep.files, sweep.cluster, sweep.drafts) if f.rule != "cannot-run"]
     linting.show(findings, sys.stderr)
     if any(finding.severity == "error" for finding in findings):
         return EXIT_FAILED
@@ -136,8 +136,8 @@ def _drive(supervisor: Supervisor) -> None:
                 progress.say("not waiting for the jobs to end; `infersweep cancel` makes sure")
                 return
             supervisor.step()
-            wake = time.monotonic() + supervisor.backend.poll_interval
-            while not supervisor.finished and len(interrupts) == heard and time.monotonic() < wake:
+            wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
+            while len(interrupts) == heard and time.monotonic() < wake:
                 time.sleep(TICK_SECONDS)
 
 

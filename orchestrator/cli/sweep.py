@@ -9,9 +9,10 @@ from pathlib import Path
 from infersweep.orchestrator.cli.options import SweepOptions
 from infersweep.orchestrator.cluster import Cluster, load_cluster
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.history import snapshot
 from infersweep.orchestrator.planning.plan import Job
-from infersweep.orchestrator.planning.planner import Plan, make_plan, without
+from infersweep.orchestrator.planning.planner import make_plan, plan_drafts, without
 from infersweep.orchestrator.planning.selection import Selection, parse_selection
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
@@ -19,17 +20,21 @@ from infersweep.orchestrator.recipe.schema import RecipeFile
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Outline:
+    """A sweep as far as the linter needs it."""
+
     files: Sequence[RecipeFile]
     cluster: Cluster
-    plan: Plan
-
-    @property
-    def jobs(self) -> Sequence[Job]:
-        return self.plan.jobs
+    selection: Selection
+    drafts: Sequence[Draft]
 
 
-def plan_sweep(options: SweepOptions) -> Sweep:
+@dataclass(frozen=True)
+class Sweep(Outline):
+    jobs: Sequence[Job]
+
+
+def outline_sweep(options: SweepOptions) -> Outline:
     kinds = [options.kind, options.twins_only and "eval", options.no_twins and "benchmark"]
     selection = parse_selection(
         concurrency=options.concurrency,
@@ -43,21 +48,24 @@ def plan_sweep(options: SweepOptions) -> Sweep:
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
         files = [rehearsal(file) for file in files]
-    plan = make_plan(files, cluster, selection)
+    return Outline(files, cluster, selection, make_drafts(files, cluster, selection))
+
+
+def plan_sweep(options: SweepOptions) -> Sweep:
+    outline = outline_sweep(options)
+    plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
     if options.changed_since is not None:
-        plan = without(plan, _ids_at(options.changed_since, options, selection, files))
+        plan = without(plan, _ids_at(options.changed_since, options, outline))
     if plan.repeats:
         print(f"note: {plan.repeats} point(s) repeat an earlier one, and run once", file=sys.stderr)
-    return Sweep(files, cluster, plan)
+    return Sweep(**vars(outline), jobs=plan.jobs)
 
 
-def _ids_at(
-    ref: str, options: SweepOptions, selection: Selection, files: Sequence[RecipeFile]
-) -> set[str]:
+def _ids_at(ref: str, options: SweepOptions, outline: Outline) -> set[str]:
     """What could not be planned then counts as new."""
     ids: set[str] = set()
-    sources = list(dict.fromkeys(file.source for file in files))
-    unfiltered = Selection(concurrency=selection.concurrency)
+    sources = list(dict.fromkeys(file.source for file in outline.files))
+    unfiltered = Selection(concurrency=outline.selection.concurrency)
     with snapshot(ref, sources) as then:
         profile = options.cluster
         if profile and Path(profile).is_file():

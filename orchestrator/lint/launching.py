@@ -17,11 +17,11 @@ _SIZE_FLAGS = tuple(f"{kind}-parallel-size" for kind in ("tensor", "data", "pipe
 
 
 def blocked(subject: Subject) -> Found:
-    return ((blocker.where, blocker.message) for blocker in subject.job.blockers)
+    return ((blocker.where, blocker.message) for blocker in subject.drafts[0].blockers)
 
 
 def dynamo_lacks_flag(subject: Subject) -> Found:
-    deployment = subject.origin.deployment
+    deployment = subject.launch.deployment
     if not deployment or deployment.routing.type != "dynamo":
         return
     version = deployment.routing.version
@@ -51,7 +51,7 @@ def _needed(demand: Demand, role: Role) -> int:
 
 
 def context_too_short(subject: Subject) -> Found:
-    for worker, demand in itertools.product(subject.workers, subject.origin.demands):
+    for worker, demand in itertools.product(subject.workers, subject.demands):
         needed = _needed(demand, worker.role)
         but = f"but {demand.name} needs {needed}"
         for flag in _CONTEXT_FLAGS:
@@ -65,7 +65,7 @@ def context_too_short(subject: Subject) -> Found:
 def context_unset(subject: Subject) -> Found:
     flag = subject.engine.context_flag
     if flag and any(not worker.args.get(flag) for worker in subject.workers):
-        name = subject.origin.situations[0].demand.name
+        name = subject.situation.demand.name
         yield subject.file.where("workloads", name), f"nothing sets `{flag}` for {name}"
 
 
@@ -86,13 +86,10 @@ def parallelism(subject: Subject) -> Found:
 
 
 def does_not_fit(subject: Subject) -> Found:
-    cluster, job = subject.cluster, subject.job
+    cluster, nodes, label = subject.cluster, subject.launch.nodes, subject.situation.topology.label
     most = min(filter(None, (cluster.nodes, cluster.max_nodes)), default=None)
-    if most and job.nodes > most and cluster.backend != "local":
-        yield (
-            subject.topology,
-            f"{job.topology} needs {job.nodes} nodes, and the cluster allows {most}",
-        )
+    if most and nodes > most and cluster.backend != "local":
+        yield (subject.topology, f"{label} needs {nodes} nodes, and the cluster allows {most}")
 
 
 def mutable_image(subject: Subject) -> Found:
@@ -102,7 +99,7 @@ def mutable_image(subject: Subject) -> Found:
 
 
 def plain_secret(subject: Subject) -> Found:
-    deployment = subject.origin.deployment
+    deployment = subject.launch.deployment
     places: list[tuple[Role | None, Args, Args]] = [
         (w.role, w.args, w.env) for w in subject.workers
     ]

@@ -1,5 +1,6 @@
-"""Applies the rules to a plan."""
+"""Applies the rules to the drafts of a sweep."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, sug
 from infersweep.orchestrator.lint import siblings
 from infersweep.orchestrator.lint.rules import RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
-from infersweep.orchestrator.planning.planner import Plan, make_plan
+from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
@@ -30,7 +31,7 @@ class Finding:
         return f"{Where(self.file, self.line)}: {self.severity}: {self.message} [{self.rule}]"
 
 
-def lint(files: Sequence[RecipeFile], cluster: Cluster, plan: Plan) -> list[Finding]:
+def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft]) -> list[Finding]:
     for file in files:
         for name in file.recipe.waive:
             if name not in RULES:
@@ -40,7 +41,7 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, plan: Plan) -> list[Find
     return sorted(
         {
             _finding(rule, where, message)
-            for file, rule, where, message in _raised(files, cluster, plan)
+            for file, rule, where, message in _raised(files, cluster, drafts)
             if rule.id not in file.recipe.waive
         }
     )
@@ -52,13 +53,11 @@ def _finding(rule: Rule, where: Where, message: str) -> Finding:
 
 
 def _raised(
-    files: Sequence[RecipeFile], cluster: Cluster, plan: Plan
+    files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft]
 ) -> Iterator[tuple[RecipeFile, Rule, Where, str]]:
-    subjects = _subjects(plan, cluster)
+    subjects = _subjects(drafts, cluster)
     for subject in subjects:
-        # A job whose flags are missing is only a search space, with nothing in it to judge.
-        hollow = "flags" in subject.origin.situations[0].topology.missing
-        for rule in [RULES["cannot-run"]] if hollow else RULES.values():
+        for rule in [RULES["cannot-run"]] if subject.is_hollow else RULES.values():
             for where, message in rule.check(subject) if rule.check else ():
                 yield subject.file, rule, where, message
     for file in files:
@@ -70,8 +69,11 @@ def _raised(
             yield subject.file, RULES["sibling-setting"], subject.file.where("name"), message
 
 
-def _subjects(plan: Plan, cluster: Cluster) -> list[Subject]:
-    return [Subject(job, origin, cluster) for job, origin in plan.origins]
+def _subjects(drafts: Sequence[Draft], cluster: Cluster) -> list[Subject]:
+    alike = defaultdict(list)
+    for draft in drafts:
+        alike[draft.launch, draft.index, draft.situation.kind].append(draft)
+    return [Subject(each, cluster) for each in alike.values()]
 
 
 def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subject]:
@@ -83,4 +85,4 @@ def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subje
         for path, _ in zip(others, range(MAX_NEIGHBOURS), strict=False):
             with suppress(InputError):
                 if found := [f for f in load_recipes([str(path)]) if f.recipe.model.id in models]:
-                    yield from _subjects(make_plan(found, cluster), cluster)
+                    yield from _subjects(make_drafts(found, cluster), cluster)

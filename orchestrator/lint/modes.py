@@ -24,13 +24,13 @@ def arms_differ(subject: Subject) -> Found:
                 subject.where(worker.role, *_SWITCHES),
                 f"{said}, but it is {_ON_OFF[served]} elsewhere",
             )
-    for point in subject.job.points:
-        twin = point.load.type == "eval"
-        where = subject.file.where(*(("eval",) if twin else ("workloads", point.workload)), "body")
-        for mode in thinking.modes_in(point.load.body) - {served}:
+    for demand in subject.demands:
+        twin = demand.load.type == "eval"
+        where = subject.file.where(*(("eval",) if twin else ("workloads", demand.name)), "body")
+        for mode in thinking.modes_in(demand.load.body) - {served}:
             # Where nothing else sets a mode, one arm alone is no contradiction.
             if served is not None or (recipe.eval and _other_arm(subject, twin) != {mode}):
-                said = f"requests of {point.workload} have thinking {_ON_OFF[mode]}"
+                said = f"requests of {demand.name} have thinking {_ON_OFF[mode]}"
                 yield where, f"{said}, but for the server and the other arm it is {_ON_OFF[served]}"
 
 
@@ -48,7 +48,7 @@ def _table_modes(subject: Subject, worker: Worker) -> set[bool]:
 
 
 def acceptance_of_another_mode(subject: Subject) -> Found:
-    if subject.job.kind != "benchmark" or not subject.recipe.acceptance:
+    if subject.situation.kind != "benchmark" or not subject.recipe.acceptance:
         return
     served = _served_mode(subject)
     for worker in subject.workers:
@@ -69,7 +69,7 @@ def acceptance_unchecked(subject: Subject) -> Found:
 
 
 def _unpartnered(subject: Subject) -> Found:
-    deployment = subject.origin.deployment
+    deployment = subject.launch.deployment
     if not deployment or deployment.routing.type != "dynamo":
         return
     if deployment.routing.args.get("dyn-chat-processor", "dynamo") != "dynamo":

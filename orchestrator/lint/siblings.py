@@ -19,16 +19,11 @@ def lacking(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
     """Siblings serve one model on one engine, in one manner, under one type of load."""
     families: dict[object, dict[str, tuple[Subject, set[str]]]] = defaultdict(dict)
     for subject in subjects:
-        job = subject.job
-        if job.kind == "benchmark" and "flags" not in subject.origin.situations[0].topology.missing:
-            family = (
-                job.model,
-                job.engine,
-                job.router,
-                "agg" in job.pools,
-                subject.has_load("fixed"),
-            )
-            key = f"{job.source} {job.recipe}"
+        recipe, situation = subject.recipe, subject.situation
+        if situation.kind == "benchmark" and not subject.is_hollow:
+            manner = subject.launch.router, len(situation.topology.shape.workers)
+            family = recipe.model.id, recipe.engine, manner, subject.has_load("fixed")
+            key = f"{subject.file.source} {recipe.name}"
             families[family].setdefault(key, (subject, set()))[1].update(_settings(subject))
     for members in families.values():
         others = len(members) - 1

@@ -1,14 +1,16 @@
-"""A planned job as the rules see it: effective settings, and where each was typed."""
+"""The points of one launch as the rules see it: effective settings, and where each was typed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import Where
-from infersweep.orchestrator.planning.plan import Job
-from infersweep.orchestrator.planning.planner import Origin
+from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.orchestrator.planning.layers import Situation
+from infersweep.orchestrator.planning.servers import Launch
+from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.engines.base import Engine
@@ -20,17 +22,33 @@ Found = Iterator[tuple[Where, str]]
 
 @dataclass(frozen=True)
 class Subject:
-    job: Job
-    origin: Origin
+    drafts: Sequence[Draft]
     cluster: Cluster
 
     @property
+    def launch(self) -> Launch:
+        return self.drafts[0].launch
+
+    @property
+    def situation(self) -> Situation:
+        return self.drafts[0].situation
+
+    @property
+    def is_hollow(self) -> bool:
+        """With its flags missing it is only a search space, and has nothing in it to judge."""
+        return "flags" in self.situation.topology.missing
+
+    @cached_property
+    def demands(self) -> list[Demand]:
+        return list({draft.demand.name: draft.demand for draft in self.drafts}.values())
+
+    @property
     def file(self) -> RecipeFile:
-        return self.origin.file
+        return self.drafts[0].file
 
     @property
     def recipe(self) -> Recipe:
-        return self.origin.file.recipe
+        return self.file.recipe
 
     @property
     def engine(self) -> Engine:
@@ -38,20 +56,20 @@ class Subject:
 
     @property
     def topology(self) -> Where:
-        return self.file.where("topologies", self.origin.index)
+        return self.file.where("topologies", self.drafts[0].index)
 
     @cached_property
     def workers(self) -> list[Worker]:
         """One of each role."""
-        deployment = self.origin.deployment
+        deployment = self.launch.deployment
         return [worker for worker in deployment.workers if not worker.index] if deployment else []
 
     def has_load(self, type: str) -> bool:
-        return any(point.load.type == type for point in self.job.points)
+        return any(demand.load.type == type for demand in self.demands)
 
     def where(self, role: Role | None, *names: str, default: Where | None = None) -> Where:
         """The line that set one of these flags or variables, for a role or for the router."""
-        situation = self.origin.situations[0]
+        situation = self.situation
         for layer in reversed(situation.worker_layers(role) if role else situation.router_layers()):
             for key, value in (*layer.args.items(), *layer.env.items()):
                 if self.engine.aliases.get(key, key) in names:

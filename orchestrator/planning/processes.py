@@ -7,8 +7,8 @@ from typing import Any
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.planning.plan import Process, Server
+from infersweep.orchestrator.planning.servers import Launch
 from infersweep.orchestrator.recipe.schema import Recipe
-from infersweep.runners import mooncake
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker, url_of
 from infersweep.runners.routers import ROUTERS, dynamo
@@ -23,12 +23,13 @@ _LEADER_NAMES = {
 }
 
 
-def serve(blank: Server, deployment: Deployment, recipe: Recipe, cluster: Cluster) -> Server:
+def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
+    front, deployment = launch.front, launch.deployment
+    metrics = tuple(f"{url}/metrics" for url in front.metrics)
+    blank = replace(launch.blank, entry=front.entry, metrics_urls=metrics)
+    if not deployment:
+        return blank
     engine, router = ENGINES[recipe.engine or "command"], ROUTERS[deployment.routing.type]
-    front = router.front(deployment)
-    if store := deployment.store:
-        env = {**front.worker_env, **mooncake.worker_env(store)}
-        front = replace(front, helpers=(*front.helpers, mooncake.master(store)), worker_env=env)
     builder = _Builder(deployment, front, recipe, cluster)
     workers = [process for worker in deployment.workers for process in builder.worker(worker)]
     processes = sorted((*workers, *map(builder.helper, front.helpers)), key=lambda p: p.stage)
@@ -37,9 +38,8 @@ def serve(blank: Server, deployment: Deployment, recipe: Recipe, cluster: Cluste
     return replace(
         blank,
         processes=tuple(processes),
-        entry=front.entry,
         trust_remote_code=any(w.args.get("trust-remote-code") for w in deployment.workers),
-        metrics_urls=tuple(f"{url}/metrics" for url in (*front.metrics, *serving)),
+        metrics_urls=(*metrics, *(f"{url}/metrics" for url in serving)),
         rosters=front.rosters if router.registered else (),
         paths=tuple({path: None for path in paths if path.startswith("/")}),
         simulated=engine.simulated,

@@ -2,30 +2,50 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.inputs.templates import escape
-from infersweep.orchestrator.planning import identity, layers, processes
+from infersweep.orchestrator.planning import layers
 from infersweep.orchestrator.planning.layers import Folded, Situation
 from infersweep.orchestrator.planning.placement import by_rank, place
 from infersweep.orchestrator.planning.plan import Pool, Server
 from infersweep.orchestrator.recipe.schema import Mooncake, RecipeFile, Router
 from infersweep.orchestrator.recipe.settings import folder_of, resolve
 from infersweep.orchestrator.recipe.topologies import Topology
-from infersweep.runners import speculation
+from infersweep.runners import mooncake, speculation
 from infersweep.runners.engines import ENGINES
-from infersweep.runners.launch import Deployment, Parsers, Role, Routing, Store, Unsupported, Worker
+from infersweep.runners.launch import (
+    Deployment,
+    Front,
+    Parsers,
+    Role,
+    Routing,
+    Store,
+    Unsupported,
+    Worker,
+)
+from infersweep.runners.routers import ROUTERS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
-    """`key` is a digest of all about the server that can change a number."""
+    """`blank` is the server without its processes. An endpoint has no `deployment`."""
 
-    server: Server
-    key: str
+    blank: Server
+    front: Front
     deployment: Deployment | None = None
+
+    @property
+    def router(self) -> str:
+        return self.deployment.routing.type if self.deployment else "none"
+
+    @property
+    def nodes(self) -> int:
+        workers = self.deployment.workers if self.deployment else ()
+        return 1 + max((seat.node for worker in workers for seat in worker.seats), default=0)
 
 
 def pools_of(topology: Topology) -> dict[str, Pool]:
@@ -40,7 +60,6 @@ class Launcher:
         self._recipe = recipe = file.recipe
         self._engine = ENGINES[recipe.engine or "command"]
         self._router = recipe.router or Router(type=self._engine.routers[0])
-        self.router = self._router.type
         model, tokenizer = recipe.model, recipe.model.tokenizer or recipe.model.id
         self._model = cluster.models.get(model.id, model.id)
         named = self._model if self._engine.named_by_source else model.served_name or model.id
@@ -52,15 +71,15 @@ class Launcher:
             key_variable=recipe.api_key_env,
         )
         self._built: dict[str, Launch] = {}
-        if self.router not in self._engine.routers:
+        if self._router.type not in self._engine.routers:
             choices = " or ".join(self._engine.routers)
-            message = f"{recipe.engine} cannot stand behind {self.router}; use {choices}"
+            message = f"{recipe.engine} cannot stand behind {self._router.type}; use {choices}"
             raise refuse(file.where("router"), message)
 
     def launch(self, situation: Situation, index: int) -> Launch:
         """`index` is the topology's place in the recipe."""
         if self._recipe.endpoint:
-            return self._identified(self._endpoint(), situation, None)
+            return self._endpoint
         roles = {role: self._fold(situation, role) for role, _ in situation.topology.shape.workers}
         routing = self._routing(situation)
         key = repr(
@@ -69,10 +88,9 @@ class Launcher:
         if key not in self._built:
             try:
                 deployment = self._deployment(situation, roles, routing)
-                server = processes.serve(self._blank, deployment, self._recipe, self._cluster)
+                self._built[key] = Launch(self._blank, _front(deployment), deployment)
             except Unsupported as error:
                 raise refuse(self._file.where("topologies", index), str(error)) from error
-            self._built[key] = self._identified(server, situation, deployment)
         return self._built[key]
 
     def _names(self, situation: Situation) -> dict[str, int | str | None]:
@@ -144,7 +162,7 @@ class Launcher:
         for role, count in topology.shape.workers:
             sizes = topology.parallelism(role)
             per_rank = sizes.dp > 1 and (topology.dp_launch or recipe.dp_launch) == "per_rank"
-            if per_rank and (recipe.engine, self.router) != ("vllm", "dynamo"):
+            if per_rank and (recipe.engine, self._router.type) != ("vllm", "dynamo"):
                 raise Unsupported(
                     "a process for each rank takes vllm behind dynamo; use `per_node`"
                 )
@@ -169,21 +187,19 @@ class Launcher:
             )
         return speculation.pinned(recipe.engine, worker, lengths)
 
-    def _endpoint(self) -> Server:
+    @cached_property
+    def _endpoint(self) -> Launch:
         url = escape(self._recipe.endpoint or "")
         key = self._recipe.api_key_env or "OPENAI_API_KEY"
-        return replace(self._blank, entry=url, key_variable=key, metrics_urls=(f"{url}/metrics",))
+        return Launch(replace(self._blank, key_variable=key), Front(url, metrics=(url,)))
 
-    def _identified(
-        self, server: Server, situation: Situation, deployment: Deployment | None
-    ) -> Launch:
-        model = self._recipe.model
-        scripts = [identity.script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
-        image = self._recipe.image and self._cluster.image_source(self._recipe.image)
-        around = (model.id, model.precision, image, self._cluster.hardware)
-        labels = filter(None, [self._recipe.labels])
-        key = identity.digest(server, pools_of(situation.topology), scripts, around, *labels)
-        return Launch(server, key, deployment)
+
+def _front(deployment: Deployment) -> Front:
+    front = ROUTERS[deployment.routing.type].front(deployment)
+    if not (store := deployment.store):
+        return front
+    env = {**front.worker_env, **mooncake.worker_env(store)}
+    return replace(front, helpers=(*front.helpers, mooncake.master(store)), worker_env=env)
 
 
 def _store(store: Mooncake) -> Store:

@@ -12,6 +12,7 @@ class Engine:
     """`complete` adds the flags that follow from the deployment, `program` those of one seat.
 
     Each is asked about a role's first worker only. Names make its answer fit the others.
+    Only `complete` may raise `Unsupported`, since the linter goes no further.
     """
 
     program: Callable[[Deployment, Worker, Seat], Program]

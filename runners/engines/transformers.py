@@ -5,9 +5,13 @@ from infersweep.runners.engines.base import ADDRESS_FLAGS, Engine
 from infersweep.runners.launch import OWN_HEALTH, Deployment, Program, Seat, Unsupported, Worker
 
 
-def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
+def complete(deployment: Deployment, worker: Worker) -> Worker:
     if worker.parallelism.gpus > 1:
         raise Unsupported("`transformers serve` uses one device; remove tp, pp and dp")
+    return worker
+
+
+def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
     # Without continuous batching it answers one request at a time, whatever the concurrency.
     args = {"continuous-batching": True, **worker.args, "host": "${host}", "port": "${port}"}
     argv = ("transformers", "serve", deployment.model, *flags.render(args))
@@ -16,6 +20,7 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
 
 ENGINE = Engine(
     program,
+    complete,
     # It rejects ignore_eos, so the end-of-sequence token becomes one that cannot occur.
     exact_length={"generation_config": '{"eos_token_id": -1}'},
     derived=ADDRESS_FLAGS,

@@ -8,6 +8,7 @@ import pytest
 
 from support.project import wait_for
 
+MONITOR = "infersweep.orchestrator.monitor"
 WINDOW_SECONDS = 15
 LINE = b"INFO Avg generation throughput: 512.0 tokens/s, Running: 1 reqs, Waiting: 0 reqs\n"
 
@@ -23,7 +24,7 @@ def bench_monitor(project, figure):
     project.recipe({"hold-from": 2, "ttft": 0.2}, concurrency=2)
     project.start_run()
     project.await_log("holding a request")
-    monitor = next(p for p in project.leftovers() if "orchestrator.monitor" in str(p.cmdline()))
+    monitor = next(p for p in project.leftovers() if p.cmdline()[2:3] == [MONITOR])
     figure("the monitor, with a quiet log", share_of_a_core(monitor), "%")
     figure("  memory", monitor.memory_info().rss / 2**20, "MB")
     (log,) = project.latest.glob("jobs/*/*/logs/agg*.log")

@@ -1,6 +1,5 @@
-import os
 import subprocess
-import time
+import sys
 from collections import namedtuple
 
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -9,19 +8,25 @@ from infersweep.orchestrator.runs.state import read_states
 Cost = namedtuple("Cost", "seconds megabytes")
 
 
+# A process of its own, because a child's peak memory starts from its parent's.
+METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def cost(project, *argv, times=1, status=0):
-    """Of a whole process: the quickest of several, with Python's bytecode cached as pip does."""
-    env = project.env | {"PYTHONDONTWRITEBYTECODE": ""}
-    costs = []
+    """Of a whole process: the quickest of several."""
+    costs, output = [], project.folder / "output"
     for _ in range(times):
-        start = time.perf_counter()
-        with (project.folder / "output").open("w") as output:
-            process = subprocess.Popen(
-                argv, cwd=project.folder, env=env, stdout=output, stderr=output
-            )
-            _, code, usage = os.wait4(process.pid, 0)
-        assert os.waitstatus_to_exitcode(code) == status, (project.folder / "output").read_text()
-        costs.append(Cost(time.perf_counter() - start, usage.ru_maxrss / 1024))
+        with output.open("w") as file:
+            meter = [sys.executable, "-c", METER, *argv]
+            said = subprocess.check_output(meter, cwd=project.folder, env=project.env, stderr=file)
+        code, seconds, kilobytes = map(float, said.split())
+        assert code == status, output.read_text()
+        costs.append(Cost(seconds, kilobytes / 1024))
     return min(costs)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.lint.linter import lint
+from infersweep.orchestrator.planning.drafts import make_drafts
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.recipe.loading import load_recipes
 from support.launches import INFERENCEX, differences, expected_launches
@@ -20,13 +21,13 @@ MASTERS = [INFERENCEX / f"{vendor}-master.yaml" for vendor in ("nvidia", "amd")]
 
 def linted(path):
     files, cluster = load_recipes([str(path)]), load_cluster(None)
-    return lint(files, cluster, make_plan(files, cluster))
+    return lint(files, cluster, make_drafts(files, cluster))
 
 
 def test_every_recipe_launches_as_srt_slurm_launches_it():
-    files = load_recipes([str(RECIPES)])
+    files, cluster = load_recipes([str(RECIPES)]), load_cluster(None)
     jobs = {
-        (job.source, job.recipe): job for job, _ in make_plan(files, load_cluster(None)).origins
+        (job.source, job.recipe): job for file in files for job in make_plan([file], cluster).jobs
     }
     assert (len({file.source for file in files}), len(files)) == (469, len(expected_launches()))
     different = set()

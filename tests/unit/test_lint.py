@@ -7,7 +7,7 @@ import pytest
 from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.lint.rules import RULES
-from infersweep.orchestrator.planning.planner import make_plan
+from infersweep.orchestrator.planning.drafts import make_drafts
 from infersweep.orchestrator.recipe.loading import load_recipes
 from support.project import ROOT
 
@@ -89,7 +89,7 @@ def findings(project, settings):
         str(project.write("c/c.yaml", "backend: slurm\ngpus_per_node: 8\nnodes: 2"))
     )
     files = load_recipes([str(project.write("r.yaml", CLEAN))], settings)
-    return lint(files, cluster, make_plan(files, cluster))
+    return lint(files, cluster, make_drafts(files, cluster))
 
 
 @pytest.mark.parametrize(("rule", "broken", "mended"), CASES)
