@@ -27,7 +27,7 @@ def _mount(text: str) -> str:
 Mount = Annotated[str, AfterValidator(_mount)]
 
 
-class Profile(BaseModel, frozen=True):
+class Profile(BaseModel, frozen=True, defer_build=True):
     """The keys of a cluster profile that every backend reads."""
 
     gpus_per_node: PositiveInt | None = None

@@ -11,7 +11,7 @@ Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|[kMGTP]|[KMGTP]i)?$")]
 AbsolutePath = Annotated[str, Field(pattern=r"^/")]
 
 
-class Storage(BaseModel, frozen=True, extra="forbid"):
+class Storage(BaseModel, frozen=True, defer_build=True, extra="forbid"):
     claim: ObjectName | None = None
     host_path: AbsolutePath | None = None
 
@@ -22,7 +22,7 @@ class Storage(BaseModel, frozen=True, extra="forbid"):
         return self
 
 
-class SecretKey(BaseModel, frozen=True, extra="forbid"):
+class SecretKey(BaseModel, frozen=True, defer_build=True, extra="forbid"):
     name: ObjectName
     key: str
 

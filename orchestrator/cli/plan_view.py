@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,7 @@ def _process(process: Process) -> Iterator[str]:
         yield from (f"      {line}" for line in text.splitlines())
 
 
+@cache
 def _quote(word: str) -> str:
     """Names that the allocation fills in are no reason for quotes."""
     plain = re.sub(r"(?<!\$)\$\{[\w.-]+\}", "x", word)

@@ -12,6 +12,7 @@ from bench.timing import attempts, cost, held
 from support.project import SERVER, wait_for
 
 TEN = list(range(1, 11))
+PER_USER = 22  # tokens a second
 TOOLS = Path(sys.executable).parent
 # Long enough for the clients to get ready meanwhile, as they do while any real model loads.
 LOADS = {"start-after": 20}
@@ -93,15 +94,18 @@ def bench_reactions(project, site, figure):
 
 
 def bench_stopping(project, figure, smol):
-    project.write("cluster.yaml", {"backend": "local", "models": smol, "max_jobs": 1})
+    """The mocker is slowed and given little cache, so that it saturates before the client does."""
+    project.write("cluster.yaml", {"backend": "local", "models": smol})
     project.options = ["--cluster", "cluster.yaml", "--shape", "1p1d", "--workload", "short"]
+    slowed = {"speedup-ratio": 0.2, "num-gpu-blocks-override": 1024}
     frontiers = []
-    for name, keys in (("with a target", {"target": "median_ttft<250ms"}), ("without", {})):
-        project.write("recipe.yaml", {"extends": "mocker-disagg", **keys})
+    for name, target in (("with a target", f"median_intvty>{PER_USER}"), ("without", None)):
+        project.write("recipe.yaml", {"extends": "mocker-disagg", "args": slowed, "target": target})
         rows = project.run()
+        print(project.output.stdout)
         figure(f"the mocker from 1 to 512, {name}", held(project), "s")
-        within = [r for r in rows if r["pareto"] and r["metrics"]["median_ttft"] <= 0.25]
+        within = [r for r in rows if r["pareto"] and r["metrics"]["median_intvty"] > PER_USER]
         frontiers.append([row["concurrency"] for row in within])
         skipped = sum(row["status"] == "skipped" for row in rows)
         figure(f"  points skipped; frontier within the target: {frontiers[-1]}", skipped, "")
-        print(project.output.stdout)
+    assert frontiers[0] == frontiers[1]
