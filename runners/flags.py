@@ -1,6 +1,7 @@
 """From a mapping of settings to command-line flags."""
 
 import json
+from functools import lru_cache
 from typing import Any, Self
 
 from infersweep.runners.launch import Args
@@ -19,6 +20,7 @@ class Number(float):
         return number
 
 
+@lru_cache(maxsize=4096)
 def flag_name(typed: str) -> str:
     """`max_model_len` and `--max-model-len` are one flag. What follows a dot is a JSON key."""
     head, dot, key = typed.strip().lstrip("-").partition(".")

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs, so that `--help` is quick."""
 
+import gc
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -76,6 +77,7 @@ def lint(options: SweepOptions, as_json: AsJson = False) -> None:
     """Find what would waste an allocation or spoil a number."""
     from infersweep.orchestrator.cli import linting
 
+    gc.disable()  # All that is read is needed until the process ends.
     raise typer.Exit(linting.lint_command(options, as_json))
 
 

@@ -102,9 +102,9 @@ def read(path: Path, *, tags: tuple[str, ...] = (), repeats: list[Repeat] | None
 def parse(
     text: str, start: Where, *, tags: tuple[str, ...] = (), repeats: list[Repeat] | None = None
 ) -> Any:
-    builder = _Builder(start, tags, yaml.parse(text, Loader=_LOADER), repeats)
+    builder = _Builder(start, tags, repeats)
     try:
-        return builder.document()
+        return builder.document(text)
     except yaml.MarkedYAMLError as error:
         lines = text.splitlines() or [""]
         index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
@@ -130,14 +130,10 @@ def _decode(data: bytes, file: str) -> str:
 
 
 class _Builder:
-    def __init__(
-        self,
-        start: Where,
-        tags: tuple[str, ...],
-        events: Iterator[Any],
-        repeats: list[Repeat] | None,
-    ) -> None:
-        self._start, self._tags, self._events = start, tags, events
+    _events: Iterator[Any]
+
+    def __init__(self, start: Where, tags: tuple[str, ...], repeats: list[Repeat] | None) -> None:
+        self._start, self._tags = start, tags
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size, height
         self._repeats = repeats
         self._size = 0
@@ -149,8 +145,8 @@ class _Builder:
             self._index, self._where = index, Where(self._start.file, self._start.line + index)
         return self._where
 
-    def document(self) -> Any:
-        root = None
+    def document(self, text: str) -> Any:
+        root, self._events = None, iter(_LOADER(text).get_event, None)
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 value = self._value(next(self._events), 0)

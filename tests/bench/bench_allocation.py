@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -82,11 +83,18 @@ def bench_reactions(project, site, figure):
         return dict(map(json.loads, reversed(times.read_text().splitlines())))
 
     project.recipe({**LOADS, "times": str(times)})
-    project.run()
+    cli = project.start_run()
+    if backend == "kubernetes":  # Its Job, which holds no GPU, is cleared away after that pod.
+        project.await_log("waiting for agg-0")
+        site.kubectl("wait", "--for=delete", "--timeout=10m", "pod", "-l", "infersweep/process")
+        gone = time.time()
+    project.finish(cli)
     (attempt,) = attempts(project)
     (result,) = attempt.results.values()
     figure(f"{backend}: server ready to first probe", when()["asked"] - when()["ready"], "s")
     figure(f"{backend}: last result to freed", attempt.ending.freed - result.finished, "s")
+    if backend == "kubernetes":
+        figure("  to the pod with the GPUs gone", gone - result.finished, "s")
 
     project.recipe({"times": str(times), "crash-from": 2, "ttft": 0.5}, concurrency=2)
     project.run(status=1)
