@@ -13,8 +13,9 @@ install: .venv/.base
 
 mocker: .venv/.mocker
 
+# An engine is looked for on PATH first, where there may be another `transformers`.
 quickstart: .venv/.quickstart
-	$(BIN)/infersweep run quickstart
+	PATH="$(CURDIR)/$(BIN):$$PATH" infersweep run quickstart
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

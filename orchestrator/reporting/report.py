@@ -82,6 +82,8 @@ def write_picture(path: Path, samples: Sequence[Sample]) -> None:
                 **style,
             )
             axes.set(title=title, xlabel="tokens/s per user (median)", ylabel="tokens/s per GPU")
+            axes.update_datalim([(0, 0)])  # So that the margins are a share of the whole axis.
+            axes.autoscale_view()
             axes.set_xlim(left=0)
             axes.set_ylim(bottom=0)
             axes.grid(alpha=0.3)
