@@ -13,7 +13,7 @@ from bench.timing import attempts, cost, held
 from support.project import SERVER, wait_for
 
 TEN = list(range(1, 11))
-PER_USER = 22  # tokens a second
+PER_USER = 24  # Tokens a second: between two points, so that noise does not decide a side.
 TOOLS = Path(sys.executable).parent
 # Long enough for the clients to get ready meanwhile, as they do while any real model loads.
 LOADS = {"start-after": 20}
