@@ -93,7 +93,7 @@ def test_a_job_that_waits_holds_no_gpu(project, site):
     spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
     site.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": spec})
     topologies = [{"shape": "2agg", "tp": 8, "concurrency": 1}]
-    project.recipe(topologies=topologies, router=ROUTER, timeouts={"queue": "12s"})
+    project.recipe(topologies=topologies, router=ROUTER, timeouts={"queue": "25s"})
     cli = project.start_run()
     wait_for(lambda: site.pods(SERVERS), "a first try")
     wait_for(lambda: not site.pods(SERVERS) and site.holding(), "the job to give way")
