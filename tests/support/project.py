@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -163,8 +164,11 @@ class Project:
     def leftovers(self):
         """Live processes that work in this folder or name it."""
         found = []
-        for process in psutil.process_iter(["cmdline", "cwd", "status"]):
-            places = [*(process.info["cmdline"] or ()), process.info["cwd"] or ""]
+        for process in psutil.process_iter(["cmdline", "status"]):
+            places = list(process.info["cmdline"] or ())
+            # A process that is exiting has lost its folder before psutil sees it as a zombie.
+            with suppress(psutil.Error, FileNotFoundError):
+                places.append(process.cwd())
             ours = any(f"{self.folder}/" in f"{place}/" for place in places)
             if ours and process.info["status"] != psutil.STATUS_ZOMBIE:
                 found.append(process)
