@@ -84,15 +84,8 @@ class Supervisor:
                 self._end(state, attempt, _ending(attempt, status, self.stopping))
             elif status.state is not State.RUNNING:
                 self._wait(state, status.detail)
-                limit, since = (
-                    state.job.deadlines.queue,
-                    attempt.receipt.time if attempt.receipt else 0,
-                )
-                if status.state is State.PENDING and time.time() - since > limit:
-                    message = (
-                        f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
-                    )
-                    self._give_up(state, Failure(Fault.QUEUE_TIMEOUT, message))
+                if status.state is State.PENDING:
+                    self._check_queue(state, attempt)
 
     def reopen(self, failed: bool) -> None:
         """Make due again every point that was never measured, and with `failed` the failed ones."""
@@ -190,6 +183,12 @@ class Supervisor:
         if reason and reason != state.waiting:
             state.waiting = reason
             self._tell(Event("waiting", state.job.id, reason))
+
+    def _check_queue(self, state: JobState, attempt: Attempt) -> None:
+        limit = state.job.deadlines.queue
+        if attempt.receipt and time.time() - attempt.receipt.time > limit:
+            message = f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
+            self._give_up(state, Failure(Fault.QUEUE_TIMEOUT, message))
 
     def _give_up(self, state: JobState, failure: Failure) -> None:
         if state.last and (submission := state.last.submission):

@@ -22,6 +22,8 @@ LATENCIES = {
     "e2el": "request_latency",
 }
 STATISTICS = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99", "std": "std"}
+# The statistics that interactivity has too, and that a target may name.
+LEVELS = ("mean", "median", "p90", "p99", "p99.9")
 SECONDS_IN = {"ms": 1e-3, "sec": 1.0}
 POWER = {
     "avg_power_w": "nvidia_average_gpu_power",
@@ -108,7 +110,7 @@ def _metrics(
                     metrics[f"{ours}_{name}"] = found[theirs] * scale
             if samples[name]:
                 metrics[f"p99.9_{name}"] = _quantile(samples[name], 0.999) * scale
-    for statistic in ("mean", "median", "p90", "p99", "p99.9"):
+    for statistic in LEVELS:
         if tpot := metrics.get(f"{statistic}_tpot"):
             metrics[f"{statistic}_intvty"] = 1 / tpot
     for name, key in POWER.items():

@@ -127,7 +127,7 @@ class SlurmBackend(Backend[SlurmProfile]):
                 commands.call("scancel", *ids)
 
     def avoid(self, jobs: Sequence[Submission], nodes: Sequence[str]) -> None:
-        listed = ",".join(filter(None, [self.profile.sbatch.get("exclude"), *nodes]))
+        listed = self.profile.excluding(nodes)
         for id in (id for job in jobs for id in self._live_ids.get(job.request.name, ())):
             with suppress(NotNow):  # as it is for a job that runs already
                 commands.call("scontrol", "update", f"JobId={id}", f"ExcNodeList={listed}")

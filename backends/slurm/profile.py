@@ -1,5 +1,6 @@
 """The keys of a Slurm cluster's profile."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
@@ -57,6 +58,10 @@ class SlurmProfile(Profile, frozen=True):
 
     def image_source(self, image: str) -> str:
         return self.images.get(image, image)
+
+    def excluding(self, nodes: Sequence[str]) -> str:
+        """Slurm's list of these nodes and those that the profile itself keeps away from."""
+        return ",".join(filter(None, [self.sbatch.get("exclude"), *nodes]))
 
     def describe(self) -> str:
         parts = ("slurm", self.partition, self.gres, self.sbatch.get("constraint"))

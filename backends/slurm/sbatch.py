@@ -98,7 +98,7 @@ def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[s
         "signal": "B:CONT@1",
     }
     options = {name: value for name, value in options.items() if name not in profile.sbatch} | own
-    options["exclude"] = ",".join(filter(None, [profile.sbatch.get("exclude"), *request.exclude]))
+    options["exclude"] = profile.excluding(request.exclude)
     options["chdir"] = str(folder)
     options["output"] = str(folder / "logs/monitor.log").replace("%", "%%")
     return {name: value for name, value in options.items() if value}

@@ -1,7 +1,6 @@
 """The `infersweep` command. Data goes to stdout, and progress to stderr."""
 
 import atexit
-import errno
 import gc
 import io
 import sys
@@ -26,7 +25,9 @@ def main() -> None:
             print("error:", printable(str(problem)).replace("\n", " "), file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        from infersweep.orchestrator.runs import storage
+
+        if not storage.is_disk_full(error):
             raise
         print(
             f"error: {error.strerror}. Finished points are kept: free some, then `resume`",

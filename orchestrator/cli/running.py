@@ -126,7 +126,8 @@ def _drive(supervisor: Supervisor) -> None:
         signal.signal(number, lambda received, _: interrupts.append(received))
     with closing(progress.display(supervisor.states)) as display:
         supervisor.listener = display.on_event
-        supervisor.before_submitting = _Gate(supervisor).check
+        if baseline := baseline_of(supervisor.run):
+            supervisor.before_submitting = _Gate(supervisor, baseline).check
         while not supervisor.finished:
             heard = len(interrupts)
             if heard and not supervisor.stopping:
@@ -144,8 +145,8 @@ def _drive(supervisor: Supervisor) -> None:
 class _Gate:
     """Judges results against the run's baseline as they arrive."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor, self._baseline = supervisor, baseline_of(supervisor.run)
+    def __init__(self, supervisor: Supervisor, baseline: list[Sample]) -> None:
+        self._supervisor, self._baseline = supervisor, baseline
         self._results = 0
         self._told: set[tuple[str, str]] = set()
 
@@ -154,7 +155,7 @@ class _Gate:
         results = sum(
             len(attempt.results) for state in supervisor.states for attempt in state.attempts
         )
-        if not self._baseline or results == self._results or supervisor.stopping:
+        if results == self._results or supervisor.stopping:
             return
         self._results = results
         samples = run_samples(supervisor.run, supervisor.states)

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from infersweep.orchestrator.inputs.errors import suggest
+from infersweep.runners.aiperf_output import LATENCIES, LEVELS
 
-_STATISTICS = ("mean", "median", "p90", "p99", "p99.9")
-_METRICS = [
-    f"{s}_{name}" for s in _STATISTICS for name in ("ttft", "tpot", "itl", "e2el", "intvty")
-]
+_METRICS = [f"{level}_{name}" for level in LEVELS for name in (*LATENCIES, "intvty")]
 
 
 @dataclass(frozen=True)

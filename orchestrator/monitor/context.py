@@ -1,6 +1,5 @@
 """What the parts of a monitor share."""
 
-import errno
 import os
 import time
 from contextlib import suppress
@@ -47,7 +46,7 @@ class Context:
         try:
             storage.write(path, record)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not storage.is_disk_full(error):
                 raise
             self.disk_is_full = True
             self.folder.ballast.unlink(missing_ok=True)

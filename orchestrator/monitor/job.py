@@ -1,6 +1,5 @@
 """One job from start to end."""
 
-import errno
 import time
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from infersweep.orchestrator.monitor.measuring import measure
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.planning.plan import Point
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.records import Ending, Result
 from infersweep.orchestrator.runs.skipping import skipped
 from infersweep.orchestrator.versions import tool_versions
@@ -51,7 +51,7 @@ class JobRun:
         except BackendError as error:
             failure = Failure(fault_of(error.cause), str(error))
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if not storage.is_disk_full(error):
                 raise
             failure = DISK_FULL
         address = self._serving and self._serving.addresses.get(failure.process or "")

@@ -23,6 +23,8 @@ LOAD_COLUMNS = (
     ("TTFT ms", "median_ttft", 1000, ",.0f"),
 )
 EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
+# A twin's metrics, and what InferenceX calls them.
+TWIN_NAMES = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
 
 
 def figures(row: Row, columns: Iterable[tuple[str, str, int, str]]) -> list[str]:
@@ -118,8 +120,7 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
         found |= {"isl": point.load.isl, "osl": point.load.osl}
     elif point.load.type == "eval":
         found["task"] = point.load.task
-        names = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
-        metrics |= {theirs: metrics[ours] for ours, theirs in names.items() if ours in metrics}
+        metrics |= {theirs: metrics[ours] for ours, theirs in TWIN_NAMES.items() if ours in metrics}
     else:
         found |= {"isl": None, "osl": None, "workload": point.workload}
     date = datetime.fromtimestamp(manifest.created, UTC).date().isoformat()

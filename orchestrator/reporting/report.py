@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from infersweep.orchestrator.reporting.samples import Sample
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import GpuTime
 from infersweep.orchestrator.runs.results import INTERACTIVITY, THROUGHPUT, frontier
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 HERE = Path(__file__).parent
 MAX_LEGEND = 12
@@ -52,43 +55,39 @@ def write_picture(path: Path, samples: Sequence[Sample]) -> None:
     panels = defaultdict(list)
     for sample in samples:
         if sample.status == "ok" and sample.metrics.keys() >= {THROUGHPUT, INTERACTIVITY}:
-            panels[f"{sample.model}, {sample.workload}"].append(sample)
+            panels[sample.view].append(sample)
     several = len({sample.source for sample in samples}) > 1
     with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(8, 4.5 * max(1, len(panels))), layout="constrained")
         for index, (title, points) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(len(panels), 1, index)
-            curves = defaultdict(list)
-            for s in sorted(points, key=lambda s: s.concurrency):
-                curves[
-                    " ".join(filter(None, (s.source * several, s.system, s.variant, s.topology)))
-                ].append(s)
-            for name, curve in curves.items():
-                axes.plot(
-                    *_coordinates(curve),
-                    marker="o",
-                    label=name if len(curves) <= MAX_LEGEND else None,
-                )
-            style: dict[str, Any] = {
-                "linestyle": ":",
-                "marker": "o",
-                "markersize": 13,
-                "fillstyle": "none",
-            }
-            axes.plot(
-                *_coordinates(list(frontier(points))),
-                color="black",
-                label="Pareto frontier",
-                **style,
-            )
-            axes.set(title=title, xlabel="tokens/s per user (median)", ylabel="tokens/s per GPU")
-            axes.update_datalim([(0, 0)])  # So that the margins are a share of the whole axis.
-            axes.autoscale_view()
-            axes.set_xlim(left=0)
-            axes.set_ylim(bottom=0)
-            axes.grid(alpha=0.3)
-            axes.legend(fontsize="small")
+            _draw(figure.add_subplot(len(panels), 1, index, title=title), points, several)
         figure.savefig(path, dpi=120)
+
+
+def _draw(axes: "Axes", points: Sequence[Sample], name_sources: bool) -> None:
+    curves = defaultdict(list)
+    for s in sorted(points, key=lambda s: s.concurrency):
+        parts = (s.source if name_sources else "", s.system, s.variant, s.topology)
+        curves[" ".join(filter(None, parts))].append(s)
+    for name, curve in curves.items():
+        label = name if len(curves) <= MAX_LEGEND else None
+        axes.plot(*_coordinates(curve), marker="o", label=label)
+    axes.plot(
+        *_coordinates(list(frontier(points))),
+        color="black",
+        label="Pareto frontier",
+        linestyle=":",
+        marker="o",
+        markersize=13,
+        fillstyle="none",
+    )
+    axes.set(xlabel="tokens/s per user (median)", ylabel="tokens/s per GPU")
+    axes.update_datalim([(0, 0)])  # So that the margins are a share of the whole axis.
+    axes.autoscale_view()
+    axes.set_xlim(left=0)
+    axes.set_ylim(bottom=0)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
 
 
 def _coordinates(samples: Sequence[Sample]) -> list[list[float]]:

@@ -12,7 +12,7 @@ from typing import Any
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.locking import current_states
 from infersweep.orchestrator.planning.plan import Job, Point
-from infersweep.orchestrator.reporting.exports import inferencex_row
+from infersweep.orchestrator.reporting.exports import TWIN_NAMES, inferencex_row
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import JobState
@@ -37,6 +37,11 @@ class Sample:
     message: str = ""
     evidence: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+
+    @property
+    def view(self) -> str:
+        """The points of one view share a chart and a frontier."""
+        return f"{self.model}, {self.workload}"
 
     @property
     def pool(self) -> str:
@@ -100,9 +105,9 @@ def _sample(source: str, row: Mapping[str, Any]) -> Sample:
         k: v for k, v in row["metrics"].items() if isinstance(v, int | float) and math.isfinite(v)
     }
     metrics |= {
-        o: metrics[t]
-        for t, o in (("em_strict", "score"), ("em_strict_se", "stderr"))
-        if t in metrics
+        ours: metrics[TWIN_NAMES[ours]]
+        for ours in ("score", "stderr")
+        if TWIN_NAMES[ours] in metrics
     }
     simulated = " (simulated)" if row.get("simulated") else ""
     spec = None if row.get("spec_method") in (None, "none") else row["spec_method"]

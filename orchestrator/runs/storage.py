@@ -1,5 +1,6 @@
 """JSON files that are whole or absent."""
 
+import errno
 import os
 import uuid
 from collections.abc import Callable
@@ -27,6 +28,10 @@ def write_bytes(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def write(path: Path, record: object, kind: type | None = None) -> None:
