@@ -164,8 +164,9 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         return self._events
 
     def _status(self, request: JobRequest, job: Object | None, owned: list[Object]) -> JobStatus:
+        is_free = all(map(pods.is_over, owned))
         if job is None:
-            return JobStatus(State.RUNNING) if owned else self._conclusion(request)
+            return self._conclusion(request) if is_free else JobStatus(State.RUNNING)
         monitor = _monitor(owned)
         failed = pods.condition(job, "FailureTarget", "True") or pods.condition(
             job, "Failed", "True"
@@ -185,7 +186,8 @@ class KubernetesBackend(Backend[KubernetesProfile]):
                 ended = JobStatus(State.ENDED, str(error), error.cause)
         self._conclude(request, ended, owned)
         self._api.delete("job", request.name)
-        return JobStatus(State.RUNNING)  # until its pods are gone
+        # A Job that had no pod yet may have got one since the listing.
+        return self._conclusion(request) if monitor and is_free else JobStatus(State.RUNNING)
 
     def _note(self, request: JobRequest) -> Path:
         return self.root / request.folder / "kubernetes.json"

@@ -29,6 +29,11 @@ def is_running(pod: Object) -> bool:
     return "running" in state(pod) and bool(pod["status"].get("podIP"))
 
 
+def is_over(pod: Object) -> bool:
+    """The scheduler and quotas no longer count it, though its record may stay for a while."""
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
 def condition(holder: Object, kind: str, status: str) -> Object | None:
     conditions = holder.get("status", {}).get("conditions") or []
     return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)

@@ -56,7 +56,12 @@ def test_a_sweep_through_a_claim_with_every_pod_setting(project, site):
 
     cli = project.start_run("--twins-only")
     (pod,) = wait_for(lambda: site.pods(SERVERS), "the server's pod")
+    # A finalizer, such as Kueue adds, keeps the record of a pod that holds nothing any more.
+    finalizers = "patch", "pod", pod["metadata"]["name"], "--type=merge", "--patch"
+    site.kubectl(*finalizers, json.dumps({"metadata": {"finalizers": ["example.com/keep"]}}))
     project.finish(cli)
+    assert (len(site.pods(SERVERS)), site.holding()) == (1, [])
+    site.kubectl(*finalizers, json.dumps({"metadata": {"finalizers": None}}))
     assert pod["metadata"]["ownerReferences"][0]["kind"] == "Job"
     assert pod["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
     limits = {"memory": "1Gi", "nvidia.com/gpu": "1"}
