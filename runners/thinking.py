@@ -61,6 +61,8 @@ def dynamo_flags(deployment: Deployment, worker: Worker) -> dict[str, Any]:
 
 
 def _mode(value: Any) -> bool | None:
+    if value is None:
+        return None
     if isinstance(value, Mapping):
         value = value.get("type")
     return _WORDS.get(str(value).lower())

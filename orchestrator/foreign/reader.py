@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from infersweep.orchestrator.inputs.document import Items, Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Note, Where, refuse
 
 TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
+_WHOLE = re.compile(r"\d{1,9}")
+_Steps = tuple[str, ...]
 
 
 @dataclass
@@ -23,19 +26,21 @@ class Reader:
     def __init__(self, root: Table) -> None:
         self.root = root
         self.notes: list[Note] = []
-        self._taken: set[tuple[str, ...]] = set()
+        self._taken: set[_Steps] = set()
 
     def where(self, path: str) -> Where:
-        return locate(self.root, path.split("."))
+        return locate(self.root, _steps(path))
 
     def peek(self, path: str) -> Any:
         value: Any = self.root
-        for step in path.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        for step in _steps(path):
+            if not isinstance(value, dict):
+                return None
+            value = value.get(step)
         return value
 
     def take(self, path: str, default: Any = None) -> Any:
-        self._taken.add(tuple(path.split(".")))
+        self._taken.add(_steps(path))
         value = self.peek(path)
         return default if value is None else value
 
@@ -85,26 +90,32 @@ class Reader:
 
     def finish(self, document: Mapping[str, Any], hints: Mapping[str, str]) -> Translation:
         """`hints` says, by the start of a path, what to do about a key that was left."""
-        for path in self._left(self.root, ()):
+        entered = {path[:length] for path in self._taken for length in range(1, len(path))}
+        for path in self._left(self.root, (), entered):
             hint = next(
                 (h for start, h in hints.items() if path.startswith(start)), "it has no effect"
             )
             self.note("not-honoured", path, f"`{path}` is not honoured; {hint}")
         return Translation(located(document, self.root.where), self.notes)
 
-    def _left(self, table: Table, above: tuple[str, ...]) -> Iterator[str]:
+    def _left(self, table: Table, above: _Steps, entered: set[_Steps]) -> Iterator[str]:
         for key, value in table.items():
             path = (*above, key)
             if path in self._taken or value in (None, {}):
                 continue
-            if isinstance(value, Table) and any(each[: len(path)] == path for each in self._taken):
-                yield from self._left(value, path)
+            if isinstance(value, Table) and path in entered:
+                yield from self._left(value, path, entered)
             else:
                 yield ".".join(path)
 
 
+@lru_cache(maxsize=4096)
+def _steps(path: str) -> _Steps:
+    return tuple(path.split("."))
+
+
 def whole(value: Any, where: Where) -> int:
-    if not re.fullmatch(r"\d{1,9}", str(value)):
+    if not _WHOLE.fullmatch(str(value)):
         raise refuse(where_of(value, where), f"`{value}` is not a whole number; write one")
     return int(value)
 

@@ -56,18 +56,16 @@ def flags(reader: Reader, typed: Table, *, keep_false: bool = False, aliases: An
     args = Table(typed.where)
     for key, value in typed.items():
         name, where = flag_name(key), where_of(key, typed.where)
-        name = (aliases or {}).get(name, name)
-        if name in args and args[name] != value:
-            reader.notes.append(repeat_note(Text(name, where), args[name], value))
-        args.pop(name, None)
+        name = aliases.get(name, name) if aliases else name
+        flag = key if key == name and isinstance(key, Text) else Text(name, where)
+        if name in args and (earlier := args.pop(name)) != value:
+            reader.notes.append(repeat_note(flag, earlier, value))
         if isinstance(value, Text) and not value.quoted and value.lower() in TRUE + FALSE:
             value = rewritten(value, str(value.lower() in TRUE).lower())
             if value == "false" and not keep_false:
                 continue
         if value is not None or keep_false:
-            args[Text(name, where)] = (
-                Text("null", where, True) if value is None else _literal(value)
-            )
+            args[flag] = Text("null", where, True) if value is None else _literal(value)
     return args
 
 

@@ -48,14 +48,18 @@ class Text(str):
 class Table(dict[str, Any]):
     """A mapping. Its keys are `Text`."""
 
+    __slots__ = ("where",)
+
     def __init__(self, where: Where, items: Iterable[tuple[str, Any]] = ()) -> None:
-        super().__init__(items)
+        self.update(items)
         self.where = where
 
 
 class Items(list[Any]):
+    __slots__ = ("where",)
+
     def __init__(self, where: Where, items: Iterable[Any] = ()) -> None:
-        super().__init__(items)
+        self.extend(items)
         self.where = where
 
 
@@ -188,7 +192,8 @@ class _Builder:
         return value
 
     def _scalar(self, event: Any) -> Text | None:
-        text, where = event.value, self.at(event.start_mark.line)
+        text, line = event.value, event.start_mark.line
+        where = self._where if line == self._index else self.at(line)
         self._size += 1 + len(text) // 100  # An alias repeats a long text as cheaply as a short.
         if self._size > MAX_VALUES:
             raise refuse(where, _TOO_MANY)
@@ -221,8 +226,10 @@ class _Builder:
                 raise refuse(where_of(key, where), "a key must be a name; put the value in quotes")
             if key == "<<" and not key.quoted:
                 inherited += value if isinstance(value, list) else [value]
+            elif key not in table:
+                table[key] = value
             else:
-                if key in table and self._repeats is not None:
+                if self._repeats is not None:
                     self._repeats.append((key, table.pop(key), value))
                 add(table, key, value)
         for base in inherited:

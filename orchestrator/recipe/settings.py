@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -32,13 +33,13 @@ def normalise(value: Any) -> Any:
         return Items(value.where, map(normalise, value))
     if not isinstance(value, Table):
         return value
-    return Table(
-        value.where,
-        (
-            (key, _flags(item) if key in FLAG_KEYS and isinstance(item, Table) else normalise(item))
-            for key, item in value.items()
-        ),
-    )
+    table = Table(value.where, value.items())
+    for key, item in value.items():
+        if isinstance(item, Table):
+            table[key] = _flags(item) if key in FLAG_KEYS else normalise(item)
+        elif isinstance(item, Items):
+            table[key] = normalise(item)
+    return table
 
 
 def _flags(typed: Table) -> Table:
@@ -84,19 +85,23 @@ def _from_json(text: Text) -> Any:
 
 def resolve(value: Any, expand: Callable[[str], str | int]) -> Any:
     """Expand templates, and give unquoted text the type that it spells."""
+    if isinstance(value, Text) and not value.quoted and (typed := _spelled(value)) is not None:
+        return typed
+    if isinstance(value, str):
+        expanded = expand(value)
+        return str(expanded) if isinstance(expanded, str) else expanded
     if isinstance(value, dict):
         return {str(key): resolve(item, expand) for key, item in value.items()}
     if isinstance(value, list):
         return [resolve(item, expand) for item in value]
-    if not isinstance(value, str):
-        return value
-    if isinstance(value, Text) and not value.quoted:
-        if value.lower() in _BOOLEANS:
-            return _BOOLEANS[value.lower()]
-        if number := _NUMBER.fullmatch(value):
-            return int(value) if number["whole"] else Number(str(value))
-    expanded = expand(value)
-    return str(expanded) if isinstance(expanded, str) else expanded
+    return value
+
+
+@lru_cache(maxsize=4096)
+def _spelled(text: str) -> bool | int | Number | None:
+    if number := _NUMBER.fullmatch(text):
+        return int(text) if number["whole"] else Number(str(text))
+    return _BOOLEANS.get(text.lower())
 
 
 def resolve_now(value: Any) -> Any:
