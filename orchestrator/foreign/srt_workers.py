@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infersweep.orchestrator.foreign.reader import FALSE, TRUE, Reader, located, rewritten, whole
-from infersweep.orchestrator.inputs.document import Items, Table, Text, where_of
+from infersweep.orchestrator.inputs.document import Items, Table, Text, respelled, where_of
 from infersweep.orchestrator.inputs.errors import Note, Where, refuse
 from infersweep.orchestrator.inputs.templates import escape
 from infersweep.runners.engines import ENGINES
@@ -57,7 +57,7 @@ def flags(reader: Reader, typed: Table, *, keep_false: bool = False, aliases: An
     for key, value in typed.items():
         name, where = flag_name(key), where_of(key, typed.where)
         name = aliases.get(name, name) if aliases else name
-        flag = key if key == name and isinstance(key, Text) else Text(name, where)
+        flag = respelled(key, name, where)
         if name in args and (earlier := args.pop(name)) != value:
             reader.notes.append(repeat_note(flag, earlier, value))
         if isinstance(value, Text) and not value.quoted and value.lower() in TRUE + FALSE:

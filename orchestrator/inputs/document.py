@@ -71,6 +71,11 @@ def where_of(value: Any, default: Where) -> Where:
     return getattr(value, "where", default)
 
 
+def respelled(key: str, name: str, where: Where) -> Text:
+    """`name` as a key. Most keys are spelled so already, and need no copy."""
+    return key if key == name and isinstance(key, Text) else Text(name, where)
+
+
 def locate(root: Table, path: Iterable[str | int]) -> Where:
     """Where the value at `path` was typed. Steps that lead nowhere are passed over."""
     where = root.where
@@ -192,8 +197,7 @@ class _Builder:
         return value
 
     def _scalar(self, event: Any) -> Text | None:
-        text, line = event.value, event.start_mark.line
-        where = self._where if line == self._index else self.at(line)
+        text, where = event.value, self.at(event.start_mark.line)
         self._size += 1 + len(text) // 100  # An alias repeats a long text as cheaply as a short.
         if self._size > MAX_VALUES:
             raise refuse(where, _TOO_MANY)
@@ -226,10 +230,8 @@ class _Builder:
                 raise refuse(where_of(key, where), "a key must be a name; put the value in quotes")
             if key == "<<" and not key.quoted:
                 inherited += value if isinstance(value, list) else [value]
-            elif key not in table:
-                table[key] = value
             else:
-                if self._repeats is not None:
+                if key in table and self._repeats is not None:
                     self._repeats.append((key, table.pop(key), value))
                 add(table, key, value)
         for base in inherited:

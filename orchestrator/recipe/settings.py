@@ -10,7 +10,15 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, WithJsonSchema
 
 from infersweep.orchestrator.inputs import templates
-from infersweep.orchestrator.inputs.document import MAX_DEPTH, Items, Table, Text, add, where_of
+from infersweep.orchestrator.inputs.document import (
+    MAX_DEPTH,
+    Items,
+    Table,
+    Text,
+    add,
+    respelled,
+    where_of,
+)
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.inputs.values import SCALAR_SCHEMA, Variable
 from infersweep.runners.flags import Number, flag_name
@@ -52,7 +60,7 @@ def _flags(typed: Table) -> Table:
             value = _from_json(value)
         elif isinstance(value, Text) and value.lower() in _SWITCH_WORDS and _SWITCH.match(name):
             value = Text(_SWITCH_WORDS[value.lower()], where)
-        add(flags, key if key == name and isinstance(key, Text) else Text(name, where), value)
+        add(flags, respelled(key, name, where), value)
     return flags
 
 
