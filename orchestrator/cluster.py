@@ -17,6 +17,7 @@ from infersweep.orchestrator.inputs.sections import Section, validate
 from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
+    Interpreter,
     Name,
     Several,
     Source,
@@ -39,6 +40,9 @@ class CommonKeys(Section, frozen=True):
     secrets: Several[Variable] = ()
     device_variable: Variable = "CUDA_VISIBLE_DEVICES"
     client_python: str | None = None
+    engine_python: Interpreter | None = Field(
+        default=None, description="The interpreter whose environment has the engine and the router"
+    )
     programs: dict[str, str] = Field(default={}, description="Paths of etcd, nginx and the like")
     service_image: Name | None = None
     discovery: Discovery | None = None

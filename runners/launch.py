@@ -78,6 +78,7 @@ class Routing:
     nats: bool | None = None
     replicas: int = 1
     affinity: str | None = None
+    interface: str | None = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Store:
 
 @dataclass(frozen=True)
 class Deployment:
-    """`model` is a hub id or a path on the cluster."""
+    """`model` is a hub id or a path on the cluster. `release` is the engine's, if it is known."""
 
     model: str
     served_name: str
@@ -109,6 +110,7 @@ class Deployment:
     thinking: bool | None = None
     parsers: Parsers = Parsers()
     store: Store | None = None
+    release: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ def before(version: str | None, release: str) -> bool:
     return bool(pinned) and pinned < _numbers(release)
 
 
+def is_known(version: str | None) -> bool:
+    """A build from a branch may call itself 0.0.0, which says nothing."""
+    return any(_numbers(version or ""))
+
+
 def _numbers(version: str) -> tuple[int, ...]:
     match = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
     return tuple(map(int, match.groups("0"))) if match else ()

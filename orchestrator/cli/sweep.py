@@ -47,7 +47,7 @@ def outline_sweep(options: SweepOptions) -> Outline:
     files = load_recipes(options.recipes, options.settings or ())
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
-        files = [rehearsal(file) for file in files]
+        files, cluster = [rehearsal(file) for file in files], _for_rehearsal(cluster)
     return Outline(files, cluster, selection, make_drafts(files, cluster, selection))
 
 
@@ -59,6 +59,11 @@ def plan_sweep(options: SweepOptions) -> Sweep:
     if plan.repeats:
         print(f"note: {plan.repeats} point(s) repeat an earlier one, and run once", file=sys.stderr)
     return Sweep(**vars(outline), jobs=plan.jobs)
+
+
+def _for_rehearsal(cluster: Cluster) -> Cluster:
+    """The mocker is installed beside infersweep, and not with the engine."""
+    return cluster.model_copy(update={"engine_python": None})
 
 
 def _ids_at(ref: str, options: SweepOptions, outline: Outline) -> set[str]:
@@ -75,9 +80,9 @@ def _ids_at(ref: str, options: SweepOptions, outline: Outline) -> set[str]:
                 old = list(
                     map(then.at_home, load_recipes([then.name(source)], options.settings or ()))
                 )
-                old = list(map(rehearsal, old)) if options.rehearse else old
-                jobs = make_plan(
-                    old, load_cluster(profile, old[0].recipe.gpus_per_node), unfiltered
-                ).jobs
+                cluster = load_cluster(profile, old[0].recipe.gpus_per_node)
+                if options.rehearse:
+                    old, cluster = list(map(rehearsal, old)), _for_rehearsal(cluster)
+                jobs = make_plan(old, cluster, unfiltered).jobs
                 ids.update(point.id for job in jobs for point in job.points)
     return ids

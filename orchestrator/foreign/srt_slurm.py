@@ -17,7 +17,12 @@ from infersweep.orchestrator.inputs.errors import refuse, suggest
 from infersweep.runners import thinking
 
 ENGINES = ("sglang", "vllm", "trtllm", "mocker")
-ROUTERS = {"dynamo": "dynamo", "sglang": "sglang", "sglang-router": "sglang"}
+ROUTERS = {
+    "dynamo": "dynamo",
+    "sglang": "sglang",
+    "sglang-router": "sglang",
+    "vllm-router": "vllm",
+}
 NO_ROUTER = ("vllm", "trtllm_serve", "none")
 _IN_PROFILE = "put it in the cluster profile, under `{}`"
 HINTS = {
@@ -170,6 +175,8 @@ def _router(
     reader: Reader, topology: dict[str, Any], missing: dict[str, str]
 ) -> dict[str, Any] | None:
     kind = reader.text("frontend.type", "dynamo")
+    if kind == "vllm" and topology["shape"] != "agg":
+        kind = "vllm-router"  # One server needs no router, but several cannot do without.
     if kind != "dynamo":
         reader.accept("dynamo.install", "false")
     if kind not in ROUTERS:

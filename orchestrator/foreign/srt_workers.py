@@ -8,8 +8,9 @@ from infersweep.orchestrator.foreign.reader import FALSE, TRUE, Reader, located,
 from infersweep.orchestrator.inputs.document import Items, Table, Text, respelled, where_of
 from infersweep.orchestrator.inputs.errors import Note, Where, refuse
 from infersweep.orchestrator.inputs.templates import escape
-from infersweep.runners.engines import ENGINES
+from infersweep.runners.engines import ENGINES, sglang, vllm
 from infersweep.runners.flags import flag_name
+from infersweep.runners.releases import before
 
 LONG = {"prefill": "prefill", "decode": "decode", "agg": "aggregated"}
 _PLACEHOLDERS = {"{job_id}": "${job}", "{node}": "${host}", "{run_name}": "${job}"}
@@ -42,7 +43,7 @@ def roles(reader: Reader, engine: str, per_node: int) -> list[Role]:
             args = _args(reader, engine, name)
             served = args.pop("served-model-name", None)
             _drop_derived(reader, engine, args)
-            sizes = _sizes(engine, args, gpus)
+            sizes = _sizes(engine, args, gpus, str(reader.peek("model.container")))
             settings = {**sizes, "args": args, "env": _env(reader, name)}
             found.append(Role(name, workers, gpus, served, settings))
     if [role.name for role in found] not in (["agg"], ["prefill", "decode"]):
@@ -112,6 +113,8 @@ def _args(reader: Reader, engine: str, role: str) -> Table:
         more["request-plane"] = reader.text("dynamo.request_plane", "tcp")
     if engine == "vllm":
         more |= _connector(reader, args, role)
+    elif engine == "sglang":  # Those that are on were typed so, and stay.
+        more |= dict.fromkeys(set(sglang.REPORTS) & set(map(flag_name, typed)), False)
     elif engine == "trtllm":
         more["publish-events-and-metrics"] = (
             reader.switch("backend.publish_events_and_metrics") or None
@@ -137,7 +140,9 @@ def _connector(reader: Reader, args: Table, role: str) -> dict[str, Any]:
     if str(name).lower() in ("none", "null"):
         return {"kv-transfer-config": False} if role != "agg" else {}
     config = {"kv_connector": known.get(name), "kv_role": "kv_both"}
-    if name == "kvbm":
+    if name == "nixl" and role != "agg":
+        config["kv_role"] = vllm.KV_ROLES[role]
+    elif name == "kvbm":
         config["kv_connector_module_path"] = "kvbm.vllm_integration.connector"
     return {"kv-transfer-config": config if name in known else name}
 
@@ -170,7 +175,7 @@ def _drop_derived(reader: Reader, engine: str, args: Table) -> None:
             reader.notes.append(Note("not-honoured", where_of(key, args.where), message))
 
 
-def _sizes(engine: str, args: Table, gpus: int) -> dict[str, Any]:
+def _sizes(engine: str, args: Table, gpus: int, image: str) -> dict[str, Any]:
     """Move the parallel sizes out of the flags, into the terms of a topology."""
 
     def size(flag: str) -> int:
@@ -190,8 +195,11 @@ def _sizes(engine: str, args: Table, gpus: int) -> dict[str, Any]:
             whole(args.get("data-parallel-size", 1), args.where),
         )
         if args.get("enable-dp-attention") and ranks > 1 and tp % ranks == 0:
-            del args["enable-dp-attention"], args["data-parallel-size"]
+            del args["data-parallel-size"]
             tp, dp = tp // ranks, ranks
+            # Where the image's name does not bring this spelling back, it stays as typed.
+            if before(ENGINES[engine].release_in(image), sglang.ATTN_DP_SIZE):
+                del args["enable-dp-attention"]
     else:
         # Left out, it is the engine's to choose, and so not the same as 1.
         ep = size("moe-expert-parallel-size") if args.get("moe-expert-parallel-size") != "1" else 1

@@ -119,6 +119,14 @@ def _source(value: Any) -> Any:
     return str(path(value)) if isinstance(value, str) and is_path(value) else value
 
 
+def _interpreter(value: Any) -> Any:
+    """Links are not followed: behind a virtual environment's is an interpreter without it."""
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    folder, _, name = value.rpartition("/")
+    return value if value.startswith("/") else str(where_of(value, Where("")).resolve(folder) / name)
+
+
 def _name(value: str) -> str:
     if not value.strip() or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", value):
         raise ValueError("a name is one line of text; write it like that")
@@ -151,6 +159,7 @@ ShapeName = Annotated[Shape, PlainValidator(shape), WithJsonSchema({"type": "str
 LocalPath = Annotated[Path, PlainValidator(path), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, AfterValidator(_name)]
 Source = Annotated[Name, BeforeValidator(_source)]
+Interpreter = Annotated[Name, BeforeValidator(_interpreter)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Fraction = Annotated[float, BeforeValidator(_fraction)]
 # A list, whose brackets may be left out around a single entry.

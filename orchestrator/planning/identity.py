@@ -21,6 +21,7 @@ _LEFT_OUT = (
     "registers",
     "paths",
     "reset_path",
+    "caches",
 )
 
 

@@ -50,6 +50,7 @@ class Server:
     simulated: bool = False
     session_header: str | None = None
     reset_path: str | None = None
+    caches: bool | None = None  # whether it caches prefixes, where its flags show that
 
     def mpi_group(self, process: Process) -> list[Process]:
         """The processes that are started as one with this one, by the first of them."""

@@ -91,8 +91,8 @@ def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
     scripts = [script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
     image = recipe.image and cluster.image_source(recipe.image)
     around = (recipe.model.id, recipe.model.precision, image, cluster.hardware)
-    pools, labels = pools_of(draft.situation.topology), filter(None, [recipe.labels])
-    return server, digest(server, pools, scripts, around, *labels)
+    given = filter(None, [recipe.labels, server.processes and cluster.engine_python])
+    return server, digest(server, pools_of(draft.situation.topology), scripts, around, *given)
 
 
 def _job(draft: Draft, server: Server) -> Job:

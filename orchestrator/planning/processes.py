@@ -35,6 +35,9 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
     processes = sorted((*workers, *map(builder.helper, front.helpers)), key=lambda p: p.stage)
     serving = (url_of(p.name) for p in workers if engine.has_metrics and (p.registers or p.health))
     paths = (templates.fill(deployment.model, str, last=True), blank.tokenizer)
+    caches = engine.caches_prefixes and any(
+        engine.caches_prefixes(worker.args) for worker in deployment.workers
+    )
     return replace(
         blank,
         processes=tuple(processes),
@@ -43,7 +46,8 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
         rosters=front.rosters if router.registered else (),
         paths=tuple({path: None for path in paths if path.startswith("/")}),
         simulated=engine.simulated,
-        reset_path=engine.reset_path,
+        reset_path=engine.reset_path if caches else None,
+        caches=caches,
         session_header=deployment.routing.affinity,
     )
 

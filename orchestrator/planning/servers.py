@@ -130,6 +130,7 @@ class Launcher:
             nats=own.nats,
             replicas=next((layer.replicas for layer in reversed(stack) if layer.replicas), 1),
             affinity=own.affinity,
+            interface=self._cluster.interface,
             **vars(folded),
         )
 
@@ -148,8 +149,17 @@ class Launcher:
             thinking=recipe.thinking,
             parsers=Parsers(recipe.model.reasoning_parser, recipe.model.tool_parser),
             store=_store(store) if store else None,
+            release=self._release,
         )
         return replace(deployment, workers=tuple(self._workers(situation, roles, deployment)))
+
+    @cached_property
+    def _release(self) -> str | None:
+        recipe = self._recipe
+        names = (self._cluster.image_source(recipe.image), recipe.image) if recipe.image else ()
+        return recipe.engine_version or next(
+            filter(None, map(self._engine.release_in, names)), None
+        )
 
     def _workers(
         self, situation: Situation, roles: Mapping[Role, Folded], deployment: Deployment

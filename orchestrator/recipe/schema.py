@@ -132,6 +132,9 @@ class Recipe(Layer, frozen=True):
     model: Model
     image: Name | None = None
     engine: Annotated[str, *one_of(ENGINES)] | None = None
+    engine_version: Name | None = Field(
+        default=None, description="Its release, where the image's name does not show that"
+    )
     command: Argv = Field(default=(), description="With `engine: command`")
     endpoint: Annotated[str, AfterValidator(_base_url)] | None = None
     api_key_env: Variable | None = Field(
@@ -174,6 +177,7 @@ class Recipe(Layer, frozen=True):
         if self.endpoint:
             for key in (
                 "engine",
+                "engine_version",
                 "router",
                 "args",
                 "env",

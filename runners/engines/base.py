@@ -33,6 +33,10 @@ class Engine:
     # What its flags amount to, where that is known.
     gpus: Callable[[Args], int] | None = None
     caches_prefixes: Callable[[Args], bool] | None = None
+    # The distribution whose version is the engine's release.
+    package: str | None = None
+    # The release that an image's name shows, where what is derived depends on that.
+    release_in: Callable[[str], str | None] = lambda _: None
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}

@@ -26,4 +26,5 @@ ENGINE = Engine(
         "data-parallel-size": "the topology's dp",
     },
     simulated=True,
+    package="ai-dynamo",
 )

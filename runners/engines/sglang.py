@@ -1,5 +1,6 @@
 """SGLang, alone, behind its own router, or as a Dynamo worker."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,20 +13,29 @@ from infersweep.runners.releases import before
 _KINDS = {"tp": "tensor", "pp": "pipeline", "dp": "data", "ep": "expert"}
 _PLACED = ("nnodes", "node-rank", "dist-init-addr", "nccl-port", "disaggregation-bootstrap-port")
 
+# Without these it shows neither its queues nor what came from its cache.
+REPORTS = ("enable-metrics", "enable-cache-report")
+# The first release to refuse --enable-dp-attention. Every one before it takes that flag.
+ATTN_DP_SIZE = "1.0"
+_LAST_OLD_BUILD = "20261030"  # the day of 0.5.23
+_LAST_OLD_DYNAMO = "1.7"  # Dynamo's images before this one hold 0.5.
+
 
 def complete(deployment: Deployment, worker: Worker) -> Worker:
-    sizes = worker.parallelism
+    sizes, typed = worker.parallelism, worker.args.get("enable-dp-attention")
     # Data parallelism is of attention unless the recipe says not, and then tp counts every rank.
-    attention = sizes.dp > 1 and worker.args.get("enable-dp-attention") is not False
+    attention = sizes.dp > 1 and typed is not False
+    by_size = attention and not typed and not before(deployment.release, ATTN_DP_SIZE)
     parsers = base.parser_flags(deployment)
     if deployment.routing.type == "dynamo" and before(deployment.routing.version, "1.3"):
         parsers.pop("reasoning-parser", None)  # It exits when given both.
     args: dict[str, Any] = {
         "tensor-parallel-size": sizes.tp * sizes.dp if attention else sizes.tp,
         "pipeline-parallel-size": sizes.pp > 1 and sizes.pp,
-        "data-parallel-size": sizes.dp > 1 and sizes.dp,
+        "attn-dp-size" if by_size else "data-parallel-size": sizes.dp > 1 and sizes.dp,
         "expert-parallel-size": sizes.ep > 1 and sizes.ep,
-        "enable-dp-attention": attention,
+        "enable-dp-attention": attention and not by_size,
+        **dict.fromkeys(REPORTS, True),
         **parsers,
         **thinking.dynamo_flags(deployment, worker),
         **worker.args,
@@ -70,6 +80,19 @@ def _gpus(args: Args) -> int:
     return number(args, "tensor-parallel-size") * number(args, "pipeline-parallel-size") * replicas
 
 
+def _release_in(image: str) -> str | None:
+    """Images are tagged by release, by the day of the build, or by NVIDIA's year and month."""
+    name = image.partition("@")[0].rpartition("/")[2]
+    if "ai-dynamo" in image:
+        return "0.5" if before(re.split("[:+]", name)[-1], _LAST_OLD_DYNAMO) else None
+    if found := re.search(r"(?:(?<![a-z])v|(?<![a-z\d.])(?=0\.))(\d\.\d+\.\d+)", name):
+        return found[1]
+    if found := re.search(r"(?<!\d)20(\d{6})(?!\d)|:(2\d\.\d\d)", name):
+        day = "20" + (found[1] or found[2].replace(".", ""))
+        return "0.5" if day <= _LAST_OLD_BUILD else None
+    return None
+
+
 ENGINE = Engine(
     program,
     complete,
@@ -85,8 +108,10 @@ ENGINE = Engine(
         for short, kind in _KINDS.items()
         for suffix in ("", "-size")
     },
-    reset_path="/flush_cache",
+    reset_path="/flush_cache?timeout=3",
     context_flag="context-length",
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
+    package="sglang",
+    release_in=_release_in,
 )

@@ -26,4 +26,5 @@ ENGINE = Engine(
     derived=ADDRESS_FLAGS,
     has_metrics=False,
     named_by_source=True,
+    package="transformers",
 )

@@ -101,4 +101,5 @@ ENGINE = Engine(
     context_flag="max-seq-len",
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,
+    package="tensorrt-llm",
 )

@@ -10,6 +10,7 @@ from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.releases import before
 from infersweep.runners.routers import dynamo
+from infersweep.runners.routers import vllm as router
 
 # Leaving one of these out does not turn it off.
 ON_BY_DEFAULT = ("enable-prefix-caching", "enable-chunked-prefill", "async-scheduling")
@@ -17,6 +18,7 @@ SIZE_FLAGS = tuple(
     f"{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context")
 )
 NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
+KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 _PLACED = ("nnodes", "node-rank", "master-addr", "master-port", "headless", "device-ids")
 _PLACED_DP = ("size-local", "start-rank", "rank", "address", "rpc-port")
 
@@ -33,11 +35,12 @@ def complete(deployment: Deployment, worker: Worker) -> Worker:
     }
     if "tool-call-parser" in args:
         args["enable-auto-tool-choice"] = True
-    if routing.type != "dynamo":
-        if (mode := thinking.left_to_set(deployment, worker)) is not None:
-            args["default-chat-template-kwargs"] = thinking.template_kwargs(mode)
-    elif worker.role != "agg" and not before(routing.version, dynamo.MODE_FLAG):
-        args["kv-transfer-config"] = NIXL  # Earlier releases chose it themselves.
+    behind_dynamo, mode = routing.type == "dynamo", thinking.left_to_set(deployment, worker)
+    if mode is not None and not behind_dynamo:
+        args["default-chat-template-kwargs"] = thinking.template_kwargs(mode)
+    # Dynamo's earlier releases chose the connector themselves.
+    if worker.role != "agg" and not (behind_dynamo and before(routing.version, dynamo.MODE_FLAG)):
+        args["kv-transfer-config"] = {**NIXL, "kv_role": KV_ROLES[worker.role]}
     args |= {**worker.args, **base.context(deployment, worker.args, "max-model-len")}
     args |= {f"no-{flag}": True for flag in ON_BY_DEFAULT if args.get(flag) is False}
     return replace(worker, args=args)
@@ -54,6 +57,8 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
             "VLLM_NIXL_SIDE_CHANNEL_HOST": "${host}",
             "VLLM_NIXL_SIDE_CHANNEL_PORT": "${nixl_port}",
         }
+    if deployment.routing.type == "vllm" and router.pushes_kv(worker):
+        env["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = "${leader_bootstrap_port}"
     if behind_dynamo:
         args |= {"model": deployment.model, **dynamo.role_flags(deployment.routing, worker.role)}
         return Program(
@@ -61,6 +66,8 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
         )
     if serves:
         args |= {"host": "${host}", "port": "${port}"}
+        if any(_caches_prefixes(each.args) for each in deployment.workers):
+            env["VLLM_SERVER_DEV_MODE"] = "1"  # Without it there is no route to reset the cache.
     argv = ("vllm", "serve", deployment.model, *flags.render(args))
     return Program(argv, env, OWN_HEALTH if serves else None, registers=serves)
 
@@ -90,10 +97,14 @@ def _gpus(args: Args) -> int:
     return math.prod(number(args, flag) for flag in SIZE_FLAGS)
 
 
+def _caches_prefixes(args: Args) -> bool:
+    return not args.get("no-enable-prefix-caching")
+
+
 ENGINE = Engine(
     program,
     complete,
-    routers=("none", "dynamo", "sglang", "command"),
+    routers=("none", "dynamo", "vllm", "sglang", "command"),
     derived={
         **base.ADDRESS_FLAGS,
         **dict.fromkeys((*_PLACED, *(f"data-parallel-{x}" for x in _PLACED_DP)), "the placement"),
@@ -104,5 +115,6 @@ ENGINE = Engine(
     reset_path="/reset_prefix_cache",
     context_flag="max-model-len",
     gpus=_gpus,
-    caches_prefixes=lambda args: not args.get("no-enable-prefix-caching"),
+    caches_prefixes=_caches_prefixes,
+    package="vllm",
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from infersweep.runners.launch import Deployment, Front
-from infersweep.runners.routers import dynamo, plain, sglang
+from infersweep.runners.routers import dynamo, plain, sglang, vllm
 
 if TYPE_CHECKING:  # httpx is slow to import, and planning has no use for it.
     from infersweep.runners.openai import Api
@@ -13,15 +13,20 @@ if TYPE_CHECKING:  # httpx is slow to import, and planning has no use for it.
 
 @dataclass(frozen=True)
 class Router:
-    """`registered` counts the prefill and decode workers that the router has for a model."""
+    """`registered` counts the prefill and decode workers that the router has for a model.
+
+    `package` is the distribution whose version is the router's release.
+    """
 
     front: Callable[[Deployment], Front]
     registered: Callable[["Api", str, str], Mapping[str, int]] | None = None
+    package: str | None = None
 
 
 ROUTERS = {
     "none": Router(plain.direct),
     "command": Router(plain.command),
-    "dynamo": Router(dynamo.front, dynamo.registered),
-    "sglang": Router(sglang.front, sglang.registered),
+    "dynamo": Router(dynamo.front, dynamo.registered, "ai-dynamo"),
+    "sglang": Router(sglang.front, sglang.registered, "sglang-router"),
+    "vllm": Router(vllm.front, vllm.registered, "vllm-router"),
 }

@@ -19,7 +19,7 @@ from infersweep.runners.launch import (
     Unsupported,
     url_of,
 )
-from infersweep.runners.releases import before
+from infersweep.runners.releases import before, is_known
 from infersweep.runners.routers import replicas
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 FILE_DISCOVERY = "0.7"
 DISCOVERY_VARIABLE = "1.0"
 MODE_FLAG = "1.0"
+STREAM_INTERFACE = "1.1"
+STREAM_ADDRESS = "1.6"
 WITHOUT_NATS = "1.6"  # the first that has been seen to run without
 
 # The release in which each flag came and went, as read from the published wheels.
@@ -48,12 +50,7 @@ FLAG_RELEASES: dict[str, tuple[str | None, str | None]] = {
     "router-snapshot-threshold": (None, "1.4"),
 }
 
-_OWN_ADDRESS = (
-    "DYN_TCP_RPC_HOST",
-    "DYN_TCP_RESPONSE_STREAM_HOST",
-    "DYN_EVENT_PLANE_HOST",
-    "DYN_SYSTEM_HOST",
-)
+_OWN_ADDRESS = ("DYN_TCP_RPC_HOST", "DYN_EVENT_PLANE_HOST", "DYN_SYSTEM_HOST")
 _COMPONENTS = {
     "prefill": "prefill",
     "decode": "decode",
@@ -65,6 +62,8 @@ _COMPONENTS = {
 def front(deployment: Deployment) -> Front:
     routing = deployment.routing
     env = dict.fromkeys(_OWN_ADDRESS, "${host}")
+    if stream_host := _stream_host(routing):
+        env["DYN_TCP_RESPONSE_STREAM_HOST"] = stream_host
     helpers = []
     if routing.discovery == "file" and not before(routing.version, FILE_DISCOVERY):
         env["DYN_FILE_KV"] = "${scratch}/discovery"
@@ -105,6 +104,20 @@ def role_flags(routing: Routing, role: Role) -> dict[str, Any]:
     if before(routing.version, MODE_FLAG):
         return {f"is-{role}-worker": True}
     return {"disaggregation-mode": role}
+
+
+def _stream_host(routing: Routing) -> str | None:
+    """Where answers are received. None leaves it to Dynamo, which goes by the default route.
+
+    Some releases take only an interface's name, and then bind its last address. That fails where
+    it is a link-local one of IPv6, so the one name that is safe in every release is loopback's.
+    """
+    version = routing.version
+    if is_known(version) and (
+        before(version, STREAM_INTERFACE) or not before(version, STREAM_ADDRESS)
+    ):
+        return "${host}"
+    return "lo" if routing.interface == "lo" else None
 
 
 def _needs_nats(routing: Routing) -> bool:

@@ -32,4 +32,4 @@ def registered(api: "Api", url: str, model: str) -> Mapping[str, int]:
         decode = stats["decode_count"] + stats["regular_count"]
         return {"prefill": stats["prefill_count"], "decode": decode}
     except (ValueError, LookupError, TypeError) as error:
-        raise NotReady(f"{url} does not list its workers as SGLang's router does") from error
+        raise NotReady(f"{url} does not list its workers as its kind of router does") from error

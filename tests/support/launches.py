@@ -67,9 +67,12 @@ def differences(job, row):
     if (job.nodes, job.gpus, ours) != (row["worker_nodes"], row["gpus"], theirs):
         return {"placement": (job.nodes, job.gpus, ours, row["worker_nodes"], row["gpus"], theirs)}
     found = {}
+    reports = dict.fromkeys(("enable-metrics", "enable-cache-report"), True)  # which we turn on
     for process, other in zip(workers, row["processes"], strict=True):
         if "argv" in other:
             a, b = effective(process.argv, nodes), effective(other["argv"])
+            if job.engine == "sglang":
+                b = {name: on for name, on in reports.items() if name in a} | b
             found |= {
                 name: (a.get(name), b.get(name)) for name in a | b if a.get(name) != b.get(name)
             }

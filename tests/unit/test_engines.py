@@ -1,4 +1,4 @@
-"""The commands of the production engines. They are rendered here, not run."""
+"""The commands of the production engines. tests/engines runs them."""
 
 import json
 
@@ -8,7 +8,7 @@ from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.submission import request_for
 from support.launches import flags_of
-from support.project import TINY, plan
+from support.project import ROUTER, TINY, plan
 
 RAW = '{"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2}'
 ACCEPTANCE = {"thinking_on": {3: 2.5}, "thinking_off": {3: 3.25}}
@@ -68,8 +68,9 @@ def test_sglang_behind_its_router(jobs):
     (job,) = jobs("sglang", topology, router="sglang", thinking=True)
     processes = named(job)
     follower = flags_of(processes["prefill-0-1"].argv)
-    sizes = {f"{kind}-parallel-size": 8 for kind in ("tensor", "data", "expert")}
-    assert follower.items() >= {**sizes, "enable-dp-attention": True, "node-rank": 1}.items()
+    sizes = {f"{kind}-parallel-size": 8 for kind in ("tensor", "expert")}
+    assert follower.items() >= {**sizes, "attn-dp-size": 8, "node-rank": 1}.items()
+    assert follower["enable-metrics"] and follower["enable-cache-report"]
     assert follower["dist-init-addr"] == "${prefill-0.host}:${prefill-0.leader_port}"
     assert processes["decode-1"].env["SGLANG_DEFAULT_THINKING"] == "1"
     assert processes["router"].argv[3:9] == (
@@ -81,6 +82,72 @@ def test_sglang_behind_its_router(jobs):
         "decode-0",
         "decode-1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "old"),
+    [
+        ({}, False),
+        ({"image": "lmsysorg/sglang:v1.0.1-cu130"}, False),
+        ({"image": "lmsysorg/sglang:latest"}, False),
+        ({"image": "lmsysorg/sglang:nightly-dev-cu13-20261220-0abe6a85"}, False),
+        ({"image": "lmsysorg/sglang:v0.5.12.post1"}, True),
+        ({"image": f"lmsysorg/sglang:v0.5.14-cu130@sha256:{'20261231' * 8}"}, True),
+        ({"image": "lmsysorg/sglang:nightly-dev-cu13-20260528-0abe6a85"}, True),
+        ({"image": "rocm/sgl-dev:v0.5.8-rocm700-mi35x-20260210"}, True),
+        ({"image": "rocm/7.0:rocm7.0.1_ubuntu_22.04_sglang-0.5.2"}, True),
+        ({"image": "/images/lmsysorg+sglang+v0.5.8.sqsh"}, True),
+        ({"image": "nvcr.io/nvidia/ai-dynamo/sglang-runtime:1.2.0"}, True),
+        ({"image": "nvcr.io/nvidia/sglang:26.01-py3"}, True),
+        ({"image": "team/serving:12", "engine_version": "0.5.17"}, True),
+        ({"image": "lmsysorg/sglang:v0.5.12", "engine_version": "1.0.1"}, False),
+        ({"args": {"enable-dp-attention": True}}, True),
+    ],
+)
+def test_sglangs_data_parallelism_is_spelt_for_its_release(jobs, keys, old):
+    (worker,) = jobs("sglang", {"shape": "agg", "dp": 2}, **keys)[0].server.processes
+    spelt = {k: v for k, v in flags_of(worker.argv).items() if "dp" in k or "parallel" in k}
+    dp = {"data-parallel-size": 2, "enable-dp-attention": True} if old else {"attn-dp-size": 2}
+    assert spelt == {"tensor-parallel-size": 2, **dp}
+
+
+@pytest.mark.parametrize("router", ["vllm", "dynamo", "sglang", ROUTER])
+def test_vllm_workers_get_a_kv_connector_behind_any_router(jobs, router):
+    processes = named(jobs("vllm", {"shape": "1p1d"}, router=router)[0])
+    for name, role in (("prefill-0", "kv_producer"), ("decode-0", "kv_consumer")):
+        config = flags_of(processes[name].argv)["kv-transfer-config"]
+        assert config == {"kv_connector": "NixlConnector", "kv_role": role}
+
+
+def test_vllm_router_is_told_of_a_mooncake_connector(jobs):
+    args = {"kv-transfer-config": {"kv_connector": "MooncakeConnector", "kv_role": "kv_both"}}
+    processes = named(jobs("vllm", {"shape": "1p1d"}, router="vllm", args=args)[0])
+    flags, port = flags_of(processes["router"].argv), "${prefill-0.bootstrap_port}"
+    assert (flags["kv-connector"], flags["prefill"][1]) == ("mooncake", port)
+    assert processes["prefill-0"].env["VLLM_MOONCAKE_BOOTSTRAP_PORT"] == port
+
+
+@pytest.mark.parametrize(
+    ("version", "host"),
+    [
+        ("1.0.2", "${agg-0.host}"),
+        ("1.1.1", None),
+        ("1.4.0.dev20260730", None),
+        ("1.5.1", None),
+        ("1.6.1", "${agg-0.host}"),
+        (None, None),
+    ],
+)
+def test_dynamo_gets_an_address_for_its_streams_only_where_it_takes_one(jobs, version, host):
+    (job,) = jobs("vllm", {"shape": "agg"}, router={"type": "dynamo", "version": version})
+    assert named(job)["agg-0"].env.get("DYN_TCP_RESPONSE_STREAM_HOST") == host
+
+
+@pytest.mark.parametrize("caching", [True, False])
+def test_vllm_opens_its_reset_route_only_if_it_has_a_cache(jobs, caching):
+    (job,) = jobs("vllm", {"shape": "agg"}, args={"enable-prefix-caching": caching})
+    assert ("VLLM_SERVER_DEV_MODE" in job.server.processes[0].env) == caching
+    assert bool(job.server.reset_path) == caching
 
 
 def test_trtllm_gets_a_file_and_spans_nodes_by_mpi(jobs):
