@@ -5,9 +5,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
+OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-slurm test-kubernetes test-tools chaos bench check format schema
+.PHONY: install mocker quickstart test test-engines test-engines-on-clusters test-slurm test-kubernetes test-tools chaos bench check format schema
 
 install: .venv/.base
 
@@ -20,8 +21,16 @@ quickstart: .venv/.quickstart
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# As root on Debian 12. Engines bind whatever interface they find, so there is only loopback.
+test-engines: .venv/.engines
+	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines --numprocesses 2 --dist worksteal
+
+test-engines-on-clusters: .venv/.testbed .venv/.engines
+	tests/cluster/run slurm $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k slurm
+	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k kubernetes
+
 # As root on Debian 12, with micromamba.
-test-slurm: .venv/.testbed
+test-slurm: .venv/.testbed .venv/.engines
 	tests/cluster/run slurm $(CLUSTER_TESTS) -k 'not kubernetes'
 
 test-kubernetes: .venv/.testbed
@@ -36,8 +45,9 @@ test-tools: .venv/.tools
 chaos: .venv/.testbed
 	tests/cluster/run "$(filter-out local,$(SITE))" $(BIN)/pytest tests/cluster/test_chaos.py -m full_range -k $(SITE)
 
-bench: .venv/.testbed
-	tests/cluster/run slurm $(BENCH) -k 'not kubernetes'
+bench: .venv/.testbed .venv/.engines
+	$(OFF_THE_NETWORK) $(BENCH) -k vllm
+	tests/cluster/run slurm $(BENCH) -k 'not kubernetes and not vllm'
 	tests/cluster/run kubernetes $(BENCH) -k kubernetes
 
 check: .venv/.dev
@@ -81,8 +91,17 @@ $(BIN)/python:
 	apt-get -qq update
 	apt-get -qq install --yes --no-install-recommends busybox-static nats-server nginx-light
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-1.0.2 \
-		ai-dynamo==1.0.2 ai-dynamo-runtime==1.0.2
+	for release in 1.0.2 1.2.1 1.4.0; do \
+		$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-$$release \
+			ai-dynamo==$$release ai-dynamo-runtime==$$release || exit; \
+	done
+	touch $@
+
+.venv/.engines: tests/testbeds/engines.sh | .venv/.dev
+	apt-get -qq update
+	apt-get -qq install --yes --no-install-recommends iproute2 libibverbs1 libnuma1 unzip
+	rm -rf .venv/engines
+	tests/testbeds/engines.sh .venv/engines
 	touch $@
 
 .venv/.tools: .venv/.dev

@@ -88,6 +88,7 @@ class JobRequest:
     queue_limit: float = 0
     exclude: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    errand: bool = False  # It is short and needs no GPU, whatever the profile asks for its jobs.
 
     @property
     def nodes(self) -> int:
@@ -206,6 +207,10 @@ class Allocation(ABC):
     @abstractmethod
     def close(self) -> None:
         """Give up whatever `reserve` holds."""
+
+    def directions(self, host: str, port: int) -> str | None:
+        """A command that brings a server's port to the user's machine, where it takes one."""
+        return None
 
 
 P = TypeVar("P", bound=Profile)

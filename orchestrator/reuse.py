@@ -6,10 +6,11 @@ from pathlib import Path
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.monitor.releases import are_installed
 from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Result, Reused
-from infersweep.orchestrator.runs.state import read_states
+from infersweep.orchestrator.runs.state import Attempt, read_states
 from infersweep.orchestrator.versions import PACKAGES, tool_versions
 from infersweep.runners.releases import is_mutable
 
@@ -31,11 +32,19 @@ def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str
         if any(run.manifest.tools.get(name) != tools.get(name) for name in PACKAGES):
             continue
         with suppress(InputError):
-            for attempt in (attempt for state in read_states(run) for attempt in state.attempts):
+            for attempt in _of_the_same_engine(run):
                 for id, result in attempt.results.items():
                     if id in wanted and id not in found and _passes(result, wanted[id]):
                         found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
     return found
+
+
+def _of_the_same_engine(run: RunFolder) -> Iterator[Attempt]:
+    """An image is part of a point's id. What is installed outside one is not."""
+    cluster = run.manifest.cluster
+    for state in read_states(run):
+        contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
+        yield from (a for a in state.attempts if contained or are_installed(state.job, a.folder))
 
 
 def _is_pinned(job: Job, cluster: Cluster) -> bool:

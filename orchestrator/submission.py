@@ -1,6 +1,7 @@
 """What is asked of a backend for a job, and what is checked before anything is."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from infersweep.backends.base import JobRequest, Slot
 from infersweep.orchestrator import monitor
 from infersweep.orchestrator.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.faults import Fault
+from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, suggest
 from infersweep.orchestrator.planning import tasks
 from infersweep.orchestrator.planning.plan import Job
@@ -30,7 +32,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         for p in job.server.processes
     )
     files = filter(None, (files_of(point.load) for point in job.points))
-    phases = job.deadlines.startup + sum(map(job.point_deadline, job.points))
+    phases = job.deadlines.startup + job.hold + sum(map(job.point_deadline, job.points))
     key = [name for name in (job.server.key_variable,) if name and name in os.environ]
     return JobRequest(
         name=f"isw-{run_id}-{job.id}-{attempt}",
@@ -66,6 +68,12 @@ def preflight(
             if not Path(path).exists():
                 message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
                 problems.append(Problem(file.where("model"), message))
+        python = job.server.processes and cluster.engine_python
+        if python and isinstance(cluster, LocalCluster) and not shutil.which(python):
+            message = f"there is no program {python}; name the interpreter of the engine"
+            problems.append(
+                Problem(where_of(python, Where("the profile's engine_python")), message)
+            )
     bundled = {
         point.load.task: by_source[job.source, job.recipe].where("eval", "tasks")
         for job in jobs

@@ -48,7 +48,7 @@ class Supervisor:
 
     @property
     def finished(self) -> bool:
-        waiting = self._unsure if self.stopping else any(state.due for state in self.states)
+        waiting = self._unsure if self.stopping else any(s.wanted for s in self.states)
         return not waiting and not any(state.live for state in self.states)
 
     def step(self) -> None:
@@ -130,7 +130,7 @@ class Supervisor:
         states = self.states
         if self._canary and point_row(*self._canary).status is Status.PENDING:
             states = [self._canary[0]]
-        return (state for state in states if state.due)
+        return (state for state in states if state.wanted)
 
     def _has_room(self, job: Job, live: list[Job]) -> bool:
         cluster = self.run.manifest.cluster
@@ -194,12 +194,13 @@ class Supervisor:
         if state.last and (submission := state.last.submission):
             storage.write(state.last.folder.verdict, failure)
             self.backend.cancel([submission])
-        elif state.due:
+        elif state.wanted:
             self._close(state, self._attempt(state), Ending(time.time(), failure))
 
     def _drop_skipped(self) -> None:
         """Cancel the jobs that other jobs' results have left with nothing to measure."""
-        idle = [sent for state, at, sent in self._live() if at.points <= state.skipped.keys()]
+        measuring = ((state, at, sent) for state, at, sent in self._live() if at.points)
+        idle = [sent for state, at, sent in measuring if at.points <= state.skipped.keys()]
         if idle:
             self.backend.cancel(idle)
 

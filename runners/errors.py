@@ -1,8 +1,12 @@
-"""The two ways in which a server can fail a request."""
+"""The ways in which a server can fail a request."""
 
 
 class NotReady(Exception):
     """The server did not answer as it should, but it may yet."""
+
+
+class Unwell(NotReady):
+    """The server is up, and answers with an error of its own."""
 
 
 class Refused(Exception):

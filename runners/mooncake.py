@@ -11,7 +11,7 @@ _ADDRESS_FLAGS = ("rpc_address", "metrics_host", "http_metadata_server_host")
 def master(store: Store) -> Helper:
     argv = (
         *("mooncake_master", "--port=${port}", "--metrics_port=${metrics_port}"),
-        # It would listen on every interface. Old releases lack these flags, and then pass over them.
+        # It would listen on every interface. A release that lacks a flag passes over it.
         *(f"--{flag}=${{host}}" for flag in _ADDRESS_FLAGS),
         f"--undefok={','.join(_ADDRESS_FLAGS)}",
         *store.options,

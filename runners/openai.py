@@ -1,7 +1,6 @@
 """The few requests that infersweep itself makes of a server."""
 
 import os
-import re
 import socket
 import ssl
 import uuid
@@ -11,20 +10,11 @@ from typing import Any
 
 import httpx
 
-from infersweep.runners.errors import NotReady, Refused
+from infersweep.runners import counters
+from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.loads import Target
 
 QUICK_SECONDS = 5.0
-_BUSY_GAUGES = (
-    "vllm:num_requests_running",
-    "vllm:num_requests_waiting",
-    "sglang:num_running_reqs",
-    "sglang:num_queue_reqs",
-    "dynamo_frontend_inflight_requests",
-    "llamacpp:requests_processing",
-    "llamacpp:requests_deferred",
-)
-_BUSY = re.compile(rf"^(?:{'|'.join(_BUSY_GAUGES)})(?:{{.*}})? +([\d.e+]+)", re.MULTILINE)
 
 
 class Api:
@@ -47,7 +37,7 @@ class Api:
         except httpx.RequestError as error:
             raise NotReady(f"{url}: {error or type(error).__name__}") from error
         if response.status_code != httpx.codes.OK and response.status_code not in also:
-            raise NotReady(f"{url} answers HTTP {response.status_code}")
+            raise _not_yet(response, f"{url} answers HTTP {response.status_code}")
         return response
 
     def check_health(self, url: str) -> None:
@@ -84,10 +74,16 @@ class Api:
                     raise NotReady(f"{response.url} streams {line[:500]}")
         return False
 
-    def reset_cache(self, path: str) -> None:
-        """Not every server allows it, and each point's own prompts do without."""
-        with suppress(httpx.RequestError):
-            self._http.post(self._target.url + path)
+    def reset_cache(self, path: str, worker: str | None = None) -> str | None:
+        """Of the worker at that URL, or else of the entry point. Returns why it was not done."""
+        try:
+            response = self._http.post((worker or self._target.url) + path)
+        except httpx.RequestError as error:
+            return type(error).__name__
+        with suppress(ValueError, AttributeError):
+            if response.json().get("success") is False:
+                return "blocks are in use"
+        return None if response.is_success else f"HTTP {response.status_code}"
 
     @contextmanager
     def _post(
@@ -110,23 +106,29 @@ class Api:
                     # A router answers 404 until it has heard of the model.
                     final = response.is_client_error and response.status_code not in (404, 408, 429)
                     said = f"{url} answers HTTP {response.status_code}: {response.text[:500]}"
-                    raise Refused(said) if final else NotReady(said)
+                    raise Refused(said) if final else _not_yet(response, said)
                 yield response
         except httpx.RequestError as error:
             raise NotReady(f"{url}: {error or type(error).__name__}") from error
 
     def requests_in_flight(self) -> float | None:
         """By the server's own gauges; None if it has none that we know."""
-        counts: list[str] = []
-        for url in self._target.metrics_urls:
-            try:
-                counts += _BUSY.findall(self.get(url).text)
-            except NotReady:
-                continue
-        return sum(map(float, counts)) if counts else None
+        gauges = (self.counters(url).busy for url in self._target.metrics_urls)
+        counts = [busy for busy in gauges if busy is not None]
+        return sum(counts) if counts else None
 
-    def version(self) -> str | None:
+    def counters(self, url: str) -> counters.Counters:
         try:
-            return str(self.get(f"{self._target.url}/version").json()["version"])
-        except (NotReady, ValueError, LookupError, TypeError):
-            return None
+            return counters.parse(self.get(url).text)
+        except NotReady:
+            return counters.Counters()
+
+    def version(self, worker: str | None = None) -> str | None:
+        for path in ("/version", "/server_info"):
+            with suppress(NotReady, ValueError, LookupError, TypeError):
+                return str(self.get((worker or self._target.url) + path).json()["version"])
+        return None
+
+
+def _not_yet(response: httpx.Response, said: str) -> NotReady:
+    return Unwell(said) if response.is_server_error else NotReady(said)

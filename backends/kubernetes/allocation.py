@@ -31,6 +31,7 @@ from infersweep.backends.kubernetes import manifests, pods
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import JOB_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.kubernetes.relay import relay
 
 POLL_SECONDS = 0.5
 # How long some pods may hold GPUs while others have none.
@@ -112,6 +113,13 @@ class KubernetesAllocation(Allocation):
             if self._release():
                 return
             time.sleep(POLL_SECONDS)
+
+    def directions(self, host: str, port: int) -> str:
+        relay(host, port)
+        profile = self._profile
+        context = ["--context", profile.context] if profile.context else []
+        forward = ["port-forward", f"job/{self._request.name}", str(port)]
+        return shlex.join(["kubectl", *context, "--namespace", profile.namespace, *forward])
 
     def _is_ours(self, slot: Slot) -> bool:
         return slot.image in (None, self._profile.runner_image)

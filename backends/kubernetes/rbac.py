@@ -19,8 +19,9 @@ CLUSTER_RULES: tuple[Rule, ...] = (("", "nodes", ("list",)),)
 
 def user_rules(profile: KubernetesProfile, secrets: bool) -> Iterator[Rule]:
     yield "batch", "jobs", ("create", "get", "list", "patch", "delete")
-    yield "", "pods", ("list", "delete")
+    yield "", "pods", ("get", "list", "delete")
     yield "", "pods/exec", ("get", "create")
+    yield "", "pods/portforward", ("get", "create")  # to reach what `serve` holds
     yield "", "events", ("list",)
     yield "", "serviceaccounts", ("get",)
     if profile.storage.claim:

@@ -15,7 +15,7 @@ from typing import IO
 
 import psutil
 
-from infersweep.backends import ports
+from infersweep.backends import litter, ports
 from infersweep.backends.base import (
     NO_MPI,
     Address,
@@ -171,6 +171,8 @@ class LocalAllocation(Allocation):
         }
 
     def start(self, slot: Slot, command: Command, log: Path) -> Process:
+        if tmp := os.environ.get(keeper.TMP_VARIABLE):
+            command = replace(command, env={**litter.temporary(tmp), **command.env})
         if self._devices:
             visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
             command = replace(command, env={**command.env, self._variable: visible})

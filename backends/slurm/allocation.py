@@ -2,12 +2,15 @@
 
 import json
 import os
+import socket
 import sys
+import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from infersweep.backends import litter
 from infersweep.backends.base import (
     IMAGE_PYTHON,
     Address,
@@ -21,16 +24,18 @@ from infersweep.backends.base import (
     Slot,
 )
 from infersweep.backends.child import Child, with_own_programs
-from infersweep.backends.slurm import commands, containers, survey
-from infersweep.backends.slurm.profile import SlurmProfile, given
+from infersweep.backends.slurm import commands, containers, survey, sweeper
+from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
 SURVEY_SECONDS = 300
+SWEEP_SECONDS = 2
 
 
 class SlurmAllocation(Allocation):
     def __init__(self, profile: SlurmProfile, folder: Path, request: JobRequest) -> None:
         self._profile, self._folder, self._request = profile, folder, request
         self._nodes: list[dict[str, Any]] = []
+        self._sweeper: Child | None = None
 
     def reserve(self, pause: Pause) -> Mapping[str, Address]:
         slots = self._request.slots
@@ -40,6 +45,10 @@ class SlurmAllocation(Allocation):
             containers.import_image(self._profile, image)  # unless the login node already did
         wanted = Counter(slot.node for slot in slots for _ in slot.ports)
         self._nodes = self._survey(max(wanted.values(), default=0), pause)
+        folders = (f"{node['node']}={node['tmp']}" for node in self._nodes)
+        argv = (*self._srun(len(self._nodes)), sys.executable, "-m", sweeper.__name__, *folders)
+        log = self._folder / "logs/survey.log"
+        self._sweeper = Child(Command(argv), log, inherit=_step_environment(), listens=True)
         if lacking := next((node for node in self._nodes if node["lacks"]), None):
             raise BackendError(
                 f"{lacking['node']} has no {lacking['lacks'][0]}", Cause.MOUNT_MISSING
@@ -59,27 +68,48 @@ class SlurmAllocation(Allocation):
             raise BackendError(f"{node['node']} has only {len(devices)} GPUs; mend gpus_per_node")
         # Set inside the step, because Slurm gives every overlapping step the same devices.
         env = {**command.env, profile.device_variable: ",".join(devices[gpu] for gpu in slot.gpus)}
+        tmp = [] if "TMPDIR" in env or self._keeps_own_tmp(slot) else [node["tmp"]]
+        if tmp:
+            env = litter.temporary(node["tmp"]) | env
         cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(self._folder)
         names = [self._nodes[index]["node"] for index in slot.mpi_nodes or (slot.node,)]
         argv = self._srun(len(names), len(slot.gpus) if slot.mpi_nodes else 1)
         argv += [f"--nodelist={','.join(names)}", f"--job-name={slot.name}"]
         if slot.mpi_nodes:
             argv += ["--mpi=pmix", "--kill-on-bad-exit=1"]
-        argv += [f"--{k}" if v is True else f"--{k}={v}" for k, v in given(profile.srun).items()]
+        for name, value in given(profile.srun).items():
+            if not (self._request.errand and FOR_GPU_JOBS.search(name)):
+                argv.append(f"--{name}" if value is True else f"--{name}={value}")
         argv += [f"--chdir={cwd}"]
         if slot.image and self._contained(slot):
-            argv += containers.wrap(profile, slot.image, self._mounts(cwd), cwd)
+            argv += containers.wrap(profile, slot.image, self._mounts(cwd, *tmp), cwd)
         argv += ["env", *(f"{name}={value}" for name, value in env.items()), *command.argv]
         return Child(Command(tuple(argv)), log, inherit=_step_environment())
 
     def close(self) -> None:
-        """Slurm frees everything when the coordinator exits."""
+        """Slurm frees everything else when the coordinator exits."""
+        if self._sweeper:
+            self._sweeper.tell("")
+            deadline = time.monotonic() + SWEEP_SECONDS
+            while not self._sweeper.poll() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            self._sweeper.kill()
+
+    def directions(self, host: str, port: int) -> str:
+        login = os.environ.get("SLURM_SUBMIT_HOST") or socket.gethostname()
+        return f"ssh -N -L {port}:{host}:{port} {login}"
 
     def _contained(self, slot: Slot) -> bool:
         return bool(slot.image) and self._profile.runs_images
 
-    def _mounts(self, cwd: str) -> list[str]:
-        own = [f"{path}:{path}" for path in (str(self._folder), cwd)]
+    def _keeps_own_tmp(self, slot: Slot) -> bool:
+        """With pyxis, /tmp goes with the container. The tasks of MPI have no one node's folder."""
+        return bool(slot.mpi_nodes) or (
+            self._contained(slot) and self._profile.container == "pyxis"
+        )
+
+    def _mounts(self, *written: str) -> list[str]:
+        own = [f"{path}:{path}" for path in (str(self._folder), *written)]
         read = [f"{path}:{path}:ro" for path in self._request.paths]
         by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *self._profile.mounts)}
         return [by_target[target] for target in sorted(by_target)]  # parents first

@@ -1,11 +1,15 @@
 """The keys of a Slurm cluster's profile."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
 from infersweep.backends.base import Mount, Profile
+
+# Options of sbatch and srun that size a job for its GPUs.
+FOR_GPU_JOBS = re.compile("gpu|gres|tres|exclusive|segment|switches|^mem|cpus|ntasks")
 
 
 def _one_line(text: str) -> str:

@@ -12,10 +12,12 @@ from submitit.slurm.slurm import SlurmExecutor
 
 from infersweep.backends.base import BackendError, Cause, JobRequest, NotNow
 from infersweep.backends.slurm import commands
-from infersweep.backends.slurm.profile import SlurmProfile, given
+from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
 _TRANSIENT = ("timed out", "Unable to contact", "temporarily", "MaxSubmit", "Zero Bytes")
 _NEVER_FITS = ("node configuration is not available", "Node count specification invalid")
+# Without a limit of its own, a job may be given all of a node's memory, and wait for that.
+ERRAND_MEMORY = "8G"
 
 
 class _Executor(SlurmExecutor):
@@ -98,6 +100,9 @@ def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[s
         "signal": "B:CONT@1",
     }
     options = {name: value for name, value in options.items() if name not in profile.sbatch} | own
+    if request.errand:
+        options = {name: v for name, v in options.items() if not FOR_GPU_JOBS.search(name)}
+        options["mem"] = ERRAND_MEMORY
     options["exclude"] = profile.excluding(request.exclude)
     options["chdir"] = str(folder)
     options["output"] = str(folder / "logs/monitor.log").replace("%", "%%")

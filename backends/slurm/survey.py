@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def main(interface: str, variable: str, count: int, paths: list[str]) -> None:
         free = [ports.claim(host, held) for _ in range(count)]
     lacks = [path for path in paths if not Path(path).exists()]
     found = {"node": node, "host": host, "devices": devices, "ports": free, "lacks": lacks}
-    print(MARK + json.dumps(found))
+    print(MARK + json.dumps({**found, "tmp": tempfile.mkdtemp(prefix="isw-")}))
 
 
 if __name__ == "__main__":

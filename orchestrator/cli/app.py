@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from infersweep.orchestrator.cli import options as shared
 from infersweep.orchestrator.cli.options import ClusterName, SweepOptions, sweeping
 
 app = typer.Typer(
@@ -24,6 +25,9 @@ Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Runs = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
 Detach = Annotated[
     bool, Option("--detach", help="Go on in the background; print the run's folder.")
+]
+NoCheck = Annotated[
+    bool, Option("--no-check", help="Do not have the engine's own parser check its commands.")
 ]
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
@@ -92,17 +96,40 @@ def run(
     ] = False,
     reuse: Annotated[bool, Option("--reuse", help="Take ok points from earlier runs.")] = False,
     baseline: Annotated[Path | None, Option(metavar="RUN", help="Gate results against it.")] = None,
+    no_check: NoCheck = False,
 ) -> None:
-    """Lint and run a sweep, show its progress, and print its results."""
+    """Lint, check and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
     from infersweep.orchestrator.cli.sweep import plan_sweep
 
     sweep = plan_sweep(options)
-    raise typer.Exit(
-        running.start(
-            sweep, runs, detach=detach, fail_fast=fail_fast, reuse=reuse, baseline=baseline
-        )
+    how = {"fail_fast": fail_fast, "reuse": reuse, "baseline": baseline, "check": not no_check}
+    raise typer.Exit(running.start(sweep, runs, detach=detach, **how))
+
+
+@app.command()
+def serve(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
+    hold: Annotated[str, Option("--for", metavar="TIME", help="From when it is ready.")] = "1h",
+    cluster: ClusterName = None,
+    topology: Annotated[
+        str | None, Option(help="Its name or number, if there are several.")
+    ] = None,
+    shapes: shared.Shapes = None,
+    workloads: shared.Workloads = None,
+    concurrency: shared.Concurrency = None,
+    settings: shared.Settings = None,
+    rehearse: shared.Rehearse = False,
+    runs: Runs = RUNS,
+    no_check: NoCheck = False,
+) -> None:
+    """Start one topology, print its URL, and hold it for debugging."""
+    from infersweep.orchestrator.cli import serving
+
+    options = SweepOptions(
+        [recipe], cluster, concurrency, settings, shapes, workloads, rehearse=rehearse
     )
+    raise typer.Exit(serving.serve(options, topology, hold, runs, not no_check))
 
 
 @app.command()
@@ -113,11 +140,12 @@ def nightly(
     webhook_env: Annotated[
         str | None, Option(metavar="VARIABLE", help="It holds a URL to post a failure to.")
     ] = None,
+    no_check: NoCheck = False,
 ) -> None:
     """Run a fail-fast sweep against the last good one. Quiet when all is well."""
     from infersweep.orchestrator.cli import nightly
 
-    raise typer.Exit(nightly.nightly(options, runs, webhook_env))
+    raise typer.Exit(nightly.nightly(options, runs, webhook_env, not no_check))
 
 
 @app.command()
@@ -156,16 +184,17 @@ def doctor(
     ] = None,
     cluster: ClusterName = None,
     runs: Runs = RUNS,
+    no_check: NoCheck = False,
 ) -> None:
     """Check a cluster profile against the cluster, from one of its nodes."""
     from infersweep.orchestrator.cli import doctor
+    from infersweep.orchestrator.cli.sweep import plan_sweep
     from infersweep.orchestrator.cluster import load_cluster
-    from infersweep.orchestrator.planning.planner import make_plan
-    from infersweep.orchestrator.recipe.loading import load_recipes
 
-    profile = load_cluster(cluster)
-    jobs = make_plan(load_recipes(recipes), profile).jobs if recipes else ()
-    raise typer.Exit(doctor.doctor(profile, jobs, runs))
+    if not recipes:
+        raise typer.Exit(doctor.doctor(load_cluster(cluster), (), runs))
+    sweep = plan_sweep(SweepOptions(recipes, cluster))
+    raise typer.Exit(doctor.doctor(sweep.cluster, sweep.jobs, runs, None if no_check else sweep))
 
 
 @app.command()

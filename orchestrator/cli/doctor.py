@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.backends.doctor import Check, Need
-from infersweep.orchestrator.cli import EXIT_FAILED
+from infersweep.orchestrator.cli import EXIT_FAILED, checking
+from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.plan import Job
@@ -18,17 +19,30 @@ _VERSIONS = (
 )
 
 
-def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path) -> int:
+def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path, sweep: Sweep | None = None) -> int:
+    """The commands of `sweep` are given to their parsers."""
     try:
         runs.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise refuse(Where(str(runs)), f"{error.strerror}; choose another --runs") from error
     status = 0
     for check in _checks(cluster, jobs, runs.resolve()):
-        detail = f": {check.detail}" if check.detail else ""
-        print(one_line(f"{'ok  ' if check.ok else 'FAIL'} {check.name}{detail}"), flush=True)
+        _show("ok" if check.ok else "FAIL", check.name, check.detail)
         status = status if check.ok else EXIT_FAILED
-    return status
+    if not sweep:
+        return status
+    _, verdicts = checking.check(sweep, runs)
+    for judge in verdicts.accepted:
+        _show("ok", "commands", f"accepted by {judge}")
+    for note in verdicts.notes:
+        _show("warn", str(note.where), note.message)
+    for problem in verdicts.problems:
+        _show("FAIL", str(problem.where), problem.message)
+    return EXIT_FAILED if verdicts.problems else status
+
+
+def _show(outcome: str, name: str, detail: str) -> None:
+    print(one_line(f"{outcome:4} {name}" + (f": {detail}" if detail else "")), flush=True)
 
 
 def _checks(cluster: Cluster, jobs: Sequence[Job], runs: Path) -> Iterator[Check]:
@@ -45,6 +59,8 @@ def _needs(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Need]:
     python = cluster.python or sys.executable
     yield Need(f"interpreter {python}", (python, "-c", _VERSIONS, "infersweep"))
     yield Need("clients", (cluster.client_python or python, "-c", _VERSIONS, "aiperf", "lm_eval"))
+    if cluster.engine_python and not cluster.runs_images:
+        yield Need(f"interpreter {cluster.engine_python}", (cluster.engine_python, "--version"))
     for path in (*cluster.models.values(), *(path for job in jobs for path in job.server.paths)):
         if path.startswith("/"):
             yield Need(f"model path {path}", ("ls", "-d", path))

@@ -25,7 +25,7 @@ def status(path: Path) -> None:
     out = tables.console()
     out.print(tables.jobs_table(states, cancelled))
     out.print(f"\n{tables.tally(read_rows(run, states))}")
-    stranded = sum(bool(state.due) for state in states)
+    stranded = sum(state.wanted for state in states)
     if stranded and not cancelled and not is_supervised(run):
         out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
 

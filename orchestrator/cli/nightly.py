@@ -18,7 +18,7 @@ from infersweep.orchestrator.runs.folder import RunFolder, point_link
 WEBHOOK_CHARACTERS = 3000
 
 
-def nightly(options: SweepOptions, runs: Path, webhook_env: str | None) -> int:
+def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: bool = True) -> int:
     if webhook_env and not os.environ.get(webhook_env):
         raise refuse(Where("--webhook-env"), f"the variable {webhook_env} is not set; export it")
     try:
@@ -34,7 +34,7 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None) -> int:
     results, progress = io.StringIO(), io.StringIO()
     with lock, redirect_stdout(results), redirect_stderr(progress):
         try:
-            status = _sweep(plan_sweep(options), runs)
+            status = _sweep(plan_sweep(options), runs, check)
         except InputError as error:
             status = EXIT_BAD_INPUT
             print(error)
@@ -46,12 +46,12 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None) -> int:
     return status
 
 
-def _sweep(sweep: Sweep, runs: Path) -> int:
+def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
     if (runs / "unfinished").exists():  # That nightly was killed, and its jobs may live on.
         running.cancel(runs / "unfinished")
     baseline = runs / "baseline"
     run = running.create(
-        sweep, runs, fail_fast=True, baseline=baseline if baseline.exists() else None
+        sweep, runs, fail_fast=True, baseline=baseline if baseline.exists() else None, check=check
     )
     if not isinstance(run, RunFolder):
         return run

@@ -69,6 +69,8 @@ def as_submissions(sweep: Sweep) -> str:
 def summary(jobs: Sequence[Job]) -> str:
     points = sum(len(job.points) for job in jobs)
     largest = max((job.gpus for job in jobs), default=0)
+    if jobs and jobs[0].hold:
+        return f"{jobs[0].label} on {count(largest, 'GPU')}"
     return f"{count(points, 'point')} in {count(len(jobs), 'job')} of up to {count(largest, 'GPU')}"
 
 

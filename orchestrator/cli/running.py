@@ -13,6 +13,7 @@ from infersweep.backends.base import BackendError
 from infersweep.orchestrator.cli import (
     EXIT_FAILED,
     actions,
+    checking,
     linting,
     plan_view,
     progress,
@@ -52,6 +53,7 @@ def create(
     fail_fast: bool = False,
     reuse: bool = False,
     baseline: Path | None = None,
+    check: bool = True,
 ) -> RunFolder | int:
     """A run that is ready to be supervised, or else the exit status."""
     # What cannot run is bad input, and `preflight` says so.
@@ -61,6 +63,8 @@ def create(
         return EXIT_FAILED
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     samples = load_samples(baseline) if baseline else None
+    if check:
+        sweep = checking.checked(sweep, runs)
     if not sweep.jobs:
         progress.say("no point has changed, so there is nothing to run")
         return 0
@@ -80,7 +84,7 @@ def resume(path: Path, detach: bool, failed: bool) -> int:
     with supervising(run) as supervisor:
         supervisor.reopen(failed)
         if not detach:
-            _drive(supervisor)
+            drive(supervisor)
     return _detach(run) if detach else conclude(run)
 
 
@@ -95,14 +99,14 @@ def cancel(path: Path) -> int:
         except BackendError as error:
             raise refuse(Where(str(path)), str(error)) from error
         with supervising(run, CANCEL_PATIENCE_SECONDS) as supervisor:
-            _drive(supervisor)
+            drive(supervisor)
     print(tables.tally(read_rows(run)))
     return 0
 
 
 def supervise(run: RunFolder) -> int:
     with supervising(run) as supervisor:
-        _drive(supervisor)
+        drive(supervisor)
     return conclude(run)
 
 
@@ -119,12 +123,12 @@ def _detach(run: RunFolder) -> int:
     return supervisor.returncode or 0
 
 
-def _drive(supervisor: Supervisor) -> None:
+def drive(supervisor: Supervisor, shown: progress.Lines | None = None) -> None:
     """A signal only sets a flag, so that it cannot fall between a submission and its record."""
     interrupts: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: interrupts.append(received))
-    with closing(progress.display(supervisor.states)) as display:
+    with closing(shown or progress.display(supervisor.states)) as display:
         supervisor.listener = display.on_event
         if baseline := baseline_of(supervisor.run):
             supervisor.before_submitting = _Gate(supervisor, baseline).check

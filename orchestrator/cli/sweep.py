@@ -1,9 +1,10 @@
 """From the options that several commands share to a plan."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.cli.options import SweepOptions
@@ -17,6 +18,9 @@ from infersweep.orchestrator.planning.selection import Selection, parse_selectio
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
 from infersweep.orchestrator.recipe.schema import RecipeFile
+
+# The engine's release for a recipe, by the recipe's source and name.
+Releases = Mapping[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,10 @@ class Outline:
 @dataclass(frozen=True)
 class Sweep(Outline):
     jobs: Sequence[Job]
+    replan: Callable[[Releases], "Sweep"] | None = None
 
 
-def outline_sweep(options: SweepOptions) -> Outline:
+def outline_sweep(options: SweepOptions, releases: Releases | None = None) -> Outline:
     kinds = [options.kind, options.twins_only and "eval", options.no_twins and "benchmark"]
     selection = parse_selection(
         concurrency=options.concurrency,
@@ -44,21 +49,33 @@ def outline_sweep(options: SweepOptions) -> Outline:
         kinds=[kind for kind in kinds if kind],
         isolate=options.isolate,
     )
-    files = load_recipes(options.recipes, options.settings or ())
+    files = _following(load_recipes(options.recipes, options.settings or ()), releases)
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
         files, cluster = [rehearsal(file) for file in files], _for_rehearsal(cluster)
     return Outline(files, cluster, selection, make_drafts(files, cluster, selection))
 
 
-def plan_sweep(options: SweepOptions) -> Sweep:
-    outline = outline_sweep(options)
+def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep:
+    outline = outline_sweep(options, releases)
     plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
     if options.changed_since is not None:
-        plan = without(plan, _ids_at(options.changed_since, options, outline))
-    if plan.repeats:
+        plan = without(plan, _ids_at(options.changed_since, options, outline, releases))
+    if plan.repeats and releases is None:
         print(f"note: {plan.repeats} point(s) repeat an earlier one, and run once", file=sys.stderr)
-    return Sweep(**vars(outline), jobs=plan.jobs)
+    return Sweep(**vars(outline), jobs=plan.jobs, replan=partial(plan_sweep, options))
+
+
+def _following(files: Sequence[RecipeFile], releases: Releases | None) -> list[RecipeFile]:
+    """What a recipe says itself stays."""
+
+    def follow(file: RecipeFile) -> RecipeFile:
+        version = file.recipe.engine_version or (releases or {}).get(
+            (file.source, file.recipe.name)
+        )
+        return replace(file, recipe=file.recipe.model_copy(update={"engine_version": version}))
+
+    return list(map(follow, files) if releases else files)
 
 
 def _for_rehearsal(cluster: Cluster) -> Cluster:
@@ -66,7 +83,9 @@ def _for_rehearsal(cluster: Cluster) -> Cluster:
     return cluster.model_copy(update={"engine_python": None})
 
 
-def _ids_at(ref: str, options: SweepOptions, outline: Outline) -> set[str]:
+def _ids_at(
+    ref: str, options: SweepOptions, outline: Outline, releases: Releases | None
+) -> set[str]:
     """What could not be planned then counts as new."""
     ids: set[str] = set()
     sources = list(dict.fromkeys(file.source for file in outline.files))
@@ -77,9 +96,8 @@ def _ids_at(ref: str, options: SweepOptions, outline: Outline) -> set[str]:
             profile = then.name(profile)
         for source in sources:
             with suppress(InputError):
-                old = list(
-                    map(then.at_home, load_recipes([then.name(source)], options.settings or ()))
-                )
+                old = load_recipes([then.name(source)], options.settings or ())
+                old = _following(list(map(then.at_home, old)), releases)
                 cluster = load_cluster(profile, old[0].recipe.gpus_per_node)
                 if options.rehearse:
                     old, cluster = list(map(rehearsal, old)), _for_rehearsal(cluster)

@@ -198,7 +198,7 @@ def _sizes(engine: str, args: Table, gpus: int, image: str) -> dict[str, Any]:
             del args["data-parallel-size"]
             tp, dp = tp // ranks, ranks
             # Where the image's name does not bring this spelling back, it stays as typed.
-            if before(ENGINES[engine].release_in(image), sglang.ATTN_DP_SIZE):
+            if before(sglang.release_in(image), sglang.ATTN_DP_SIZE):
                 del args["enable-dp-attention"]
     else:
         # Left out, it is the engine's to choose, and so not the same as 1.

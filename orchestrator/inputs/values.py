@@ -124,7 +124,9 @@ def _interpreter(value: Any) -> Any:
     if not isinstance(value, str) or "/" not in value:
         return value
     folder, _, name = value.rpartition("/")
-    return value if value.startswith("/") else str(where_of(value, Where("")).resolve(folder) / name)
+    return (
+        value if value.startswith("/") else str(where_of(value, Where("")).resolve(folder) / name)
+    )
 
 
 def _name(value: str) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs import shipped
-from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
+from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
 from infersweep.orchestrator.lint import siblings
-from infersweep.orchestrator.lint.rules import RULES, Rule, Severity
+from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.recipe.loading import load_recipes
@@ -34,9 +34,10 @@ class Finding:
 def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft]) -> list[Finding]:
     for file in files:
         for name in file.recipe.waive:
-            if name not in RULES:
+            if name not in RULES | CHECK_RULES:
                 raise refuse(
-                    file.where("waive", name), f"`{name}` is no rule; {suggest(name, RULES)}"
+                    file.where("waive", name),
+                    f"`{name}` is no rule; {suggest(name, RULES | CHECK_RULES)}",
                 )
     return sorted(
         {
@@ -47,6 +48,10 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft])
     )
 
 
+def finding_of(note: Note) -> Finding:
+    return _finding(CHECK_RULES[note.rule], note.where, note.message)
+
+
 def _finding(rule: Rule, where: Where, message: str) -> Finding:
     text = f"{message}; {rule.fix}" if rule.fix else message
     return Finding(where.file, where.line, rule.id, rule.severity, text)
@@ -55,7 +60,7 @@ def _finding(rule: Rule, where: Where, message: str) -> Finding:
 def _raised(
     files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft]
 ) -> Iterator[tuple[RecipeFile, Rule, Where, str]]:
-    subjects = _subjects(drafts, cluster)
+    subjects = subjects_of(drafts, cluster)
     for subject in subjects:
         for rule in [RULES["cannot-run"]] if subject.is_hollow else RULES.values():
             for where, message in rule.check(subject) if rule.check else ():
@@ -69,7 +74,7 @@ def _raised(
             yield subject.file, RULES["sibling-setting"], subject.file.where("name"), message
 
 
-def _subjects(drafts: Sequence[Draft], cluster: Cluster) -> list[Subject]:
+def subjects_of(drafts: Sequence[Draft], cluster: Cluster) -> list[Subject]:
     alike = defaultdict(list)
     for draft in drafts:
         alike[draft.launch, draft.index, draft.situation.kind].append(draft)
@@ -85,4 +90,4 @@ def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subje
         for path, _ in zip(others, range(MAX_NEIGHBOURS), strict=False):
             with suppress(InputError):
                 if found := [f for f in load_recipes([str(path)]) if f.recipe.model.id in models]:
-                    yield from _subjects(make_drafts(found, cluster), cluster)
+                    yield from subjects_of(make_drafts(found, cluster), cluster)

@@ -162,3 +162,17 @@ RULES = {
         Rule("assumed", "warning", "The file does not say.", "give --concurrency if that is wrong"),
     )
 }
+
+# Those that only the engine can raise, when it checks its commands.
+CHECK_RULES = {
+    rule.id: rule
+    for rule in (
+        Rule(
+            "unread-variable",
+            "warning",
+            "The sweep would measure the same as without it.",
+            "remove it, or use the flag that has replaced it",
+        ),
+        Rule("not-checked", "warning", "A wrong flag then shows only once GPUs are held.", ""),
+    )
+}

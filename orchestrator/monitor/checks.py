@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs.records import Result
 from infersweep.runners import aiperf_output, lm_eval
@@ -15,11 +16,20 @@ OSL_TOLERANCE_PCT = 5
 ISL_TOLERANCE = 0.1
 TEMPLATE_TOKENS = 256
 BLOCK_TOKENS = 16
+_NOTHING = Evidence()
 
 
-def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
+def judge_load(
+    job: Job, point: Point, report: aiperf_output.Report, shown: Evidence = _NOTHING
+) -> Result:
     failed = report.errors.total()
-    metrics = {**report.metrics, "requests": report.succeeded + failed, "failed_requests": failed}
+    # The client's cache figure leaves out the warm-up, but cannot tell prefill's from decode's.
+    metrics = {
+        **shown.metrics,
+        **report.metrics,
+        **(shown.metrics if "prefill" in job.pools else {}),
+    }
+    metrics |= {"requests": report.succeeded + failed, "failed_requests": failed}
     # As InferenceX does: each direction is divided by the GPUs that work on it.
     for name, role in (("input_tput", "prefill"), ("output_tput", "decode")):
         if name in metrics:
@@ -27,7 +37,10 @@ def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
             metrics[f"{name}_per_gpu"] = metrics[name] / pool.gpus
     if "total_tput" in metrics:
         metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
-    notes = []
+    notes = list(shown.notes)
+    unchecked = "cache_hit_rate" not in metrics and job.server.caches is not False
+    if unchecked and isinstance(point.load, FixedLoad) and report.succeeded:
+        notes.append("the server gives no cache figure, so a warm cache was not ruled out")
     if report.invalid_reasons:
         reasons = ", ".join(report.invalid_reasons)
         notes.append(f"not a valid submission under the scenario ({reasons})")
@@ -36,7 +49,7 @@ def judge_load(job: Job, point: Point, report: aiperf_output.Report) -> Result:
         notes.append(f"the client sustained a concurrency of only {reached:.1f}")
     if metrics.get("median_tpot") == 0:
         notes.append("answers were read whole and not as they streamed, so TPOT says nothing")
-    failure = _load_failure(point, report) or _wrong_load(point, report.metrics)
+    failure = _load_failure(point, report) or shown.failure or _wrong_load(point, metrics)
     return Result(point.id, failure, metrics, tuple(notes), f"aiperf {report.version}".strip())
 
 
@@ -89,7 +102,9 @@ def _wrong_load(point: Point, metrics: Mapping[str, float]) -> Failure | None:
     return None
 
 
-def judge_eval(point: Point, load: EvalLoad, report: lm_eval.Report) -> Result:
+def judge_eval(
+    point: Point, load: EvalLoad, report: lm_eval.Report, shown: Evidence = _NOTHING
+) -> Result:
     client, gates = f"lm_eval {report.version}", point.gates
     wanted = (key for key in report.scores if load.metric in (None, key, *key.split(",")))
     if (key := next(wanted, None)) is None:
@@ -100,11 +115,15 @@ def judge_eval(point: Point, load: EvalLoad, report: lm_eval.Report) -> Result:
     metrics = {"score": score, "samples": report.samples, "empty_answers": report.empty}
     if key in report.stderrs:
         metrics["stderr"] = report.stderrs[key]
+    if "kv_transfer_rate" in shown.metrics:
+        metrics["kv_transfer_rate"] = shown.metrics["kv_transfer_rate"]
     failure = None
-    if report.empty > gates.max_empty_rate * report.samples:
+    if shown.failure:
+        failure = shown.failure
+    elif report.empty > gates.max_empty_rate * report.samples:
         message = f"{report.empty} of {report.samples} answers are empty, so the score is invalid"
         failure = Failure(Fault.EMPTY_ANSWERS, message)
     elif gates.min_score is not None and score < gates.min_score:
         message = f"{load.task} scored {score:.4f}, below the floor of {gates.min_score:g}"
         failure = Failure(Fault.ACCURACY, message)
-    return Result(point.id, failure, {**metrics, **report.scores}, client=client)
+    return Result(point.id, failure, {**metrics, **report.scores}, shown.notes, client)

@@ -36,7 +36,7 @@ class Clients:
     @property
     def ready(self) -> bool:
         alive = sum(not child.poll() for _, child in self._standing)
-        return self._log.read_bytes().count(READY) >= alive
+        return not alive or self._log.read_bytes().count(READY) >= alive
 
     def start(self, point: Point, arguments: Sequence[str], cwd: Path, log: Path) -> None:
         driver = self._driver(point)

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from infersweep.backends.base import Command
 from infersweep.orchestrator.monitor.watch import Watch
@@ -36,8 +37,8 @@ class Context:
     def job(self) -> Job:
         return self.assignment.job
 
-    def report(self, activity: str, point: str | None = None, **times: float) -> None:
-        self.progress = replace(self.progress, activity=activity, point=point, **times)
+    def report(self, activity: str, point: str | None = None, **more: Any) -> None:
+        self.progress = replace(self.progress, activity=activity, point=point, **more)
         self.save(self.folder.progress, self.progress)
         with suppress(OSError):
             print(time.strftime("%H:%M:%S"), activity, flush=True)

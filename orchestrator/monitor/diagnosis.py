@@ -9,11 +9,13 @@ from pathlib import Path
 from infersweep.backends.base import Exit
 from infersweep.orchestrator.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs.logs import MAX_LINE, printable, tail
-from infersweep.runners.signatures import Signature
+from infersweep.runners.signatures import ECHO, Signature, exceptions, is_progress
 
 SCAN_SECONDS = 0.5
 CHUNK_BYTES = 2**20
+AFTERMATH_SECONDS = 5
 LAST_WORDS = 3
+SEARCHED_LINES = 400  # for the exception behind a crash
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
@@ -22,6 +24,7 @@ class Hit:
     process: str
     signature: Signature
     line: str
+    time: float = 0.0
 
     def failure(self, consequence: str) -> Failure:
         evidence = (f"{self.process}: {self.line}",)
@@ -33,6 +36,7 @@ class Diagnosis:
         self._signatures = signatures
         self._logs: dict[str, Path] = {}
         self._offsets: dict[str, int] = {}
+        self._forgiven: dict[str, int] = {}
         self._scanned = 0.0
         self._first: Hit | None = None
         self.fatal: Hit | None = None
@@ -50,15 +54,20 @@ class Diagnosis:
         grown = (name for name, stat in stats.items() if stat.st_size > self._offsets[name])
         # Of logs that grew between two scans, the one that fell silent first is the likelier cause.
         for name in sorted(grown, key=lambda name: stats[name].st_mtime_ns):
-            self.last_output = time.monotonic()
             for hit in self._read(name, stats[name].st_size):
-                self._first = self._first or hit
+                if not self._first or hit.signature.vagueness < self._first.signature.vagueness:
+                    self._first = hit
                 self.fatal = self.fatal or (hit if hit.signature.fatal else None)
 
     def forgive(self) -> None:
         """The server has just shown that it works, so what it has logged until now did no harm."""
         self.scan(now=True)
-        self._first = None
+        self._first, self._forgiven = None, dict(self._offsets)
+
+    @property
+    def stopped_at_a_cause(self) -> bool:
+        """Whether a known fault is about the last thing that any process has logged."""
+        return bool(self._first and self.last_output - self._first.time < AFTERMATH_SECONDS)
 
     def explain(self, failure: Failure) -> Failure:
         """The failure under the name of its first cause, if the logs have one."""
@@ -66,9 +75,13 @@ class Diagnosis:
         if not self._first:
             return failure
         cause = self._first.failure(failure.message)
-        line = self._first.line
-        after = tuple(each for each in failure.evidence[-LAST_WORDS:] if not each.endswith(line))
-        return replace(cause, evidence=cause.evidence + after)
+        line, signature, process = self._first.line, self._first.signature, self._first.process
+        said = [line]
+        if signature.vagueness:  # An exception may say more.
+            raised = self._raised(process)
+            said = [*raised, line] if signature.vagueness == ECHO else [line, *raised]
+        after = (each for each in failure.evidence[-LAST_WORDS:] if not each.endswith(tuple(said)))
+        return replace(cause, evidence=(*(f"{process}: {x}" for x in dict.fromkeys(said)), *after))
 
     def of_exits(self, exits: Mapping[str, Exit]) -> Failure:
         name = min(exits, key=lambda n: (not exits[n].cause, self._logs[n].stat().st_mtime_ns))
@@ -84,9 +97,19 @@ class Diagnosis:
         dying = "\n".join([line for line in words if not line.startswith("srun:")][-LAST_WORDS:])
         if said := next((s for s in self._signatures if s.last_words and s.text in dying), None):
             failure = replace(failure, fault=Fault(said.fault))
-        elif exit.code in KILLED:
-            failure = replace(failure, fault=Fault.HOST_OOM)
-        return self.explain(failure)
+        if (explained := self.explain(failure)) is not failure:
+            return explained
+        if raised := self._raised(name):
+            return replace(failure, evidence=tuple(dict.fromkeys((*raised, *words[-LAST_WORDS:]))))
+        if exit.code in KILLED:  # by the kernel for want of memory, by a person, or by itself
+            return replace(failure, message=f"{failure.message}; the node's dmesg may say why")
+        return failure
+
+    def _raised(self, name: str) -> list[str]:
+        """The first and the last exceptions since the server last worked."""
+        lines = tail(self._logs[name], SEARCHED_LINES, start=self._forgiven.get(name, 0))
+        found = exceptions(lines)
+        return found[:2] + found[2:][-1:]
 
     def _read(self, name: str, size: int) -> Iterator[Hit]:
         """Each chunk overlaps the last by a line, so a signature that was cut in two is found."""
@@ -96,6 +119,8 @@ class Diagnosis:
                 file.seek(start - overlap)
                 data = file.read(overlap + min(CHUNK_BYTES, size - start))
                 self._offsets[name] = max(file.tell(), start + 1)
+                if is_progress(data[overlap:]):
+                    self.last_output = time.monotonic()
                 if overlap:
                     data = data[data.rfind(b"\n", 0, overlap) + 1 :]
                 found = (hit for each in self._signatures for hit in _find(name, each, data))
@@ -109,6 +134,6 @@ def _find(process: str, signature: Signature, data: bytes) -> Iterator[tuple[int
         line = (window[0].rpartition(b"\n")[2] + window[1].partition(b"\n")[0]).decode(
             errors="replace"
         )
-        if signature.also in line:
-            yield at, Hit(process, signature, printable(line))
+        if signature.matches(line):
+            yield at, Hit(process, signature, printable(line), time.monotonic())
             return

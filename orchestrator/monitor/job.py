@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
 from infersweep.backends.base import Allocation, BackendError
 from infersweep.orchestrator.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.monitor import evidence, releases
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.measuring import measure
@@ -26,13 +28,15 @@ class JobRun:
         self._context, self._allocation = context, allocation
         self._clients = Clients(context)
         self._serving: Serving | None = None
-        self._probed: dict[str, Failure | None] = {}
+        self._probed: dict[str, Result] = {}
 
     def run(self) -> Ending:
         context = self._context
         try:
             ending = self._attempt()
             context.save(context.folder.outcome, ending)
+            if not context.folder.tools.exists():
+                self._record_tools()
         finally:
             self._clients.close()
             stop_all(context.watch.processes.values())
@@ -66,11 +70,13 @@ class JobRun:
         self._serving = serving = Serving(context, self._allocation)
         serving.start()
         context.report("waiting for the clients", ready=time.time())
+        first = next(iter(serving.workers.values()), None)
+        self._record_tools(context.watch.call(partial(serving.api.version, first)))
+        if context.job.hold:
+            self._hold(serving)
         deadline = time.monotonic() + context.job.deadlines.startup
         while not self._clients.ready and time.monotonic() < deadline:
             context.watch.pause()
-        server = context.watch.call(serving.api.version)
-        context.save(context.folder.tools, tool_versions() | ({"server": server} if server else {}))
         results: dict[str, Result] = {}
         for point in context.job.points:
             if point.id in skipped([context.job], results):
@@ -85,16 +91,29 @@ class JobRun:
             if context.disk_is_full:
                 raise JobFailed(DISK_FULL)
 
+    def _record_tools(self, server: str | None = None) -> None:
+        context = self._context
+        tools = tool_versions() | releases.told(context.job, context.folder)
+        context.save(context.folder.tools, tools | ({"server": server} if server else {}))
+
+    def _hold(self, serving: Serving) -> None:
+        context, url = self._context, serving.target.url
+        entry, end = urlsplit(url), time.monotonic() + context.job.hold
+        directions = self._allocation.directions(entry.hostname or "", entry.port or 80)
+        context.report(f"serving at {url}", url=url, directions=directions)
+        context.watch.diagnosis.forgive()
+        context.watch.pause(end - time.monotonic())
+
     def _point(self, serving: Serving, point: Point) -> Result:
         watch = self._context.watch
         if point.measure not in self._probed:
-            self._probed[point.measure] = watch.call(partial(self._probe, serving, point))
-            watch.check()
-        if failure := self._probed[point.measure]:
-            return Result(point.id, failure)
+            self._probed[point.measure] = self._try_out(serving, point)
+        if (tried := self._probed[point.measure]).failure:
+            return replace(tried, point=point.id)
         notes: tuple[str, ...] = (
             () if serving.drain() else ("the server was not idle at the start",)
         )
+        notes += tuple(serving.reset_caches())
         watch.diagnosis.forgive()
         result = measure(self._context, serving, self._clients, point)
         failure = result.failure
@@ -106,6 +125,16 @@ class JobRun:
         if "avg_power_w" in result.metrics and job.gpus != job.nodes * (per_node or 0):
             notes += ("power and energy are of every GPU on its nodes, used or not",)
         return replace(result, notes=result.notes + notes)
+
+    def _try_out(self, serving: Serving, point: Point) -> Result:
+        """The probes also show whether KV moves, before an hour's load is spent on finding out."""
+        watch, before = self._context.watch, serving.read_counters()
+        failure = watch.call(partial(self._probe, serving, point))
+        watch.check()
+        if failure or not (shown := evidence.weigh(before, serving.read_counters())).failure:
+            return Result(point.id, failure)
+        rate = {name: x for name, x in shown.metrics.items() if name == "kv_transfer_rate"}
+        return Result(point.id, shown.failure, rate)
 
     def _probe(self, serving: Serving, point: Point) -> Failure | None:
         gates, timeout = point.gates, self._context.job.deadlines.stall

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from infersweep.orchestrator.faults import Failure, Fault
-from infersweep.orchestrator.monitor import checks
+from infersweep.orchestrator.monitor import checks, evidence
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.serving import Serving
@@ -18,6 +18,7 @@ from infersweep.runners.loads import EvalLoad
 
 
 def measure(context: Context, serving: Serving, clients: Clients, point: Point) -> Result:
+    before = serving.read_counters()
     run, out = context.folder.run, context.folder.artifacts(point.id)
     out.mkdir(parents=True, exist_ok=True)
     log = context.folder.log(f"client-{point.id}")
@@ -32,14 +33,15 @@ def measure(context: Context, serving: Serving, clients: Clients, point: Point) 
     clients.start(point, arguments, cwd, log)
     status = _follow(context, serving, clients, point, pulse)
     context.secrets.scrub(out)
+    shown = evidence.weigh(before, serving.read_counters())
     try:
         if isinstance(load, EvalLoad):
-            return checks.judge_eval(point, load, lm_eval.read(out, load.task))
-        return checks.judge_load(context.job, point, aiperf_output.read(out))
+            return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
+        return checks.judge_load(context.job, point, aiperf_output.read(out), shown)
     except NoArtifact as error:
-        evidence = tail(log) or tail(context.folder.log("standby"))
+        words = tail(log) or tail(context.folder.log("standby"))
         message = f"{error}, and exited with status {status}"
-        return Result(point.id, Failure(Fault.CRASHED, message, evidence))
+        return Result(point.id, Failure(Fault.CRASHED, message, words))
 
 
 def _seed(context: Context, point: Point) -> int:

@@ -2,37 +2,46 @@
 
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import tenacity
 
-from infersweep.backends.base import Address, Allocation, Command
+from infersweep.backends.base import Allocation
 from infersweep.orchestrator.faults import Failure, Fault
-from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.evidence import Readings
+from infersweep.orchestrator.monitor.releases import tellers
 from infersweep.orchestrator.monitor.roster import Roster
+from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning.plan import Process
-from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.runners.errors import NotReady, Refused
+from infersweep.runners.counters import Counters
+from infersweep.runners.errors import NotReady, Refused, Unwell
+from infersweep.runners.launch import url_of
 from infersweep.runners.loads import Target
 from infersweep.runners.openai import Api
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS = 60.0
+# How long a server that has logged a known fault may answer with errors, and log nothing more.
+UNWELL_SECONDS = 20.0
 
 
 class Serving:
     def __init__(self, context: Context, allocation: Allocation) -> None:
-        self._context, self._allocation = context, allocation
+        self._context = context
         self._watch, self._job = context.watch, context.job
         self._queued_for = ""
         self.addresses = allocation.reserve(self._queue)
         context.report("loading", allocated=time.time())
-        self._names = self._name(self.addresses)
+        self._starter = Starter(
+            context.folder, context.assignment, allocation, self.addresses, context.tmp
+        )
+        self._fill = self._starter.fill
         server = self._job.server
+        self.workers = {p.name: self._fill(url_of(p.name)) for p in server.serving()}
         self.target = Target(
             url=self._fill(server.entry or ""),
             model=server.served_name,
@@ -89,10 +98,27 @@ class Serving:
             if time.monotonic() > deadline:
                 return False
             self._watch.pause(POLL_SECONDS)
-        if path := self._job.server.reset_path:
-            self._watch.call(partial(self.api.reset_cache, path))
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
+
+    def reset_caches(self) -> Iterator[str]:
+        """On each worker, since a router would keep the request. Yields a note for a refusal."""
+        refusals: dict[str, list[str]] = {}
+        for name, url in self.workers.items():
+            path = self._job.server.reset_path
+            if path and (why := self._watch.call(partial(self.api.reset_cache, path, url))):
+                refusals.setdefault(why, []).append(name)
+        for why, names in refusals.items():
+            yield f"the prefix cache of {', '.join(names)} could not be reset ({why})"
+
+    def read_counters(self) -> Readings:
+        """An endpoint counts as one worker, whatever is behind it."""
+        workers = [(p.role, p.name, self.workers[p.name]) for p in self._job.server.serving()]
+        readings: dict[str, dict[str, Counters]] = {}
+        for role, name, url in workers or [("agg", "the endpoint", self.target.url)]:
+            read = partial(self.api.counters, f"{url}/metrics")
+            readings.setdefault(role, {})[name] = self._watch.call(read)
+        return readings
 
     def _roll_call(self) -> None:
         try:
@@ -118,51 +144,34 @@ class Serving:
             )
         self._watch.pause(seconds)
 
-    def _name(self, addresses: Mapping[str, Address]) -> dict[str, str]:
-        names = {"scratch": str(self._context.folder.scratch), "tmp": str(self._context.tmp)}
-        names["job"] = self._context.assignment.request.name
-        for process, address in addresses.items():
-            names[f"{process}.host"] = address.host
-            names.update({f"{process}.{label}": str(n) for label, n in address.ports.items()})
-        return names
-
-    def _fill(self, text: str) -> str:
-        return templates.fill(text, self._names.__getitem__, last=True)
-
     def _launch(self, process: Process) -> None:
-        self._names["python"] = self.addresses[process.name].python
-        for name, text in process.files.items():
-            storage.write_bytes(self._context.folder.scratch / name, self._fill(text).encode())
-        env = {key: self._fill(value) for key, value in process.env.items()}
-        program, *arguments = map(self._fill, process.argv)
-        program = self._context.assignment.cluster.programs.get(program, program)
-        argv = (program, *arguments)
-        if process.setup:
-            argv = ("sh", "-ec", "\n".join([*process.setup, 'exec "$@"']), "setup", *argv)
-        command = Command(argv, env, process.cwd)
+        command = self._starter.command(
+            process, tell_releases=process in tellers(self._job).values()
+        )
         self._context.record(process.name, command)
-        slot = next(s for s in self._context.assignment.request.slots if s.name == process.name)
-        log = self._context.folder.log(process.name)
-        self._watch.processes[process.name] = self._allocation.start(slot, command, log)
-        self._watch.diagnosis.follow(process.name, log)
+        self._watch.processes[process.name] = self._starter.start(process, command)
+        self._watch.diagnosis.follow(process.name, self._context.folder.log(process.name))
 
     def _await(self, check: Callable[[], object], deadline: float, name: str = "") -> None:
         deadlines = self._job.deadlines
         silence = deadlines.silence or 3 * deadlines.stall
 
-        def pause(seconds: float) -> None:
-            self._watch.pause(seconds)
-            if (
-                self._watch.processes
-                and time.monotonic() - self._watch.diagnosis.last_output > silence
-            ):
-                raise self._hung(f"start-up has been silent for {silence:g} s", name)
+        diagnosis = self._watch.diagnosis
+
+        def give_up_on_silence(state: tenacity.RetryCallState) -> None:
+            limit = silence
+            if diagnosis.stopped_at_a_cause:
+                unwell = state.outcome and isinstance(state.outcome.exception(), Unwell)
+                limit = min(silence, deadlines.stall, UNWELL_SECONDS if unwell else silence)
+            if self._watch.processes and time.monotonic() - diagnosis.last_output > limit:
+                raise self._hung(f"start-up has been silent for {limit:g} s", name)
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(NotReady),
             wait=tenacity.wait_fixed(POLL_SECONDS),
             stop=lambda _: time.monotonic() > deadline,
-            sleep=pause,
+            before_sleep=give_up_on_silence,
+            sleep=self._watch.pause,
             reraise=True,
         )
         try:

@@ -57,6 +57,10 @@ class Server:
         same = (p for p in self.processes if (p.role, p.worker) == (process.role, process.worker))
         return list(same) if process.mpi else []
 
+    def serving(self) -> list[Process]:
+        """The workers' processes that take requests."""
+        return [p for p in self.processes if p.worker is not None and (p.registers or p.health)]
+
     def texts(self) -> Iterator[str]:
         """Everything that may hold a name for the allocation to fill in."""
         yield from (self.entry or "", *self.metrics_urls)
@@ -134,7 +138,10 @@ class Stop:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """`blockers` are reasons why a job that can be planned cannot be run."""
+    """`blockers` are reasons why a job that can be planned cannot be run.
+
+    One with a `hold` has no points, and keeps its server up for that many seconds.
+    """
 
     id: str
     recipe: str
@@ -155,6 +162,7 @@ class Job:
     retries: int = 0
     labels: Mapping[str, str] = field(default_factory=dict)
     stop: Stop | None = None
+    hold: float = 0
 
     @property
     def nodes(self) -> int:

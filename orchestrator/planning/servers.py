@@ -155,11 +155,14 @@ class Launcher:
 
     @cached_property
     def _release(self) -> str | None:
-        recipe = self._recipe
-        names = (self._cluster.image_source(recipe.image), recipe.image) if recipe.image else ()
-        return recipe.engine_version or next(
-            filter(None, map(self._engine.release_in, names)), None
+        version, image, shown = (
+            self._recipe.engine_version,
+            self._recipe.image,
+            self._engine.release_in,
         )
+        if version or not image or not shown:
+            return version
+        return shown(self._cluster.image_source(image)) or shown(image)
 
     def _workers(
         self, situation: Situation, roles: Mapping[Role, Folded], deployment: Deployment

@@ -53,6 +53,10 @@ class AttemptFolder:
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 
+    def answers(self, process: str) -> Path:
+        """What an engine has said of itself."""
+        return self.scratch / f"answers-{process}.jsonl"
+
     def make(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
         self.points.mkdir(exist_ok=True)

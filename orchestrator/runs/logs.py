@@ -17,10 +17,10 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).splitlines()).replace("##[", "## [")
 
 
-def tail(path: Path, count: int = 15) -> tuple[str, ...]:
+def tail(path: Path, count: int = 15, start: int = 0) -> tuple[str, ...]:
     try:
         with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - count * MAX_LINE))
+            file.seek(max(start, file.seek(0, os.SEEK_END) - count * MAX_LINE))
             lines = file.read().decode(errors="replace").splitlines()
     except FileNotFoundError:
         return ()

@@ -52,6 +52,8 @@ class Progress:
     point: str | None = None
     allocated: float | None = None
     ready: float | None = None
+    url: str | None = None  # of a server that is being held
+    directions: str | None = None  # to it, from the user's machine
 
 
 @dataclass(frozen=True)

@@ -103,8 +103,13 @@ class JobState:
         return frozenset() if last.receipt else last.points
 
     @property
+    def wanted(self) -> bool:
+        """Whether it is waiting to be submitted. A server that is only held is started once."""
+        return bool(self.due or (self.job.hold and not (self.last and self.last.was_tried)))
+
+    @property
     def settled(self) -> bool:
-        return not self.live and not self.due
+        return not self.live and not self.wanted
 
     def points_of(self, attempt: Attempt) -> list[Point]:
         return [point for point in self.job.points if point.id in attempt.points]

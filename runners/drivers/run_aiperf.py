@@ -4,6 +4,8 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +15,9 @@ import standby
 # its own needs it. This stands at the top so that it holds in spawned processes too.
 if not os.environ.get("INFERSWEEP_REMOTE_CODE"):
     sys.modules["torch"] = None  # type: ignore[assignment]
+
+from aiperf.common.tokenizer import Tokenizer
+from huggingface_hub import try_to_load_from_cache
 
 # What a run imports only once it is under way.
 LATE_IMPORTS = (
@@ -25,10 +30,22 @@ LATE_IMPORTS = (
 PLUGINS = ("service", "record_processor", "accumulator", "data_exporter", "console_exporter")
 
 
+def _in_the_cache(resolve: Callable[..., str]) -> Callable[..., str]:
+    """Offline, aiperf wants every file of a model. An engine downloads only those that it reads."""
+
+    def folder(name: str, revision: str = "main") -> str:
+        file = try_to_load_from_cache(name, "tokenizer_config.json", revision=revision)
+        return str(Path(file).parent) if isinstance(file, str) else resolve(name, revision)
+
+    return folder
+
+
+Tokenizer._resolve_local_snapshot = staticmethod(_in_the_cache(Tokenizer._resolve_local_snapshot))
+
+
 def prepare(options: str) -> None:
     """Do once what aiperf does on every call. The prompts that a seed gives stay the same."""
     from aiperf.common import tokenizer_validator
-    from aiperf.common.tokenizer import Tokenizer
     from aiperf.dataset.generator.prompt import PromptCorpus, PromptGenerator
     from aiperf.plugin import plugins
 

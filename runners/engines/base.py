@@ -36,7 +36,7 @@ class Engine:
     # The distribution whose version is the engine's release.
     package: str | None = None
     # The release that an image's name shows, where what is derived depends on that.
-    release_in: Callable[[str], str | None] = lambda _: None
+    release_in: Callable[[str], str | None] | None = None
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}

@@ -80,7 +80,7 @@ def _gpus(args: Args) -> int:
     return number(args, "tensor-parallel-size") * number(args, "pipeline-parallel-size") * replicas
 
 
-def _release_in(image: str) -> str | None:
+def release_in(image: str) -> str | None:
     """Images are tagged by release, by the day of the build, or by NVIDIA's year and month."""
     name = image.partition("@")[0].rpartition("/")[2]
     if "ai-dynamo" in image:
@@ -113,5 +113,5 @@ ENGINE = Engine(
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
     package="sglang",
-    release_in=_release_in,
+    release_in=release_in,
 )

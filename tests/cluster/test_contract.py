@@ -1,11 +1,19 @@
 """What every backend promises."""
 
+import json
+import shlex
 import signal
-from contextlib import suppress
+import subprocess
+import uuid
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 
+import httpx
 import pytest
 
 from support.project import ROUTER, TINY, wait_for
+from support.sites import TESTBEDS
 
 AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
 
@@ -115,3 +123,62 @@ def test_a_full_disk_loses_no_finished_point(project, site):
         assert project.results()[0]["metrics"] == first["metrics"]
     finally:
         site.sh("umount", "--lazy", disk)
+
+
+@pytest.mark.on("local", "slurm", "kubernetes")
+def test_a_served_topology_is_reached_as_its_directions_say(project, site):
+    topologies = [{"shape": "agg", "tp": tp, "concurrency": [1, 2]} for tp in (1, 2)]
+    project.recipe(topologies=topologies)
+    serve = ("serve", "recipe.yaml", *project.options)
+    assert "name one of 1 (agg tp1), 2 (agg tp2)" in project.cli(*serve, status=2).stderr
+    cli = project.start(*serve, "--topology", "2", "--for", "2h")
+    url = httpx.URL(cli.stdout.readline().strip())
+    (progress,) = project.latest.glob("jobs/*/1/progress.json")
+    directions = json.loads(progress.read_text())["directions"]
+    assert f"serving at {url}" in project.cli("status").stdout
+    with ExitStack() as stack:
+        if site.keys["backend"] == "kubernetes":
+            _, *argv = shlex.split(directions)
+            kubectl = (TESTBEDS / "kubernetes/bin/kubectl", "--cache-dir", project.folder / "k")
+            forward = subprocess.Popen([*kubectl, *argv], env=project.env, stdout=subprocess.PIPE)
+            stack.enter_context(forward)
+            stack.callback(forward.kill)
+            assert b"Forwarding" in forward.stdout.readline()
+            url = url.copy_with(host="127.0.0.1")
+        elif site.keys["backend"] == "slurm":
+            assert directions.startswith(f"ssh -N -L {url.port}:{url.host}:{url.port} ")
+        question = {"messages": [{"role": "user", "content": "What is 2 plus 3?"}]}
+        answer = httpx.post(f"{url}/v1/chat/completions", json=question, trust_env=False)
+    assert answer.json()["choices"][0]["message"]["content"] == "5"
+    cli.send_signal(signal.SIGINT)
+    project.finish(cli, status=130)
+    site.assert_nothing_left()
+
+
+@pytest.mark.on("local", "slurm")
+@pytest.mark.parametrize("ending", ["done", "cancelled"])
+def test_only_a_servers_own_files_are_removed_after_it(project, site, ending):
+    ours, theirs = (Path(f"/dev/shm/test-{uuid.uuid4().hex}") for _ in range(2))
+    project.recipe(
+        {
+            "litters": str(ours),
+            "stubborn": True,
+            "hold-from": ending != "done" and 1,
+            "start-after": 2,
+        }
+    )
+    cli = project.start_run()
+    project.await_log("temporary file")
+    there = site.sh
+    if site.keys["backend"] == "slurm":  # Each node has shared memory of its own.
+        there = partial(site.testbed, "exec", site.jobs()[0][2])
+    there("touch", theirs)
+    if ending == "cancelled":
+        project.await_log("holding a request")
+        cli.send_signal(signal.SIGINT)
+    project.finish(cli, status=0 if ending == "done" else 130)
+    there("rm", theirs)
+    there("test", "!", "-e", ours)
+    assert not Path(
+        project.logs("agg-0").partition("temporary file: ")[2].split()[0]
+    ).parent.exists()

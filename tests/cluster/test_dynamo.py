@@ -5,9 +5,8 @@ import signal
 
 import pytest
 
+from support import engines
 from support.project import ROOT, wait_for
-
-OLD_DYNAMO = ROOT / ".venv/dynamo-1.0.2"
 
 
 def derived(project, **keys):
@@ -53,15 +52,23 @@ def test_the_whole_range(project, site, smol):
         )
 
 
-@pytest.mark.on("local")
-def test_an_old_release_with_etcd_and_nats(project, site, smol):
+@pytest.mark.on("local", "slurm")
+@pytest.mark.parametrize(
+    ("release", "named"), [("1.0.2", True), ("1.2.1", False), ("1.4.0", True), ("1.4.0", False)]
+)
+def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, smol, release, named):
     site.configure(discovery="etcd")
     (path,) = smol.values()  # Its frontend would look for any other name on the hub.
-    derived(project, model=path, router={"version": "1.0.2"}, env={"PYTHONPATH": str(OLD_DYNAMO)})
-    options = ("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
-    (row,) = project.run(*options, "--set", f"router.env.PYTHONPATH={OLD_DYNAMO}")
+    env = {"PYTHONPATH": str(ROOT / f".venv/dynamo-{release}")}
+    router = {"type": "dynamo", "env": env, **({"version": release} if named else {})}
+    derived(project, model=path, router=router, env=env)
+    (row,) = project.run("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
     assert row["metrics"]["requests"] == 8
-    assert "nats-server" in project.logs("nats")
+    assert engines.tools(project)["router"] == f"ai-dynamo {release}"
+    assert (
+        f"accepted by dynamo.mocker {release}, dynamo.frontend {release}" in project.output.stderr
+    )
+    assert ("nats-server" in project.logs("nats")) == named
 
 
 @pytest.mark.on("local")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import images
 from support.project import ROOT, ROUTER, SERVER, wait_for
 
 pytestmark = pytest.mark.on("slurm", "slurm-no-sacct")
@@ -161,39 +162,13 @@ def test_a_cap_on_nodes_in_flight(project, site):
 
 @pytest.mark.on("slurm")
 def test_apptainer_runs_a_server_from_an_image_that_is_imported_once(project, site):
-    root = project.folder / "rootfs"
-    for name in ("bin", "usr", "tmp", "etc"):
-        (root / name).mkdir(parents=True)
-    shutil.copy(shutil.which("busybox"), root / "bin/busybox")
-    for name, target in {"bin/sh": "busybox", "lib": "usr/lib", "lib64": "usr/lib64"}.items():
-        (root / name).symlink_to(target)
-    (root / "only-in-the-image").write_text("inside the image\n")
-    site.sh("tar", "-C", root, "-cf", "layer.tar", ".", cwd=project.folder)
-    layer = site.sh("sha256sum", project.folder / "layer.tar").split()[0]
-    rootfs = {"type": "layers", "diff_ids": [f"sha256:{layer}"]}
-    project.write(
-        "config.json",
-        json.dumps({"architecture": "amd64", "os": "linux", "rootfs": rootfs, "config": {}}),
-    )
-    project.write("manifest.json", json.dumps([{"Config": "config.json", "Layers": ["layer.tar"]}]))
-    site.sh(
-        "tar", "-cf", "image.tar", "manifest.json", "config.json", "layer.tar", cwd=project.folder
-    )
-
+    image = images.use_apptainer(site, [sys.base_prefix, ROOT])
     calls = project.folder / "calls"
     shim(project, "apptainer", f'echo "$1" >> {calls}; exec {ROOT}/.venv/tools/bin/apptainer "$@"')
-    project.env["APPTAINER_CACHEDIR"] = str(project.folder / "apptainer")
-    site.configure(
-        container="apptainer",
-        container_options=["--no-privs"],  # Root on a test machine may lack a capability.
-        image_cache=str(project.folder / "images"),
-        images={"example.com/server:1": f"docker-archive://{project.folder}/image.tar"},
-        mounts=[f"{path}:ro" for path in ("/usr", sys.base_prefix, ROOT)],
-    )
     server = [sys.executable, str(SERVER), "--host", "${host}", "--port", "${port}"]
     project.recipe(
         {"text": "$(id) `id` $HOME"},
-        image="example.com/server:1",
+        image=image,
         command=["sh", "-c", 'cat /only-in-the-image && exec "$@"', "sh", *server],
         topologies=[{"shape": "agg", "tp": tp, "concurrency": 1} for tp in (1, 2)],
         eval={"tasks": project.sums_task()},

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from huggingface_hub.constants import HF_HOME
 
 from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.planning.planner import make_plan
@@ -58,6 +59,8 @@ class Project:
     def __init__(self, folder, tokenizer):
         self.folder, self.tokenizer = folder, tokenizer
         self.env = {**os.environ, "HF_DATASETS_CACHE": str(folder / "datasets")}
+        self.env["HF_HOME"] = HF_HOME  # which would follow the next
+        self.env["XDG_CACHE_HOME"] = str(folder / "cache")
         self.env.pop("GITHUB_ACTIONS", None)
         self.options = []  # for every `run`, such as the cluster
         self.started = []

@@ -8,11 +8,13 @@ import argparse
 import asyncio
 import itertools
 import json
+import mmap
 import os
 import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -50,6 +52,11 @@ def options():
     add("--flawed-starts", type=int, help="behave from the start after these, going by --pids")
     add("--start-after", type=float, default=0.0, help="as if a model were loading")
     add("--times", type=Path, help="append here when it was ready, was asked, and died")
+    add("--received", type=float, help="count its work, and this share of it as KV from elsewhere")
+    add("--no-metrics", action="store_true")
+    add("--resets", action="store_true", help="have vLLM's route to reset the cache")
+    add("--logs-polls", action="store_true")
+    add("--litters", type=Path, help="leave this file mapped, and one in its temporary folder")
     args = parser.parse_known_args()[0]
     if args.flawed_starts and args.pids.exists() and len(lines_of(args.pids)) >= args.flawed_starts:
         args.hold_from = args.crash_from = args.say = args.say_from = None
@@ -69,17 +76,31 @@ def note(args, event):
 class Server:
     def __init__(self, args):
         self.args = args
-        self.in_flight = self.streamed = 0
+        self.in_flight = self.streamed = self.read = 0
         self.busy_until = 0.0
         self.held = args.never_completes
 
     async def health(self, request):
+        if self.args.logs_polls:
+            print('INFO: 127.0.0.1:5 - "GET /health HTTP/1.1" 503 Service Unavailable', flush=True)
         return web.Response(status=503 if self.args.never_healthy else 200)
 
     async def metrics(self, request):
         running = self.in_flight + (time.monotonic() < self.busy_until)
         name = "vllm:num_requests_running"
-        return web.Response(text=f'# TYPE {name} gauge\n{name}{{engine="0"}} {running}\n')
+        lines = [f"# TYPE {name} gauge", f'{name}{{engine="0"}} {running}']
+        if (share := self.args.received) is not None:
+            lines.append(f"vllm:prompt_tokens_total {self.read}")
+            for source, part in (("external_kv_transfer", share), ("local_compute", 1 - share)):
+                series = f'vllm:prompt_tokens_by_source_total{{source="{source}"}}'
+                lines.append(f"{series} {self.read * part}")
+        return web.Response(
+            text="\n".join(lines) + "\n", status=404 if self.args.no_metrics else 200
+        )
+
+    async def reset(self, request):
+        print("reset the cache", flush=True)
+        return web.json_response({"success": True})
 
     async def chat(self, request):
         args = self.args
@@ -113,10 +134,13 @@ class Server:
         asked = body.get("max_completion_tokens") or body.get("max_tokens") or 16
         flaw = body.get("flaw", {})
         read = len(prompt.split()) * flaw.get("inflate", 1)
+        self.read += read
         written = min(asked, flaw.get("max_output", asked))
         usage = {"prompt_tokens": read, "completion_tokens": written}
         usage["total_tokens"] = read + written
         usage["prompt_tokens_details"] = {"cached_tokens": int(read * flaw.get("cached", 0))}
+        if flaw.get("no_cache_figure"):
+            del usage["prompt_tokens_details"]
         if args.max_context and read + asked > args.max_context:
             if args.gateway:
                 text = "{'error': longer than the specified maximum sequence length"
@@ -194,6 +218,13 @@ def main():
     app.router.add_get("/health", server.health)
     app.router.add_get("/metrics", server.metrics)
     app.router.add_post("/v1/chat/completions", server.chat)
+    if args.resets:
+        app.router.add_post("/reset_prefix_cache", server.reset)
+    if args.litters:
+        args.litters.write_bytes(b"held")
+        with args.litters.open("r+b") as file:
+            server.memory = mmap.mmap(file.fileno(), 0)
+        print("temporary file:", tempfile.mkstemp()[1], flush=True)
     time.sleep(args.start_after)
     note(args, "ready")
     web.run_app(app, host=args.host, port=args.port, print=None, handle_signals=False)

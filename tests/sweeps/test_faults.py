@@ -37,10 +37,18 @@ def test_a_death_at_start_up(project, words, fault, attempts):
     assert len(set(commands)) == attempts
 
 
-def test_exit_137_is_the_host_out_of_memory(project):
-    project.recipe({"crash-at-start": True, "exit-status": 137}, retries=3)
-    assert summary(project.run(status=1)) == [("host_oom", 1)]
-    assert "ask for more memory" in project.output.stdout
+def test_a_server_that_lives_on_without_its_worker_is_given_up(project):
+    """The log of our own polls is no sign of life."""
+    server = {"never-healthy": True, "logs-polls": True, "say": OOM}
+    project.recipe(server, retries=3, timeouts={"stall": "2s", "silence": "30m"})
+    (row,) = project.run(status=1)
+    assert (row["fault"], row["attempts"], row["evidence"][0]) == ("gpu_oom", 1, f"agg-0: {OOM}")
+
+
+def test_a_client_that_left_is_no_failed_transfer(project):
+    line = "Decode transfer failed: KVTransferError(bootstrap_room=7): Aborted by AbortReq."
+    project.recipe({"say": line, "say-from": 1})
+    assert summary(project.run()) == [("ok", 1)]
 
 
 def test_the_first_failure_is_blamed_and_not_its_echo(project):
@@ -80,7 +88,8 @@ def test_one_retry_on_a_fresh_server_for_the_unfinished_points(project, flaw, fa
 
 
 def test_a_start_up_that_goes_silent(project):
-    project.recipe({"never-healthy": True}, retries=3, timeouts={"silence": "3s"})
+    server = {"never-healthy": True, "logs-polls": True}
+    project.recipe(server, retries=3, timeouts={"silence": "3s"})
     (row,) = project.run(status=1)
     assert (row["fault"], row["attempts"]) == ("hung", 2)
     assert row["message"] == "start-up has been silent for 3 s"

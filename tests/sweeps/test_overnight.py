@@ -134,3 +134,19 @@ def test_points_past_the_target_are_skipped(project, options):
     progress, result = attempt.progress, attempt.results[rows[0]["id"]]
     seconds = progress.ready - progress.allocated + result.finished - result.started
     assert estimate["gpu_hours"] == pytest.approx(seconds / 3600)
+
+
+def test_a_server_is_held_for_its_time_and_its_run_still_opens(project):
+    project.recipe()
+    assert project.cli("serve", "recipe.yaml", "--for", "1s").stdout.startswith("http://127.0.0.1:")
+    assert (project.results(), project.leftovers()) == ([], [])
+    assert "done" in project.cli("status").stdout
+    project.cli("resume")
+    assert len(project.server_pids()) == 1
+    assert "not a duration" in project.cli("serve", "recipe.yaml", "--for", "ever", status=2).stderr
+
+
+def test_a_server_that_is_to_be_held_and_dies_says_why(project):
+    project.recipe({"crash-at-start": True, "last-words": "CUDA out of memory"}, retries=3)
+    said = project.cli("serve", "recipe.yaml", status=1)
+    assert (said.stdout, "  | agg-0: CUDA out of memory" in said.stderr) == ("", True)

@@ -50,6 +50,29 @@ def test_every_spelling_of_concurrencies(project, typed):
     assert outline(plan(project.write("r.yaml", SRT.replace('"4x8"', typed)))) == [("job", [4, 8])]
 
 
+@pytest.mark.parametrize("frontend", ["vllm-router", "vllm"])
+def test_vllm_router_stands_before_several_vllm_workers(project, frontend):
+    recipe = {
+        "name": "job",
+        "model": {"path": "org/model", "container": "vllm/vllm-openai:v0.31.0"},
+        "frontend": {"type": frontend, "args": {"policy": "round_robin"}},
+        "resources": {
+            "prefill_nodes": 1,
+            "prefill_workers": 1,
+            "decode_nodes": 1,
+            "decode_workers": 2,
+        },
+        "backend": {"type": "vllm"},
+        "benchmark": {"type": "sa-bench", "isl": 8, "osl": 8, "concurrencies": 4},
+    }
+    recipe["frontend"]["enable_multiple_frontends"] = False
+    (job,) = plan(project.write("r.yaml", recipe))
+    prefill, *_, router = job.server.processes
+    assert (job.router, job.blockers, router.argv.count("--decode")) == ("vllm", (), 2)
+    assert flags_of(router.argv)["policy"] == "round_robin"
+    assert flags_of(prefill.argv)["kv-transfer-config"]["kv_role"] == "kv_producer"
+
+
 def test_the_layout_by_role_is_the_same_recipe(project):
     by_role = SRT[: SRT.index("dynamo:")] + """\
 schema: 2

@@ -6,7 +6,7 @@ import pytest
 
 from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.lint.linter import lint
-from infersweep.orchestrator.lint.rules import RULES
+from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES
 from infersweep.orchestrator.planning.drafts import make_drafts
 from infersweep.orchestrator.recipe.loading import load_recipes
 from support.project import ROOT
@@ -116,7 +116,7 @@ def test_every_rule_is_tested_and_documented():
     elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed"}
     assert {rule for rule, *_ in CASES} | elsewhere == set(RULES)
     manual = (ROOT / "docs/lint.md").read_text()
-    for rule in RULES.values():
+    for rule in (RULES | CHECK_RULES).values():
         assert f"| `{rule.id}` | {rule.severity} |" in manual
         assert rule.reason in manual
 

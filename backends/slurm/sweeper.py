@@ -1,0 +1,40 @@
+"""Runs on each node for as long as a job does, and then removes what its servers left there.
+
+Its arguments are each node's temporary folder, as NODE=FOLDER. It ends on a line of input.
+"""
+
+import os
+import select
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from infersweep.backends.litter import LOOK_SECONDS, Litter
+
+
+def _steps() -> Iterator[psutil.Process]:
+    """With their children, since an engine that renames a process overwrites its environment."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("SLURM_JOB_ID") == os.environ["SLURM_JOB_ID"]:
+                yield process
+                yield from process.children(recursive=True)
+
+
+def main(folders: dict[str, str]) -> None:
+    litter = Litter(Path(folders[os.environ["SLURMD_NODENAME"]]), _steps)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        while not select.select([sys.stdin], [], [], LOOK_SECONDS)[0]:
+            litter.look()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        litter.remove()
+
+
+if __name__ == "__main__":
+    main(dict(argument.split("=", 1) for argument in sys.argv[1:]))

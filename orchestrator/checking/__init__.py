@@ -1,0 +1,1 @@
+"""Has each engine's own parser judge its commands, before a GPU is held."""

@@ -1,0 +1,126 @@
+"""Asks what is not known yet, and gives the verdicts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infersweep.orchestrator.checking import errands, memory, verdicts
+from infersweep.orchestrator.checking.memory import Known
+from infersweep.orchestrator.checking.questions import Place, Question
+from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.inputs.errors import Note, Problem, Where, refuse
+from infersweep.runners import asking
+from infersweep.runners.releases import is_known
+
+# A recipe, by its source and its name.
+RecipeKey = tuple[str, str]
+
+
+@dataclass
+class Verdicts:
+    """`accepted` names the programs that had nothing against any of their commands."""
+
+    accepted: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+class Checker:
+    def __init__(self, cluster: Cluster, runs: Path, say: Callable[[str], None]) -> None:
+        self._cluster, self._runs, self._say = cluster, runs, say
+        self._known: dict[Place, Known] = {}
+        self._trouble: dict[Place, str] = {}
+
+    def releases(self, questions: Sequence[Question]) -> Mapping[RecipeKey, str]:
+        """Those known so far, of the engines for which launches depend on the release."""
+        found = {}
+        for question in questions:
+            subject, place = question.subject, question.place
+            if place and question.role and subject.engine.release_in:
+                version = self._recall(place).releases.versions.get(subject.engine.package or "")
+                if version and is_known(version):
+                    found[subject.file.source, subject.recipe.name] = version
+        return found
+
+    def ask(self, questions: Sequence[Question]) -> None:
+        new: defaultdict[Place, dict[str, Question]] = defaultdict(dict)
+        for question in questions:
+            place = question.place
+            if place and place not in self._trouble and not self._answer(question):
+                new[place][question.key] = question
+        if not new:
+            return
+        self._say(f"checking commands with {', '.join(sorted({p.program for p in new}))}")
+        asked = {place: list(own.values()) for place, own in new.items()}
+        for place, (known, trouble) in self._send(asked).items():
+            before = self._recall(place)
+            self._known[place] = known = Known(
+                known.releases if known.releases.versions else before.releases,
+                {**before.answers, **known.answers},
+            )
+            if not new[place].keys() <= known.answers.keys():
+                self._trouble[place] = trouble
+            if known.answers:
+                memory.remember(place, self._cluster, known)
+
+    def verdicts(self, questions: Sequence[Question]) -> Verdicts:
+        found, well = Verdicts(), dict[str, bool]()
+        for question in questions:
+            answer, judge = self._answer(question), self._judge(question)
+            well[judge] = well.get(judge, True) and bool(answer and answer.accepted)
+            found.problems += verdicts.problems(question, answer, judge) if answer else ()
+            waived = question.subject.recipe.waive
+            found.notes += (note for note in self._notes(question) if note.rule not in waived)
+        found.accepted = [judge for judge, ok in well.items() if ok]
+        found.problems, found.notes = (
+            list(dict.fromkeys(found.problems)),
+            list(dict.fromkeys(found.notes)),
+        )
+        return found
+
+    def _notes(self, question: Question) -> Iterator[Note]:
+        if not (place := question.place):
+            if question.job.engine == "command" or not question.role:
+                yield verdicts.unchecked(question, "a `command`", "no parser of it is known")
+        elif not (answer := self._answer(question)):
+            yield verdicts.unchecked(question, f"{place.program}'s flags", self._trouble[place])
+        else:
+            yield from verdicts.unread(question, answer, self._judge(question))
+            if question.process.files:
+                yield verdicts.unchecked(question, "its file of settings", "only flags are parsed")
+
+    def _send(self, asked: errands.Asked) -> dict[Place, tuple[Known, str]]:
+        """From among the runs, since that folder is one that the nodes see."""
+        made = not self._runs.exists()
+        try:
+            self._runs.mkdir(parents=True, exist_ok=True)
+            return errands.ask(asked, self._cluster, self._runs)
+        except OSError as error:
+            message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
+            raise refuse(Where(str(self._runs)), message) from error
+        finally:
+            if made:
+                with suppress(OSError):
+                    self._runs.rmdir()
+
+    def _recall(self, place: Place) -> Known:
+        if place not in self._known:
+            self._known[place] = memory.recall(place, self._cluster)
+        return self._known[place]
+
+    def _answer(self, question: Question) -> asking.Answer | None:
+        return self._recall(question.place).answers.get(question.key) if question.place else None
+
+    def _judge(self, question: Question) -> str:
+        """Such as `vllm 0.31.0`, or `dynamo.vllm 1.6.1 on vllm 0.31.0`."""
+        if not (place := question.place):
+            return ""
+        versions = self._recall(place).releases.versions
+        package = asking.PROGRAMS[place.program].replace("_", "-")
+        own = f"{package} {versions.get(package, '')}".strip()
+        if not place.program.startswith("dynamo."):
+            return own
+        dynamo = f"{place.program} {versions.get('ai-dynamo', '')}".strip()
+        return dynamo if package == "dynamo" else f"{dynamo} on {own}"

@@ -1,0 +1,68 @@
+"""The commands that an engine has accepted, kept for as long as it is the same engine.
+
+A rejection is not kept: whoever runs the same recipe again has changed something else.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from infersweep.backends.slurm.containers import image_file
+from infersweep.orchestrator.checking.questions import Place
+from infersweep.orchestrator.cluster import Cluster, KubernetesCluster, SlurmCluster
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.planning.identity import digest
+from infersweep.orchestrator.runs import storage
+from infersweep.runners import asking
+from infersweep.runners.asking import Answer, Releases
+from infersweep.runners.releases import is_mutable
+
+
+@dataclass(frozen=True)
+class Known:
+    """`answers` are by the question's key."""
+
+    releases: Releases = field(default_factory=Releases)
+    answers: Mapping[str, Answer] = field(default_factory=dict)
+
+
+def recall(place: Place, cluster: Cluster) -> Known:
+    with suppress(InputError, OSError):
+        known = (file := _file(place, cluster)) and storage.read(file, Known)
+        if known and known.releases.standing() == known.releases.witnesses:
+            return known
+    return Known()
+
+
+def remember(place: Place, cluster: Cluster, known: Known) -> None:
+    """Outside an image, only if this machine can see when the engine is replaced."""
+    witnesses = known.releases.standing()
+    if witnesses or _image(place, cluster):
+        accepted = {key: answer for key, answer in known.answers.items() if answer.accepted}
+        with suppress(OSError):  # Then it is asked again.
+            if file := _file(place, cluster):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                storage.write(file, Known(Releases(known.releases.versions, witnesses), accepted))
+
+
+def _image(place: Place, cluster: Cluster) -> str | None:
+    return place.image or (cluster.runner_image if isinstance(cluster, KubernetesCluster) else None)
+
+
+def _file(place: Place, cluster: Cluster) -> Path | None:
+    """None where the same name may be another engine tomorrow."""
+    around: list[object] = [cluster.engine_python, cluster.python, cluster.programs]
+    if not (image := _image(place, cluster)):
+        around += [sys.executable, shutil.which(place.program), os.environ.get("PYTHONPATH")]
+    elif isinstance(cluster, SlurmCluster):
+        stat = (file := image_file(cluster, image)).stat()
+        around += [str(file), stat.st_size, stat.st_mtime_ns]
+    elif is_mutable(image):
+        return None
+    name = digest(place, image, around, asking.script())
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(home, "infersweep/checks", f"{name}.json")

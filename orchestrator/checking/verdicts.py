@@ -1,0 +1,62 @@
+"""From a parser's answer to the lines of the recipe. Nothing here touches a process or a file."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+
+from infersweep.orchestrator.checking.questions import Question
+from infersweep.orchestrator.inputs.errors import Note, Problem
+from infersweep.runners.asking import Answer
+from infersweep.runners.flags import flag_name
+
+_UNKNOWN = re.compile(r"(?:unrecognized arguments|No such option|ambiguous option):? (.*)", re.S)
+_FLAG = re.compile(r"(?<![\w-])--[\w.-]*\w")
+MAX_SAID = 600
+
+
+def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem]:
+    """`judge` is the program and its release."""
+    subject, role = question.subject, question.role
+    for name, advice in answer.removed.items():
+        yield Problem(subject.where(role, name), f"{judge} refuses `{name}`; {advice}")
+    if answer.objection is None:
+        return
+    said = " ".join(answer.objection.split())
+    given = [flag_name(word) for word in question.argv if _FLAG.fullmatch(word)]
+    unknown = _UNKNOWN.search(said)
+    named = map(flag_name, _FLAG.findall(unknown[1] if unknown else said))
+    # A flag with a dot sets one key of the flag before the dot.
+    blamed = [flag for name in named for flag in given if name in (flag, flag.partition(".")[0])]
+    for flag in (blamed if unknown else blamed[:1]) or [""]:
+        where = subject.where(role, flag, flag.removeprefix("no-"))
+        if unknown and flag:
+            message = f"{judge} has no flag `--{flag}`; {_nearest(flag, answer.flags)}"
+        else:
+            message = f"{judge} rejects its command: {said[:MAX_SAID]}"
+        if flag and where == subject.topology and not _is_typed(question, flag):
+            message += f" (`--{flag}` is derived; `{flag}: false` in `args` leaves it out)"
+        yield Problem(where, message)
+
+
+def unread(question: Question, answer: Answer, judge: str) -> Iterator[Note]:
+    for name in answer.unread:
+        where = question.subject.where(question.role, name)
+        yield Note("unread-variable", where, f"{judge} does not read `{name}`")
+
+
+def unchecked(question: Question, what: str, why: str) -> Note:
+    file = question.subject.file
+    where = file.where("engine" if question.role else "router")
+    return Note("not-checked", where, f"could not check {what}: {why}")
+
+
+def _is_typed(question: Question, flag: str) -> bool:
+    subject = question.subject
+    return subject.where(question.role, flag, default=subject.file.where()) != subject.file.where()
+
+
+def _nearest(flag: str, known: Sequence[str]) -> str:
+    names = sorted({flag_name(each) for each in known if each.startswith("--")})
+    longer = [name for name in names if name.startswith(flag)]
+    near = difflib.get_close_matches(flag, longer or names, n=1, cutoff=0)
+    return f"the nearest is `--{near[0]}`" if near else "remove it"

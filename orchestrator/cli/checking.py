@@ -1,0 +1,44 @@
+"""The check by the engines' own parsers, as `run`, `serve` and `doctor` make it."""
+
+import signal
+import sys
+from pathlib import Path
+
+from infersweep.orchestrator.checking.checker import Checker, RecipeKey, Verdicts
+from infersweep.orchestrator.checking.questions import Question, questions
+from infersweep.orchestrator.cli import linting, progress
+from infersweep.orchestrator.cli.sweep import Sweep
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.lint.linter import finding_of
+
+
+def check(sweep: Sweep, runs: Path) -> tuple[Sweep, Verdicts]:
+    """The sweep is planned again where the engine turns out to be another release."""
+    checker = Checker(sweep.cluster, runs, progress.say)
+    asked, followed = _questions(sweep), dict[RecipeKey, str]()
+    # As on Ctrl-C, the parsers' jobs are then called off.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for _ in range(2):  # The release may be known beforehand, or only from the first answers.
+            if sweep.replan and (releases := checker.releases(asked)) != followed:
+                sweep, followed = sweep.replan(releases), dict(releases)
+                asked = _questions(sweep)
+            checker.ask(asked)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return sweep, checker.verdicts(asked)
+
+
+def checked(sweep: Sweep, runs: Path) -> Sweep:
+    """Warns of what could not be checked, and refuses what was rejected."""
+    sweep, verdicts = check(sweep, runs)
+    linting.show(list(map(finding_of, verdicts.notes)), sys.stderr)
+    if verdicts.problems:
+        raise InputError(*verdicts.problems)
+    if verdicts.accepted:
+        progress.say(f"accepted by {', '.join(verdicts.accepted)}")
+    return sweep
+
+
+def _questions(sweep: Sweep) -> list[Question]:
+    return list(questions(sweep.drafts, sweep.cluster, sweep.jobs))

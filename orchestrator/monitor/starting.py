@@ -1,0 +1,74 @@
+"""From a planned process to one that runs: its names filled in, and its shell around it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from infersweep.backends import base
+from infersweep.backends.base import Address, Allocation, Command
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.planning.plan import Process
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import AttemptFolder
+from infersweep.orchestrator.runs.records import Assignment
+from infersweep.runners import asking
+
+# The helpers that are installed with the engine. The others are programs of the cluster.
+_WITH_THE_ENGINE = ("router", "mooncake")
+
+
+class Starter:
+    def __init__(
+        self,
+        folder: AttemptFolder,
+        assignment: Assignment,
+        allocation: Allocation,
+        addresses: Mapping[str, Address],
+        tmp: Path,
+    ) -> None:
+        self._folder, self._assignment, self._allocation = folder, assignment, allocation
+        self._addresses = addresses
+        self._names = {"scratch": str(folder.scratch), "tmp": str(tmp)}
+        self._names["job"] = assignment.request.name
+        for process, address in addresses.items():
+            self._names[f"{process}.host"] = address.host
+            self._names |= {f"{process}.{label}": str(n) for label, n in address.ports.items()}
+
+    def fill(self, text: str) -> str:
+        return templates.fill(text, self._names.__getitem__, last=True)
+
+    def command(self, process: Process, *, tell_releases: bool = False) -> Command:
+        """The process's files are written too.
+
+        With `tell_releases` it first writes down what is installed around it.
+        """
+        cluster = self._assignment.cluster
+        own = process.worker is not None or process.role in _WITH_THE_ENGINE
+        python = own and cluster.engine_python
+        self._names["python"] = python or self._addresses[process.name].python
+        for name, text in process.files.items():
+            storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
+        env = {key: self.fill(value) for key, value in process.env.items()}
+        program, *arguments = map(self.fill, process.argv)
+        argv = (cluster.programs.get(program, program), *arguments)
+        lines = [*process.setup, *(self._telling_releases(process) if tell_releases else ())]
+        if python and "/" in python:  # Only the node knows its PATH.
+            lines.insert(0, f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"')
+        if lines:
+            argv = ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *argv)
+        return Command(argv, env, process.cwd)
+
+    def start(self, process: Process, command: Command) -> base.Process:
+        slot = next(s for s in self._assignment.request.slots if s.name == process.name)
+        return self._allocation.start(slot, command, self._folder.log(process.name))
+
+    def _telling_releases(self, process: Process) -> Iterator[str]:
+        if found := asking.split(process.argv):
+            script, answers = (
+                self._folder.scratch / asking.SCRIPT,
+                self._folder.answers(process.name),
+            )
+            storage.write_bytes(script, asking.script().encode())
+            program = self._assignment.cluster.programs.get(found[0], found[0])
+            argv = (self._names["python"], script, "versions", program, answers)
+            yield f"{shlex.join(map(str, argv))} >/dev/null 2>&1 || :"

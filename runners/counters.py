@@ -1,0 +1,92 @@
+"""What a server's own metrics say, whichever engine's names they have."""
+
+from collections import defaultdict
+from dataclasses import dataclass, fields, replace
+
+from prometheus_client.parser import text_string_to_metric_families
+
+_SGLANG_QUEUES = (
+    *("running", "queue", "prefill_bootstrap_queue", "prefill_prealloc_queue"),
+    *("prefill_inflight_queue", "decode_prealloc_queue", "decode_transfer_queue"),
+)
+BUSY = (
+    *("vllm:num_requests_running", "vllm:num_requests_waiting"),
+    *(f"sglang:num_{queue}_reqs" for queue in _SGLANG_QUEUES),
+    "dynamo_frontend_inflight_requests",
+    *("llamacpp:requests_processing", "llamacpp:requests_deferred"),
+)
+# Measures of work done, of which the first that a server has is used.
+_WORK = (
+    *("vllm:prompt_tokens", "sglang:prompt_tokens", "llamacpp:prompt_tokens"),
+    "dynamo_component_requests{generate}",
+)
+_BY_SOURCE = "vllm:prompt_tokens_by_source"
+_TELLING_LABELS = ("source", "dynamo_endpoint")
+_PREFIXES = ("vllm:", "sglang:", "llamacpp:", "dynamo_")
+
+
+@dataclass(frozen=True)
+class Counters:
+    """None is a figure that the server does not report.
+
+    `busy` counts requests now. The rest only grow: `cached` of the `looked_up` tokens came from
+    its own cache, and `received` of the `prompted` ones from another worker.
+    """
+
+    busy: float | None = None
+    work: float | None = None
+    looked_up: float | None = None
+    cached: float | None = None
+    prompted: float | None = None
+    received: float | None = None
+    reports: bool = False  # any metric at all of an engine that we know
+
+    def since(self, earlier: "Counters") -> "Counters":
+        """A counter with labels appears only once it has counted something."""
+        grown = {
+            field.name: now - (getattr(earlier, field.name) or 0)
+            for field in fields(self)[1:-1]
+            if (now := getattr(self, field.name)) is not None
+        }
+        return replace(self, **grown)
+
+
+def parse(text: str) -> Counters:
+    """From Prometheus's text format. Anything else has no figures."""
+    totals = _totals(text)
+    busy = [totals[name] for name in BUSY if name in totals]
+    looked_up, cached = (totals.get(f"vllm:prefix_cache_{x}") for x in ("queries", "hits"))
+    if "sglang:prompt_tokens" in totals:
+        looked_up, cached = totals["sglang:prompt_tokens"], totals.get("sglang:cached_tokens", 0)
+    prompted, received = (
+        totals.get(_BY_SOURCE),
+        totals.get(_BY_SOURCE + "{external_kv_transfer}", 0),
+    )
+    if prompted is None and "vllm:external_prefix_cache_hits" in totals:  # earlier releases
+        prompted, received = totals.get(_WORK[0]), totals["vllm:external_prefix_cache_hits"]
+    return Counters(
+        busy=sum(busy) if busy else None,
+        work=next((totals[name] for name in _WORK if name in totals), None),
+        looked_up=looked_up,
+        cached=cached,
+        prompted=prompted,
+        received=None if prompted is None else received,
+        reports=bool(totals),
+    )
+
+
+def _totals(text: str) -> dict[str, float]:
+    """Each series summed over its labels, and also by those labels that tell its parts apart."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for line in text.splitlines():
+        if not line.startswith(_PREFIXES) or "_bucket{" in line:
+            continue
+        try:
+            ((sample,),) = (family.samples for family in text_string_to_metric_families(line))
+        except (ValueError, IndexError):
+            continue
+        name = sample.name.removesuffix("_total")
+        totals[name] += sample.value
+        for label in sample.labels.keys() & _TELLING_LABELS:
+            totals[f"{name}{{{sample.labels[label]}}}"] += sample.value
+    return dict(totals)

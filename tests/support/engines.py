@@ -1,0 +1,74 @@
+"""Real vLLM and SGLang on a CPU, as tests/testbeds/engines.sh installs them."""
+
+import json
+
+from support.project import ROOT
+
+HOME = ROOT / ".venv/engines"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SHORT = {"type": "fixed", "isl": 160, "osl": 8, "requests_per_user": 3, "warmup_per_user": 0}
+
+# Without AVX-512, bfloat16 is many times slower.
+VLLM = {
+    "engine": "vllm",
+    "args": {"enforce-eager": True, "dtype": "float32", "kv-cache-memory-bytes": 2**26},
+    "env": {
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "OMP_NUM_THREADS": "1",
+        "OMP_WAIT_POLICY": "passive",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        "TORCH_COMPILE_DISABLE": "1",
+        "UCX_TLS": "tcp,self,sm",
+    },
+}
+SGLANG = {
+    "engine": "sglang",
+    "args": {
+        "device": "cpu",
+        "attention-backend": "torch_native",
+        "max-total-tokens": 8192,
+        "disable-overlap-schedule": True,
+        "grammar-backend": "none",
+    },
+    "env": {"SGLANG_USE_CPU_ENGINE": "1", "OMP_NUM_THREADS": "1", "TORCH_COMPILE_DISABLE": "1"},
+}
+
+
+def python_of(engine):
+    python = HOME / engine / "bin/python"
+    assert python.exists(), "use `make test-engines`"
+    return str(python)
+
+
+def recipe(site, engine, topology, args=(), env=(), **keys):
+    """With the tiny model, unless `keys` name another. `engine` is VLLM or SGLANG."""
+    name, offline = engine["engine"], {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(HOME / "hub")}
+    site.configure(engine_python=python_of(name), env=offline)
+    env = {**engine["env"], **dict(env)}
+    if name == "sglang":  # It would import every model that it has.
+        models = HOME.glob("sglang/lib/*/site-packages/sglang/srt/models/*.py")
+        others = sorted(file.stem for file in models if file.stem != "llama")
+        env["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(others)
+    document = {
+        "version": 1,
+        "name": name,
+        "model": str(HOME / "tiny"),
+        "engine": name,
+        "args": {**engine["args"], **dict(args)},
+        "env": env,
+        "workloads": {"short": SHORT},
+        "topologies": [{"shape": "agg", "concurrency": 2, **topology}],
+        "waive": {"prefix-caching": "The checks of the cache are under test."},
+        "retries": 0,
+        **keys,
+    }
+    return site.project.write("recipe.yaml", document)
+
+
+def tools(project):
+    """Of the run's first job."""
+    return json.loads(min(project.latest.glob("jobs/*/1/tools.json")).read_text())
+
+
+def line_of(path, text):
+    return next(n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line)
