@@ -8,7 +8,7 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-engines test-engines-on-clusters test-slurm test-kubernetes test-tools chaos bench check format schema
+.PHONY: install mocker quickstart test test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format schema
 
 install: .venv/.base
 
@@ -25,7 +25,8 @@ test: .venv/.dev
 test-engines: .venv/.engines
 	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines --numprocesses 2 --dist worksteal
 
-test-engines-on-clusters: .venv/.testbed .venv/.engines
+test-engines-full: .venv/.testbed .venv/.engines
+	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines -m full_range
 	tests/cluster/run slurm $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k slurm
 	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k kubernetes
 

@@ -10,6 +10,9 @@ inputs:
   fail-fast:
     description: Try the cheapest point first, and stop at the first final failure.
     default: "false"
+  check:
+    description: Have the engine's own parser check its commands first.
+    default: "true"
   changed-since:
     description: Keep only the points that this commit did not have. It must have been fetched.
     default: ""
@@ -67,6 +70,7 @@ runs:
         RECIPES: ${{ inputs.recipes }}
         CLUSTER: ${{ inputs.cluster }}
         FAIL_FAST: ${{ inputs.fail-fast }}
+        CHECK: ${{ inputs.check }}
         CHANGED_SINCE: ${{ inputs.changed-since }}
         BASELINE: ${{ inputs.baseline }}
         RUNS: ${{ inputs.runs }}
@@ -75,6 +79,7 @@ runs:
         options=("--runs=$RUNS" ${CLUSTER:+"--cluster=$CLUSTER"} ${BASELINE:+"--baseline=$BASELINE"})
         options+=(${CHANGED_SINCE:+"--changed-since=$CHANGED_SINCE"})
         if [[ $FAIL_FAST == true ]]; then options+=(--fail-fast); fi
+        if [[ $CHECK == false ]]; then options+=(--no-check); fi
         # With exec, the runner's signals reach the supervisor.
         exec "$PROGRAM" run "${options[@]}" -- "${recipes[@]}"
     # The runner kills a cancelled step within seconds, which may be too soon for the cluster.

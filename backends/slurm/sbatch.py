@@ -102,7 +102,7 @@ def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[s
     options = {name: value for name, value in options.items() if name not in profile.sbatch} | own
     if request.errand:
         options = {name: v for name, v in options.items() if not FOR_GPU_JOBS.search(name)}
-        options["mem"] = ERRAND_MEMORY
+        options["mem"] = ("mem" in own or "mem" not in profile.sbatch) and ERRAND_MEMORY
     options["exclude"] = profile.excluding(request.exclude)
     options["chdir"] = str(folder)
     options["output"] = str(folder / "logs/monitor.log").replace("%", "%%")

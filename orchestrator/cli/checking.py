@@ -2,6 +2,9 @@
 
 import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from infersweep.orchestrator.checking.checker import Checker, RecipeKey, Verdicts
@@ -16,16 +19,12 @@ def check(sweep: Sweep, runs: Path) -> tuple[Sweep, Verdicts]:
     """The sweep is planned again where the engine turns out to be another release."""
     checker = Checker(sweep.cluster, runs, progress.say)
     asked, followed = _questions(sweep), dict[RecipeKey, str]()
-    # As on Ctrl-C, the parsers' jobs are then called off.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with _sigterm_interrupts():
         for _ in range(2):  # The release may be known beforehand, or only from the first answers.
             if sweep.replan and (releases := checker.releases(asked)) != followed:
                 sweep, followed = sweep.replan(releases), dict(releases)
                 asked = _questions(sweep)
             checker.ask(asked)
-    finally:
-        signal.signal(signal.SIGTERM, before)
     return sweep, checker.verdicts(asked)
 
 
@@ -38,6 +37,16 @@ def checked(sweep: Sweep, runs: Path) -> Sweep:
     if verdicts.accepted:
         progress.say(f"accepted by {', '.join(verdicts.accepted)}")
     return sweep
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    """As on Ctrl-C, the parsers' jobs are then called off."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 def _questions(sweep: Sweep) -> list[Question]:

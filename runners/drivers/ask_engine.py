@@ -231,7 +231,7 @@ def move_to_interpreter_of(command: str) -> None:
 
 
 def main(verb: str, program: str, out: str, *questions: str) -> None:
-    if Path(program).name in COMMANDS and _MOVED not in os.environ:
+    if (program in COMMANDS or "/" in program) and _MOVED not in os.environ:
         move_to_interpreter_of(program)
     with Path(out).open("a", buffering=1) as file:
         print(json.dumps(releases()), file=file)

@@ -1,6 +1,5 @@
 """What is particular to Slurm."""
 
-import json
 import re
 import shutil
 import sys

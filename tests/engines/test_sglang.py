@@ -15,7 +15,14 @@ def test_data_parallelism_follows_the_release_that_is_installed(project, site):
     topology = {"dp": 2, "concurrency": [1, 2]}
     cores = sorted(os.sched_getaffinity(0))
     env = {"SGLANG_CPU_OMP_THREADS_BIND": f"{cores[0]}|{cores[-1]}"}
-    engines.recipe(site, SGLANG, topology, env=env, image="lmsysorg/sglang:v0.5.12")
+    engines.recipe(
+        site,
+        SGLANG,
+        topology,
+        env=env,
+        model=str(engines.HOME / "tiny-qwen3"),
+        image="lmsysorg/sglang:v0.5.12",
+    )
     assert "--enable-dp-attention" in project.cli("plan", "recipe.yaml").stdout
     rows = project.run()
     assert [(row["status"], row["gpus"], notes_of(row)) for row in rows] == [("ok", 2, [])] * 2

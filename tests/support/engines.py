@@ -47,7 +47,7 @@ def recipe(site, engine, topology, args=(), env=(), **keys):
     env = {**engine["env"], **dict(env)}
     if name == "sglang":  # It would import every model that it has.
         models = HOME.glob("sglang/lib/*/site-packages/sglang/srt/models/*.py")
-        others = sorted(file.stem for file in models if file.stem != "llama")
+        others = sorted(file.stem for file in models if file.stem not in ("llama", "qwen3"))
         env["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(others)
     document = {
         "version": 1,
