@@ -116,7 +116,16 @@ SIGNATURES = (
     Signature("is not divisible by", "bad_argument", also="AssertionError"),
     Signature("assert self.total_num_", "bad_argument", also="tp_size == 0"),
     Signature("is out of bounds for", "bad_argument", also="local rank"),
-    Signature("Interface not found", "bad_argument"),
+    # Dynamo's frontend has nowhere to receive answers. It lives on, and answers 404.
+    *(
+        Signature(text, "bad_argument", fatal=True)
+        for text in (
+            "Interface not found",
+            "Failed to start TcpStreamServer",
+            "Failed to resolve local IP address",
+            "Local IP Address Error",
+        )
+    ),
     *_each(
         "bad_argument",
         "contains custom code which must be executed",
@@ -200,6 +209,7 @@ SIGNATURES = (
         "Watchdog caught collective operation timeout",
         vagueness=GENERAL,
     ),
+    Signature("Error adding model from discovery", "crashed", vagueness=HEADING),
     Signature("DUE TO TIME LIMIT", "time_limit"),
     # The engine is gone, whether or not the server around it follows.
     *(
@@ -223,7 +233,7 @@ _ECHOES = (
     *("WARNING", "Warning"),
 )
 # The log of our own polling, which goes on however dead a server is.
-_POLL = re.compile(rb"(?:GET /health|POST /v1/chat/completions) HTTP/")
+_POLL = re.compile(rb"/(?:health|workers|v1/chat/completions|v1/models)\b|http response sent")
 
 
 def exceptions(lines: Iterable[str]) -> list[str]:

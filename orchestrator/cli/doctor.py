@@ -67,6 +67,8 @@ def _needs(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Need]:
     for process in (process for job in jobs for process in job.server.processes):
         if process.worker is None and process.role != "router" and not process.image:
             program = cluster.programs.get(process.argv[0], process.argv[0])
-            yield Need(
-                f"program {program}", ("sh", "-c", 'command -v "$0" || ! echo not found', program)
-            )
+            places = [program]
+            if process.role == "mooncake" and cluster.engine_python:
+                places.insert(0, str(Path(cluster.engine_python).parent / program))
+            find = 'for each; do command -v "$each" && exit; done; ! echo not found'
+            yield Need(f"program {program}", ("sh", "-c", find, "sh", *places))

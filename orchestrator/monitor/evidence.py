@@ -37,6 +37,8 @@ def weigh(before: Readings, after: Readings) -> Evidence:
     readers = list((grown.get("prefill") or grown.get("agg", {})).values())
     if (rate := _share(readers, "cached", "looked_up")) is not None:
         metrics["cache_hit_rate"] = rate
+    elif any(got.work for got in readers) and all(got.looked_up == 0 for got in readers):
+        metrics["cache_hit_rate"] = 0.0  # Its cache is off.
     if decoders := grown.get("decode"):
         if (rate := _share(list(decoders.values()), "received", "prompted")) is None:
             notes.append("the decode workers report no KV transfers, so those were not checked")

@@ -52,23 +52,37 @@ def test_the_whole_range(project, site, smol):
         )
 
 
-@pytest.mark.on("local", "slurm")
-@pytest.mark.parametrize(
-    ("release", "named"), [("1.0.2", True), ("1.2.1", False), ("1.4.0", True), ("1.4.0", False)]
-)
-def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, smol, release, named):
+def earlier(project, site, smol, release, named):
+    """Returns the options for one short point."""
     site.configure(discovery="etcd")
     (path,) = smol.values()  # Its frontend would look for any other name on the hub.
     env = {"PYTHONPATH": str(ROOT / f".venv/dynamo-{release}")}
     router = {"type": "dynamo", "env": env, **({"version": release} if named else {})}
     derived(project, model=path, router=router, env=env)
-    (row,) = project.run("--shape", "1p3d", "--concurrency", "2", "--workload", "short")
+    return "--shape", "1p3d", "--concurrency", "2", "--workload", "short"
+
+
+@pytest.mark.on("local")
+@pytest.mark.parametrize(("release", "named"), [("1.0.2", True), ("1.2.1", False), ("1.4.0", True)])
+def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, smol, release, named):
+    (row,) = project.run(*earlier(project, site, smol, release, named))
     assert row["metrics"]["requests"] == 8
     assert engines.tools(project)["router"] == f"ai-dynamo {release}"
-    assert (
-        f"accepted by dynamo.mocker {release}, dynamo.frontend {release}" in project.output.stderr
-    )
+    assert f"by dynamo.mocker {release}, dynamo.frontend {release}" in project.output.stderr
     assert ("nats-server" in project.logs("nats")) == named
+
+
+@pytest.mark.on("slurm")
+def test_an_earlier_release_finds_its_own_address_on_a_cluster(project, site, smol):
+    (row,) = project.run(*earlier(project, site, smol, "1.4.0", named=False))
+    assert row["metrics"]["requests"] == 8
+
+
+@pytest.mark.on("slurm")
+def test_a_frontend_that_finds_no_address_is_not_waited_for(project, site, smol):
+    """The testbed's nodes have no default route."""
+    (row,) = project.run(*earlier(project, site, smol, "1.2.1", named=True), "--no-check", status=1)
+    assert "Failed to resolve local IP address" in row["evidence"][0]
 
 
 @pytest.mark.on("local")

@@ -1,4 +1,4 @@
-"""What a dead server's log is taken to mean. The lines are worded as the engines' sources have them."""
+"""What a dead server's log is taken to mean. The lines are worded as the engines word them."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def diagnose(tmp_path):
 
 CAUSES = {
     "bad_argument": [
-        "  Value error, User-specified max_model_len (9999) is greater than the derived max_model_len",
+        "  Value error, max_model_len (9999) is greater than the derived max_model_len",
         "pydantic_core._pydantic_core.ValidationError: 1 validation error for ModelConfig",
         "ValidationError: 2 validation errors for TorchLlmArgs",
         "KeyError: 'invalid tool call parser: x (chose from { a,b })'",
@@ -38,7 +38,7 @@ CAUSES = {
         "Exception: Interface not found: 127.0.0.1",
     ],
     "gpu_oom": [
-        "ValueError: To serve at least one request with the model's max seq len (131072), (16.0 GiB",
+        "ValueError: To serve at least one request with the model's max seq len (131072)",
         "ValueError: No available memory for the cache blocks. Try increasing",
         "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
         "ValueError: Loaded weights leave no GPU memory for the KV cache under",

@@ -42,6 +42,11 @@ def test_only_what_grew_during_the_point_counts():
     assert (shown.notes, shown.failure) == ((), None)
 
 
+def test_a_prefill_worker_whose_cache_is_off_has_no_hits():
+    off = parse("vllm:prompt_tokens_total 100\nvllm:prefix_cache_queries_total 0\n")
+    assert since_the_start(prefill=[off], decode=[vllm(1, 99)]).metrics["cache_hit_rate"] == 0
+
+
 def test_one_decode_worker_that_received_nothing_fails_the_point():
     shown = since_the_start(prefill=[vllm(200)], decode=[vllm(1, 99), vllm(100)])
     assert (shown.failure.fault, shown.failure.message[:8]) == ("kv_transfer", "decode-1")
