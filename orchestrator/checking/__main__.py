@@ -1,5 +1,6 @@
 """`python -m infersweep.orchestrator.checking ATTEMPT_FOLDER` runs an errand's parsers."""
 
+import shutil
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ def main(path: Path) -> None:
             print(error)
         finally:
             stop_all(parsers)
+            for answers in folder.scratch.glob(folder.answers("*").name):
+                shutil.copy(answers, folder.logs)  # Not every backend brings scratch back.
 
 
 if __name__ == "__main__":

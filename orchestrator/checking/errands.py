@@ -25,6 +25,7 @@ from infersweep.orchestrator.runs.records import Assignment
 from infersweep.orchestrator.secrets import Secrets
 from infersweep.orchestrator.submission import request_for
 from infersweep.runners import asking
+from infersweep.runners.signatures import exceptions
 
 QUEUE_SECONDS = 300
 TIME_LIMIT_SECONDS = 1200  # An image may have to be pulled first.
@@ -166,9 +167,10 @@ def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
 def _collect(errand: _Errand, asked: Asked) -> Iterator[tuple[Place, Known, str]]:
     for index, place in enumerate(errand.places):
         name = f"parser-{index}"
-        releases, answers = asking.read(errand.folder.answers(name))
+        releases, answers = asking.read(errand.folder.logs / errand.folder.answers(name).name)
         keys = (question.key for question in asked[place])
-        lines = (line for log in (name, "monitor") for line in tail(errand.folder.log(log))[::-1])
-        said = next((line for line in lines if not line.startswith("srun:")), errand.trouble)
+        logs = (errand.folder.log(log) for log in ("monitor", name))
+        lines = [line for log in logs for line in tail(log) if not line.startswith("srun:")]
+        *_, said = errand.trouble, *lines, *exceptions(lines)
         known = Known(releases, dict(zip(keys, answers, strict=False)))
         yield place, known, (said if errand.over else errand.trouble) or "it gave no answer"

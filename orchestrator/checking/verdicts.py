@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from infersweep.orchestrator.checking.questions import Question
-from infersweep.orchestrator.inputs.errors import Note, Problem
+from infersweep.orchestrator.inputs.errors import Note, Problem, Where
 from infersweep.runners.asking import Answer
 from infersweep.runners.flags import flag_name
 
 _UNKNOWN = re.compile(r"(?:unrecognized arguments|No such option|ambiguous option):? (.*)", re.S)
 _FLAG = re.compile(r"(?<![\w-])--[\w.-]*\w")
+_UNTYPED = Where("")
 MAX_SAID = 600
 
 
@@ -28,14 +29,14 @@ def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem
     # A flag with a dot sets one key of the flag before the dot.
     blamed = [flag for name in named for flag in given if name in (flag, flag.partition(".")[0])]
     for flag in (blamed if unknown else blamed[:1]) or [""]:
-        where = subject.where(role, flag, flag.removeprefix("no-"))
+        where = subject.where(role, flag, flag.removeprefix("no-"), default=_UNTYPED)
         if unknown and flag:
             message = f"{judge} has no flag `--{flag}`; {_nearest(flag, answer.flags)}"
         else:
             message = f"{judge} rejects its command: {said[:MAX_SAID]}"
-        if flag and where == subject.topology and not _is_typed(question, flag):
+        if flag and where is _UNTYPED:
             message += f" (`--{flag}` is derived; `{flag}: false` in `args` leaves it out)"
-        yield Problem(where, message)
+        yield Problem(subject.topology if where is _UNTYPED else where, message)
 
 
 def unread(question: Question, answer: Answer, judge: str) -> Iterator[Note]:
@@ -50,13 +51,8 @@ def unchecked(question: Question, what: str, why: str) -> Note:
     return Note("not-checked", where, f"could not check {what}: {why}")
 
 
-def _is_typed(question: Question, flag: str) -> bool:
-    subject = question.subject
-    return subject.where(question.role, flag, default=subject.file.where()) != subject.file.where()
-
-
 def _nearest(flag: str, known: Sequence[str]) -> str:
     names = sorted({flag_name(each) for each in known if each.startswith("--")})
     longer = [name for name in names if name.startswith(flag)]
-    near = difflib.get_close_matches(flag, longer or names, n=1, cutoff=0)
-    return f"the nearest is `--{near[0]}`" if near else "remove it"
+    near = difflib.get_close_matches(flag, longer or names, n=1, cutoff=0 if longer else 0.5)
+    return f"the nearest is `--{near[0]}`" if near else "none is near it, so remove it"

@@ -130,8 +130,11 @@ def parser_of(program: str, listener: Listener) -> Callable[[list[str]], object]
     if program == "vllm":
         return _vllm_serve()
     if program == "transformers":
-        app = _first("app", "transformers.cli.transformers")
-        top = _first("get_command", "typer.main")(app)
+        top = _first("app", "transformers.cli.transformers")
+        if not hasattr(
+            top, "commands"
+        ):  # It is Typer's, with earlier releases of the hub's client.
+            top = _first("get_command", "typer.main")(top)
         return _click(listener, top, top.commands["serve"])
     if program == "trtllm-serve":
         serve = _first("serve", "tensorrt_llm.commands.serve")
