@@ -58,10 +58,8 @@ def parse(text: str) -> Counters:
     looked_up, cached = (totals.get(f"vllm:prefix_cache_{x}") for x in ("queries", "hits"))
     if "sglang:prompt_tokens" in totals:
         looked_up, cached = totals["sglang:prompt_tokens"], totals.get("sglang:cached_tokens", 0)
-    prompted, received = (
-        totals.get(_BY_SOURCE),
-        totals.get(_BY_SOURCE + "{external_kv_transfer}", 0),
-    )
+    prompted = totals.get(_BY_SOURCE)
+    received = totals.get(_BY_SOURCE + "{external_kv_transfer}", 0)
     if prompted is None and "vllm:external_prefix_cache_hits" in totals:  # earlier releases
         prompted, received = totals.get(_WORK[0]), totals["vllm:external_prefix_cache_hits"]
     return Counters(

@@ -74,10 +74,8 @@ class Checker:
             waived = question.subject.recipe.waive
             found.notes += (note for note in self._notes(question) if note.rule not in waived)
         found.accepted = [judge for judge, ok in well.items() if ok]
-        found.problems, found.notes = (
-            list(dict.fromkeys(found.problems)),
-            list(dict.fromkeys(found.notes)),
-        )
+        found.problems = list(dict.fromkeys(found.problems))
+        found.notes = list(dict.fromkeys(found.notes))
         return found
 
     def _notes(self, question: Question) -> Iterator[Note]:

@@ -46,16 +46,14 @@ class _Errand:
 
 def ask(asked: Asked, cluster: Cluster, runs: Path) -> dict[Place, tuple[Known, str]]:
     """For each place, what it answered, and why it did not answer everything."""
-    by_image = defaultdict(list)
-    for place in asked:
-        by_image[place.image].append(place)
+    by_image: defaultdict[str | None, dict[Place, Sequence[Question]]] = defaultdict(dict)
+    for place, own in asked.items():
+        by_image[place.image][place] = own
     with tempfile.TemporaryDirectory(prefix=".check-", dir=runs, ignore_cleanup_errors=True) as tmp:
         run, name = RunFolder(Path(tmp).resolve()), uuid.uuid4().hex[:10]
         errands = [
-            _prepare(
-                run, name, f"check-{index}", {place: asked[place] for place in places}, cluster
-            )
-            for index, places in enumerate(by_image.values())
+            _prepare(run, name, f"check-{index}", own, cluster)
+            for index, own in enumerate(by_image.values())
         ]
         with closing(cluster.connect(run.path)) as backend:
             try:

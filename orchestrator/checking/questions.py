@@ -65,15 +65,14 @@ def _question(subject: Subject, job: Job, process: Process, cluster: Cluster) ->
     worker = next((worker for worker in subject.workers if worker.role == process.role), None)
     env = {name: _with_stand_ins(value) for name, value in process.env.items()}
     env.pop(cluster.device_variable, None)
-    place, argv = None, ()
-    if found := asking.split(process.argv):
-        loading = tuple((name, value) for name, value in env.items() if _LOADING.search(name))
-        image = process.image if cluster.runs_images else None
-        place = Place(found[0], image, process.setup, loading)
+    program, argv = asking.split(process.argv) or (None, ())
+    loading = tuple((name, value) for name, value in env.items() if _LOADING.search(name))
+    image = process.image if cluster.runs_images else None
+    place = Place(program, image, process.setup, loading) if program else None
     typed = worker.env if worker else ()
     return Question(
         *(subject, job, process, worker.role if worker else None, place),
-        argv=tuple(map(_with_stand_ins, found[1] if found else argv)),
+        argv=tuple(map(_with_stand_ins, argv)),
         env=env,
         variables=tuple(name for name in typed if name.startswith(asking.ENGINE_PREFIXES)),
     )

@@ -131,9 +131,7 @@ def parser_of(program: str, listener: Listener) -> Callable[[list[str]], object]
         return _vllm_serve()
     if program == "transformers":
         top = _first("app", "transformers.cli.transformers")
-        if not hasattr(
-            top, "commands"
-        ):  # It is Typer's, with earlier releases of the hub's client.
+        if not hasattr(top, "commands"):  # Typer's, with earlier releases of the hub's client
             top = _first("get_command", "typer.main")(top)
         return _click(listener, top, top.commands["serve"])
     if program == "trtllm-serve":
