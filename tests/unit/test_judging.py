@@ -17,6 +17,7 @@ METRICS = {
     "output_tput": 200,
     "mean_isl": 16,
     "mean_osl": 4,
+    "cache_hit_rate": 0,
 }
 GOOD = Report(METRICS, 200, Counter(), True, "0.13.0", ())
 
