@@ -25,7 +25,10 @@ def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem
     said = " ".join(answer.objection.split())
     given = [flag_name(word) for word in question.argv if _FLAG.fullmatch(word)]
     unknown = _UNKNOWN.search(said)
-    named = map(flag_name, _FLAG.findall(unknown[1] if unknown else said))
+    # Beside an unknown flag, a parser may name those of its own that could have been meant.
+    real = set(map(flag_name, answer.flags)) if unknown else set()
+    mentioned = map(flag_name, _FLAG.findall(unknown[1] if unknown else said))
+    named = [name for name in mentioned if name not in real]
     # A flag with a dot sets one key of the flag before the dot.
     blamed = [flag for name in named for flag in given if name in (flag, flag.partition(".")[0])]
     for flag in (blamed if unknown else blamed[:1]) or [""]:

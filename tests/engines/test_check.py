@@ -54,6 +54,19 @@ def test_sglang_refuses_what_it_has_removed_and_a_good_verdict_is_kept(project, 
     assert f"FAIL recipe.yaml:{line_of(path, 'CUDA_IPC')}: sglang 1.0.1 refuses" in said
 
 
+def test_transformers_accepts_the_quickstart_and_blames_only_what_is_misspelt(project, site):
+    site.configure(programs={"transformers": str(engines.HOME / "vllm/bin/transformers")})
+    said = project.cli("doctor", "quickstart", *project.options).stdout
+    assert "ok   commands: accepted by transformers" in said
+
+    misspelt = {"engine": "transformers", "args": {"device": "cpu", "cb-num-blokcs": 8}}
+    path = project.recipe(command=None, **misspelt)
+    said = project.cli("doctor", "recipe.yaml", *project.options, status=1).stdout
+    (failure,) = (line for line in said.splitlines() if line.startswith("FAIL"))
+    assert failure.startswith(f"FAIL recipe.yaml:{line_of(path, 'blokcs')}: transformers")
+    assert failure.endswith("has no flag `--cb-num-blokcs`; the nearest is `--cb-num-blocks`")
+
+
 def test_mooncakes_master_listens_only_on_its_address():
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         ports = a.getsockname()[1], b.getsockname()[1]

@@ -1,6 +1,7 @@
 """What is asked of an engine and its workers, with a stand-in that can be made to misbehave."""
 
 import json
+import re
 import sys
 import sysconfig
 import venv
@@ -98,6 +99,13 @@ def test_a_rejection_names_the_line_and_starts_nothing(project, install):
     ]
     assert not (project.folder / "runs").exists()
     assert len(project.run("--no-check", "--concurrency", "1")) == 1
+
+
+def test_the_flags_that_a_parser_suggests_are_not_blamed(project, install):
+    install("0.5.17")
+    sglang(project, args={"enable": True})
+    said = project.cli("run", "recipe.yaml", *project.options, status=2).stderr
+    assert re.findall("has no flag `(.*?)`", said) == ["--enable"]
 
 
 def test_a_parser_that_cannot_be_asked_warns_and_the_run_goes_on(project, install):
