@@ -79,8 +79,8 @@ class Listener:
         except SystemExit as ending:
             if self.said or self.left_over:
                 return self.said or f"unrecognized arguments: {' '.join(self.left_over)}"
-            if ending.code == 2:  # click's status for a wrong command. Its help may follow.
-                return printed.getvalue().strip().rpartition("Error: ")[2].partition("\n\n")[0]
+            if ending.code == 2:  # click's status for a wrong command
+                return printed.getvalue().strip().rpartition("Error: ")[2]
             if ending.code:
                 sys.exit(printed.getvalue() or ending.code)
         return None
