@@ -54,7 +54,7 @@ echo 'TorchNativeAttnBackend.get_cpu_graph_seq_len_fill_value = lambda self: 1' 
 for engine in vllm sglang; do
     add $engine --no-deps torchvision==0.28.0 "mooncake-transfer-engine-non-cuda==$MOONCAKE"
     # This torchvision is built for CUDA, so two of its operators do not exist beside a CPU torch.
-    sed -i 's/^@torch.library.register_fake("torchvision::q\?nms")/#&/' $engine/lib/*/site-packages/torchvision/_meta_registrations.py
+    sed -i 's/^@torch[.]library[.]register_fake("torchvision::q\?nms")/#&/' $engine/lib/*/site-packages/torchvision/_meta_registrations.py
 done
 
 # Two layers of random weights with SmolLM2's tokenizer. Its heads divide by 2 and 4.
