@@ -18,6 +18,7 @@ from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
     Interpreter,
+    LocalPath,
     Name,
     Several,
     Source,
@@ -40,6 +41,9 @@ class CommonKeys(Section, frozen=True):
     secrets: Several[Variable] = ()
     device_variable: Variable = "CUDA_VISIBLE_DEVICES"
     client_python: str | None = None
+    dataset_cache: LocalPath | None = Field(
+        default=None, description="A folder on the nodes that keeps the prompts of traces"
+    )
     engine_python: Interpreter | None = Field(
         default=None, description="The interpreter whose environment has the engine and the router"
     )

@@ -20,7 +20,7 @@ class Response:
 RESPONSES = {
     Fault.MODEL_MISSING: Response(0, "check the path, and that the nodes mount it"),
     Fault.GPU_OOM: Response(0, "lower the concurrency, the context or the share of GPU memory"),
-    Fault.BAD_ARGUMENT: Response(0, "mend the flag, or use an image that has it"),
+    Fault.BAD_ARGUMENT: Response(0, "mend the flag, or use a release that has it"),
     Fault.IMAGE_MISSING: Response(0, "check the image's name and the credentials"),
     Fault.KERNEL_FAULT: Response(0, "report it to the engine, with the log"),
     Fault.CONTEXT_EXCEEDED: Response(0, "raise the limit of the engine, or of a gateway before it"),
@@ -38,7 +38,7 @@ RESPONSES = {
     Fault.LENGTH_MISMATCH: Response(0, "check the tokenizer, and that ignore_eos is honoured"),
     Fault.WARM_CACHE: Response(0, "turn prefix caching off"),
     Fault.THINKING_MISMATCH: Response(0, "check the chat template and the reasoning parser"),
-    Fault.EMPTY_ANSWERS: Response(0, "raise eval.max_tokens"),
+    Fault.EMPTY_ANSWERS: Response(0, "read the samples"),
     Fault.ACCURACY: Response(0, "read the samples, and suspect the KV transfer or the precision"),
 }
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.monitor import gates
 from infersweep.orchestrator.monitor.releases import are_installed
 from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Result, Reused
+from infersweep.orchestrator.runs.records import METHOD, Result, Reused
 from infersweep.orchestrator.runs.state import Attempt, read_states
 from infersweep.orchestrator.versions import PACKAGES, tool_versions
 from infersweep.runners.releases import is_mutable
@@ -56,10 +57,4 @@ def _is_pinned(job: Job, cluster: Cluster) -> bool:
 
 def _passes(result: Result, point: Point) -> bool:
     """Gates are not in an id, and may have become stricter."""
-    metrics, gates = result.metrics, point.gates
-    return (
-        result.failure is None
-        and metrics.get("score", 1) >= (gates.min_score or 0)
-        and metrics.get("failed_requests", 0) <= gates.max_error_rate * metrics.get("requests", 0)
-        and metrics.get("empty_answers", 0) <= gates.max_empty_rate * metrics.get("samples", 0)
-    )
+    return result.method == METHOD and not (result.failure or gates.breach(point, result.metrics))

@@ -82,9 +82,9 @@ def preflight(
     }
     for task, where in bundled.items():
         known = lm_eval.bundled_tasks(task)
-        if known is not None and task not in known:
+        if known is not None and task not in known and not lm_eval.is_mentioned(task):
             problems.append(Problem(where, f"lm_eval has no task `{task}`; {suggest(task, known)}"))
-        elif known:
+        elif known and task in known:
             tasks.check_generates(tasks.read_task(known[task], where), where)
     if problems:
         raise InputError(*problems)

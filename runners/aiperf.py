@@ -1,15 +1,18 @@
 """The aiperf command for one point."""
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners import client
+from infersweep.runners import client, traces
 from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of
 
 SCENARIO = "inferencex-agentx-mvp"
 SCENARIO_SECONDS = 900
+SCENARIO_STARTS = (0.25, 0.75)  # InferenceX's; the scenario's own are 0 and 1.
+REPLAY_SEED = 42  # InferenceX's
 WEKA_DATASETS = "semianalysis_cc_traces_weka"
 RECORDS = "profile_export.jsonl"
 SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
@@ -23,18 +26,22 @@ def driver(
     tokenizer: str,
     trust_remote_code: bool,
     tmp: Path,
+    datasets: Path | None = None,
 ) -> client.Driver:
+    """`datasets` is a folder of this job's own, beside which a trace's prompts are kept."""
     env = {
         **client.environment(key_variable),
         "INFERSWEEP_REMOTE_CODE": "1" if trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
         "AIPERF_GPU_DEFAULT_DCGM_ENDPOINTS": "[]",  # It would probe two ports of localhost too.
-        "AIPERF_DATASET_MMAP_BASE_PATH": str(tmp),
-        "AIPERF_DATASET_MMAP_CACHE_ENABLED": "false",  # Each point has its own seed: never a hit.
+        "AIPERF_DATASET_MMAP_BASE_PATH": str(datasets or tmp),
+        "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
         "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS,
     }
     fixed = isinstance(load, FixedLoad)
+    if isinstance(load, ReplayLoad) and load.cache_bust == "point":
+        env["INFERSWEEP_MARKERS"] = "shared"
     if Path(tokenizer).is_absolute():
         env["HF_HUB_CACHE"] = str(tmp / "hub")
         if fixed or files_of(load):
@@ -67,6 +74,8 @@ def arguments(
         options.append("--tokenizer-trust-remote-code")
     if target.session_header:
         options += ["--session-header", target.session_header]
+    if target.counts_chunks and "--per-chunk-usage" not in load.args:
+        options.append("--per-chunk-usage")
     if load.body:
         options += ["--extra-inputs", json.dumps(load.body, sort_keys=True)]
     if target.metrics_urls:
@@ -104,8 +113,13 @@ def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
         yield from ("--scenario", load.scenario)
         if load.files or (load.duration or 0) < SCENARIO_SECONDS:
             yield "--unsafe-override"  # The summary then says that it is no valid submission.
+        for end, ratio in zip(("min", "max"), load.starts or (), strict=False):
+            if (flag := f"--trajectory-start-{end}-ratio") not in load.args:
+                yield from (flag, ratio)
     else:
-        yield from ("--no-fixed-schedule", "--cache-bust", "first_turn_prefix")
+        # With no system prompt, the marker opens the first turn.
+        marker = "none" if load.cache_bust == "none" else "system_prefix"
+        yield from ("--no-fixed-schedule", "--cache-bust", marker)
     if load.duration:
         yield from ("--benchmark-duration", load.duration)
     if load.conversations:
@@ -116,6 +130,12 @@ def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
         yield from ("--synthesis-max-osl", load.max_osl)
     if load.max_context and (load.source == "weka" or load.source.startswith(WEKA_DATASETS)):
         yield from ("--max-context-length", load.max_context)
+
+
+def block_size(args: Sequence[str]) -> int:
+    """The tokens that one of a Mooncake trace's hash_ids stands for."""
+    typed = (b for a, b in itertools.pairwise(args) if a.endswith("-block-size") and b.isdecimal())
+    return int(next(typed, traces.MOONCAKE_BLOCK))
 
 
 def stage_tokenizer(folder: Path, tmp: Path) -> None:

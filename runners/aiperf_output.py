@@ -2,34 +2,26 @@
 
 import json
 import math
-from array import array
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from infersweep.runners import aiperf_power, aiperf_records
 from infersweep.runners.aiperf import RECORDS
+from infersweep.runners.aiperf_power import Power
+from infersweep.runners.aiperf_records import LATENCIES as LATENCIES
+from infersweep.runners.aiperf_records import Requests
 from infersweep.runners.client import NoArtifact
 
 SUMMARY = "profile_export_aiperf.json"
-# What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
-LATENCIES = {
-    "ttft": "time_to_first_token",
-    "tpot": "inter_token_latency",
-    "itl": "inter_chunk_latency",
-    "e2el": "request_latency",
-}
 STATISTICS = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99", "std": "std"}
 # The statistics that interactivity has too, and that a target may name.
 LEVELS = ("mean", "median", "p90", "p99", "p99.9")
 SECONDS_IN = {"ms": 1e-3, "sec": 1.0}
-POWER = {
-    "avg_power_w": "nvidia_average_gpu_power",
-    "joules_per_total_token": "nvidia_energy_per_total_token",
-    "joules_per_output_token": "nvidia_energy_per_output_token",
-}
 AVERAGES = {
     "request_throughput": "request_throughput",
     "total_tput": "total_token_throughput",
@@ -41,6 +33,34 @@ AVERAGES = {
     "duration": "benchmark_duration",
     "mean_concurrency": "effective_concurrency",
 }
+PERCENTAGES = {
+    "cache_hit_rate": "overall_usage_prompt_cache_read_pct",
+    "theoretical_cache_hit_rate": "theoretical_prefix_cache_hit",
+}
+_MEASURING = re.compile(r"\(profiling\) started.*?\(profiling\) complete[^\n]*", re.DOTALL)
+_STALL = re.compile(r"Event loop for (\S+) is taking too long to run. Overhead: ([\d,.]+)ms")
+_BUSY = re.compile(r"CPU usage for \S+ is (\d+)%")
+_CANCELLED = re.compile(r"\(profiling\) complete \| completed=[\d,]+, cancelled=([\d,]+)")
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What bears on how far the figures can be trusted.
+
+    `paces` has a latency's median for each span of the point. `stalled` is the seconds for which
+    aiperf's worst event loop was late, and `cpu` the highest percentage of which it warned.
+    """
+
+    buffered: int = 0
+    off_length: int = 0
+    tokens_per_chunk: float = 1
+    paces: Mapping[str, list[float]] = field(default_factory=dict)
+    conversations: int = 0
+    abandoned: int = 0
+    stalled: float = 0
+    cpu: int = 0
+    power: Power = field(default_factory=Power)
+    unpatched: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,79 +73,91 @@ class Report:
     complete: bool
     version: str
     invalid_reasons: tuple[str, ...]
+    signs: Signs = field(default_factory=Signs)
 
 
 def read(folder: Path) -> Report:
-    errors: Counter[str] = Counter()
-    warmup_errors: Counter[str] = Counter()
-    samples = {name: array("d") for name in LATENCIES}
-    for record in _records(folder):
-        measured = record["metadata"]["benchmark_phase"] == "profiling"
-        if error := record.get("error"):
-            text = f"{error.get('code') or error.get('type')}: {error.get('message')}"
-            (errors if measured else warmup_errors)[text] += 1
-        elif measured:
-            for name, key in LATENCIES.items():
-                value = record["metrics"].get(key, {}).get("value", [])
-                samples[name].extend(value if isinstance(value, list) else [value])
+    requests = aiperf_records.read(folder / RECORDS)
+    errors = requests.errors
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
     except (FileNotFoundError, json.JSONDecodeError) as error:
-        if errors or warmup_errors:  # It writes no summary when every request fails.
-            return Report({}, 0, errors or warmup_errors, False, "", ())
+        if errors or requests.warmup_errors:  # It writes no summary when every request fails.
+            return Report({}, 0, errors or requests.warmup_errors, False, "", ())
         raise NoArtifact(f"aiperf wrote no {SUMMARY}") from error
+    about = summary.get("metadata", {})
     # Under a scenario, these are dropped from the records and from the error count.
-    overflows = int(_average(summary, "context_overflow_count")) - errors.total()
-    if overflows > 0:
+    if about.get("scenario") and (overflows := _count(summary, "context_overflow_count")):
         errors["the request is longer than the server's maximum context length"] = overflows
+    signs = _signs(folder, summary, requests)
     return Report(
-        metrics=_cache_hits(folder) | _metrics(summary, samples),
-        succeeded=int(_average(summary, "request_count")),
+        metrics={**_cache_hits(folder), **_metrics(summary, requests), **signs.power.metrics},
+        succeeded=_count(summary, "request_count") - requests.uncounted,
         errors=errors,
         complete=summary.get("is_complete", True) and not summary.get("was_cancelled"),
         version=summary.get("aiperf_version", ""),
-        invalid_reasons=tuple(summary.get("metadata", {}).get("submission_invalid_reasons", ())),
+        invalid_reasons=tuple(about.get("submission_invalid_reasons", ())),
+        signs=signs,
     )
 
 
-def _records(folder: Path) -> Iterator[dict[str, Any]]:
-    if (folder / RECORDS).exists():
-        with (folder / RECORDS).open("rb") as lines:
-            yield from (json.loads(line) for line in lines if line.endswith(b"\n"))
+def _count(summary: Mapping[str, Any], key: str) -> int:
+    return int(summary.get(key, {}).get("avg") or 0)
 
 
 def _average(summary: Mapping[str, Any], key: str) -> float:
-    return float(summary.get(key, {}).get("avg") or 0)
+    """aiperf writes NaN as null."""
+    return math.nan if (value := summary[key].get("avg")) is None else float(value)
 
 
-def _metrics(
-    summary: Mapping[str, Any], samples: Mapping[str, Sequence[float]]
-) -> dict[str, float]:
+def _metrics(summary: Mapping[str, Any], requests: Requests) -> dict[str, float]:
     metrics = {name: _average(summary, key) for name, key in AVERAGES.items() if key in summary}
+    metrics |= {n: _average(summary, key) / 100 for n, key in PERCENTAGES.items() if key in summary}
     for name, key in LATENCIES.items():
         if found := summary.get(key):
             scale = SECONDS_IN[found["unit"]]
             for ours, theirs in STATISTICS.items():
                 if found.get(theirs) is not None:
                     metrics[f"{ours}_{name}"] = found[theirs] * scale
-            if samples[name]:
-                metrics[f"p99.9_{name}"] = _quantile(samples[name], 0.999) * scale
+            if requests.latencies[name]:
+                # Single floats may round it to just below the summary's p99.
+                tail = requests.tail(name, 0.999)
+                metrics[f"p99.9_{name}"] = max(tail, metrics.get(f"p99_{name}", 0))
     for statistic in LEVELS:
         if tpot := metrics.get(f"{statistic}_tpot"):
             metrics[f"{statistic}_intvty"] = 1 / tpot
-    for name, key in POWER.items():
-        if found := summary.get(key):
-            metrics[name] = found["avg"] / (1000 if found["unit"].startswith("m") else 1)
     if (peak := summary.get("effective_concurrency", {}).get("max")) is not None:
         metrics["peak_concurrency"] = peak
-    if (cached := "overall_usage_prompt_cache_read_pct") in summary:
-        metrics["cache_hit_rate"] = _average(summary, cached) / 100
     return metrics
+
+
+def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Signs:
+    log = "".join(_MEASURING.findall(_text(folder / "logs/aiperf.log")))
+    stalls: dict[str, float] = {}
+    for loop, late in _STALL.findall(log):
+        stalls[loop] = stalls.get(loop, 0) + float(late.replace(",", "")) / 1000
+    chunks = len(requests.latencies["itl"]) + len(requests.timed)
+    return Signs(
+        buffered=requests.buffered,
+        off_length=requests.off_length,
+        tokens_per_chunk=_count(summary, "total_osl") / max(1, chunks),
+        paces={name: requests.over_time(name) for name in ("e2el", "tpot")},
+        conversations=len(requests.conversations),
+        abandoned=sum(int(count.replace(",", "")) for count in _CANCELLED.findall(log)),
+        stalled=max(stalls.values(), default=0),
+        cpu=max(map(int, _BUSY.findall(log)), default=0),
+        power=aiperf_power.read(folder, summary),
+        unpatched=_text(folder / "unpatched.txt") or None,
+    )
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""
 
 
 def _cache_hits(folder: Path) -> dict[str, float]:
     """vLLM counts them in its metrics, and reports them with a request only if asked to."""
-    with suppress(FileNotFoundError, ValueError, LookupError, ZeroDivisionError):
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError, ZeroDivisionError):
         scraped = json.loads((folder / "server_metrics_export.json").read_bytes())["metrics"]
         hits, queries = (
             sum(
@@ -136,10 +168,3 @@ def _cache_hits(folder: Path) -> dict[str, float]:
         )
         return {"cache_hit_rate": hits / queries}
     return {}
-
-
-def _quantile(values: Sequence[float], fraction: float) -> float:
-    ordered = sorted(values)
-    position = fraction * (len(ordered) - 1)
-    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return low + (high - low) * (position % 1)

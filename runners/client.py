@@ -1,10 +1,34 @@
 """What aiperf and lm_eval have in common."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from infersweep.runners.drivers import standby
+
+_PYDANTIC = re.compile(
+    r" \[type=.*|For further information.*|^\d+ validation errors? for .*|Value error,"
+)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a client can never run with its input. `record` counts from 0, in `file`."""
+
+    said: str
+    file: str | None = None
+    record: int = 0
+
+
+def refusal_in(output: str) -> Refusal | None:
+    said = (x for x in reversed(output.splitlines()) if x.startswith(standby.REFUSED))
+    if not (line := next(said, None)):
+        return None
+    found = json.loads(line.removeprefix(standby.REFUSED))
+    return Refusal(**{**found, "said": " ".join(_PYDANTIC.sub("", found["said"]).split())})
 
 
 class NoArtifact(Exception):
@@ -25,6 +49,13 @@ class Driver:
 
     def standby(self, python: str) -> tuple[str, ...]:
         return self.argv(python, "--standby", json.dumps(self.preparation))
+
+
+def json_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """The last line of a client that was killed may be torn."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
 
 
 def environment(key_variable: str | None) -> dict[str, str]:

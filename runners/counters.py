@@ -1,5 +1,6 @@
 """What a server's own metrics say, whichever engine's names they have."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
@@ -82,6 +83,8 @@ def _totals(text: str) -> dict[str, float]:
         try:
             ((sample,),) = (family.samples for family in text_string_to_metric_families(line))
         except (ValueError, IndexError):
+            continue
+        if not math.isfinite(sample.value):
             continue
         name = sample.name.removesuffix("_total")
         totals[name] += sample.value

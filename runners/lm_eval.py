@@ -2,19 +2,25 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
 from infersweep.runners import client
+from infersweep.runners.drivers import task_folders
 from infersweep.runners.loads import EvalLoad, Target
 
+ANSWERS = "answers.jsonl"  # It exists once the task has loaded.
+_NOTHING_FOUND = "[invalid]"
+_OFFLINE = re.compile(r"Connect|Offline|Timeout|Proxy|SSL|HTTPError|LocalEntryNotFound")
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
 
 
 def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
-    return client.Driver("lm_eval", client.environment(key_variable), {"bundled": not load.files})
+    preparation = {"task": None if load.files else load.task}
+    return client.Driver("lm_eval", client.environment(key_variable), preparation)
 
 
 def task_file(load: EvalLoad, run: Path) -> Path | None:
@@ -46,13 +52,28 @@ def arguments(
 
 @dataclass(frozen=True)
 class Report:
-    """`scores` is keyed `metric,filter` in the task's own order, as `stderrs` is."""
+    """`scores` is keyed `metric,filter` in the task's own order, as `stderrs` is.
+
+    `endings` counts how the answers ended that were empty or cut off, and `errors` the questions
+    that failed. `unmatched` is the share of answers in which each filter found nothing.
+    """
 
     scores: Mapping[str, float]
     stderrs: Mapping[str, float]
     samples: int
     empty: int
     version: str
+    endings: Counter["Ending"] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    unmatched: Mapping[str, float] = field(default_factory=dict)
+    zero_shot: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    finish_reason: str | None
+    empty: bool
+    reasoned: bool
 
 
 def read(folder: Path, task: str) -> Report:
@@ -68,12 +89,41 @@ def read(folder: Path, task: str) -> Report:
             else:
                 scores[key] = value
     answered = {}  # A question has a line for each filter.
-    with (folder / "samples.jsonl").open("rb") as lines:
-        for sample in map(json.loads, lines):
-            texts = (text for request in sample["resps"] for text in request)
-            answered[sample["task"], sample["doc_id"]] = any(t and t.strip() for t in texts)
-    empty = len(answered) - sum(answered.values())
-    return Report(scores, stderrs, len(answered), empty, results["lm_eval_version"])
+    unmatched: Counter[str] = Counter()
+    for sample in client.json_lines(folder / "samples.jsonl"):
+        texts = (text for request in sample["resps"] for text in request)
+        answered[sample["task"], sample["doc_id"]] = said = any(t and t.strip() for t in texts)
+        unmatched[sample["filter"]] += said and sample["filtered_resps"] == [_NOTHING_FOUND]
+    answers = list(client.json_lines(folder / ANSWERS))
+    errors = Counter(answer["error"] for answer in answers if "error" in answer)
+    endings = (Ending(**answer) for answer in answers if "error" not in answer)
+    whole = sum(answered.values())
+    return Report(
+        scores,
+        stderrs,
+        samples=len(answered),
+        empty=max(0, len(answered) - whole - errors.total()),
+        version=results["lm_eval_version"],
+        endings=Counter(end for end in endings if end.empty or end.finish_reason == "length"),
+        errors=errors,
+        unmatched={name: count / max(1, whole) for name, count in unmatched.items()},
+        zero_shot=not any(results.get("n-shot", {}).values()),
+    )
+
+
+def is_passing(exception: str) -> bool:
+    """Whether a task failed to load only because its data could not be reached just now."""
+    return bool(_OFFLINE.search(exception.partition(":")[0]))
+
+
+def is_mentioned(name: str) -> bool:
+    """Whether any bundled task has it as a name or a tag. True if that cannot be told."""
+    return not (folder := _bundled()) or bool(task_folders.mentioning([name], folder))
+
+
+def _bundled() -> Path | None:
+    spec = find_spec("lm_eval")
+    return Path(spec.origin).parent / "tasks" if spec and spec.origin else None
 
 
 def bundled_tasks(wanted: str) -> Mapping[str, Path] | None:
@@ -81,10 +131,8 @@ def bundled_tasks(wanted: str) -> Mapping[str, Path] | None:
 
     None if lm_eval is not installed here. Its own index takes many seconds to build.
     """
-    spec = find_spec("lm_eval")
-    if spec is None or spec.origin is None:
+    if not (folder := _bundled()):
         return None
-    folder = Path(spec.origin).parent / "tasks"
     found: dict[str, Path] = {}
     for pattern in (f"{wanted.partition('_')[0]}*/**/*.yaml", "**/*.yaml"):
         for file in folder.glob(pattern):

@@ -1,22 +1,43 @@
 """What a point sends to the server, with nothing left to decide."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
+
+from infersweep.runners import json_files
+
+# For a client that is only checked or prepared, and sends nothing.
+NO_SERVER = "http://127.0.0.1:1"
 
 
 @dataclass(frozen=True)
 class Files:
-    """Files that a client reads, by their paths below `root`. The first is the one it is given."""
+    """Files that a client reads, by their paths below `root`. The first is the one it is given.
+
+    Those in `parsed` are JSON, and what is copied and hashed is their plain form.
+    """
 
     root: str
     names: tuple[str, ...]
     digest: str
+    parsed: tuple[str, ...] = ()
 
     @property
     def folder(self) -> str:
         """Where a run keeps its copy."""
         return f"inputs/{self.digest}"
+
+    def copy_into(self, run: Path) -> None:
+        for name in self.names:
+            source, copy = Path(self.root, name), run / self.folder / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if name in self.parsed:
+                with copy.open("wb") as file:
+                    file.writelines(json_files.plain(source))
+            elif source.is_file():
+                shutil.copyfile(source, copy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +61,11 @@ class FixedLoad(Traffic):
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayLoad(Traffic):
-    """`source` is a file format when there are `files`, and else one of aiperf's data sets."""
+    """`source` is a file format when there are `files`, and else one of aiperf's data sets.
+
+    `cache_bust` is what may share a prefix. `starts` are the shares of a conversation between
+    which the scenario joins it.
+    """
 
     type: Literal["replay"] = "replay"
     source: str
@@ -51,6 +76,8 @@ class ReplayLoad(Traffic):
     think_time: bool
     max_osl: int | None
     max_context: int | None
+    cache_bust: str = "conversation"
+    starts: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,3 +113,4 @@ class Target:
     metrics_urls: tuple[str, ...] = ()
     session_header: str | None = None
     power_urls: tuple[str, ...] = ()
+    counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.

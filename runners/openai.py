@@ -3,8 +3,9 @@
 import os
 import socket
 import ssl
+import time
 import uuid
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -74,6 +75,16 @@ class Api:
                     raise NotReady(f"{response.url} streams {line[:500]}")
         return False
 
+    def stream(
+        self, prompt: str, max_tokens: int, timeout: float, body: Mapping[str, Any]
+    ) -> Generator[tuple[float, str], None, None]:
+        """Each event's data, with the seconds since the request was sent."""
+        sent = time.monotonic()
+        with self._post(prompt, max_tokens, timeout, {**body, "stream": True}) as response:
+            for line in response.iter_lines():
+                if line.startswith(("data:", "{")):
+                    yield time.monotonic() - sent, line.removeprefix("data:").strip()
+
     def reset_cache(self, path: str, worker: str | None = None) -> str | None:
         """Of the worker at that URL, or else of the entry point. Returns why it was not done."""
         try:
@@ -93,12 +104,8 @@ class Api:
             f"{self._target.url}/v1/chat/completions",
             [{"role": "user", "content": prompt}],
         )
-        request = {
-            **body,
-            "model": self._target.model,
-            "messages": messages,
-            "max_tokens": max_tokens,
-        }
+        limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+        request = {**body, "model": self._target.model, "messages": messages, limit: max_tokens}
         try:
             with self._http.stream("POST", url, json=request, timeout=timeout) as response:
                 if not response.is_success:

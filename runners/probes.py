@@ -1,11 +1,14 @@
 """Requests that show, before the load, whether the server can give the numbers that are wanted."""
 
-import re
+import itertools
+import json
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
+from infersweep.runners.drivers import reasoning, streams
 from infersweep.runners.errors import NotReady, Refused
 from infersweep.runners.openai import Api
 from infersweep.runners.signatures import CONTEXT_TEXTS
@@ -13,6 +16,10 @@ from infersweep.runners.signatures import CONTEXT_TEXTS
 _SAMPLE_WORDS = 16
 _QUESTION = "A train covers 133 km in 95 minutes. How many km does it cover in an hour?"
 _TRIES = 3
+_USAGE = {"include_usage": True}
+_EACH_CHUNK = {**_USAGE, "continuous_usage_stats": True}
+# Less is within the noise of one request.
+_LEAST_DECODE_SECONDS = 0.1
 
 
 def too_long(api: Api, isl: int, osl: int, timeout: float) -> str | None:
@@ -39,6 +46,60 @@ def _tokens_per_word(api: Api, timeout: float) -> float:
     return 1.0
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What one stream showed. Only a server that bundles tokens has a use for `counts_chunks`."""
+
+    written: int
+    buffered: bool
+    counts_chunks: bool
+
+
+def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> Answer | None:
+    """To a prompt that a model would answer in a word. None if no stream finished.
+
+    It was buffered if it streamed for much less time than its tokens after the first took.
+    """
+    for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
+        with suppress(NotReady, Refused):
+            events = _events(api, {**body, "stream_options": options}, tokens, timeout)
+            data = [text for _, text in events]
+            times = [at for at, text in events if _has_text(text)]
+            if len(times) > 2 * tokens:
+                return Answer(len(times), False, False)
+            if not times or (end := streams.ending(data, tokens)).flaw:
+                continue
+            decoding = times[-1] - _events(api, {}, 1, timeout)[-1][0]
+            streaming = (times[-1] - times[0]) * len(times) / max(1, len(times) - 1)
+            counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
+            return Answer(
+                end.written,
+                buffered=decoding > max(_LEAST_DECODE_SECONDS, 2 * streaming),
+                counts_chunks=counted and options is _EACH_CHUNK and end.written > len(times) + 1,
+            )
+    return None
+
+
+def _events(
+    api: Api, body: Mapping[str, Any], tokens: int, timeout: float
+) -> list[tuple[float, str]]:
+    """A server that would write on and on is cut off."""
+    prompt = f"{uuid.uuid4().hex[:6]}. Answer with the one word: yes"
+    with closing(api.stream(prompt, tokens, timeout, body)) as stream:
+        events = list(itertools.islice(stream, 2 * tokens + 16))
+    if not events:
+        raise NotReady("the stream is empty")
+    return events
+
+
+def _has_text(event: str) -> bool:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        choice = json.loads(event)["choices"][0]
+        delta = choice.get("delta") or choice["message"]
+        return any(map(delta.get, ("content", "reasoning_content", "reasoning", "tool_calls")))
+    return False
+
+
 def thinks(api: Api, body: Mapping[str, Any], timeout: float) -> bool | None:
     """None if the answers do not show. A model that may think does not always, so it gets tries."""
     fields = {key: value for key, value in body.items() if "think" in key or "template" in key}
@@ -58,12 +119,10 @@ def _shows_thinking(answer: Mapping[str, Any]) -> bool | None:
     choice = answer["choices"][0]
     message = choice["message"]
     details = (answer.get("usage") or {}).get("completion_tokens_details") or {}
-    reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
-    if reasoning.strip() or (details.get("reasoning_tokens") or 0) > 2:
+    parsed = message.get("reasoning_content") or message.get("reasoning") or ""
+    if parsed.strip() or (details.get("reasoning_tokens") or 0) > 2:
         return True
-    # With no parser the block is in the text, and the template may have opened it.
-    content = str(message.get("content") or "")
-    if re.search(r"</?(\w+:)?think>", content):
-        block = re.split(r"</(?:\w+:)?think>", content)[0]
-        return bool(re.sub(r"<(\w+:)?think>", "", block).strip())
+    inline, _ = reasoning.split(str(message.get("content") or ""))
+    if inline is not None:
+        return bool(inline)
     return None if choice.get("finish_reason") == "length" else False

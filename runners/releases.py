@@ -3,6 +3,8 @@
 import re
 from functools import cache
 
+from packaging.version import InvalidVersion, Version
+
 
 @cache
 def before(version: str | None, release: str) -> bool:
@@ -17,8 +19,12 @@ def is_known(version: str | None) -> bool:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    match = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
-    return tuple(map(int, match.groups("0"))) if match else ()
+    """What follows a dash in an image's tag, as in v0.19.1-cu130, names a build."""
+    try:
+        parsed = Version(version.partition("-")[0])
+    except InvalidVersion:
+        return ()
+    return (parsed.major, parsed.minor, parsed.micro) if len(parsed.release) > 1 else ()
 
 
 def is_mutable(image: str) -> bool:

@@ -27,7 +27,7 @@ Detach = Annotated[
     bool, Option("--detach", help="Go on in the background; print the run's folder.")
 ]
 NoCheck = Annotated[
-    bool, Option("--no-check", help="Do not have the engine's own parser check its commands.")
+    bool, Option("--no-check", help="Do not have the engine and the clients check their input.")
 ]
 RUNS = Path("runs")
 LATEST = RUNS / "latest"

@@ -27,6 +27,7 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
         if sample:
             by = f"{sample.system}, {sample.topology} at {sample.concurrency}"
             found = f"{sample.metrics['tput_per_gpu']:,.1f} tok/s/GPU, by {by}"
+            found += f"; {sample.spread}" if sample.spread else ""
         print(one_line(f"{name}: {found}"))
     if limits and not out:
         return

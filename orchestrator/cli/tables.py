@@ -68,7 +68,7 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
     """Failures and notes, each once for all the points that share it."""
     shared: dict[tuple[str, str, tuple[str, ...]], list[Row]] = {}
     for row in rows:
-        for note in row.notes:
+        for note in filter(None, (*row.notes, row.spread)):
             shared.setdefault((row.job, note, ()), []).append(row)
         if row.reused_from:
             shared.setdefault((row.job, f"reused from {row.reused_from}", ()), []).append(row)
@@ -77,7 +77,7 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
             text = f"{row.fault or row.status}: {row.message}{advice}"
             shared.setdefault((row.job, text, row.evidence), []).append(row)
     for (job, text, evidence), group in shared.items():
-        points = ", ".join(f"{row.workload} at {row.concurrency}" for row in group)
+        points = ", ".join(dict.fromkeys(f"{r.workload} at {r.concurrency}" for r in group))
         yield one_line(f"{job} ({points}): {text}")
         yield from (f"  | {one_line(line)}" for line in evidence)
 

@@ -10,10 +10,10 @@ from infersweep.orchestrator.foreign.srt_workers import environment
 from infersweep.orchestrator.inputs.document import Text
 
 AGENTIC_DATASET = "semianalysis_cc_traces_weka_062126"
-GSM8K = {"tasks": ["gsm8k"], "min_score": "0.90"}
+GSM8K = {"tasks": ["inferencex-gsm8k"], "min_score": "0.90"}
 TASKS = {
-    "gsm8k": "gsm8k",
-    "lm-eval": "gsm8k",
+    "gsm8k": "inferencex-gsm8k",
+    "lm-eval": "inferencex-gsm8k",
     "mmlu": "mmlu_generative",
     "gpqa": "gpqa_diamond_cot_zeroshot",
     "aime": "aime25",
@@ -94,7 +94,7 @@ def _accuracy(reader: Reader, kind: str) -> Benchmark:
         "max_tokens": reader.take("benchmark.max_tokens"),
         "num_fewshot": reader.take("benchmark.num_shots"),
     }
-    message = f"it runs as lm_eval's {TASKS[kind]}, whose prompts and scoring may differ"
+    message = f"it runs in lm_eval as {TASKS[kind]}, whose prompts and scoring may differ"
     reader.note("not-comparable", "benchmark.type", message)
     return Benchmark("twin", _STAND_IN, reader.take("benchmark.num_threads", 32), settings)
 

@@ -7,6 +7,7 @@ from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 
 RECIPES = Path(recipes.__file__).parent
 CLUSTERS = RECIPES / "clusters"
+TASKS = RECIPES / "tasks"
 
 
 def find(name: str, shelf: Path, what: str) -> Path:

@@ -98,6 +98,13 @@ def mutable_image(subject: Subject) -> Found:
         yield subject.file.where("image"), f"{image} may be another image tomorrow"
 
 
+def image_unused(subject: Subject) -> Found:
+    """This machine never runs an image, and is also where a recipe is linted by default."""
+    image, cluster = subject.recipe.image, subject.cluster
+    if image and subject.workers and cluster.backend != "local" and not cluster.runs_images:
+        yield subject.file.where("image"), f"with `container: none`, {image} does not run"
+
+
 def plain_secret(subject: Subject) -> Found:
     deployment = subject.launch.deployment
     places: list[tuple[Role | None, Args, Args]] = [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from infersweep.orchestrator.lint import launching, modes
+from infersweep.orchestrator.lint import clients, launching, modes
 from infersweep.orchestrator.lint.subject import Found, Subject
 
 Severity = Literal["error", "warning"]
@@ -116,6 +116,20 @@ RULES = {
             launching.mutable_image,
         ),
         Rule(
+            "image-unused",
+            "warning",
+            "What is installed on the nodes would be measured, and not that image.",
+            "set `container` in the cluster profile, or remove `image`",
+            launching.image_unused,
+        ),
+        Rule(
+            "client-args",
+            "error",
+            "aiperf would refuse it, or measure something else than the recipe says.",
+            "remove it from `client_args`",
+            clients.clashes,
+        ),
+        Rule(
             "plain-secret",
             "error",
             "It would be recorded with the run.",
@@ -163,7 +177,7 @@ RULES = {
     )
 }
 
-# Those that only the engine can raise, when it checks its commands.
+# Those that only an engine or a client can raise, when it checks its commands.
 CHECK_RULES = {
     rule.id: rule
     for rule in (

@@ -1,17 +1,22 @@
 """Client processes that get ready while the model loads, and stay ready between points."""
 
 import json
+import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.backends.base import Command
 from infersweep.backends.child import Child
+from infersweep.orchestrator.faults import Failure, Fault
 from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.watch import JobFailed
+from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.runners import aiperf, lm_eval
 from infersweep.runners.client import Driver
-from infersweep.runners.loads import EvalLoad
+from infersweep.runners.loads import NO_SERVER, EvalLoad, ReplayLoad
 
 READY = b"standing by"
 
@@ -24,19 +29,31 @@ class Clients:
         self._standing: list[tuple[Driver, Child]] = []
         self._status = context.tmp / "status"
         self._busy: Child | None = None
+        self._datasets: Path | None = None
+        self._builds: list[tuple[Child, Path]] = []
 
     def prepare(self) -> None:
         """All at the start, so that none takes the CPU from a point that is being measured."""
         tokenizer = Path(self._context.job.server.tokenizer)
         if tokenizer.is_absolute() and tokenizer.is_dir():
             aiperf.stage_tokenizer(tokenizer, self._context.tmp)
+        replays: dict[object, tuple[Point, ReplayLoad]] = {}
+        for point in self._context.job.points:
+            if isinstance(load := point.load, ReplayLoad):
+                size = load.conversations and max(load.conversations, point.concurrency)
+                replays.setdefault((point.measure, size), (point, load))
+        if replays:
+            self._datasets = self._make_room(tokenizer)
         for point in self._context.job.points:
             self._standby(self._driver(point))
+        for point, load in replays.values():
+            self._build(point, load)
 
     @property
     def ready(self) -> bool:
         alive = sum(not child.poll() for _, child in self._standing)
-        return not alive or self._log.read_bytes().count(READY) >= alive
+        built = all(status.exists() or child.poll() for child, status in self._builds)
+        return built and (not alive or self._log.read_bytes().count(READY) >= alive)
 
     def start(self, point: Point, arguments: Sequence[str], cwd: Path, log: Path) -> None:
         driver = self._driver(point)
@@ -57,6 +74,33 @@ class Clients:
     def close(self) -> None:
         for _, child in self._standing:
             child.kill()
+        if self._datasets:
+            shutil.rmtree(self._datasets, ignore_errors=True)
+
+    def _make_room(self, tokenizer: Path) -> Path | None:
+        """For this job's links to the kept prompts. To aiperf, local tokenizers are all alike."""
+        if not (kept := self._context.assignment.cluster.dataset_cache):
+            return None
+        files = sorted(tokenizer.glob("*token*")) if tokenizer.is_absolute() else ()
+        folder = Path(kept, digest(str(tokenizer), [file.stat().st_mtime_ns for file in files]))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            return Path(tempfile.mkdtemp(prefix=".job-", dir=folder))
+        except OSError as error:
+            message = f"the profile's dataset_cache, {kept}, cannot be written: {error.strerror}"
+            raise JobFailed(Failure(Fault.MODEL_MISSING, message)) from error
+
+    def _build(self, point: Point, load: ReplayLoad) -> None:
+        """The prompts of a large trace take many minutes. If this fails, the point will say why."""
+        context, tmp = self._context, self._context.tmp
+        target = context.job.target(NO_SERVER)
+        arguments = aiperf.arguments(
+            target, load, point.concurrency, aiperf.REPLAY_SEED, context.folder.run, tmp
+        )
+        child, status = self._standby(self._driver(point)), tmp / f"built-{point.id}"
+        request = {"argv": ["--build", *arguments], "cwd": tmp, "status": status}
+        child.tell(json.dumps({**request, "log": context.folder.log("datasets")}, default=str))
+        self._builds.append((child, status))
 
     def _driver(self, point: Point) -> Driver:
         server = self._context.job.server
@@ -68,6 +112,7 @@ class Clients:
             server.tokenizer,
             server.trust_remote_code,
             self._context.tmp,
+            self._datasets if isinstance(point.load, ReplayLoad) else None,
         )
 
     def _env(self, driver: Driver) -> dict[str, str]:

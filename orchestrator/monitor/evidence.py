@@ -15,9 +15,13 @@ Readings = Mapping[str, Mapping[str, Counters]]
 
 @dataclass(frozen=True)
 class Evidence:
+    """What was seen other than by the client. `buffered` and `counts_chunks` are by a probe."""
+
     metrics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: Failure | None = None
+    buffered: bool = False
+    counts_chunks: bool = False
 
 
 def weigh(before: Readings, after: Readings) -> Evidence:

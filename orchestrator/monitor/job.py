@@ -7,18 +7,19 @@ from urllib.parse import urlsplit
 
 from infersweep.backends.base import Allocation, BackendError
 from infersweep.orchestrator.faults import Failure, Fault, fault_of
-from infersweep.orchestrator.monitor import evidence, releases
+from infersweep.orchestrator.monitor import releases
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.measuring import measure
 from infersweep.orchestrator.monitor.serving import Serving
+from infersweep.orchestrator.monitor.trial import try_out
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.records import Ending, Result
+from infersweep.orchestrator.runs.records import METHOD, Ending, Result
 from infersweep.orchestrator.runs.skipping import skipped
 from infersweep.orchestrator.versions import tool_versions
-from infersweep.runners import probes
 
 DISK_FULL = Failure(Fault.BAD_NODE, "No space left on device; free some, then `resume`")
 
@@ -28,7 +29,7 @@ class JobRun:
         self._context, self._allocation = context, allocation
         self._clients = Clients(context)
         self._serving: Serving | None = None
-        self._probed: dict[str, Result] = {}
+        self._tried: dict[str, Evidence] = {}
 
     def run(self) -> Ending:
         context = self._context
@@ -85,7 +86,9 @@ class JobRun:
             started = time.time()
             result = self._point(serving, point)
             failure = result.failure and context.secrets.mask_failure(result.failure)
-            result = replace(result, failure=failure, started=started, finished=time.time())
+            notes = tuple(map(context.secrets.mask, result.notes))
+            result = replace(result, failure=failure, notes=notes, method=METHOD)
+            result = replace(result, started=started, finished=time.time())
             context.save(context.folder.result(point.id), result)
             results[point.id] = result
             if context.disk_is_full:
@@ -105,50 +108,21 @@ class JobRun:
         context.watch.pause(end - time.monotonic())
 
     def _point(self, serving: Serving, point: Point) -> Result:
-        watch = self._context.watch
-        if point.measure not in self._probed:
-            self._probed[point.measure] = self._try_out(serving, point)
-        if (tried := self._probed[point.measure]).failure:
-            return replace(tried, point=point.id)
-        notes: tuple[str, ...] = (
-            () if serving.drain() else ("the server was not idle at the start",)
-        )
-        notes += tuple(serving.reset_caches())
+        context, watch = self._context, self._context.watch
+        if point.measure not in self._tried:
+            self._tried[point.measure] = try_out(context, serving, point)
+        if (tried := self._tried[point.measure]).failure:
+            return Result(point.id, tried.failure, tried.metrics)
+        notes = [] if serving.drain() else ["the server was not idle at the start"]
+        notes += (*serving.reset_caches(), *tried.notes)
         watch.diagnosis.forgive()
-        result = measure(self._context, serving, self._clients, point)
+        result = measure(context, serving, self._clients, point, tried)
         failure = result.failure
         symptom = failure and failure.fault in (Fault.REQUEST_ERRORS, Fault.CRASHED)
         # A server that lives on after logging the cause is still of no more use.
         if failure and symptom and (cause := watch.diagnosis.explain(failure)) is not failure:
             raise JobFailed(cause)
-        job, per_node = self._context.job, self._context.assignment.cluster.gpus_per_node
-        if "avg_power_w" in result.metrics and job.gpus != job.nodes * (per_node or 0):
-            notes += ("power and energy are of every GPU on its nodes, used or not",)
-        return replace(result, notes=result.notes + notes)
-
-    def _try_out(self, serving: Serving, point: Point) -> Result:
-        """The probes also show whether KV moves, before an hour's load is spent on finding out."""
-        watch, before = self._context.watch, serving.read_counters()
-        failure = watch.call(partial(self._probe, serving, point))
-        watch.check()
-        if failure or not (shown := evidence.weigh(before, serving.read_counters())).failure:
-            return Result(point.id, failure)
-        rate = {name: x for name, x in shown.metrics.items() if name == "kv_transfer_rate"}
-        return Result(point.id, shown.failure, rate)
-
-    def _probe(self, serving: Serving, point: Point) -> Failure | None:
-        gates, timeout = point.gates, self._context.job.deadlines.stall
-        if gates.longest and (said := probes.too_long(serving.api, *gates.longest, timeout)):
-            isl, osl = gates.longest
-            message = f"a request of {isl} + {osl} tokens does not get through"
-            return Failure(Fault.CONTEXT_EXCEEDED, message, (said,))
-        if gates.thinking is not None:
-            served = probes.thinks(serving.api, point.load.body, timeout)
-            if served is not None and served != gates.thinking:
-                said = (
-                    "thinks, though thinking is off"
-                    if served
-                    else "does not think, though thinking is on"
-                )
-                return Failure(Fault.THINKING_MISMATCH, f"the server {said}")
-        return None
+        powered = serving.target.power_urls and context.job.kind == "benchmark" and not failure
+        if powered and "avg_power_w" not in result.metrics:
+            notes.append("the DCGM exporter gave no power figure; check `dcgm_port`")
+        return replace(result, notes=(*result.notes, *notes))

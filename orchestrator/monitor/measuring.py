@@ -1,28 +1,37 @@
 """Runs the client of one point."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.faults import Failure, Fault
 from infersweep.orchestrator.monitor import checks, evidence
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.planning.identity import digest
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Result
-from infersweep.runners import aiperf, aiperf_output, lm_eval
+from infersweep.runners import aiperf, aiperf_output, client, lm_eval, traces
 from infersweep.runners.client import NoArtifact
-from infersweep.runners.loads import EvalLoad
+from infersweep.runners.loads import EvalLoad, Load, ReplayLoad
+from infersweep.runners.signatures import exceptions
+
+_UNTRIED = Evidence()
 
 
-def measure(context: Context, serving: Serving, clients: Clients, point: Point) -> Result:
+def measure(
+    context: Context, serving: Serving, clients: Clients, point: Point, tried: Evidence = _UNTRIED
+) -> Result:
     before = serving.read_counters()
     run, out = context.folder.run, context.folder.artifacts(point.id)
     out.mkdir(parents=True, exist_ok=True)
     log = context.folder.log(f"client-{point.id}")
-    target, load, concurrency = serving.target, point.load, point.concurrency
+    target = replace(serving.target, counts_chunks=tried.counts_chunks)
+    load, concurrency = point.load, point.concurrency
     # The pulse grows as requests complete: lm_eval's progress bar, or aiperf's records.
     if isinstance(load, EvalLoad):
         arguments, pulse = lm_eval.arguments(target, load, concurrency, run, out), log
@@ -34,21 +43,52 @@ def measure(context: Context, serving: Serving, clients: Clients, point: Point) 
     status = _follow(context, serving, clients, point, pulse)
     context.secrets.scrub(out)
     shown = evidence.weigh(before, serving.read_counters())
+    shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
     try:
         if isinstance(load, EvalLoad):
             return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
-        return checks.judge_load(context.job, point, aiperf_output.read(out), shown)
+        report = _with_sharing(aiperf_output.read(out), load, run)
+        return checks.judge_load(context.job, point, report, shown)
     except NoArtifact as error:
         words = tail(log) or tail(context.folder.log("standby"))
+        if said := _usage_error(point, words, out):
+            return Result(point.id, Failure(Fault.BAD_ARGUMENT, f"the client refuses it: {said}"))
         message = f"{error}, and exited with status {status}"
         return Result(point.id, Failure(Fault.CRASHED, message, words))
+
+
+def _with_sharing(report: aiperf_output.Report, load: Load, run: Path) -> aiperf_output.Report:
+    """aiperf says what a cache could have hit only for a WEKA trace."""
+    if not (isinstance(load, ReplayLoad) and load.files and load.source == "mooncake"):
+        return report
+    share = traces.shared_share(
+        run / load.files.folder / load.files.names[0],
+        report.signs.conversations,
+        across=load.cache_bust != "conversation",
+        block=aiperf.block_size(load.args),
+    )
+    found = {} if share is None else {"theoretical_cache_hit_rate": share}
+    return replace(report, metrics={**report.metrics, **found})
+
+
+def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
+    """What would stop the client again on a fresh server."""
+    if refusal := client.refusal_in("\n".join(words)):
+        return refusal.said
+    if isinstance(point.load, EvalLoad) and not (out / lm_eval.ANSWERS).exists():
+        last = exceptions(words)[-1:]
+        return next((said for said in last if not lm_eval.is_passing(said)), None)
+    return None
 
 
 def _seed(context: Context, point: Point) -> int:
     """Its own for each point of a server, and the same from run to run so that runs compare.
 
-    An endpoint's cache outlives the run, so there the seed is new each time.
+    An endpoint's cache outlives the run, so there the seed is new each time. A replay's points
+    share one, so that they play the same conversations, and markers keep their prompts apart.
     """
+    if isinstance(point.load, ReplayLoad):
+        return aiperf.REPLAY_SEED
     once = "" if context.job.server.processes else context.assignment.request.name + point.id
     return int(digest(point.measure, point.concurrency, once or point.repeat or "")[:7], 16)
 

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import tenacity
@@ -20,7 +21,6 @@ from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.counters import Counters
 from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.launch import url_of
-from infersweep.runners.loads import Target
 from infersweep.runners.openai import Api
 
 POLL_SECONDS = 0.2
@@ -42,15 +42,9 @@ class Serving:
         self._fill = self._starter.fill
         server = self._job.server
         self.workers = {p.name: self._fill(url_of(p.name)) for p in server.serving()}
-        self.target = Target(
-            url=self._fill(server.entry or ""),
-            model=server.served_name,
-            tokenizer=server.tokenizer,
-            trust_remote_code=server.trust_remote_code,
-            request_timeout=self._job.deadlines.request,
-            key_variable=server.key_variable,
+        self.target = replace(
+            self._job.target(self._fill(server.entry or "")),
             power_urls=self._power_urls(),
-            session_header=server.session_header,
             metrics_urls=tuple(map(self._fill, server.metrics_urls)),
         )
         self.api = Api(self.target)

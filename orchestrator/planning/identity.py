@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import MISSING, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from infersweep.runners import json_files
 from infersweep.runners.loads import Files
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js")
@@ -52,8 +53,17 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def files_digest(root: Path, names: Iterable[str]) -> str:
-    return digest([file_digest(root / name) for name in names if not (root / name).is_dir()])
+def files_digest(root: Path, names: Iterable[str], parsed: Container[str] = ()) -> str:
+    """Those in `parsed` count by their plain form, however they were saved."""
+    files = (name for name in names if not (root / name).is_dir())
+    return digest([(_plain_digest if n in parsed else file_digest)(root / n) for n in files])
+
+
+def _plain_digest(path: Path) -> str:
+    found = hashlib.sha256()
+    for line in json_files.plain(path):
+        found.update(line)
+    return found.hexdigest()
 
 
 def script_digests(argv: Iterable[str], cwd: str | None) -> list[str]:

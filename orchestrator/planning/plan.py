@@ -9,6 +9,7 @@ from pydantic import Field
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
 from infersweep.orchestrator.inputs.targets import Target
+from infersweep.runners import loads
 from infersweep.runners.launch import Parallelism
 from infersweep.runners.loads import Load
 
@@ -89,6 +90,7 @@ class Gates:
     exact_length: bool = False
     longest: tuple[int, int] | None = None  # input and output tokens
     thinking: bool | None = None
+    every_filter: bool = False  # has to reach `min_score`
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,19 @@ class Job:
     @property
     def label(self) -> str:
         return self.topology + (" (simulated)" if self.server.simulated else "")
+
+    def target(self, url: str) -> loads.Target:
+        """The server as its clients see it, as far as that is known before it is placed."""
+        server = self.server
+        return loads.Target(
+            url=url,
+            model=server.served_name,
+            tokenizer=server.tokenizer,
+            trust_remote_code=server.trust_remote_code,
+            request_timeout=self.deadlines.request,
+            key_variable=server.key_variable,
+            session_header=server.session_header,
+        )
 
     def point_deadline(self, point: Point) -> float:
         replay = point.load.duration if point.load.type == "replay" else None

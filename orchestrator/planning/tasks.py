@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.inputs import document
+from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.identity import files_digest
 from infersweep.orchestrator.planning.plan import Gates
 from infersweep.orchestrator.planning.workloads import Demand, request_body
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import EvalLoad, Files
 
 QUESTION_TOKENS = 4096
@@ -26,10 +27,15 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
     # A task's stop words, such as "Question:", would cut the reasoning short.
     body = request_body(recipe, {"until": []} if recipe.thinking else {}, settings.body)
     for task in settings.tasks:
-        name, files = str(task), None
-        if task.endswith((".yaml", ".yml")) or "/" in task:
-            where = where_of(task, file.where("eval", "tasks"))
-            name, files = _task_file(where.resolve(task), where)
+        name, files, every_filter = str(task), None, False
+        where = where_of(task, file.where("eval", "tasks"))
+        is_file = task.endswith((".yaml", ".yml")) or "/" in task
+        path = where.resolve(task) if is_file else shipped.TASKS / f"{task}.yaml"
+        if is_file or path.is_file():
+            chain = read_task(path, where)
+            name, files = _task_file(chain, where)
+            about = next((table["metadata"] for _, table in chain if "metadata" in table), None)
+            every_filter = isinstance(about, dict) and about.get("floor_holds") == "every_filter"
         load = EvalLoad(
             task=name,
             files=files,
@@ -41,7 +47,9 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             body=body,
         )
         gates = Gates(
+            max_error_rate=settings.max_empty_rate,
             max_empty_rate=settings.max_empty_rate,
+            every_filter=every_filter and not settings.metric,
             min_score=settings.min_score,
             longest=(1, settings.max_tokens),
             thinking=recipe.thinking,
@@ -71,10 +79,9 @@ def check_generates(chain: list[tuple[Path, Table]], where: Where) -> None:
         raise refuse(where, message)
 
 
-def _task_file(path: Path, where: Where) -> tuple[str, Files]:
-    chain = read_task(path, where)
+def _task_file(chain: list[tuple[Path, Table]], where: Where) -> tuple[str, Files]:
     check_generates(chain, where)
-    top = chain[0][1]
+    path, top = chain[0]
     if not isinstance(top.get("task"), str):
         raise refuse(locate(top, ["task"]), "a task file names one task; add `task: NAME`")
     needed = [member for member, _ in chain]
@@ -92,14 +99,21 @@ def _task_file(path: Path, where: Where) -> tuple[str, Files]:
     needed = list(dict.fromkeys(needed))
     root = Path(os.path.commonpath([member.parent for member in needed]))
     names = tuple(str(member.relative_to(root)) for member in needed)
-    return str(top["task"]), Files(str(root), names, files_digest(root, names))
+    parsed = tuple(name for name in names if name.endswith((".json", ".jsonl")))
+    try:
+        return str(top["task"]), Files(str(root), names, files_digest(root, names, parsed), parsed)
+    except BadJson as error:
+        raise refuse(Where(str(error.file), error.line), str(error)) from error
 
 
 def _data(folder: Path, pattern: Text) -> list[Path]:
     path = Path(os.path.normpath(folder / pattern))
-    if found := [p for p in sorted(Path("/").glob(str(path.relative_to("/")))) if p.is_file()]:
-        return found
-    raise refuse(pattern.where, f"there is no {path}; give a path relative to the task file")
+    found = [p for p in sorted(Path("/").glob(str(path.relative_to("/")))) if p.is_file()]
+    if not found:
+        raise refuse(pattern.where, f"there is no {path}; give a path relative to the task file")
+    if not any(file.stat().st_size for file in found):
+        raise refuse(Where(str(found[0]), 1), "the task's data file is empty; fill it")
+    return found
 
 
 def _texts(value: Any) -> Iterator[Text]:

@@ -13,7 +13,7 @@ from infersweep.orchestrator.planning.plan import Gates
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload
-from infersweep.runners import flags, thinking, traces
+from infersweep.runners import aiperf, flags, thinking, traces
 from infersweep.runners.aiperf import SCENARIO, WEKA_DATASETS
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.loads import Files, FixedLoad, Load, ReplayLoad
@@ -84,7 +84,11 @@ def _replay(
     if trace := workload.trace:
         source = workload.format or ("mooncake" if trace.suffix == ".jsonl" else "weka")
         where = file.where("workloads", name, "trace")
-        files, extent = _read_trace(trace, source, workload.max_context, where)
+        block = aiperf.block_size(traffic["args"])
+        files, extent = _read_trace(trace, source, workload.max_context, block, where)
+        if extent.verbatim and workload.cache_bust != "none":
+            message = "a `payload` is sent as it is, with no marker; set `cache_bust: none`"
+            raise refuse(Where(str(trace), extent.verbatim), message)
         isl, osl, least = extent.isl, extent.osl, extent.context
         context = context or int(extent.context * TRACE_DRIFT) + CONTEXT_MARGIN
         conversations = conversations or (None if workload.duration else extent.conversations)
@@ -101,12 +105,16 @@ def _replay(
         raise refuse(file.where("workloads", name, "scenario"), message)
     agentic = source == "weka" or source.startswith(WEKA_DATASETS)
     suits = agentic and can_run_scenario and workload.duration and workload.think_time
+    suits = suits and workload.cache_bust in (None, "conversation")
+    scenario = SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None
     load = ReplayLoad(
         source=source,
         files=files,
         duration=workload.duration,
         conversations=conversations,
-        scenario=SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None,
+        scenario=scenario,
+        cache_bust=workload.cache_bust or ("conversation" if scenario else "point"),
+        starts=aiperf.SCENARIO_STARTS if scenario else None,
         think_time=workload.think_time,
         max_osl=workload.max_osl,
         max_context=workload.max_context,
@@ -116,7 +124,7 @@ def _replay(
 
 
 def _read_trace(
-    trace: Path, format: str, max_context: int | None, where: Where
+    trace: Path, format: str, max_context: int | None, block: int, where: Where
 ) -> tuple[Files, traces.Extent]:
     if not trace.exists():
         raise refuse(where, f"there is no {trace}; give a path relative to this file")
@@ -125,9 +133,11 @@ def _read_trace(
         message = f"{trace} is no {format} trace; name a file, or a folder of WEKA *.json files"
         raise refuse(where, message)
     try:
-        extent = traces.measure(format, members, max_context)
+        extent = traces.measure(format, members, max_context, block)
         names = tuple(dict.fromkeys(str(p.relative_to(trace.parent)) for p in (trace, *members)))
-        return Files(str(trace.parent), names, files_digest(trace.parent, names)), extent
+        parsed = names[-len(members) :]
+        digest = files_digest(trace.parent, names, parsed)
+        return Files(str(trace.parent), names, digest, parsed), extent
     except traces.BadTrace as error:
         raise refuse(Where(str(error.file), error.line), str(error)) from error
     except OSError as error:

@@ -20,7 +20,7 @@ _KEYS_OF_TYPE = {
     "fixed": ("isl", "osl", "range_ratio", "requests_per_user", "warmup_per_user", "max_cache_hit"),
     "replay": (
         *("trace", "format", "dataset", "duration", "conversations"),
-        *("scenario", "think_time", "max_osl", "max_context"),
+        *("scenario", "think_time", "max_osl", "max_context", "cache_bust"),
     ),
 }
 
@@ -48,6 +48,9 @@ class Workload(Section, frozen=True):
     think_time: bool = Field(default=True, description="Keep the trace's pauses between turns")
     max_osl: PositiveInt | None = None
     max_context: PositiveInt | None = None
+    cache_bust: Annotated[str, *one_of(("point", "conversation", "none"))] | None = Field(
+        default=None, description="What gets prefixes of its own; default: each point"
+    )
 
     max_error_rate: Fraction = Field(default=0.01, ge=0, lt=1)
     body: Settings = Field(default={}, description="Fields added to every request")
@@ -71,6 +74,9 @@ class Workload(Section, frozen=True):
             raise BadKey(
                 "scenario", "the scenario keeps think time and needs a `duration`; mend it"
             )
+        if self.scenario == SCENARIO and self.cache_bust not in (None, "conversation"):
+            message = "the scenario keeps conversations apart; remove this, or set `scenario: none`"
+            raise BadKey("cache_bust", message)
         return self
 
 
@@ -84,11 +90,11 @@ class Eval(Section, frozen=True):
     """The accuracy twin of each topology."""
 
     tasks: Several[Annotated[str, PlainValidator(_task), WithJsonSchema({"type": "string"})]] = (
-        Field(min_length=1, description="lm_eval's bundled tasks by name, or task files by path")
+        Field(min_length=1, description="Bundled or shipped tasks by name, or task files by path")
     )
     min_score: Fraction | None = Field(default=None, ge=0, le=1)
     metric: str | None = Field(
-        default=None, description="`metric,filter`; default: the task's first"
+        default=None, description="`metric,filter`; default: the task's first that can be met"
     )
     limit: PositiveInt | None = Field(default=None, description="Score only the first questions")
     num_fewshot: NonNegativeInt | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Manifest, Status
-from infersweep.orchestrator.runs.results import Row
+from infersweep.orchestrator.runs.results import Row, image_of
 
 _COLUMNS = (
     *("id", "recipe", "kind", "shape", "topology", "workload", "concurrency", "repeat", "gpus"),
@@ -25,6 +25,12 @@ LOAD_COLUMNS = (
 EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
 # A twin's metrics, and what InferenceX calls them.
 TWIN_NAMES = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
+_FILTERS = {
+    "exact_match,strict-match": "em_strict",
+    "exact_match_stderr,strict-match": "em_strict_se",
+    "exact_match,flexible-extract": "em_flexible",
+    "exact_match_stderr,flexible-extract": "em_flexible_se",
+}
 
 
 def figures(row: Row, columns: Iterable[tuple[str, str, int, str]]) -> list[str]:
@@ -42,11 +48,10 @@ def as_csv(rows: Sequence[Row]) -> str:
     metrics = sorted({name for row in rows for name in row.metrics})
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, (*_COLUMNS, *metrics)))
+    writer.writerow(map(_inert, (*_COLUMNS, *metrics, "notes", "spread")))
     for row in rows:
-        writer.writerow(
-            [*(_inert(getattr(row, name)) for name in _COLUMNS), *map(row.metrics.get, metrics)]
-        )
+        planned, figures = (getattr(row, name) for name in _COLUMNS), map(row.metrics.get, metrics)
+        writer.writerow(map(_inert, (*planned, *figures, " | ".join(row.notes), row.spread)))
     return text.getvalue()
 
 
@@ -77,7 +82,7 @@ def as_markdown(rows: Sequence[Row]) -> str:
     )
     lines: list[Sequence[str]] = [head, ["---"] * len(head)]
     for row in rows:
-        remarks = "; ".join(filter(None, (row.message, *row.notes)))
+        remarks = "; ".join(filter(None, (row.message, *row.notes, row.spread)))
         cells = (row.recipe, row.topology, row.workload, row.concurrency, *figures(row, columns))
         lines.append(
             list(map(markdown_text, (*cells, status_text(row), "yes" * row.pareto, remarks)))
@@ -116,13 +121,30 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
             f"num_{role}_gpu": pool.gpus,
         }
     metrics = dict(row.metrics)
+    if "total_power_w" not in metrics:  # Earlier releases stored the total under this name.
+        metrics.pop("avg_power_w", None)
     if point.load.type == "fixed":
         found |= {"isl": point.load.isl, "osl": point.load.osl}
     elif point.load.type == "eval":
         found["task"] = point.load.task
         metrics |= {theirs: metrics[ours] for ours, theirs in TWIN_NAMES.items() if ours in metrics}
+        metrics |= {theirs: metrics[ours] for ours, theirs in _FILTERS.items() if ours in metrics}
     else:
         found |= {"isl": None, "osl": None, "workload": point.workload}
+        metrics = _as_agentic(metrics, job.gpus)
+    image = image_of(job, manifest.cluster)
     date = datetime.fromtimestamp(manifest.created, UTC).date().isoformat()
-    found |= {"conc": point.concurrency, "image": job.image, "metrics": metrics, "date": date}
-    return found | ({"simulated": True} if row.simulated else {})
+    found |= {"conc": point.concurrency, "image": image, "metrics": metrics, "date": date}
+    ours = {"simulated": row.simulated, "repeat": row.repeat, "notes": list(row.notes)}
+    return found | {name: value for name, value in ours.items() if value}
+
+
+def _as_agentic(metrics: dict[str, float], gpus: int) -> dict[str, float]:
+    """For a replay, InferenceX divides both directions by all GPUs, and its ITL is its TPOT."""
+    found = {name: value for name, value in metrics.items() if not name.endswith("_itl")}
+    for name, value in metrics.items():
+        if name.endswith("_tpot"):
+            found[name.replace("_tpot", "_itl")] = value
+        elif name in ("input_tput", "output_tput"):
+            found[f"{name}_per_gpu"] = value / gpus
+    return found

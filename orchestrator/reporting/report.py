@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infersweep.orchestrator.reporting.samples import Sample
+from infersweep.orchestrator.reporting.samples import Sample, medians
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import GpuTime
 from infersweep.orchestrator.runs.results import INTERACTIVITY, THROUGHPUT, frontier
@@ -28,7 +28,7 @@ def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTim
             "settings": None,
             "commands": [commands.setdefault(c, len(commands)) for c in s.commands],
         }
-        for s in samples
+        for s in medians(samples)
     ]
     data = {
         "samples": rows,
@@ -53,7 +53,7 @@ def write_picture(path: Path, samples: Sequence[Sample]) -> None:
     from matplotlib.figure import Figure
 
     panels = defaultdict(list)
-    for sample in samples:
+    for sample in medians(samples):
         if sample.status == "ok" and sample.metrics.keys() >= {THROUGHPUT, INTERACTIVITY}:
             panels[sample.view].append(sample)
     several = len({sample.source for sample in samples}) > 1

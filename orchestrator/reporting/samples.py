@@ -14,7 +14,8 @@ from infersweep.orchestrator.locking import current_states
 from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.reporting.exports import TWIN_NAMES, inferencex_row
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.runs.results import image_of, read_rows
 from infersweep.orchestrator.runs.state import JobState
 
 
@@ -37,6 +38,8 @@ class Sample:
     message: str = ""
     evidence: tuple[str, ...] = ()
     commands: tuple[str, ...] = ()
+    repeat: int = 0
+    spread: str | None = None
 
     @property
     def view(self) -> str:
@@ -107,7 +110,7 @@ def _sample(source: str, row: Mapping[str, Any]) -> Sample:
     metrics |= {
         ours: metrics[TWIN_NAMES[ours]]
         for ours in ("score", "stderr")
-        if TWIN_NAMES[ours] in metrics
+        if TWIN_NAMES[ours] in metrics and "samples" not in metrics
     }
     simulated = " (simulated)" if row.get("simulated") else ""
     spec = None if row.get("spec_method") in (None, "none") else row["spec_method"]
@@ -123,18 +126,38 @@ def _sample(source: str, row: Mapping[str, Any]) -> Sample:
         metrics=metrics,
         date=str(row.get("date", "")),
         settings={"image": str(row["image"])} if row.get("image") else {},
+        message="; ".join(map(str, row.get("notes") or ())),
+        repeat=int(row.get("repeat") or 0),
     )
+
+
+def medians(samples: Sequence[Sample]) -> list[Sample]:
+    """With one sample, their median, in place of the ok repeats of each point."""
+    found = []
+    for point in by_point(samples, lambda sample: (sample.source, sample.key)):
+        if ok := [sample for sample in point if sample.status == "ok"]:
+            metrics = [sample.metrics for sample in ok]
+            spread = spread_of(metrics)
+            said = dict.fromkeys(filter(None, (*(sample.message for sample in ok), spread)))
+            commands = dict.fromkeys(command for sample in ok for command in sample.commands)
+            median = replace(ok[0], metrics=median_of(metrics), spread=spread)
+            found.append(replace(median, message="; ".join(said), commands=tuple(commands)))
+        found += (sample for sample in point if sample.status != "ok")
+    return found
 
 
 def run_samples(run: RunFolder, states: Sequence[JobState]) -> list[Sample]:
     rows = {row.id: row for row in read_rows(run, states)}
     found: list[tuple[Job, Point, Sample]] = []
     for state in states:
-        job, commands, settings = state.job, _commands(state), _settings(state.job)
+        job, commands = state.job, _commands(state)
+        settings = _settings(job, ran=bool(image_of(job, run.manifest.cluster)))
         for point in job.points:
             row = rows[point.id]
+            sample = _sample(run.path.name, inferencex_row(run.manifest, job, point, row))
             sample = replace(
-                _sample(run.path.name, inferencex_row(run.manifest, job, point, row)),
+                sample,
+                metrics={**sample.metrics, **row.metrics},
                 status=row.status,
                 settings={**settings, "load": point.measure},
                 message="; ".join(
@@ -161,8 +184,8 @@ def _told_apart(found: Sequence[tuple[Job, Point, Sample]]) -> list[Sample]:
     return samples
 
 
-def _settings(job: Job) -> dict[str, str]:
-    settings = {"image": job.image} if job.image else {}
+def _settings(job: Job, ran: bool) -> dict[str, str]:
+    settings = {"image" if ran else "unused image": job.image} if job.image else {}
     for process in reversed(job.server.processes):
         settings |= {f"{process.role} {name}": value for name, value in process.env.items()}
         words: list[str] = []

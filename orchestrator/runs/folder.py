@@ -1,7 +1,6 @@
 """The names of everything in a run folder."""
 
 import itertools
-import shutil
 import time
 import uuid
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from infersweep.orchestrator.planning.plan import Job
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.records import FORMAT_VERSION, Manifest
 from infersweep.orchestrator.versions import tool_versions
+from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
 
 
@@ -142,12 +142,12 @@ class RunFolder:
         return list(itertools.takewhile(lambda folder: folder.assignment.exists(), folders))
 
     def _keep(self, files: Files) -> None:
-        copy = self.path / files.folder
-        for name in files.names:
-            if (source := Path(files.root, name)).is_file():
-                (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, copy / name)
-        if files_digest(copy, files.names) != files.digest:
+        try:
+            files.copy_into(self.path)
+            unchanged = files_digest(self.path / files.folder, files.names) == files.digest
+        except BadJson:
+            unchanged = False
+        if not unchanged:
             where = Where(str(Path(files.root, files.names[0])))
             raise refuse(where, "changed while the run was being planned; run it again")
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
+from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.faults import Fault
-from infersweep.orchestrator.planning.plan import Point
+from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Result, Status
+from infersweep.orchestrator.runs.repeats import INTERACTIVITY as INTERACTIVITY
+from infersweep.orchestrator.runs.repeats import THROUGHPUT as THROUGHPUT
+from infersweep.orchestrator.runs.repeats import by_point, median_of, spread_of
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
-
-THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +46,25 @@ class Row:
     reused_from: str | None = None
     measured: bool = False
     repeat: int = 0
+    spread: str | None = None
 
 
 def read_rows(run: RunFolder, states: Sequence[JobState] | None = None) -> list[Row]:
     cancelled = run.cancelled.exists()
     states = read_states(run) if states is None else states
-    return with_frontier([row for state in states for row in job_rows(state, cancelled)])
+    rows: list[Row] = []
+    for state in states:
+        image, own = state.job.image, job_rows(state, cancelled)
+        if image and not image_of(state.job, run.manifest.cluster):
+            note = f"the image {image} did not run, but what is installed on the node"
+            own = (replace(r, notes=(*r.notes, note)) if r.measured else r for r in own)
+        rows += own
+    return with_frontier(rows)
+
+
+def image_of(job: Job, cluster: Cluster) -> str | None:
+    """The image that ran. An endpoint's is taken on trust."""
+    return job.image if cluster.runs_images or not job.server.processes else None
 
 
 def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
@@ -116,13 +131,28 @@ def _outcome(
 
 
 def with_frontier(rows: Sequence[Row]) -> list[Row]:
-    """Mark the ok points that no other point of their model and load beats on both axes."""
-    curves = defaultdict(list)
-    for row in rows:
-        if row.status is Status.OK and INTERACTIVITY in row.metrics:
-            curves[row.model, row.measure, row.simulated].append(row)
-    best = {row.id for curve in curves.values() for row in frontier(curve)}
-    return [replace(row, pareto=True) if row.id in best else row for row in rows]
+    """Mark the ok points that no other point of their model and load beats on both axes.
+
+    Repeats compete as their median, and the one that is nearest to it gets the mark.
+    """
+    curves, changed = defaultdict(list), dict[str, Row]()
+    for point in by_point(rows, lambda row: (row.job, row.measure, row.concurrency)):
+        if ok := [row for row in point if row.status is Status.OK]:
+            metrics = [row.metrics for row in ok]
+            if spread := spread_of(metrics):
+                changed |= {row.id: replace(row, spread=spread) for row in ok}
+            if INTERACTIVITY in (median := median_of(metrics)):
+                row = min(ok, key=lambda r: abs(r.metrics[THROUGHPUT] - median[THROUGHPUT]))
+                curves[row.model, row.measure, row.simulated].append(_Point(row, median))
+    for best in (point.row for curve in curves.values() for point in frontier(curve)):
+        changed[best.id] = replace(changed.get(best.id, best), pareto=True)
+    return [changed.get(row.id, row) for row in rows]
+
+
+@dataclass(frozen=True)
+class _Point:
+    row: Row
+    metrics: Mapping[str, float]
 
 
 class Measured(Protocol):

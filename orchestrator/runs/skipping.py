@@ -4,13 +4,15 @@ More results never take a skip back. So a monitor, which knows only its own, ski
 supervisor would want, and nothing has to be recorded.
 """
 
-import statistics
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from infersweep.orchestrator.planning.plan import Job, Point, Stop
 from infersweep.orchestrator.runs.records import Result
+from infersweep.orchestrator.runs.repeats import THROUGHPUT, median_of
 
+# Saturation takes two such steps running: published curves climb again after one.
 LEAST_GAIN = 0.05
 
 
@@ -39,22 +41,22 @@ def _end(
     for point in points:
         if (result := results.get(point.id)) and not result.failure:
             repeats[point.concurrency].append(result.metrics)
-    medians = {users: _median(all) for users, all in repeats.items() if len(all) == stop.repeats}
+    medians = {users: median_of(all) for users, all in repeats.items() if len(all) == stop.repeats}
     for users, metrics in sorted(medians.items()):
         for target in stop.targets:
             if target.metric in metrics and not target.met_by(metrics):
                 found = f"{target.metric} was {metrics[target.metric]:.3g}"
                 return users, f"{found} at concurrency {users}, past the target of {target.value:g}"
-        for fewer in sorted(medians, reverse=True) if stop.saturation else ():
-            gain = metrics["tput_per_gpu"] / medians[fewer]["tput_per_gpu"] - 1
-            if 2 * fewer <= users and gain < LEAST_GAIN:
-                return (
-                    users,
-                    f"saturated: {gain:+.0%} throughput from concurrency {fewer} to {users}",
-                )
+        for half in _flat_from(users, medians) if stop.saturation else ():
+            for fewer in _flat_from(half, medians):
+                gain = metrics[THROUGHPUT] / medians[fewer][THROUGHPUT] - 1
+                said = f"{gain:+.0%} throughput from concurrency {fewer} to {users}"
+                return users, f"saturated: {said}"
     return None
 
 
-def _median(repeats: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    shared = (name for name in repeats[0] if all(name in each for each in repeats))
-    return {name: statistics.median(each[name] for each in repeats) for name in shared}
+def _flat_from(users: int, medians: Mapping[int, Mapping[str, float]]) -> list[int]:
+    """The concurrencies of half this one or less, from which it has gained next to nothing."""
+    reached = medians[users].get(THROUGHPUT, math.inf)
+    lower = (fewer for fewer in sorted(medians, reverse=True) if 2 * fewer <= users)
+    return [n for n in lower if reached < (1 + LEAST_GAIN) * medians[n].get(THROUGHPUT, 0)]

@@ -9,4 +9,4 @@ args:
   gpu-memory-utilization: 0.90
   enable-prefix-caching: false
   trust-remote-code: true
-eval: {tasks: [gsm8k], min_score: 0.92}
+eval: {tasks: [inferencex-gsm8k], min_score: 0.92}

@@ -1,14 +1,18 @@
-"""`aiperf ARGS...`, with the API key taken from the environment and so kept out of `ps`."""
+"""`aiperf ARGS...`, with the API key taken from the environment and so kept out of `ps`.
 
-import importlib
+After `--check`, aiperf only judges the arguments and the trace. After `--build`, it only builds
+the trace's prompts. A command that aiperf refuses ends with `standby.USAGE`.
+"""
+
 import json
 import os
 import sys
-from collections.abc import Callable
+import uuid
+from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
+import aiperf_patches
 import standby
 
 # transformers imports torch wherever it is installed. That takes seconds, and no tokenizer of
@@ -16,73 +20,95 @@ import standby
 if not os.environ.get("INFERSWEEP_REMOTE_CODE"):
     sys.modules["torch"] = None  # type: ignore[assignment]
 
-from aiperf.common.tokenizer import Tokenizer
-from huggingface_hub import try_to_load_from_cache
-
-# What a run imports only once it is under way.
-LATE_IMPORTS = (
-    "aiperf.cli",
-    "aiperf.cli_commands.profile",
-    "aiperf.cli_runner",
-    "aiperf.config.flags.resolver",
-    "aiperf.exporters.exporter_manager",
-)
-PLUGINS = ("service", "record_processor", "accumulator", "data_exporter", "console_exporter")
+UNPATCHED = "unpatched.txt"
 
 
-def _in_the_cache(resolve: Callable[..., str]) -> Callable[..., str]:
-    """Offline, aiperf wants every file of a model. An engine downloads only those that it reads."""
-
-    def folder(name: str, revision: str = "main") -> str:
-        file = try_to_load_from_cache(name, "tokenizer_config.json", revision=revision)
-        return str(Path(file).parent) if isinstance(file, str) else resolve(name, revision)
-
-    return folder
-
-
-Tokenizer._resolve_local_snapshot = staticmethod(_in_the_cache(Tokenizer._resolve_local_snapshot))
+@cache
+def why_unpatched() -> str | None:
+    why: str | None = aiperf_patches.apply()
+    return why
 
 
 def prepare(options: str) -> None:
-    """Do once what aiperf does on every call. The prompts that a seed gives stay the same."""
-    from aiperf.common import tokenizer_validator
-    from aiperf.dataset.generator.prompt import PromptCorpus, PromptGenerator
-    from aiperf.plugin import plugins
-
-    for module in LATE_IMPORTS:
-        importlib.import_module(module)
-    for category in PLUGINS:
-        for entry in plugins.list_entries(category):
-            entry.load()
-
-    name, trust = json.loads(options)["tokenizer"], bool(os.environ["INFERSWEEP_REMOTE_CODE"])
-    load, tokenize = Tokenizer.from_pretrained, PromptGenerator._initialize_corpus
-    tokenizer = load(name, trust_remote_code=trust)
-    done = SimpleNamespace(tokenizer=tokenizer, _corpus=PromptCorpus.SONNET, debug=lambda _: None)
-    tokenize(done)
-
-    def from_pretrained(wanted: str, **how: Any) -> Any:
-        same = wanted == name and how.get("revision", "main") == "main"
-        return tokenizer if same else load(wanted, **how)
-
-    def initialize_corpus(self: Any) -> None:
-        if self.tokenizer is tokenizer and self._corpus != PromptCorpus.RANDOM:
-            self._tokenized_corpus, self._corpus_size = done._tokenized_corpus, done._corpus_size
-        else:
-            tokenize(self)
-
-    Tokenizer.from_pretrained = staticmethod(from_pretrained)
-    PromptGenerator._initialize_corpus = initialize_corpus
-    if json.loads(options)["skip_prefetch"]:  # Only a trace's converters need the whole download.
-        tokenizer_validator._prefetch_tokenizers = lambda *_, **__: None
+    if not why_unpatched():
+        given, trust = json.loads(options), bool(os.environ["INFERSWEEP_REMOTE_CODE"])
+        aiperf_patches.preload(given["tokenizer"], trust, given["skip_prefetch"])
 
 
 def run(argv: list[str]) -> None:
+    if argv[0] == "--check":
+        _check_trace(_accepted(argv[1:]))
+    elif argv[0] == "--build":
+        if not why_unpatched():
+            aiperf_patches.build_dataset(_accepted(argv[1:]))
+    else:
+        try:
+            _profile(argv)
+        except (SystemExit, ValueError):  # A benchmark that has begun ends in neither.
+            _accepted(argv)
+            raise
+
+
+def _profile(argv: list[str]) -> None:
     from aiperf.cli import app
 
+    if why := why_unpatched():
+        Path(UNPATCHED).write_text(why)
+    os.environ["INFERSWEEP_POINT_TAG"] = uuid.uuid4().hex[:8]
     key = os.environ.get(os.environ.get("INFERSWEEP_KEY_VARIABLE", ""))
     app([*argv, "--api-key", key] if key else argv)
 
 
-if __name__ == "__main__":
+def _accepted(argv: list[str]) -> Any:
+    """aiperf's own plan for a command."""
+    try:
+        return _plan(argv)
+    except ValueError as error:
+        standby.refuse(str(error))
+
+
+def _plan(argv: list[str]) -> Any:
+    from aiperf.cli_commands.profile import app
+    from aiperf.cli_runner import _make_benchmark_run
+    from aiperf.config.flags.resolver import resolve_config
+    from aiperf.config.loader import build_benchmark_plan
+    from aiperf.config.loader.errors import ConfigurationError
+    from aiperf.config.resolution import resolvers
+    from cyclopts import CycloptsError
+
+    try:
+        _, bound, _ = app.parse_args(argv[1:], exit_on_error=False, print_error=False)
+        flags = bound.kwargs["cli_config"]
+        plan = build_benchmark_plan(resolve_config(flags, flags.config_file))
+    except (CycloptsError, ConfigurationError, TypeError, OSError) as error:
+        raise ValueError(str(error)) from error
+    if not plan.is_single_run:
+        raise ValueError("that makes several runs of one point; use `repeats`, or a workload each")
+    planned = _make_benchmark_run(plan.configs[0], random_seed=flags.random_seed)
+    for step in (resolvers.DatasetResolver, resolvers.ScenarioResolver, resolvers.TimingResolver):
+        step().resolve(planned)
+    return planned
+
+
+def _check_trace(planned: Any) -> None:
+    from aiperf.dataset.loader.models import MooncakeTrace
+    from aiperf.dataset.loader.weka_trace_models import WekaTrace
+
+    dataset = planned.cfg.get_default_dataset()
+    models = {"mooncake_trace": MooncakeTrace, "weka_trace": WekaTrace}
+    if not (model := models.get(str(getattr(dataset, "format", None)))):
+        return
+    trace = Path(dataset.path)
+    for file in sorted(trace.iterdir()) if trace.is_dir() else [trace]:
+        with file.open() as lines:
+            for index, line in enumerate(lines):
+                try:
+                    model.model_validate_json(line)
+                except ValueError as error:
+                    standby.refuse(str(error), file=str(file), record=index)
+
+
+if __name__ == "__mp_main__":  # a process that aiperf has spawned
+    why_unpatched()
+elif __name__ == "__main__":
     standby.main(prepare, run)

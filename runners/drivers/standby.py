@@ -11,6 +11,11 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
+
+USAGE = os.EX_USAGE
+REFUSED = "refused: "
+MAX_SAID = 1200  # A longer line would be cut by those who read the log.
 
 
 def main(prepare: Callable[[str], None], run: Callable[[list[str]], None]) -> None:
@@ -33,6 +38,12 @@ def main(prepare: Callable[[str], None], run: Callable[[list[str]], None]) -> No
             os._exit(0)
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         Path(request["status"]).write_text(f"{code}\n")
+
+
+def refuse(said: str, **place: object) -> NoReturn:
+    """End a client whose input can never work, with the reason as its last line."""
+    print(f"\n{REFUSED}{json.dumps({'said': said[:MAX_SAID], **place})}", flush=True)
+    sys.exit(USAGE)
 
 
 def _become_client(cwd: str, log: str) -> None:

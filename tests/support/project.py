@@ -145,7 +145,7 @@ class Project:
 
     def load_requests(self):
         """aiperf's, without the monitor's probes."""
-        return [request for request in self.requests() if "max_completion_tokens" in request]
+        return [request for request in self.requests() if request["load"]]
 
     def logs(self, pattern="*"):
         files = self.latest.glob(f"jobs/*/*/logs/{pattern}.log")

@@ -114,7 +114,7 @@ class Server:
         try:
             if args.journal:
                 with args.journal.open("a") as journal:
-                    print(json.dumps(body), file=journal)
+                    print(json.dumps({**body, "load": is_load(request)}), file=journal)
             if args.say_from and self.in_flight >= args.say_from:
                 print(args.say, flush=True)
             if args.crash_from and self.in_flight >= args.crash_from:
@@ -155,13 +155,13 @@ class Server:
             choice = {"index": 0, "message": message, "finish_reason": "stop"}
             return web.json_response({"choices": [choice], "usage": usage})
 
-        self.streamed += (measured := "max_completion_tokens" in body)
+        self.streamed += (measured := is_load(request))
         if args.fail_every and measured and self.streamed % args.fail_every == 0:
             return web.json_response({"error": "scripted failure"}, status=500)
         first = time.monotonic() + args.ttft
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for index in range(written if measured else 1):
+        for index in range(written if "max_completion_tokens" in body else 1):
             await asyncio.sleep(first + index * args.tpot - time.monotonic())
             await send(response, choices=[{"index": 0, "delta": {"content": "the "}}])
         await send(response, choices=[], usage=usage)
@@ -176,6 +176,10 @@ class Server:
             return None
         a, b = map(int, sums[-1])
         return str(a + b + bool(self.args.wrong_every and a % self.args.wrong_every == 0))
+
+
+def is_load(request):
+    return request.headers["User-Agent"].startswith("aiperf")
 
 
 def text_of(message):

@@ -1,0 +1,124 @@
+"""What to know before quoting a load's figures. docs/results.md lists each with its remedy."""
+
+from collections.abc import Iterator, Mapping
+
+from infersweep.orchestrator.monitor.evidence import Evidence
+from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.runners.aiperf_output import Report, Signs
+from infersweep.runners.drivers.streams import BUNDLED
+from infersweep.runners.loads import FixedLoad, ReplayLoad
+
+BUFFERED = (
+    "answers came in bursts and not as they were written, so there is no TPOT; "
+    "turn off buffering in any proxy, or give the client more CPUs"
+)
+# The last requests of a point leave one by one, so the mean is always a little under.
+SUSTAINED = 0.8
+# The share of a point for which aiperf's event loop may be late.
+STALLED = 0.01
+# A change of pace is noted from this factor, if it is this many seconds of a request.
+UNSTEADY, UNSTEADY_SECONDS = 2, 0.1
+# A cache is far below what a trace allows at this part of it, if that is this share of the tokens.
+FAR_BELOW, FAR_BELOW_SHARE = 0.5, 0.05
+POWER_SAMPLES = 10
+
+Metrics = Mapping[str, float]
+
+
+def of_load(
+    job: Job, point: Point, report: Report, metrics: Metrics, shown: Evidence
+) -> Iterator[str]:
+    signs = report.signs
+    yield from _requests(point, report)
+    yield from _client(point, signs, metrics)
+    yield from _pace(point, signs, metrics, shown)
+    yield from _cache(job, point, metrics)
+    yield from _power(job, signs, metrics)
+    if report.invalid_reasons:
+        yield f"not a valid submission under the scenario ({', '.join(report.invalid_reasons)})"
+    if isinstance(point.load, ReplayLoad) and point.load.scenario:
+        yield (
+            "InferenceX also warms each lane with 10 requests and caps idle gaps at 300 s, "
+            "which needs its fork of aiperf"
+        )
+    if signs.unpatched:
+        yield (
+            f"our patches to aiperf were skipped: {signs.unpatched}. So errors within a stream, "
+            "bundled tokens and a trace's shared prefixes were not handled"
+        )
+
+
+def _requests(point: Point, report: Report) -> Iterator[str]:
+    signs, failed = report.signs, report.errors.total()
+    sent = report.succeeded + failed
+    if 0 < failed <= point.gates.max_error_rate * sent:
+        error = report.errors.most_common(1)[0][0][:200]
+        yield f"{failed} of {sent} requests failed, and are in no figure ({error})"
+    if signs.abandoned:
+        yield f"{signs.abandoned} request(s) were still open at the end, and are in no figure"
+    if point.gates.exact_length and 0 < signs.off_length < report.succeeded:
+        yield f"{signs.off_length} of {report.succeeded} answers were not of the length asked for"
+
+
+def _client(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
+    causes = []
+    if signs.stalled > STALLED * metrics.get("duration", 0):
+        causes.append(f"aiperf's event loop was {signs.stalled:.2f} s late in all")
+    if signs.cpu:
+        causes.append(f"one of aiperf's workers used {signs.cpu}% of a CPU")
+    why = f"{' and '.join(causes)}; give the client more CPUs, or raise `workers-max`"
+    reached = metrics.get("mean_concurrency", point.concurrency)
+    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
+        if not causes and metrics.get("peak_concurrency", 0) >= point.concurrency:
+            why = "the last requests ran alone, or the client was slow between requests; "
+            why += "raise requests_per_user, or give the client more CPUs"
+        elif not causes:
+            why = "answers ended faster than it sent requests; "
+            why += "give the client more CPUs, or remove any rate from `client_args`"
+        yield f"the client sustained a concurrency of only {reached:.1f}: {why}"
+    elif causes:
+        yield f"the client was a bottleneck, so latencies may read high: {why}"
+
+
+def _pace(point: Point, signs: Signs, metrics: Metrics, shown: Evidence) -> Iterator[str]:
+    tokens, bundle = metrics.get("mean_osl", 1), signs.tokens_per_chunk
+    estimated = not shown.counts_chunks and "median_tpot" in metrics
+    if estimated and bundle >= BUNDLED and bundle - 1 > 0.01 * tokens:
+        yield f"chunks held {bundle:.1f} tokens with no count, so TPOT rests on an estimate"
+    # A replay's requests differ in length, so only their time for a token can be compared.
+    name, scale = ("e2el", 1.0) if isinstance(point.load, FixedLoad) else ("tpot", tokens)
+    paces = signs.paces.get(name) or [0]
+    least, most = min(paces), max(paces)
+    if most > UNSTEADY * least and (most - least) * scale > UNSTEADY_SECONDS:
+        how = "slowed down" if paces.index(most) > paces.index(least) else "sped up"
+        course = ", ".join(f"{pace:.3g}" for pace in paces)
+        yield f"the server {how} during the point: its median {name} went {course} s"
+
+
+def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[str]:
+    if job.server.caches is False:
+        return
+    rate, allowed = metrics.get("cache_hit_rate"), metrics.get("theoretical_cache_hit_rate")
+    if isinstance(point.load, FixedLoad):
+        if rate is None:
+            yield "the server gives no cache figure, so a warm cache was not ruled out"
+    elif rate is None or allowed is None:
+        if allowed != 0:
+            lacking = "server" if rate is None else "trace"
+            yield f"the {lacking} gives no cache figure, so the hit rate was not checked"
+    elif rate < FAR_BELOW * allowed and allowed - rate > FAR_BELOW_SHARE:
+        yield (
+            f"the prefix cache hit {rate:.0%} of prompt tokens, where the trace allows "
+            f"{allowed:.0%}; check the routing, and that the cache is on and large enough"
+        )
+
+
+def _power(job: Job, signs: Signs, metrics: Metrics) -> Iterator[str]:
+    power = signs.power
+    if power.gpus and power.gpus != job.gpus:
+        yield f"power and energy are of the {power.gpus} GPU(s) that DCGM shows, not of {job.gpus}"
+    if power.interval * POWER_SAMPLES > metrics.get("duration", 0) > 0:
+        yield (
+            f"the power exporter samples too slowly for this point (every {power.interval:.3g} s "
+            "or more); run dcgm-exporter with `--collect-interval 1000`"
+        )

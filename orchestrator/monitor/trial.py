@@ -1,0 +1,61 @@
+"""The few requests that show, before a load's first point, whether any of its points can be ok."""
+
+from dataclasses import replace
+from functools import partial
+
+from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.monitor import evidence, gates
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.evidence import Evidence
+from infersweep.orchestrator.monitor.serving import Serving
+from infersweep.orchestrator.planning.plan import Point
+from infersweep.runners import probes
+from infersweep.runners.loads import EvalLoad, FixedLoad
+from infersweep.runners.openai import Api
+
+REPLAY_TOKENS = 128
+
+
+def try_out(context: Context, serving: Serving, point: Point) -> Evidence:
+    """The probes also show whether KV moves, before an hour's load is spent on finding out."""
+    watch, before = context.watch, serving.read_counters()
+    tried = watch.call(partial(_probe, serving.api, point, context.job.deadlines.stall))
+    watch.check()
+    if tried.failure or not (shown := evidence.weigh(before, serving.read_counters())).failure:
+        return tried
+    rate = {name: x for name, x in shown.metrics.items() if name == "kv_transfer_rate"}
+    return Evidence(rate, failure=shown.failure)
+
+
+def _probe(api: Api, point: Point, timeout: float) -> Evidence:
+    longest, thinking = point.gates.longest, point.gates.thinking
+    if longest and (said := probes.too_long(api, *longest, timeout)):
+        message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
+        return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
+    served = None if thinking is None else probes.thinks(api, point.load.body, timeout)
+    if served is not None and served != thinking:
+        said = (
+            "thinks, though thinking is off" if served else "does not think, though thinking is on"
+        )
+        return Evidence(failure=Failure(Fault.THINKING_MISMATCH, f"the server {said}"))
+    tried = Evidence()
+    if not isinstance(point.load, EvalLoad):
+        tried = _answer(api, point, timeout)
+        if tried.failure or tried.buffered:  # One odd answer must not decide a whole curve.
+            tried = _answer(api, point, timeout)
+    if thinking is not None and served is None:
+        return replace(tried, notes=("its answers do not show whether the server thinks",))
+    return tried
+
+
+def _answer(api: Api, point: Point, timeout: float) -> Evidence:
+    """With the fields that aiperf will send."""
+    load, longest = point.load, point.gates.longest
+    tokens = min(longest[1] if longest else REPLAY_TOKENS, REPLAY_TOKENS)
+    tokens = load.osl if isinstance(load, FixedLoad) else tokens
+    legacy = not isinstance(load, EvalLoad) and "--use-legacy-max-tokens" in load.args
+    body = {**load.body, "max_tokens" if legacy else "max_completion_tokens": tokens}
+    if not (answer := probes.answer(api, body, tokens, timeout)):
+        return Evidence()  # The load will show why, and is held to the same checks.
+    failure = gates.wrong_answers(point, answer.written, 100 * (answer.written / tokens - 1))
+    return Evidence(failure=failure, buffered=answer.buffered, counts_chunks=answer.counts_chunks)

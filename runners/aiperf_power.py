@@ -1,0 +1,51 @@
+"""Power and energy, from what aiperf read of the DCGM exporters."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from infersweep.runners.client import json_lines
+
+READINGS = "gpu_telemetry_export.jsonl"
+NAMES = {
+    "total_power_w": "nvidia_average_gpu_power",
+    "joules_per_total_token": "nvidia_energy_per_total_token",
+    "joules_per_output_token": "nvidia_energy_per_output_token",
+}
+# The figures come from the first of these that the exporter has.
+_SOURCES = ("nvidia_energy_consumption", "nvidia_power_usage")
+
+
+@dataclass(frozen=True)
+class Power:
+    """`interval` is the seconds between an exporter's own samples, if it is slower than aiperf."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    gpus: int = 0
+    interval: float = 0
+
+
+def read(folder: Path, summary: Mapping[str, Any]) -> Power:
+    metrics = {
+        name: found["avg"] / (1000 if found["unit"].startswith("m") else 1)
+        for name, key in NAMES.items()
+        if (found := summary.get(key)) and found.get("avg") is not None
+    }
+    series = defaultdict(list)
+    for reading in json_lines(folder / READINGS):
+        data = reading["telemetry_data"]
+        if values := [data[name] for name in _SOURCES if data.get(name) is not None]:
+            series[reading["gpu_uuid"]].append((reading["timestamp_ns"] / 1e9, values[0]))
+    if series and "total_power_w" in metrics:
+        metrics["avg_power_w"] = metrics["total_power_w"] / len(series)
+    return Power(metrics, len(series), max(map(_interval, series.values()), default=0))
+
+
+def _interval(readings: list[tuple[float, float]]) -> float:
+    changes = sum(a != b for (_, a), (_, b) in itertools.pairwise(readings))
+    if 2 * changes >= len(readings) - 1:
+        return 0
+    return (readings[-1][0] - readings[0][0]) / max(1, changes)

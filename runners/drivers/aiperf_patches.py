@@ -1,0 +1,189 @@
+"""What we change inside aiperf, so that its numbers are true and it starts sooner."""
+
+import asyncio
+import importlib
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import streams
+
+WRITTEN_FOR = "0.13."
+# What a run imports only once it is under way.
+LATE_IMPORTS = (
+    "aiperf.cli",
+    "aiperf.cli_commands.profile",
+    "aiperf.cli_runner",
+    "aiperf.config.flags.resolver",
+    "aiperf.exporters.exporter_manager",
+)
+PLUGINS = ("service", "record_processor", "accumulator", "data_exporter", "console_exporter")
+
+# An owner, the name of its attribute, and what that becomes.
+Patch = tuple[Any, str, Any]
+
+
+def apply() -> str | None:
+    """All of the patches, or else none of them and the reason."""
+    import aiperf
+
+    if not aiperf.__version__.startswith(WRITTEN_FOR):
+        return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
+    try:
+        patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
+    except (ImportError, AttributeError) as error:
+        return f"this build of aiperf {aiperf.__version__} differs ({error})"
+    for patch in patches:
+        setattr(*patch)
+    return None
+
+
+def _offline_tokenizers() -> list[Patch]:
+    """Offline, aiperf wants every file of a model. An engine downloads only those that it reads."""
+    from aiperf.common.tokenizer import Tokenizer
+    from huggingface_hub import try_to_load_from_cache
+
+    resolve: Callable[..., str] = Tokenizer._resolve_local_snapshot
+
+    def folder(name: str, revision: str = "main") -> str:
+        file = try_to_load_from_cache(name, "tokenizer_config.json", revision=revision)
+        return str(Path(file).parent) if isinstance(file, str) else resolve(name, revision)
+
+    return [(Tokenizer, "_resolve_local_snapshot", staticmethod(folder))]
+
+
+def _judged_streams() -> list[Patch]:
+    """aiperf counts any stream that had some text, and takes its first chunk for one token.
+
+    This runs where records are processed, and so takes no time from the senders.
+    """
+    from aiperf.common.models import ErrorDetails
+    from aiperf.records.inference_result_parser import InferenceResultParser as Parser
+
+    parse, count = Parser.parse_request_record, Parser._compute_server_token_counts
+
+    async def parse_request_record(self: Any, record: Any) -> Any:
+        if not record.has_error:
+            events = filter(None, (response.get_text() for response in record.responses))
+            asked = record.request_info and record.request_info.max_tokens
+            if flaw := streams.ending(events, asked).flaw:
+                record.error = ErrorDetails(type="Unfinished", message=flaw)
+        return await parse(self, record)
+
+    async def token_counts(self: Any, responses: list[Any]) -> Any:
+        counts = await count(self, responses)
+        if counts.first_content_chunk_tokens is None:
+            texts = [response.data.get_text() for response in responses if response.data]
+            written = (counts.output or 0) + (counts.reasoning or 0)
+            counts.first_content_chunk_tokens = streams.first_chunk_tokens(texts, written)
+        return counts
+
+    return [
+        (Parser, "parse_request_record", parse_request_record),
+        (Parser, "_compute_server_token_counts", token_counts),
+    ]
+
+
+def _markers() -> list[Patch]:
+    """aiperf opens each conversation with a marker of its own, and forgets its subagents.
+
+    For `cache_bust: point`, all conversations of one pass through the trace get the same marker.
+    """
+    from aiperf.timing.branch_orchestrator import BranchOrchestrator
+    from aiperf.timing.conversation_source import ConversationSource, build_cache_bust_marker
+
+    mint, look_up = ConversationSource._marker_for_session, BranchOrchestrator._marker_for_root
+    plays: Counter[str] = Counter()
+    markers: dict[str, str | None] = {}
+
+    def for_session(self: Any, conversation: str, session: str, **how: Any) -> str | None:
+        marker = mint(self, conversation, session, **how)
+        if marker and os.environ.get("INFERSWEEP_MARKERS") == "shared":
+            plays[conversation] += 1
+            marker = build_cache_bust_marker(
+                self._benchmark_id, plays[conversation], 0, "", target=self._cache_bust_target
+            )
+        return markers.setdefault(session, marker)
+
+    def for_root(self: Any, session: str) -> str | None:
+        return look_up(self, session) or markers.get(session)
+
+    return [
+        (ConversationSource, "_marker_for_session", for_session),
+        (BranchOrchestrator, "_marker_for_root", for_root),
+    ]
+
+
+def _tagged_system() -> list[Patch]:
+    """The scenario's marker stands after the system prompt, which the last point left cached."""
+    from aiperf.common.enums import CacheBustTarget
+    from aiperf.endpoints.openai_chat import ChatEndpoint, _prepend_system_text
+
+    render = ChatEndpoint._format_messages
+
+    def format_messages(request: Any, rendered: list[Any]) -> list[Any]:
+        first, *rest = render(request, rendered)
+        marked_later = request.cache_bust_target == CacheBustTarget.FIRST_TURN_PREFIX
+        if marked_later and first.get("role") == "system":
+            tag = f"[{os.environ['INFERSWEEP_POINT_TAG']}]"
+            first = {**first, "content": _prepend_system_text(tag, first.get("content"))}
+        return [first, *rest]
+
+    return [(ChatEndpoint, "_format_messages", staticmethod(format_messages))]
+
+
+def preload(name: str, trust: bool, skip_prefetch: bool) -> None:
+    """Do once what aiperf does on every call. The prompts that a seed gives stay the same."""
+    from aiperf.common import tokenizer_validator
+    from aiperf.common.tokenizer import Tokenizer
+    from aiperf.dataset.generator.prompt import PromptCorpus, PromptGenerator
+    from aiperf.plugin import plugins
+
+    for module in LATE_IMPORTS:
+        importlib.import_module(module)
+    for category in PLUGINS:
+        for entry in plugins.list_entries(category):
+            entry.load()
+
+    load, tokenize = Tokenizer.from_pretrained, PromptGenerator._initialize_corpus
+    tokenizer = load(name, trust_remote_code=trust)
+    done = SimpleNamespace(tokenizer=tokenizer, _corpus=PromptCorpus.SONNET, debug=lambda _: None)
+    tokenize(done)
+
+    def from_pretrained(wanted: str, **how: Any) -> Any:
+        same = wanted == name and how.get("revision", "main") == "main"
+        return tokenizer if same else load(wanted, **how)
+
+    def initialize_corpus(self: Any) -> None:
+        if self.tokenizer is tokenizer and self._corpus != PromptCorpus.RANDOM:
+            self._tokenized_corpus, self._corpus_size = done._tokenized_corpus, done._corpus_size
+        else:
+            tokenize(self)
+
+    Tokenizer.from_pretrained = staticmethod(from_pretrained)
+    PromptGenerator._initialize_corpus = initialize_corpus
+    if skip_prefetch:  # Only a trace's converters need the whole download.
+        tokenizer_validator._prefetch_tokenizers = lambda *_, **__: None
+
+
+def build_dataset(run: Any) -> None:
+    """Fill aiperf's cache as this run would, with none of its services and no request."""
+    from aiperf.common import random_generator
+    from aiperf.dataset.dataset_manager import DatasetManager
+
+    async def tell_no_one(_: object) -> None:
+        pass
+
+    async def build() -> None:
+        manager = DatasetManager(run=run)
+        manager.publish = tell_no_one
+        await manager._do_profile_configure(None)
+        await manager._cleanup()
+
+    random_generator.init(run.random_seed)
+    shutil.copyfile = os.link  # type: ignore[assignment]  # or it would need the room twice
+    asyncio.run(build())
