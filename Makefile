@@ -8,7 +8,7 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format schema
+.PHONY: install mocker quickstart test test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format schema
 
 install: .venv/.base
 
@@ -20,6 +20,10 @@ quickstart: .venv/.quickstart
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The real aiperf and lm_eval, against a server with the faults of public bug reports.
+test-clients: .venv/.dev
+	$(BIN)/pytest tests/clients --numprocesses 2 --dist worksteal
 
 # As root on Debian 12. Engines bind whatever interface they find, so there is only loopback.
 test-engines: .venv/.engines

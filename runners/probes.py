@@ -20,6 +20,7 @@ _USAGE = {"include_usage": True}
 _EACH_CHUNK = {**_USAGE, "continuous_usage_stats": True}
 # Less is within the noise of one request.
 _LEAST_DECODE_SECONDS = 0.1
+_NO_TIME_SECONDS = 0.01
 
 
 def too_long(api: Api, isl: int, osl: int, timeout: float) -> str | None:
@@ -48,10 +49,13 @@ def _tokens_per_word(api: Api, timeout: float) -> float:
 
 @dataclass(frozen=True)
 class Answer:
-    """What one stream showed. Only a server that bundles tokens has a use for `counts_chunks`."""
+    """What one stream showed. Only a server that bundles tokens has a use for `counts_chunks`.
+
+    `buffered` is false if the answer took no time to write, and None if only the load can tell.
+    """
 
     written: int
-    buffered: bool
+    buffered: bool | None
     counts_chunks: bool
 
 
@@ -60,21 +64,23 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
 
     It was buffered if it streamed for much less time than its tokens after the first took.
     """
+    limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
         with suppress(NotReady, Refused):
             events = _events(api, {**body, "stream_options": options}, tokens, timeout)
             data = [text for _, text in events]
             times = [at for at, text in events if _has_text(text)]
             if len(times) > 2 * tokens:
-                return Answer(len(times), False, False)
+                return Answer(len(times), None, False)
             if not times or (end := streams.ending(data, tokens)).flaw:
                 continue
-            decoding = times[-1] - _events(api, {}, 1, timeout)[-1][0]
+            decoding = times[-1] - _events(api, limit, 1, timeout)[-1][0]
             streaming = (times[-1] - times[0]) * len(times) / max(1, len(times) - 1)
             counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
+            buffered = decoding > max(_LEAST_DECODE_SECONDS, 2 * streaming)
             return Answer(
                 end.written,
-                buffered=decoding > max(_LEAST_DECODE_SECONDS, 2 * streaming),
+                buffered=False if decoding < _NO_TIME_SECONDS else buffered or None,
                 counts_chunks=counted and options is _EACH_CHUNK and end.written > len(times) + 1,
             )
     return None

@@ -37,7 +37,8 @@ def judge_load(
     if "total_tput" in metrics:
         metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
     said = list(shown.notes)
-    if report.succeeded and (shown.buffered or 2 * report.signs.buffered >= report.succeeded):
+    in_bursts = shown.buffered is None and 2 * report.signs.buffered >= report.succeeded > 0
+    if shown.buffered or in_bursts or metrics.get("median_tpot") == 0:
         # With no pace, it is on no frontier and meets no target for one.
         metrics = {name: value for name, value in metrics.items() if not _PACE.search(name)}
         said.append(notes.BUFFERED)

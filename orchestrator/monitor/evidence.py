@@ -20,7 +20,7 @@ class Evidence:
     metrics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: Failure | None = None
-    buffered: bool = False
+    buffered: bool | None = None
     counts_chunks: bool = False
 
 

@@ -111,7 +111,7 @@ def _data(folder: Path, pattern: Text) -> list[Path]:
     found = [p for p in sorted(Path("/").glob(str(path.relative_to("/")))) if p.is_file()]
     if not found:
         raise refuse(pattern.where, f"there is no {path}; give a path relative to the task file")
-    if not any(file.stat().st_size for file in found):
+    if not any(file.read_bytes().strip() for file in found):
         raise refuse(Where(str(found[0]), 1), "the task's data file is empty; fill it")
     return found
 

@@ -184,6 +184,7 @@ def build_dataset(run: Any) -> None:
         await manager._do_profile_configure(None)
         await manager._cleanup()
 
+    random_generator.reset()
     random_generator.init(run.random_seed)
     shutil.copyfile = os.link  # type: ignore[assignment]  # or it would need the room twice
     asyncio.run(build())

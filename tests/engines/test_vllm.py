@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from support import engines
 from support.engines import SHORT, SMOL, VLLM
-from support.project import ROOT
+from support.project import CORPUS, ROOT, SHARING_TRACE
 
 
 def assert_clean(row, *notes):
-    """A host as busy as this one may keep the client from its concurrency."""
+    """On a host as busy as this one, the client may fall behind and the pace may change."""
     assert row["status"] == "ok"
-    assert [note for note in row["notes"] if "sustained" not in note] == list(notes)
+    of_the_host = re.compile("^the client (sustained|was a bottleneck)|during the point")
+    assert [note for note in row["notes"] if not of_the_host.search(note)] == list(notes)
 
 
 def own_mean(project, row, histogram):
@@ -43,6 +45,20 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     assert project.logs("agg-0").count("Successfully reset prefix cache") == 3
     assert scored["metrics"]["score"] > 0.5
     site.assert_nothing_left()
+
+
+def test_a_traces_prefixes_hit_as_it_says_in_each_point(project, site):
+    """The cache is not reset between the points, as it cannot be behind Dynamo."""
+    case = CORPUS.parent / "cases/mooncake-shared-prefix.jsonl"
+    project.write("t.jsonl", case.read_text() if case.exists() else SHARING_TRACE)
+    workloads = {"w": {"type": "replay", "trace": "t.jsonl", "max_osl": 4}}
+    keys = {"env": {"VLLM_SERVER_DEV_MODE": "0"}, "workloads": workloads, "repeats": 2}
+    engines.recipe(site, VLLM, {"concurrency": 1}, **keys)
+    for row in project.run("--no-check"):
+        assert_clean(row, "the prefix cache of agg-0 could not be reset (HTTP 404)")
+        print(row["metrics"])
+        assert row["metrics"]["theoretical_cache_hit_rate"] == pytest.approx(0.266, abs=0.001)
+        assert row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
 
 
 @pytest.mark.parametrize("size", ["tp", "dp"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -27,6 +28,17 @@ needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus 
 _ROUTE = [sys.executable, str(SERVER.with_name("round_robin.py"))]
 ROUTER = {"type": "command", "command": [*_ROUTE, "${host}", "${port}", "${workers}"]}
 TINY = {"type": "fixed", "isl": 16, "osl": 4, "requests_per_user": 2, "warmup_per_user": 0}
+
+# The first and the last request share five blocks of 512: 2,560 of 9,615 tokens.
+_SHARING = {2700: [1, 2, 3, 4, 5, 6], 900: [7, 8], 2815: range(9, 15), 400: [15]}
+SHARING_TRACE = "".join(
+    json.dumps({"input_length": length, "output_length": 4, "hash_ids": list(blocks)}) + "\n"
+    for length, blocks in (*_SHARING.items(), (2800, [1, 2, 3, 4, 5, 16]))
+)
+
+
+def noted(row, *texts):
+    return any(all(text in note for text in texts) for note in row["notes"])
 
 
 def wait_for(condition, what="a condition", seconds=400):
@@ -94,13 +106,13 @@ class Project:
         }
         return self.write("recipe.yaml", {k: v for k, v in recipe.items() if v is not None})
 
-    def sums_task(self, questions=20):
+    def sums_task(self, questions=20, name="sums", **keys):
         rows = (
             {"question": f"What is {a} plus 1?", "answer": str(a + 1)} for a in range(questions)
         )
         self.write("tasks/data/sums.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
         task = {
-            "task": "sums",
+            "task": name,
             "dataset_path": "json",
             "dataset_kwargs": {"data_files": {"test": "data/sums.jsonl"}},
             "test_split": "test",
@@ -110,8 +122,28 @@ class Project:
             "generation_kwargs": {"until": ["Question:"], "max_gen_toks": 8},
             "metric_list": [{"metric": "exact_match", "aggregation": "mean"}],
         }
-        self.write("tasks/sums.yaml", task)
-        return "tasks/sums.yaml"
+        self.write(f"tasks/{name}.yaml", task | keys)
+        return f"tasks/{name}.yaml"
+
+    def cache_dataset(self, name, config, **splits):
+        """Put rows where a download from the hub would put them."""
+        import datasets
+
+        files = {
+            split: str(self.write(f"rows/{split}.jsonl", "\n".join(map(json.dumps, rows))))
+            for split, rows in splits.items()
+        }
+        builder = datasets.load_dataset_builder(
+            "json", data_files=files, cache_dir=self.folder / "rows"
+        )
+        builder.download_and_prepare()
+        cache = self.folder / "datasets" / name.replace("/", "___") / config / "0.0.0/0"
+        shutil.copytree(builder.cache_dir, cache)
+        for file in cache.glob("json-*.arrow"):
+            file.rename(cache / file.name.replace("json", name.partition("/")[2]))
+        info = cache / "dataset_info.json"
+        info.write_text(json.dumps(json.loads(info.read_text()) | {"config_name": config}))
+        self.env["HF_HUB_OFFLINE"] = "1"
 
     def start(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}

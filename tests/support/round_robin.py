@@ -15,11 +15,10 @@ async def forward(request):
     if session := request.headers.get("X-Session"):
         with Path(os.environ["SEEN"]).open("a") as seen:
             print(session, port, file=seen)
+    url = (next(workers) if request.method == "POST" else urls.split(",")[0]) + request.path
     async with (
-        ClientSession() as session,
-        session.request(
-            request.method, next(workers) + request.path, data=await request.read()
-        ) as up,
+        ClientSession(headers={"User-Agent": request.headers["User-Agent"]}) as session,
+        session.request(request.method, url, data=await request.read()) as up,
     ):
         response = web.StreamResponse(status=up.status, headers={"Content-Type": up.content_type})
         await response.prepare(request)

@@ -28,6 +28,7 @@ def options():
     add("--port", type=int, required=True)
     add("--ttft", type=float, default=0.0)
     add("--tpot", type=float, default=0.0)
+    add("--bundle", type=int, default=1, help="tokens in each chunk after the first")
     add("--journal", type=Path, help="append every request's body here")
     add("--pids", type=Path, help="append this process's id, and its children's, here")
     add("--key-env", help="the variable that holds the key that requests must carry")
@@ -161,9 +162,10 @@ class Server:
         first = time.monotonic() + args.ttft
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for index in range(written if "max_completion_tokens" in body else 1):
+        for index in range(0, written if "max_completion_tokens" in body else 1, args.bundle):
             await asyncio.sleep(first + index * args.tpot - time.monotonic())
-            await send(response, choices=[{"index": 0, "delta": {"content": "the "}}])
+            text = "the " * (args.bundle if index else 1)
+            await send(response, choices=[{"index": 0, "delta": {"content": text}}])
         await send(response, choices=[], usage=usage)
         await response.write(b"data: [DONE]\n\n")
         return response

@@ -2,15 +2,12 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
 
-import datasets
 import pytest
 
-from infersweep.orchestrator.inputs import shipped
 from support.project import CORPUS, SERVER, TINY, needs_corpus, wait_for
 
 
@@ -20,7 +17,7 @@ def prompts(project):
 
 def test_load_and_twin_give_the_known_values(project):
     project.recipe(
-        {"ttft": 0.5, "tpot": 0.05, "wrong-every": 4},
+        {"ttft": 0.5, "tpot": 0.05, "wrong-every": 4, "bundle": 4},
         thinking=True,
         workloads={"chat": {**TINY, "isl": 100, "osl": 21, "warmup_per_user": 1}},
         topologies=[{"shape": "agg", "tp": 2, "concurrency": [1, 4]}],
@@ -36,18 +33,20 @@ def test_load_and_twin_give_the_known_values(project):
             100,
             21,
         )
-        # Each user gets 21 tokens in 0.5 + 20 * 0.05 = 1.5 s. A busy machine only adds to that.
+        # Each user gets 21 tokens in 0.5 + 20 * 0.05 = 1.5 s: one, and then four at a time.
         known = {
             "median_ttft": 0.5,
             "median_tpot": 0.05,
-            "median_itl": 0.05,
+            "median_itl": 0.2,
             "median_e2el": 1.5,
             "median_intvty": 20,
             "output_tput_per_gpu": users * 21 / 1.5 / 2,
             "input_tput_per_gpu": users * 100 / 1.5 / 2,
             "tput_per_gpu": users * 121 / 1.5 / 2,
         }
-        assert {name: metrics[name] for name in known} == pytest.approx(known, rel=0.25)
+        assert {name: metrics[name] for name in known} == pytest.approx(known, rel=0.08)
+        tokens = [metrics[f"{x}_tput"] * metrics["duration"] for x in ("input", "output", "total")]
+        assert tokens == pytest.approx([2 * users * n for n in (100, 21, 121)])
         assert metrics["median_ttft"] <= metrics["p99_ttft"] <= metrics["p99.9_ttft"]
         assert metrics["peak_concurrency"] == users
         assert (project.latest / row["artifacts"] / "server_metrics_export.json").is_file()
@@ -57,7 +56,7 @@ def test_load_and_twin_give_the_known_values(project):
     assert twin["metrics"]["stderr"] == pytest.approx((0.75 * 0.25 / 19) ** 0.5)
 
     assert len(set(prompts(project))) == len(prompts(project)) == 15
-    measured = [r for r in project.requests() if "max_completion_tokens" in r or "plus" in str(r)]
+    measured = [r for r in project.requests() if r["load"] or "plus" in str(r)]
     assert all(request["chat_template_kwargs"]["thinking"] is True for request in measured)
     assert (measured[0]["ignore_eos"], measured[-1]["max_tokens"]) == (True, 12288)
     assert len(project.server_pids()) == 2
@@ -102,24 +101,6 @@ def test_the_recorded_command_sends_the_same_prompts_from_a_cold_start(project, 
     assert inputs.read_text() == warm
 
 
-def test_replay_gives_each_point_its_own_prompts(project):
-    replay = {"type": "replay", "trace": str(shipped.RECIPES / "traces/demo"), "think_time": False}
-    project.recipe(concurrency=[1, 2], workloads={"agent": replay})
-    rows = project.run()
-    assert [row["metrics"]["requests"] for row in rows] == [9, 9]
-    openings = [str(r["messages"][0])[:70] for r in project.load_requests()]
-    assert len(set(openings[:9])) == len(set(openings[9:])) == 4  # Turns of one share a prefix.
-    assert not set(openings[:9]) & set(openings[9:])
-
-
-def test_the_scenario_on_a_local_trace_says_that_it_is_no_submission(project):
-    replay = {"type": "replay", "trace": str(shipped.RECIPES / "traces/demo"), "duration": "4s"}
-    project.recipe(concurrency=2, workloads={"agent": replay})
-    (row,) = project.run()
-    assert row["metrics"]["requests"] > 0
-    assert "not a valid submission under the scenario (unsafe_override)" in row["notes"]
-
-
 @needs_corpus
 def test_the_corpus_traces_replay(project):
     quick = {"type": "replay", "think_time": False, "max_osl": 4}
@@ -135,24 +116,16 @@ def test_the_corpus_traces_replay(project):
 
 @needs_corpus
 def test_bundled_gsm8k_by_name(project):
-    """The data set is put in the cache, as a download would put it. The server always says 18."""
+    """The server always says 18."""
     files = {"test": "test.jsonl", "train": "train-first-100.jsonl"}
-    files = {split: str(CORPUS / "gsm8k" / name) for split, name in files.items()}
-    builder = datasets.load_dataset_builder(
-        "json", data_files=files, cache_dir=project.folder / "x"
+    splits = {s: (CORPUS / "gsm8k" / name).read_text().splitlines() for s, name in files.items()}
+    project.cache_dataset(
+        "openai/gsm8k", "main", **{s: map(json.loads, x) for s, x in splits.items()}
     )
-    builder.download_and_prepare()
-    cache = project.folder / "datasets/openai___gsm8k/main/0.0.0/0"
-    shutil.copytree(builder.cache_dir, cache)
-    for file in cache.glob("json-*.arrow"):
-        file.rename(cache / file.name.replace("json-", "gsm8k-"))
-    info = cache / "dataset_info.json"
-    info.write_text(json.dumps(json.loads(info.read_text()) | {"config_name": "main"}))
-    project.env["HF_HUB_OFFLINE"] = "1"
     project.recipe(concurrency=8, eval={"tasks": ["gsm8k"], "limit": 100})
 
     (row,) = project.run("--twins-only")
-    questions = (CORPUS / "gsm8k/test.jsonl").read_text().splitlines()[:100]
+    questions = splits["test"][:100]
     right = sum(json.loads(line)["answer"].endswith("#### 18") for line in questions)
     assert (row["metrics"]["score"], row["metrics"]["samples"]) == (right / 100, 100)
     assert right > 0

@@ -1,5 +1,6 @@
 """The GitHub Action, the workflows and the nightly."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 import yaml
 
 from infersweep.backends.locks import try_lock
-from support.project import ROOT, TINY, wait_for
+from support.project import ROOT, TINY, noted, wait_for
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
@@ -112,7 +113,7 @@ def test_a_cancelled_workflow_cancels_the_jobs(project):
 
 @pytest.fixture
 def listener():
-    """A webhook, and a DCGM exporter of one GPU that draws 500 W."""
+    """A webhook, and a DCGM exporter of two GPUs that draw 500 W each."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -120,20 +121,20 @@ def listener():
             self.do_GET()
 
         def do_GET(self):
-            labels = '{gpu="0",UUID="GPU-1",modelName="H100",Hostname="h",device="nvidia0"}'
-            values = {"POWER_USAGE": 500, "TOTAL_ENERGY_CONSUMPTION": 500_000 * time.monotonic()}
+            sampled = time.monotonic() // server.interval * server.interval
+            values = {"POWER_USAGE": 500, "TOTAL_ENERGY_CONSUMPTION": 500_000 * sampled}
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(
-                "".join(f"DCGM_FI_DEV_{k}{labels} {v}\n" for k, v in values.items()).encode()
-            )
+            for (name, value), n in itertools.product(values.items(), range(2)):
+                labels = f'{{gpu="{n}",UUID="GPU-{n}",modelName="H100",Hostname="h"}}'
+                self.wfile.write(f"DCGM_FI_DEV_{name}{labels} {value}\n".encode())
 
         def do_HEAD(self):
             self.send_response(200)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts = []
+        server.posts, server.interval = [], 0.01
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
@@ -163,11 +164,18 @@ def test_a_nightly_with_a_planted_slowdown(project, listener):
 
 def test_power_comes_through_aiperf(project, listener):
     project.write("c.yaml", {"backend": "local", "dcgm_port": listener.server_port})
-    project.recipe({"ttft": 1}, workloads={"w": {**TINY, "requests_per_user": 6}})
+    workloads, topology = {"w": {**TINY, "requests_per_user": 6}}, {"shape": "agg", "tp": 2}
+    project.recipe({"ttft": 1}, workloads=workloads, topologies=[{**topology, "concurrency": 1}])
     (row,) = project.run("--cluster", "c.yaml")
     metrics = row["metrics"]
     assert metrics["avg_power_w"] == pytest.approx(500, rel=0.3)
+    assert metrics["total_power_w"] == 2 * metrics["avg_power_w"]
     assert metrics["joules_per_output_token"] == pytest.approx(
-        500 / metrics["output_tput"], rel=0.5
+        1000 / metrics["output_tput"], rel=0.3
     )
+    assert not noted(row, "power")
     assert ":9400" not in project.logs("client-*")
+
+    listener.interval = 30
+    (row,) = project.run("--cluster", "c.yaml")
+    assert noted(row, "samples too slowly")

@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -5,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.monitor.checks import judge_load
+from infersweep.orchestrator.monitor.checks import judge_eval, judge_load
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, with_frontier
-from infersweep.runners.aiperf_output import Report
+from infersweep.runners import lm_eval
+from infersweep.runners.aiperf_output import Report, Signs
 from support.project import plan
 
 METRICS = {
@@ -49,11 +51,36 @@ def test_only_a_whole_measurement_is_ok(job, change, message):
     assert (failure and failure.message) == message
 
 
-@pytest.mark.parametrize(("reached", "notes"), [(95, 0), (33.25, 1)])
-def test_a_client_that_falls_behind_is_noted(job, reached, notes):
-    report = replace(GOOD, metrics={**METRICS, "mean_concurrency": reached})
-    expected = ("the client sustained a concurrency of only 33.2",) * notes
-    assert judge_load(job, job.points[0], report).notes == expected
+@pytest.mark.parametrize(
+    ("reached", "peak", "signs", "said"),
+    [
+        (95, 100, {"stalled": 0.5}, []),
+        (33.25, 100, {}, ["a concurrency of only 33.2: the last requests ran alone"]),
+        (33.25, 40, {}, ["a concurrency of only 33.2: answers ended faster than it sent"]),
+        (33.25, 40, {"cpu": 99}, ["only 33.2: one of aiperf's workers used 99% of a CPU; give"]),
+        (95, 100, {"stalled": 2}, ["latencies may read high: aiperf's event loop was 2.00 s late"]),
+    ],
+)
+def test_a_client_that_falls_behind_is_noted_with_its_cause(job, reached, peak, signs, said):
+    metrics = {**METRICS, "mean_concurrency": reached, "peak_concurrency": peak, "duration": 100}
+    notes = judge_load(
+        job, job.points[0], replace(GOOD, metrics=metrics, signs=Signs(**signs))
+    ).notes
+    assert all(text in note for text, note in zip(said, notes, strict=True))
+
+
+@pytest.mark.parametrize(("name", "fault"), [("p99_ttft", None), ("total_tput", "request_errors")])
+def test_a_metric_that_is_no_number_is_left_out(job, name, fault):
+    result = judge_load(job, job.points[0], replace(GOOD, metrics={**METRICS, name: math.nan}))
+    assert (result.failure and result.failure.fault, name in result.metrics) == (fault, False)
+    assert f"no number for {name}" in result.notes[0]
+
+
+@pytest.mark.parametrize("floor", [None, 0.5])
+def test_a_score_that_is_no_number_fails(project, floor):
+    point = plan(project.recipe(eval={"tasks": "gsm8k", "min_score": floor}))[-1].points[0]
+    report = lm_eval.Report({"exact_match,none": math.nan}, {}, 20, 0, "0.4.13")
+    assert "not a number" in judge_eval(point, point.load, report).failure.message
 
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6), st.booleans(), st.booleans())))

@@ -79,6 +79,12 @@ CASES = [
         ["env.HF_TOKEN=null", "env.MAX_TOKEN=1000000000"],
     ),
     ("plain-secret", ["setup=pip install -i https://me:pw@example.com x"], ["setup=pip install x"]),
+    ("client-args", ["workloads.w.client_args.concurrency=9"], ["workloads.w.client_args=null"]),
+    (
+        "client-args",
+        ["workloads.w.client_args.export-level=summary"],
+        ["workloads.w.client_args.export-level=raw"],
+    ),
     ("model-path", ["model.id=models/org/model"], ["model.id=/models/org/model"]),
     ("cannot-run", ["router=null"], ["topologies.0.shape=agg"]),
 ]
@@ -86,7 +92,11 @@ CASES = [
 
 def findings(project, settings):
     cluster = load_cluster(
-        str(project.write("c/c.yaml", "backend: slurm\ngpus_per_node: 8\nnodes: 2"))
+        str(
+            project.write(
+                "c/c.yaml", "backend: slurm\ncontainer: pyxis\ngpus_per_node: 8\nnodes: 2"
+            )
+        )
     )
     files = load_recipes([str(project.write("r.yaml", CLEAN))], settings)
     return lint(files, cluster, make_drafts(files, cluster))
@@ -113,6 +123,7 @@ def test_a_setting_that_all_siblings_have(project):
 
 def test_every_rule_is_tested_and_documented():
     elsewhere = {"sibling-setting", "model-alias"}  # The last, and these, are in test_foreign.py.
+    elsewhere |= {"image-unused"}  # in test_results.py
     elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed"}
     assert {rule for rule, *_ in CASES} | elsewhere == set(RULES)
     manual = (ROOT / "docs/lint.md").read_text()

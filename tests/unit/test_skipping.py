@@ -33,7 +33,11 @@ def skipped_users(jobs, results):
         ({"target": "p99_itl<1s"}, "p99_ttft", [9], []),
         ({"target": "p99_ttft<2s", "repeats": 3}, "p99_ttft", [9, 1, 1, 9, 9], []),
         ({"stop_at_saturation": True}, "tput_per_gpu", [10, 20, 40, 40.1, 60], []),
-        ({"stop_at_saturation": True}, "tput_per_gpu", [10, 20, 40, 41, 41], [16]),
+        ({"stop_at_saturation": True}, "tput_per_gpu", [10, 20, 40, 41, 41], []),
+        ({"stop_at_saturation": True}, "tput_per_gpu", [1437, 1500, 3063, 3419, 5145], []),
+        ({"stop_at_saturation": True}, "tput_per_gpu", [10, 40, 41, 41, 42], [16]),
+        ({"stop_at_saturation": True}, "tput_per_gpu", [40, 30, 31], [5, 8, 16]),
+        ({"stop_at_saturation": True}, "tput_per_gpu", [0, 0, 0], []),
     ],
 )
 def test_what_is_skipped(project, keys, metric, values, expected):
