@@ -10,6 +10,7 @@ from typing import Any
 from infersweep.runners.client import json_lines
 
 READINGS = "gpu_telemetry_export.jsonl"
+SCRAPE_SECONDS = 1 / 3
 NAMES = {
     "total_power_w": "nvidia_average_gpu_power",
     "joules_per_total_token": "nvidia_energy_per_total_token",
@@ -41,11 +42,12 @@ def read(folder: Path, summary: Mapping[str, Any]) -> Power:
             series[reading["gpu_uuid"]].append((reading["timestamp_ns"] / 1e9, values[0]))
     if series and "total_power_w" in metrics:
         metrics["avg_power_w"] = metrics["total_power_w"] / len(series)
-    return Power(metrics, len(series), max(map(_interval, series.values()), default=0))
+    duration = summary.get("benchmark_duration", {}).get("avg") or 0
+    interval = max((_interval(each, duration) for each in series.values()), default=0)
+    return Power(metrics, len(series), interval if interval > 2 * SCRAPE_SECONDS else 0)
 
 
-def _interval(readings: list[tuple[float, float]]) -> float:
+def _interval(readings: list[tuple[float, float]], duration: float) -> float:
+    """aiperf keeps only the scrapes in which something has changed."""
     changes = sum(a != b for (_, a), (_, b) in itertools.pairwise(readings))
-    if 2 * changes >= len(readings) - 1:
-        return 0
-    return (readings[-1][0] - readings[0][0]) / max(1, changes)
+    return max(duration, readings[-1][0] - readings[0][0]) / max(1, changes)

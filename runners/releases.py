@@ -19,9 +19,9 @@ def is_known(version: str | None) -> bool:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    """What follows a dash in an image's tag, as in v0.19.1-cu130, names a build."""
+    """An image's name may go on with its build or its kind, as in v0.19.1-cu130 and 1.0.2.sqsh."""
     try:
-        parsed = Version(version.partition("-")[0])
+        parsed = Version(re.split(r"[-_]|\.(?:sqsh|sif)$", version)[0])
     except InvalidVersion:
         return ()
     return (parsed.major, parsed.minor, parsed.micro) if len(parsed.release) > 1 else ()

@@ -124,5 +124,5 @@ class JobRun:
             raise JobFailed(cause)
         powered = serving.target.power_urls and context.job.kind == "benchmark" and not failure
         if powered and "avg_power_w" not in result.metrics:
-            notes.append("the DCGM exporter gave no power figure; check `dcgm_port`")
+            notes.append("the DCGM exporter gave no power figure")
         return replace(result, notes=(*result.notes, *notes))

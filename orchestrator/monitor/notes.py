@@ -119,6 +119,6 @@ def _power(job: Job, signs: Signs, metrics: Metrics) -> Iterator[str]:
         yield f"power and energy are of the {power.gpus} GPU(s) that DCGM shows, not of {job.gpus}"
     if power.interval * POWER_SAMPLES > metrics.get("duration", 0) > 0:
         yield (
-            f"the power exporter samples too slowly for this point (every {power.interval:.3g} s "
-            "or more); run dcgm-exporter with `--collect-interval 1000`"
+            f"the power exporter samples too slowly for this point (every {power.interval:.2g} s "
+            "or more); lower dcgm-exporter's `--collect-interval`, or lengthen the point"
         )

@@ -3,11 +3,7 @@
 import os
 
 from support import engines
-from support.engines import SGLANG
-
-
-def notes_of(row):
-    return [note for note in row["notes"] if "sustained" not in note]
+from support.engines import SGLANG, notes_of
 
 
 def test_data_parallelism_follows_the_release_that_is_installed(project, site):
@@ -25,7 +21,8 @@ def test_data_parallelism_follows_the_release_that_is_installed(project, site):
     )
     assert "--enable-dp-attention" in project.cli("plan", "recipe.yaml").stdout
     rows = project.run()
-    assert [(row["status"], row["gpus"], notes_of(row)) for row in rows] == [("ok", 2, [])] * 2
+    note = "the image lmsysorg/sglang:v0.5.12 did not run, but what is installed on the node"
+    assert [(row["status"], row["gpus"], notes_of(row)) for row in rows] == [("ok", 2, [note])] * 2
     assert all(row["metrics"]["cache_hit_rate"] < 0.3 for row in rows)
     assert engines.tools(project)["engine"] == "sglang 1.0.1"
     site.assert_nothing_left()

@@ -2,21 +2,17 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
 
 from support import engines
-from support.engines import SHORT, SMOL, VLLM
+from support.engines import SHORT, SMOL, VLLM, notes_of
 from support.project import CORPUS, ROOT, SHARING_TRACE
 
 
 def assert_clean(row, *notes):
-    """On a host as busy as this one, the client may fall behind and the pace may change."""
-    assert row["status"] == "ok"
-    of_the_host = re.compile("^the client (sustained|was a bottleneck)|during the point")
-    assert [note for note in row["notes"] if not of_the_host.search(note)] == list(notes)
+    assert (row["status"], notes_of(row)) == ("ok", list(notes))
 
 
 def own_mean(project, row, histogram):
@@ -56,7 +52,6 @@ def test_a_traces_prefixes_hit_as_it_says_in_each_point(project, site):
     engines.recipe(site, VLLM, {"concurrency": 1}, **keys)
     for row in project.run("--no-check"):
         assert_clean(row, "the prefix cache of agg-0 could not be reset (HTTP 404)")
-        print(row["metrics"])
         assert row["metrics"]["theoretical_cache_hit_rate"] == pytest.approx(0.266, abs=0.001)
         assert row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
 

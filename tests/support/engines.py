@@ -1,6 +1,7 @@
 """Real vLLM and SGLang on a CPU, as tests/testbeds/engines.sh installs them."""
 
 import json
+import re
 
 from support.project import ROOT
 
@@ -63,6 +64,14 @@ def recipe(site, engine, topology, args=(), env=(), **keys):
         **keys,
     }
     return site.project.write("recipe.yaml", document)
+
+
+def notes_of(row):
+    """Without those of a host as busy as this one, where the client and the pace may waver."""
+    of_the_host = (
+        "^the client (sustained|was a bottleneck)|during the point|came in bursts|chunks held"
+    )
+    return [note for note in row["notes"] if not re.search(of_the_host, note)]
 
 
 def tools(project):
