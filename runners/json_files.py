@@ -15,7 +15,7 @@ class BadJson(Exception):
 def values(file: Path) -> Iterator[tuple[int, Any]]:
     """The file's one value, or else that of each line, with the number of the line."""
     data = file.read_bytes()
-    if file.suffix != ".jsonl" and data.strip():
+    if file.suffix.lower() != ".jsonl" and data.strip():
         try:
             yield 1, json.loads(data)
             return
@@ -32,7 +32,10 @@ def values(file: Path) -> Iterator[tuple[int, Any]]:
 
 def plain(file: Path) -> Iterator[bytes]:
     """A line of ASCII for each value."""
-    return (json.dumps(value).encode() + b"\n" for _, value in values(file))
+    for _, value in values(file):
+        # Deeper keys keep their order, since a tool's schema reaches the prompt as it is.
+        ordered = dict(sorted(value.items())) if isinstance(value, dict) else value
+        yield json.dumps(ordered).encode() + b"\n"
 
 
 def _bad(file: Path, line: int, error: Exception) -> BadJson:

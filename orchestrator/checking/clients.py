@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +17,11 @@ from infersweep.orchestrator.planning.plan import Job, Point
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.secrets import Secrets
 from infersweep.runners import aiperf, client, json_files, lm_eval
-from infersweep.runners.loads import NO_SERVER, EvalLoad, files_of
+from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
 from infersweep.runners.signatures import exceptions
 
 PATIENCE_SECONDS = 600  # A data set may have to be downloaded.
 MAX_SAID = 800
-# What depends on the packages and the credentials around a client.
-_OF_THE_ENVIRONMENT = ("ModuleNotFoundError", "ImportError", "DatasetNotFoundError")
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,20 @@ class Case:
     file: RecipeFile
     job: Job
     point: Point
+
+    @property
+    def client(self) -> str:
+        return "lm_eval" if isinstance(self.point.load, EvalLoad) else "aiperf"
+
+    @property
+    def where(self) -> Where:
+        if isinstance(load := self.point.load, EvalLoad):
+            return self.file.where("eval", "tasks")
+        key = "client_args" if load.args else "client_env" if load.env else "dataset"
+        return self.file.where("workloads", self.point.workload, key)
+
+    def unchecked(self, why: str) -> Note:
+        return Note("not-checked", self.where, f"could not check {self.point.workload}: {why}")
 
 
 def cases(files: Sequence[RecipeFile], jobs: Sequence[Job]) -> list[Case]:
@@ -48,29 +60,19 @@ def cases(files: Sequence[RecipeFile], jobs: Sequence[Job]) -> list[Case]:
     return list(found.values())
 
 
-def judge(case: Case, cluster: Cluster) -> list[Problem | Note]:
+def judge(case: Case, cluster: Cluster) -> Problem | Note | None:
+    """What the client has against the case, or why it could not say."""
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:
-        if files := files_of(case.point.load):
-            files.copy_into(Path(tmp))
+        dry_run, load = _DryRun(case, cluster, Path(tmp)), case.point.load
         try:
-            return list(_Trial(case, cluster, Path(tmp)).verdicts())
-        except subprocess.TimeoutExpired:
-            return [_unchecked(case, f"it took over {PATIENCE_SECONDS} s")]
+            if files := files_of(load):
+                files.copy_into(Path(tmp))
+            return dry_run.task(load) if isinstance(load, EvalLoad) else dry_run.traffic(load)
+        except (subprocess.TimeoutExpired, OSError) as error:
+            return case.unchecked(getattr(error, "strerror", "it took too long"))
 
 
-def _where(case: Case) -> Where:
-    name, load = case.point.workload, case.point.load
-    if isinstance(load, EvalLoad):
-        return case.file.where("eval", "tasks")
-    key = "client_args" if load.args else "client_env" if load.env else "dataset"
-    return case.file.where("workloads", name, key)
-
-
-def _unchecked(case: Case, why: str) -> Note:
-    return Note("not-checked", _where(case), f"could not check {case.point.workload}: {why}")
-
-
-class _Trial:
+class _DryRun:
     def __init__(self, case: Case, cluster: Cluster, tmp: Path) -> None:
         self._case, self._cluster, self._tmp = case, cluster, tmp
         wanted = cluster.client_python or cluster.python or sys.executable
@@ -78,41 +80,40 @@ class _Trial:
         self._python, self._as_in_the_job = here or sys.executable, bool(here)
         self._target = case.job.target(NO_SERVER)
 
-    def verdicts(self) -> Iterator[Problem | Note]:
-        point, target, tmp = self._case.point, self._target, self._tmp
-        if isinstance(load := point.load, EvalLoad):
-            yield from self._task(load)
-            return
+    def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Note | None:
+        case, target, tmp = self._case, self._target, self._tmp
         driver = aiperf.driver(load, None, target.tokenizer, False, tmp)
-        arguments = aiperf.arguments(target, load, point.concurrency, 0, tmp, tmp)
-        if output := self._objection(driver, arguments, tmp):
-            if refusal := client.refusal_in(output):
-                said = f"aiperf refuses {point.workload}: {refusal.said[:MAX_SAID]}"
-                yield Problem(self._line_of(refusal) or _where(self._case), said)
-            else:
-                yield _unchecked(self._case, _exception(output))
+        arguments = aiperf.arguments(target, load, case.point.concurrency, 0, tmp, tmp)
+        if not (output := self._objection(driver, arguments, tmp)):
+            return None
+        if not (refusal := client.refusal_in(output)):
+            return case.unchecked(_exception(output))
+        said = f"aiperf refuses {case.point.workload}: {refusal.said}"
+        return Problem(_line_of(refusal) or case.where, said)
 
-    def _task(self, load: EvalLoad) -> Iterator[Problem | Note]:
+    def task(self, load: EvalLoad) -> Problem | Note | None:
         case, tmp = self._case, self._tmp
-        file = lm_eval.task_file(load, tmp)
         arguments = lm_eval.arguments(self._target, load, 1, tmp, tmp)
-        output = self._objection(
-            lm_eval.driver(load, None), arguments, file.parent if file else tmp
-        )
-        if not output:
-            if scores.choose(load, report := lm_eval.read(tmp, load.task)) is None:
-                yield Problem(case.file.where("eval", "metric"), scores.lacking(load, report))
-        elif refusal := client.refusal_in(output):
-            yield Problem(_where(case), f"lm_eval refuses {load.task}: {refusal.said}")
-        else:
-            said = _exception(output)
-            if any(name in said for name in _OF_THE_ENVIRONMENT):
-                sure, fix = self._as_in_the_job, f"supply that for {self._python}"
-            else:  # Once questions were asked, it may only be the empty answers that it minds.
-                loaded = (tmp / lm_eval.ANSWERS).exists()
-                sure, fix = not (loaded or lm_eval.is_passing(said)), "mend the task or its data"
-            problem = Problem(_where(case), f"lm_eval cannot run {load.task} ({said}); {fix}")
-            yield problem if sure else _unchecked(case, said)
+        cwd = file.parent if (file := lm_eval.task_file(load, tmp)) else tmp
+        if not (output := self._objection(lm_eval.driver(load, None), arguments, cwd)):
+            if scores.choose(load, report := lm_eval.read(tmp, load.task)):
+                return None
+            return Problem(case.file.where("eval", "metric"), scores.lacking(load, report))
+        if refusal := client.refusal_in(output):
+            return Problem(case.where, f"lm_eval refuses {load.task}: {refusal.said}")
+        said = _exception(output)
+        if said.startswith(("ModuleNotFoundError", "ImportError")):
+            sure, fix = self._as_in_the_job, f"install that for {self._python}"
+        elif "DatasetNotFoundError" in said:
+            sure, fix = (
+                self._as_in_the_job,
+                "check the data set's name, and HF_TOKEN if it is gated",
+            )
+        else:  # Once questions were asked, it may only be the empty answers that it minds.
+            loaded = (tmp / lm_eval.ANSWERS).exists()
+            sure, fix = not (loaded or lm_eval.is_passing(said)), "mend the task or its data"
+        problem = Problem(case.where, f"lm_eval cannot run {load.task} ({said}); {fix}")
+        return problem if sure else case.unchecked(said)
 
     def _objection(self, driver: client.Driver, arguments: Sequence[str], cwd: Path) -> str | None:
         """All that the client printed, if it failed."""
@@ -131,12 +132,13 @@ class _Trial:
             output = output.replace(str(self._tmp / files.folder), files.root)
         return output if done.returncode else None
 
-    @staticmethod
-    def _line_of(refusal: client.Refusal) -> Where | None:
-        if not refusal.file:
-            return None
-        records = json_files.values(Path(refusal.file))
-        return Where(refusal.file, next(itertools.islice(records, refusal.record, None))[0])
+
+def _line_of(refusal: client.Refusal) -> Where | None:
+    """In the file as the user saved it."""
+    if not refusal.file:
+        return None
+    records = json_files.values(Path(refusal.file))
+    return Where(refusal.file, next(itertools.islice(records, refusal.record, None))[0])
 
 
 def _exception(output: str) -> str:

@@ -1,13 +1,10 @@
 """The check by the engines and the clients themselves, as `run`, `serve` and `doctor` make it."""
 
-import itertools
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.checking import clients
@@ -18,28 +15,24 @@ from infersweep.orchestrator.cli.sweep import Sweep
 from infersweep.orchestrator.inputs.errors import InputError, Problem
 from infersweep.orchestrator.lint.linter import finding_of
 
-CLIENTS_AT_ONCE = 4
-
 
 def check(sweep: Sweep, runs: Path) -> tuple[Sweep, Verdicts]:
     """The sweep is planned again where the engine turns out to be another release."""
     checker = Checker(sweep.cluster, runs, progress.say)
     asked, followed = _questions(sweep), dict[RecipeKey, str]()
-    cases = clients.cases(sweep.files, sweep.jobs)
-    if cases:
-        progress.say(f"checking {', '.join(dict.fromkeys(c.point.workload for c in cases))}")
-    with ThreadPoolExecutor(CLIENTS_AT_ONCE) as pool, _sigterm_interrupts():
-        judged = pool.map(partial(clients.judge, cluster=sweep.cluster), cases)
+    with _sigterm_interrupts():
         for _ in range(2):  # The release may be known beforehand, or only from the first answers.
             if sweep.replan and (releases := checker.releases(asked)) != followed:
                 sweep, followed = sweep.replan(releases), dict(releases)
                 asked = _questions(sweep)
             checker.ask(asked)
         verdicts = checker.verdicts(asked)
-        for found in dict.fromkeys(itertools.chain.from_iterable(judged)):
+        for case in clients.cases(sweep.files, sweep.jobs):
+            progress.say(f"checking {case.point.workload} with {case.client}")
+            found = clients.judge(case, sweep.cluster)
             if isinstance(found, Problem):
                 verdicts.problems.append(found)
-            else:
+            elif found and found.rule not in case.file.recipe.waive:
                 verdicts.notes.append(found)
     return sweep, verdicts
 

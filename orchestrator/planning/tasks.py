@@ -99,7 +99,7 @@ def _task_file(chain: list[tuple[Path, Table]], where: Where) -> tuple[str, File
     needed = list(dict.fromkeys(needed))
     root = Path(os.path.commonpath([member.parent for member in needed]))
     names = tuple(str(member.relative_to(root)) for member in needed)
-    parsed = tuple(name for name in names if name.endswith((".json", ".jsonl")))
+    parsed = tuple(name for name in names if name.lower().endswith((".json", ".jsonl")))
     try:
         return str(top["task"]), Files(str(root), names, files_digest(root, names, parsed), parsed)
     except BadJson as error:

@@ -82,7 +82,7 @@ def _replay(
     least = context
     source = (workload.dataset or "").replace("-", "_")
     if trace := workload.trace:
-        source = workload.format or ("mooncake" if trace.suffix == ".jsonl" else "weka")
+        source = workload.format or ("mooncake" if trace.suffix.lower() == ".jsonl" else "weka")
         where = file.where("workloads", name, "trace")
         block = aiperf.block_size(traffic["args"])
         files, extent = _read_trace(trace, source, workload.max_context, block, where)

@@ -91,6 +91,7 @@ def _plan(argv: list[str]) -> Any:
 
 
 def _check_trace(planned: Any) -> None:
+    import orjson
     from aiperf.dataset.loader.models import MooncakeTrace
     from aiperf.dataset.loader.weka_trace_models import WekaTrace
 
@@ -103,7 +104,7 @@ def _check_trace(planned: Any) -> None:
         with file.open() as lines:
             for index, line in enumerate(lines):
                 try:
-                    model.model_validate_json(line)
+                    model.model_validate(orjson.loads(line))
                 except ValueError as error:
                     standby.refuse(str(error), file=str(file), record=index)
 

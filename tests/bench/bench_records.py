@@ -27,7 +27,7 @@ def bench_records(project, figure, requests):
         file.writelines([line] * requests)
     summary = {"request_count": {"avg": requests}, "inter_chunk_latency": {"unit": "ms"}}
     project.write("profile_export_aiperf.json", json.dumps(summary))
-    spent = cost(project, sys.executable, "-c", READ, requests)
+    spent = cost(project, sys.executable, "-c", READ, str(requests))
     records.unlink()
     figure(f"records of {requests:,} requests of 1,024 tokens", spent.seconds, "s")
     figure("  its memory", spent.megabytes, "MB")

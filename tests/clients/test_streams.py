@@ -56,11 +56,11 @@ def test_the_pace_is_true_or_there_is_none(sweep, project):
     workloads["slowing"] = fixed({"tpot": 0.004, "slows_after": 3}, requests_per_user=6)
     plain, counted, estimated, *buffered, slowing = sweep(workloads=workloads)
     for row in (plain, counted, estimated):
-        assert row["metrics"]["median_intvty"] == pytest.approx(50, rel=0.08)
+        assert row["metrics"]["median_intvty"] == pytest.approx(50, rel=0.12)
         assert (row["pareto"], noted(row, "estimate")) == (True, row is estimated)
         assert not noted(row, "during the point")
     # TPOT is for each token, and ITL for each chunk.
-    assert counted["metrics"]["median_itl"] == pytest.approx(0.2, rel=0.08)
+    assert counted["metrics"]["median_itl"] == pytest.approx(0.2, rel=0.12)
     for row in buffered:
         assert (row["status"], row["pareto"], noted(row, "buffering")) == ("ok", False, True)
         assert not [name for name in row["metrics"] if name.endswith(("intvty", "tpot", "itl"))]

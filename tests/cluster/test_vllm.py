@@ -44,7 +44,7 @@ def test_one_prefill_and_three_decode_workers_on_four_nodes(project, site):
     (row,) = project.run()
     assert len(set(hosts(project).values())) == 4
     assert row["metrics"]["kv_transfer_rate"] > 0.7
-    assert not [note for note in row["notes"] if "sustained" not in note]
+    assert not engines.notes_of(row)
     site.assert_nothing_left()
 
 

@@ -32,7 +32,7 @@ TINY = {"type": "fixed", "isl": 16, "osl": 4, "requests_per_user": 2, "warmup_pe
 # The first and the last request share five blocks of 512: 2,560 of 9,615 tokens.
 _SHARING = {2700: [1, 2, 3, 4, 5, 6], 900: [7, 8], 2815: range(9, 15), 400: [15]}
 SHARING_TRACE = "".join(
-    json.dumps({"input_length": length, "output_length": 4, "hash_ids": list(blocks)}) + "\n"
+    json.dumps({"hash_ids": list(blocks), "input_length": length, "output_length": 4}) + "\n"
     for length, blocks in (*_SHARING.items(), (2800, [1, 2, 3, 4, 5, 16]))
 )
 

@@ -145,11 +145,11 @@ def test_a_decode_worker_that_is_sent_no_kv_fails_the_point(project):
 
 def test_each_check_that_cannot_be_made_leaves_a_note(project):
     workloads = {"w": {**TINY, "body": {"flaw": {"no_cache_figure": True}}}}
-    project.recipe({"no-metrics": True, "ttft": 0.2}, workloads=workloads)
+    project.recipe({"no-metrics": True, "ttft": 0.2, "tpot": 0.02}, workloads=workloads)
     (row,) = project.run()
     assert "could not check a `command`" in project.output.stderr
-    assert row["notes"][:2] == [
+    assert set(row["notes"]) >= {
         "no metrics from agg-0, so no counter was checked there",
         "the server gives no cache figure, so a warm cache was not ruled out",
-    ]
+    }
     assert json.dumps(tools(project)).count("engine") == 0

@@ -114,6 +114,35 @@ def test_a_bad_trace_names_its_own_line(project):
     assert refusal(path).startswith(f'{trace}:3: a request lacks "input_length"')
 
 
+@pytest.mark.parametrize(
+    ("data", "line", "said"),
+    [
+        (b"", 1, "is empty"),
+        (b'{"question": "a"}\n{"quest', 2, "not valid JSON"),
+        ('{"question": "a"}\r\n{"question": "b"}\r\n'.encode("utf-16"), 2, "as UTF-8"),
+    ],
+)
+def test_a_tasks_bad_data_names_its_own_line(project, data, line, said):
+    path = project.write("r.yaml", GOOD + f"eval: {{tasks: {project.sums_task()}}}")
+    (file := project.folder / "tasks/data/sums.jsonl").write_bytes(data)
+    assert refusal(path).startswith(f"{file}:{line}: ")
+    assert said in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('{"input_length": 40, "hash_ids": [1, 2, 3]}', "set `isl-block-size`"),
+        ('{"input_length": 40, "hash_ids": "1"}', "a list of numbers"),
+        ('{"payload": {"messages": []}}', "set `cache_bust: none`"),
+    ],
+)
+def test_a_trace_that_aiperf_would_crash_on(project, line, said):
+    project.write("t.jsonl", line)
+    path = project.write("r.yaml", GOOD.replace(FIXED, "{type: replay, trace: t.jsonl}"))
+    assert said in refusal(path)
+
+
 def test_a_multiple_choice_task(project):
     project.write("t.yaml", "task: pick\noutput_type: multiple_choice\n")
     path = project.write("r.yaml", GOOD + "eval: {tasks: t.yaml}")

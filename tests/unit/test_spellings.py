@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.inputs import templates, values
-from support.project import plan, point_ids
+from support.project import SHARING_TRACE, plan, point_ids
 
 CLEAN = """\
 version: 1
@@ -76,6 +76,17 @@ def test_utf16_as_powershell_writes_it(project):
     clean = point_ids(plan(path))
     path.write_text(CLEAN, encoding="utf-16")
     assert point_ids(plan(path)) == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('{"h', '\ufeff{"h'), ("\n", "\r\n\r\n"), ("\n", "\r"), (", ", " ,\t")]
+)
+def test_a_trace_has_the_same_ids_however_it_is_saved(project, old, new):
+    recipe = project.recipe(workloads={"w": {"type": "replay", "trace": "t.jsonl"}})
+    project.write("t.jsonl", SHARING_TRACE)
+    clean = point_ids(plan(recipe))
+    project.write("t.jsonl", SHARING_TRACE.replace(old, new))
+    assert point_ids(plan(recipe)) == clean
 
 
 def test_values_reach_the_process_as_typed(project):
