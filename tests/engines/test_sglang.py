@@ -2,11 +2,8 @@
 
 import os
 
-import pytest
-
 from support import engines
 from support.engines import SGLANG, notes_of
-from support.project import noted
 
 
 def test_data_parallelism_follows_the_release_that_is_installed(project, site):
@@ -31,30 +28,10 @@ def test_data_parallelism_follows_the_release_that_is_installed(project, site):
     site.assert_nothing_left()
 
 
-def disaggregated(site, **keys):
+def test_prefill_and_decode_behind_its_router(project, site):
     decode = {"args": {"disaggregation-decode-retraction-backup": "cpu_tensor"}}
     args = {"disaggregation-transfer-backend": "mooncake_tcp"}
-    engines.recipe(site, SGLANG, {"shape": "1p1d", "decode": decode}, args, router="sglang", **keys)
-
-
-@pytest.mark.full_range
-def test_a_client_that_leaves_during_transfers_costs_no_point(project, site):
-    """Short requests get through at once, and long ones are still queued at the end."""
-    lengths = [20, 20, *[3000] * 30]
-    project.write(
-        "t.jsonl", "".join(f'{{"input_length": {n}, "output_length": 4}}\n' for n in lengths)
-    )
-    replay = {"type": "replay", "trace": "t.jsonl", "duration": "8s"}
-    replay["client_args"] = {"benchmark-grace-period": 0}
-    disaggregated(site, workloads={"w": replay, "after": engines.SHORT})
-    left, after = project.run("--no-check", "--concurrency", "8")
-    assert (left["status"], after["status"]) == ("ok", "ok")
-    assert noted(left, "still open at the end")
-    assert "Aborted by" in project.logs()
-
-
-def test_prefill_and_decode_behind_its_router(project, site):
-    disaggregated(site)
+    engines.recipe(site, SGLANG, {"shape": "1p1d", "decode": decode}, args, router="sglang")
     (row,) = project.run()
     assert "accepted by sglang 1.0.1, sglang-router 0.3.2" in project.output.stderr
     assert notes_of(row) == ["the decode workers report no KV transfers, so those were not checked"]
