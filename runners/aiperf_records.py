@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners.client import json_lines
+from infersweep.runners.drivers.streams import UNCOUNTED
 
 # What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
 LATENCIES = {
@@ -59,7 +60,7 @@ class Requests:
             text = f"{error.get('code') or error.get('type')}: {error.get('message')}"
             (self.errors if measured else self.warmup_errors)[text] += 1
         elif measured and not values.get("output_sequence_length"):
-            self.errors["the stream ended with no token counts; the server must send `usage`"] += 1
+            self.errors[UNCOUNTED] += 1
             self.uncounted += 1
         elif measured:
             self._add_finished(about, values)

@@ -51,10 +51,11 @@ def _tokens_per_word(api: Api, timeout: float) -> float:
 class Answer:
     """What one stream showed. Only a server that bundles tokens has a use for `counts_chunks`.
 
+    `written` is None if the server counts no tokens.
     `buffered` is false if the answer took no time to write, and None if only the load can tell.
     """
 
-    written: int
+    written: int | None
     buffered: bool | None
     counts_chunks: bool
 
@@ -64,6 +65,7 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
 
     It was buffered if it streamed for much less time than its tokens after the first took.
     """
+    flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
         with suppress(NotReady, Refused):
@@ -72,7 +74,8 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
             times = [at for at, text in events if _has_text(text)]
             if len(times) > 2 * tokens:
                 return Answer(len(times), None, False)
-            if not times or (end := streams.ending(data, tokens)).flaw:
+            if (end := streams.ending(data, tokens)).flaw or not times:
+                flaws.add(end.flaw if times else None)
                 continue
             decoding = times[-1] - _events(api, limit, 1, timeout)[-1][0]
             streaming = (times[-1] - times[0]) * len(times) / max(1, len(times) - 1)
@@ -83,7 +86,7 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
                 buffered=False if decoding < _NO_TIME_SECONDS else buffered or None,
                 counts_chunks=counted and options is _EACH_CHUNK and end.written > len(times) + 1,
             )
-    return None
+    return Answer(None, None, False) if flaws == {streams.UNCOUNTED} else None
 
 
 def _events(

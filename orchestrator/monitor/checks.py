@@ -64,7 +64,7 @@ def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, floa
     if sent != planned:
         return f"{sent} requests were measured, of {planned} planned"
     if not all(metrics.get(name) for name in ("total_tput", "mean_isl", "mean_osl")):
-        return "the server reports no token counts; make it send `usage` in streams"
+        return "aiperf gave no throughput or no lengths"
     return None
 
 

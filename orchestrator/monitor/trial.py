@@ -10,6 +10,7 @@ from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.runners import probes
+from infersweep.runners.drivers.streams import UNCOUNTED
 from infersweep.runners.loads import EvalLoad, FixedLoad
 from infersweep.runners.openai import Api
 
@@ -57,5 +58,7 @@ def _answer(api: Api, point: Point, timeout: float) -> Evidence:
     body = {**load.body, "max_tokens" if legacy else "max_completion_tokens": tokens}
     if not (answer := probes.answer(api, body, tokens, timeout)):
         return Evidence()  # The load will show why, and is held to the same checks.
+    if answer.written is None:
+        return Evidence(failure=Failure(Fault.REQUEST_ERRORS, UNCOUNTED))
     failure = gates.wrong_answers(point, answer.written, 100 * (answer.written / tokens - 1))
     return Evidence(failure=failure, buffered=answer.buffered, counts_chunks=answer.counts_chunks)

@@ -173,6 +173,7 @@ def preload(name: str, trust: bool, skip_prefetch: bool) -> None:
 def build_dataset(run: Any) -> None:
     """Fill aiperf's cache as this run would, with none of its services and no request."""
     from aiperf.common import random_generator
+    from aiperf.dataset import mmap_cache
     from aiperf.dataset.dataset_manager import DatasetManager
 
     async def tell_no_one(_: object) -> None:
@@ -186,5 +187,6 @@ def build_dataset(run: Any) -> None:
 
     random_generator.reset()
     random_generator.init(run.random_seed)
-    shutil.copyfile = os.link  # type: ignore[assignment]  # or it would need the room twice
+    # A copy into the cache would need the room twice.
+    mmap_cache.shutil = SimpleNamespace(**{**vars(shutil), "copyfile": os.link})
     asyncio.run(build())

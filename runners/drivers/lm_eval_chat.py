@@ -15,7 +15,7 @@ import streams
 from lm_eval.models.openai_completions import LocalChatCompletion
 
 ANSWERS = "answers.jsonl"
-# After this many questions in a row have failed for good, the rest are not asked.
+# One at a time, each failure waits out its retries. After so many in a row, the rest are not asked.
 HOPELESS = 20
 _ERRORS = (aiohttp.ClientError, requests.RequestException, TimeoutError, ValueError)
 
@@ -24,7 +24,7 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
     def __init__(self, folder: Path, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._answers = folder / ANSWERS
-        self._tries: Counter[int] = Counter()
+        self._tries: Counter[str] = Counter()
         self._failed_in_a_row = 0
 
     def generate_until(self, questions: list[Any], **how: Any) -> Any:
@@ -66,11 +66,9 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
 
     def _is_worth_a_retry(self, messages: Any, error: Exception) -> bool:
         status = _status(error) or 500
-        self._tries[id(messages)] += 1
-        if self._tries[id(messages)] < self.max_retries and (status >= 500 or status in (408, 429)):
-            return True
-        del self._tries[id(messages)]
-        return False
+        self._tries[question := str(messages)] += 1
+        may_pass = status >= 500 or status in (408, 429)
+        return may_pass and bool(self._tries[question] < self.max_retries)
 
     def _fail(self, error: str) -> list[str]:
         self._failed_in_a_row += 1

@@ -10,6 +10,7 @@ FINISHED = (
     *("stop", "length", "tool_calls", "function_call"),
     *("eos", "eos_token", "stop_sequence", "max_tokens"),
 )
+UNCOUNTED = "the stream ended with no token counts; the server must send `usage`"
 # From this many tokens in the average chunk, the first is not taken to hold just one.
 BUNDLED = 2
 
@@ -43,7 +44,7 @@ def ending(events: Iterable[str], asked: int | None) -> Ending:
         return Ending(f"the server broke the answer off, with finish_reason {reason}")
     counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if not all(isinstance(count, int) and count > 0 for count in counts):
-        return Ending("the stream ended with no token counts; the server must send `usage`")
+        return Ending(UNCOUNTED)
     written: int = usage["completion_tokens"]
     # A stream that was cut has counts too, if every chunk carries them.
     if not (reason or closed or (asked and written >= asked)):

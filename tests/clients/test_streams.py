@@ -69,10 +69,11 @@ def test_the_pace_is_true_or_there_is_none(sweep, project):
         assert project.cli("results", "--format", format).stdout.count("turn off buffering") == 3
 
 
-def test_one_probe_finds_a_server_that_ignores_the_output_length(sweep, project):
+def test_one_probe_finds_a_server_that_ignores_the_output_length_or_counts_nothing(sweep, project):
     workloads = {"less": fixed({"writes": 7}), "more": fixed({"writes": 10**6})}
+    workloads["uncounted"] = fixed({"end": "no_usage"})
     rows = sweep(workloads=workloads, concurrency="1..64", status=1)
-    assert [row["fault"] for row in rows] == ["length_mismatch"] * 14
+    assert [row["fault"] for row in rows] == ["length_mismatch"] * 14 + ["request_errors"] * 7
     assert rows[0]["message"] == "answers had 7 tokens, -65% from what was asked"
     assert not project.load_requests()
 

@@ -110,6 +110,7 @@ def test_the_corpus_traces_replay(project):
     project.recipe(concurrency=4, workloads={"a": weka, "b": {**quick, "trace": "moon.jsonl"}})
     weka, mooncake = (row["metrics"] for row in project.run())
     assert (weka["requests"], mooncake["requests"]) == (67, 60)
+    assert project.logs("client-*").count("dataset cache HIT") == 2
     mean = sum(json.loads(line)["input_length"] for line in lines[:60]) / 60
     assert mooncake["mean_isl"] == pytest.approx(mean, rel=0.01)
 

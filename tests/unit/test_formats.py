@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from infersweep.orchestrator.runs.records import FORMAT_VERSION
-from support.project import ROOT, plan
+from support.project import ROOT, plan, point_ids
 
 FORMATS = ROOT / "tests/formats"
 
@@ -42,3 +42,9 @@ def test_a_later_or_damaged_run_is_refused(project, change):
     path = project.latest / "plan.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     assert "later release" in project.cli("results", "runs/latest", status=2).stderr
+
+
+def test_points_of_fixed_length_load_keep_their_ids():
+    """Baselines, `--changed-since` and people's own tables go by them."""
+    ids = point_ids(plan(FORMATS / "v1-recipe.yaml", cluster="h100"))
+    assert ids[:3] == ["ee2d8293bcd62047", "78b04a5790c2d90b", "494d2b21528077a3"]
