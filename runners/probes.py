@@ -3,7 +3,7 @@
 import itertools
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -61,10 +61,7 @@ class Answer:
 
 
 def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> Answer | None:
-    """To a prompt that a model would answer in a word. None if no stream finished.
-
-    It was buffered if it streamed for much less time than its tokens after the first took.
-    """
+    """To a prompt that a model would answer in a word. None if no stream finished."""
     flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
@@ -77,16 +74,23 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
             if (end := streams.ending(data, tokens)).flaw or not times:
                 flaws.add(end.flaw if times else None)
                 continue
-            decoding = times[-1] - _events(api, limit, 1, timeout)[-1][0]
-            streaming = (times[-1] - times[0]) * len(times) / max(1, len(times) - 1)
+            one_token = _events(api, limit, 1, timeout)[-1][0]
             counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
-            buffered = decoding > max(_LEAST_DECODE_SECONDS, 2 * streaming)
-            return Answer(
-                end.written,
-                buffered=False if decoding < _NO_TIME_SECONDS else buffered or None,
-                counts_chunks=counted and options is _EACH_CHUNK and end.written > len(times) + 1,
-            )
+            counts_chunks = counted and options is _EACH_CHUNK and end.written > len(data)
+            return Answer(end.written, _buffered(times, events[-1][0], one_token), counts_chunks)
     return Answer(None, None, False) if flaws == {streams.UNCOUNTED} else None
+
+
+def _buffered(texts: Sequence[float], end: float, one_token: float) -> bool | None:
+    """Whether it streamed for much less time than its tokens after the first took.
+
+    From when each text came, when the stream ended, and how long an answer of one token takes.
+    """
+    decoding = end - one_token
+    if decoding < _NO_TIME_SECONDS:
+        return False
+    streaming = (end - texts[0]) * len(texts) / max(1, len(texts) - 1)
+    return True if decoding > max(_LEAST_DECODE_SECONDS, 2 * streaming) else None
 
 
 def _events(

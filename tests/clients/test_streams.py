@@ -71,7 +71,7 @@ def test_the_pace_is_true_or_there_is_none(sweep, project):
 
 def test_one_probe_finds_a_server_that_ignores_the_output_length_or_counts_nothing(sweep, project):
     workloads = {"less": fixed({"writes": 7}), "more": fixed({"writes": 10**6})}
-    workloads["uncounted"] = fixed({"end": "no_usage"})
+    workloads["uncounted"] = fixed({"end": "no_usage", "strict": True})
     rows = sweep(workloads=workloads, concurrency="1..64", status=1)
     assert [row["fault"] for row in rows] == ["length_mismatch"] * 14 + ["request_errors"] * 7
     assert rows[0]["message"] == "answers had 7 tokens, -65% from what was asked"
