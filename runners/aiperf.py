@@ -105,7 +105,7 @@ def _fixed(load: FixedLoad, concurrency: int) -> Iterator[Any]:
 
 def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
     if load.files:
-        yield from ("--input-file", run / load.files.folder / load.files.names[0])
+        yield from ("--input-file", load.files.given_in(run))
         yield from ("--custom-dataset-type", f"{load.source}_trace")
     else:
         yield from ("--public-dataset", load.source)

@@ -16,6 +16,7 @@ from infersweep.runners.aiperf_power import Power
 from infersweep.runners.aiperf_records import LATENCIES as LATENCIES
 from infersweep.runners.aiperf_records import Requests
 from infersweep.runners.client import NoArtifact
+from infersweep.runners.drivers.standby import UNPATCHED
 
 SUMMARY = "profile_export_aiperf.json"
 STATISTICS = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99", "std": "std"}
@@ -147,7 +148,7 @@ def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Sign
         stalled=max(stalls.values(), default=0),
         cpu=max(map(int, _BUSY.findall(log)), default=0),
         power=aiperf_power.read(folder, summary),
-        unpatched=_text(folder / "unpatched.txt") or None,
+        unpatched=_text(folder / UNPATCHED) or None,
     )
 
 

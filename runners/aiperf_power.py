@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners.client import json_lines
+from infersweep.runners import json_files
 
 READINGS = "gpu_telemetry_export.jsonl"
 SCRAPE_SECONDS = 1 / 3
@@ -36,7 +36,7 @@ def read(folder: Path, summary: Mapping[str, Any]) -> Power:
         if (found := summary.get(key)) and found.get("avg") is not None
     }
     series = defaultdict(list)
-    for reading in json_lines(folder / READINGS):
+    for reading in json_files.appended(folder / READINGS):
         data = reading["telemetry_data"]
         if values := [data[name] for name in _SOURCES if data.get(name) is not None]:
             series[reading["gpu_uuid"]].append((reading["timestamp_ns"] / 1e9, values[0]))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners.client import json_lines
+from infersweep.runners import json_files
 from infersweep.runners.drivers.streams import UNCOUNTED
 
 # What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
@@ -106,6 +106,6 @@ def _is_burst(gaps: Sequence[float]) -> bool:
 
 def read(path: Path) -> Requests:
     requests = Requests()
-    for record in json_lines(path):
+    for record in json_files.appended(path):
         requests.add(record)
     return requests

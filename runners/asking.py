@@ -1,11 +1,12 @@
 """Our side of `drivers/ask_engine.py`: whom it can ask, and what it answers."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+from infersweep.runners import json_files
 
 SCRIPT = "ask_engine.py"
 # The programs whose parsers it knows, and the package that reads each one's variables.
@@ -70,7 +71,6 @@ def split(argv: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:
 
 def read(path: Path) -> tuple[Releases, list[Answer]]:
     """As far as it got."""
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    records = [json.loads(line) for line in lines if line.endswith("\n")]
+    records = list(json_files.appended(path))
     answers = [Answer(**record) for record in records if "objection" in record]
     return Releases(**records[0]) if records else Releases(), answers

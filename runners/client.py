@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,13 +49,6 @@ class Driver:
 
     def standby(self, python: str) -> tuple[str, ...]:
         return self.argv(python, "--standby", json.dumps(self.preparation))
-
-
-def json_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The last line of a client that was killed may be torn."""
-    if path.exists():
-        with path.open("rb") as file:
-            yield from (json.loads(line) for line in file if line.endswith(b"\n"))
 
 
 def environment(key_variable: str | None) -> dict[str, str]:

@@ -38,6 +38,13 @@ def plain(file: Path) -> Iterator[bytes]:
         yield json.dumps(ordered).encode() + b"\n"
 
 
+def appended(file: Path) -> Iterator[dict[str, Any]]:
+    """The records that a program has written so far. Its last line may be torn."""
+    if file.exists():
+        with file.open("rb") as lines:
+            yield from (json.loads(line) for line in lines if line.endswith(b"\n"))
+
+
 def _bad(file: Path, line: int, error: Exception) -> BadJson:
     if isinstance(error, json.JSONDecodeError) and "\0" not in error.doc:
         return BadJson(file, line + error.lineno - 1, f"not valid JSON ({error.msg}); mend it")

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from infersweep.runners import client
-from infersweep.runners.drivers import task_folders
+from infersweep.runners import client, json_files
+from infersweep.runners.drivers import standby, task_folders
 from infersweep.runners.loads import EvalLoad, Target
 
-ANSWERS = "answers.jsonl"  # It exists once the task has loaded.
 _NOTHING_FOUND = "[invalid]"
 _OFFLINE = re.compile(r"Connect|Offline|Timeout|Proxy|SSL|HTTPError|LocalEntryNotFound")
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
@@ -25,7 +24,7 @@ def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
 
 def task_file(load: EvalLoad, run: Path) -> Path | None:
     """lm_eval looks for its data files in the working directory, so that must be the file's."""
-    return run / load.files.folder / load.files.names[0] if load.files else None
+    return load.files.given_in(run) if load.files else None
 
 
 def arguments(
@@ -90,11 +89,11 @@ def read(folder: Path, task: str) -> Report:
                 scores[key] = value
     answered = {}  # A question has a line for each filter.
     unmatched: Counter[str] = Counter()
-    for sample in client.json_lines(folder / "samples.jsonl"):
+    for sample in json_files.appended(folder / "samples.jsonl"):
         texts = (text for request in sample["resps"] for text in request)
         answered[sample["task"], sample["doc_id"]] = said = any(t and t.strip() for t in texts)
         unmatched[sample["filter"]] += said and sample["filtered_resps"] == [_NOTHING_FOUND]
-    answers = list(client.json_lines(folder / ANSWERS))
+    answers = list(json_files.appended(folder / standby.ANSWERS))
     errors = Counter(answer["error"] for answer in answers if "error" in answer)
     endings = (Ending(**answer) for answer in answers if "error" not in answer)
     whole = sum(answered.values())
@@ -111,9 +110,10 @@ def read(folder: Path, task: str) -> Report:
     )
 
 
-def is_passing(exception: str) -> bool:
-    """Whether a task failed to load only because its data could not be reached just now."""
-    return bool(_OFFLINE.search(exception.partition(":")[0]))
+def cannot_load(folder: Path, exception: str) -> bool:
+    """Whether a task failed before its first question, and not for want of a connection."""
+    asked = (folder / standby.ANSWERS).exists()
+    return not (asked or _OFFLINE.search(exception.partition(":")[0]))
 
 
 def is_mentioned(name: str) -> bool:

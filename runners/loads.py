@@ -29,6 +29,10 @@ class Files:
         """Where a run keeps its copy."""
         return f"inputs/{self.digest}"
 
+    def given_in(self, run: Path) -> Path:
+        """A run's copy of the one that the client is given."""
+        return run / self.folder / self.names[0]
+
     def copy_into(self, run: Path) -> None:
         for name in self.names:
             source, copy = Path(self.root, name), run / self.folder / name

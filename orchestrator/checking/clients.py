@@ -110,8 +110,7 @@ class _DryRun:
                 "check the data set's name, and HF_TOKEN if it is gated",
             )
         else:  # Once questions were asked, it may only be the empty answers that it minds.
-            loaded = (tmp / lm_eval.ANSWERS).exists()
-            sure, fix = not (loaded or lm_eval.is_passing(said)), "mend the task or its data"
+            sure, fix = lm_eval.cannot_load(tmp, said), "mend the task or its data"
         problem = Problem(case.where, f"lm_eval cannot run {load.task} ({said}); {fix}")
         return problem if sure else case.unchecked(said)
 

@@ -60,9 +60,7 @@ class Clients:
         argv = driver.argv(self._python, *arguments)
         self._context.record(log.stem, Command(argv, self._env(driver), str(cwd)))
         self._status.unlink(missing_ok=True)
-        request = {"argv": arguments, "cwd": cwd, "log": log, "status": self._status}
-        self._busy = self._standby(driver)
-        self._busy.tell(json.dumps(request, default=str))
+        self._busy = self._fork(driver, arguments, cwd, log, self._status)
 
     def poll(self) -> int | None:
         """The exit status of the client that was started last."""
@@ -97,10 +95,18 @@ class Clients:
         arguments = aiperf.arguments(
             target, load, point.concurrency, aiperf.REPLAY_SEED, context.folder.run, tmp
         )
-        child, status = self._standby(self._driver(point)), tmp / f"built-{point.id}"
-        request = {"argv": ["--build", *arguments], "cwd": tmp, "status": status}
-        child.tell(json.dumps({**request, "log": context.folder.log("datasets")}, default=str))
+        log, status = context.folder.log("datasets"), tmp / f"built-{point.id}"
+        child = self._fork(self._driver(point), ("--build", *arguments), tmp, log, status)
         self._builds.append((child, status))
+
+    def _fork(
+        self, driver: Driver, argv: Sequence[str], cwd: Path, log: Path, status: Path
+    ) -> Child:
+        child = self._standby(driver)
+        child.tell(
+            json.dumps({"argv": argv, "cwd": cwd, "log": log, "status": status}, default=str)
+        )
+        return child
 
     def _driver(self, point: Point) -> Driver:
         server = self._context.job.server

@@ -62,7 +62,7 @@ def _with_sharing(report: aiperf_output.Report, load: Load, run: Path) -> aiperf
     if not (isinstance(load, ReplayLoad) and load.files and load.source == "mooncake"):
         return report
     share = traces.shared_share(
-        run / load.files.folder / load.files.names[0],
+        load.files.given_in(run),
         report.signs.conversations,
         across=load.cache_bust != "conversation",
         block=aiperf.block_size(load.args),
@@ -75,9 +75,8 @@ def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
     """What would stop the client again on a fresh server."""
     if refusal := client.refusal_in("\n".join(words)):
         return refusal.said
-    if isinstance(point.load, EvalLoad) and not (out / lm_eval.ANSWERS).exists():
-        last = exceptions(words)[-1:]
-        return next((said for said in last if not lm_eval.is_passing(said)), None)
+    if isinstance(point.load, EvalLoad) and (raised := exceptions(words)):
+        return raised[-1] if lm_eval.cannot_load(out, raised[-1]) else None
     return None
 
 

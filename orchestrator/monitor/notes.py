@@ -12,6 +12,14 @@ BUFFERED = (
     "answers came in bursts and not as they were written, so there is no TPOT; "
     "turn off buffering in any proxy, or give the client more CPUs"
 )
+_THINNED_OUT = (
+    "the last requests ran alone, or the client was slow between requests; "
+    "raise requests_per_user, or give the client more CPUs"
+)
+_NEVER_FULL = (
+    "answers ended faster than it sent requests; "
+    "give the client more CPUs, or remove any rate from `client_args`"
+)
 # The last requests of a point leave one by one, so the mean is always a little under.
 SUSTAINED = 0.8
 # The share of a point for which aiperf's event loop may be late.
@@ -61,23 +69,25 @@ def _requests(point: Point, report: Report) -> Iterator[str]:
 
 
 def _client(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
+    strain = _strain(signs, metrics)
+    reached = metrics.get("mean_concurrency", point.concurrency)
+    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
+        peaked = metrics.get("peak_concurrency", 0) >= point.concurrency
+        why = strain or (_THINNED_OUT if peaked else _NEVER_FULL)
+        yield f"the client sustained a concurrency of only {reached:.1f}: {why}"
+    elif strain:
+        yield f"the client was a bottleneck, so latencies may read high: {strain}"
+
+
+def _strain(signs: Signs, metrics: Metrics) -> str | None:
+    """What aiperf said of itself, with the remedy."""
     causes = []
     if signs.stalled > STALLED * metrics.get("duration", 0):
         causes.append(f"aiperf's event loop was {signs.stalled:.2f} s late in all")
     if signs.cpu:
         causes.append(f"one of aiperf's workers used {signs.cpu}% of a CPU")
-    why = f"{' and '.join(causes)}; give the client more CPUs, or raise `workers-max`"
-    reached = metrics.get("mean_concurrency", point.concurrency)
-    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
-        if not causes and metrics.get("peak_concurrency", 0) >= point.concurrency:
-            why = "the last requests ran alone, or the client was slow between requests; "
-            why += "raise requests_per_user, or give the client more CPUs"
-        elif not causes:
-            why = "answers ended faster than it sent requests; "
-            why += "give the client more CPUs, or remove any rate from `client_args`"
-        yield f"the client sustained a concurrency of only {reached:.1f}: {why}"
-    elif causes:
-        yield f"the client was a bottleneck, so latencies may read high: {why}"
+    remedy = "give the client more CPUs, or raise `workers-max`"
+    return f"{' and '.join(causes)}; {remedy}" if causes else None
 
 
 def _pace(point: Point, signs: Signs, metrics: Metrics, shown: Evidence) -> Iterator[str]:

@@ -11,7 +11,7 @@ from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.planning.plan import Point
 from infersweep.runners import probes
 from infersweep.runners.drivers.streams import UNCOUNTED
-from infersweep.runners.loads import EvalLoad, FixedLoad
+from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad
 from infersweep.runners.openai import Api
 
 REPLAY_TOKENS = 128
@@ -40,21 +40,23 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
         )
         return Evidence(failure=Failure(Fault.THINKING_MISMATCH, f"the server {said}"))
     tried = Evidence()
-    if not isinstance(point.load, EvalLoad):
-        tried = _answer(api, point, timeout)
+    if not isinstance(load := point.load, EvalLoad):
+        tried = _answer(api, point, load, timeout)
         if tried.failure or tried.buffered:  # One odd answer must not decide a whole curve.
-            tried = _answer(api, point, timeout)
+            tried = _answer(api, point, load, timeout)
     if thinking is not None and served is None:
         return replace(tried, notes=("its answers do not show whether the server thinks",))
     return tried
 
 
-def _answer(api: Api, point: Point, timeout: float) -> Evidence:
+def _answer(api: Api, point: Point, load: FixedLoad | ReplayLoad, timeout: float) -> Evidence:
     """With the fields that aiperf will send."""
-    load, longest = point.load, point.gates.longest
-    tokens = min(longest[1] if longest else REPLAY_TOKENS, REPLAY_TOKENS)
-    tokens = load.osl if isinstance(load, FixedLoad) else tokens
-    legacy = not isinstance(load, EvalLoad) and "--use-legacy-max-tokens" in load.args
+    if isinstance(load, FixedLoad):
+        tokens = load.osl
+    else:
+        longest = point.gates.longest
+        tokens = min(longest[1], REPLAY_TOKENS) if longest else REPLAY_TOKENS
+    legacy = "--use-legacy-max-tokens" in load.args
     body = {**load.body, "max_tokens" if legacy else "max_completion_tokens": tokens}
     if not (answer := probes.answer(api, body, tokens, timeout)):
         return Evidence()  # The load will show why, and is held to the same checks.

@@ -17,6 +17,7 @@ from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.repeats import by_point, median_of, spread_of
 from infersweep.orchestrator.runs.results import image_of, read_rows
 from infersweep.orchestrator.runs.state import JobState
+from infersweep.runners import json_files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +136,9 @@ def medians(samples: Sequence[Sample]) -> list[Sample]:
     """With one sample, their median, in place of the ok repeats of each point."""
     found = []
     for point in by_point(samples, lambda sample: (sample.source, sample.key)):
-        if ok := [sample for sample in point if sample.status == "ok"]:
+        if len(ok := [sample for sample in point if sample.status == "ok"]) < 2:
+            found += ok
+        else:
             metrics = [sample.metrics for sample in ok]
             spread = spread_of(metrics)
             said = dict.fromkeys(filter(None, (*(sample.message for sample in ok), spread)))
@@ -203,12 +206,7 @@ def _commands(state: JobState) -> defaultdict[str, list[str]]:
     """The latest of each, by point. The server's are under the empty name."""
     latest: dict[str, Any] = {}
     for attempt in state.attempts:
-        lines = (
-            attempt.folder.commands.read_text().split("\n")[:-1]
-            if attempt.folder.commands.exists()
-            else []
-        )
-        latest |= {command["name"]: command for command in map(json.loads, lines)}
+        latest |= {each["name"]: each for each in json_files.appended(attempt.folder.commands)}
     commands = defaultdict(list)
     for name, command in latest.items():
         line = shlex.join(

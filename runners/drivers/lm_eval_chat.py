@@ -11,10 +11,10 @@ from typing import Any
 import aiohttp
 import reasoning
 import requests
+import standby
 import streams
 from lm_eval.models.openai_completions import LocalChatCompletion
 
-ANSWERS = "answers.jsonl"
 # One at a time, each failure waits out its retries. After so many in a row, the rest are not asked.
 HOPELESS = 20
 _ERRORS = (aiohttp.ClientError, requests.RequestException, TimeoutError, ValueError)
@@ -23,7 +23,7 @@ _ERRORS = (aiohttp.ClientError, requests.RequestException, TimeoutError, ValueEr
 class Chat(LocalChatCompletion):  # type: ignore[misc]
     def __init__(self, folder: Path, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._answers = folder / ANSWERS
+        self._answers = folder / standby.ANSWERS
         self._tries: Counter[str] = Counter()
         self._failed_in_a_row = 0
 
@@ -57,7 +57,7 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
         except (LookupError, TypeError, AttributeError):
             said = outputs.get("error", outputs) if isinstance(outputs, dict) else outputs
             return self._fail(str(said))
-        if reason and str(reason).lower() not in streams.FINISHED:
+        if streams.is_broken_off(reason):
             return self._fail(f"finish_reason {reason}")
         self._failed_in_a_row = 0
         reasoned = inline or message.get("reasoning_content") or message.get("reasoning")

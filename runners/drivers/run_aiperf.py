@@ -20,8 +20,6 @@ import standby
 if not os.environ.get("INFERSWEEP_REMOTE_CODE"):
     sys.modules["torch"] = None  # type: ignore[assignment]
 
-UNPATCHED = "unpatched.txt"
-
 
 @cache
 def why_unpatched() -> str | None:
@@ -53,7 +51,7 @@ def _profile(argv: list[str]) -> None:
     from aiperf.cli import app
 
     if why := why_unpatched():
-        Path(UNPATCHED).write_text(why)
+        Path(standby.UNPATCHED).write_text(why)
     os.environ["INFERSWEEP_POINT_TAG"] = uuid.uuid4().hex[:8]
     key = os.environ.get(os.environ.get("INFERSWEEP_KEY_VARIABLE", ""))
     app([*argv, "--api-key", key] if key else argv)

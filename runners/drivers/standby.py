@@ -15,6 +15,8 @@ from typing import NoReturn
 
 USAGE = os.EX_USAGE
 REFUSED = "refused: "
+# Among a point's artifacts: why aiperf ran unpatched, and how each of lm_eval's answers ended.
+UNPATCHED, ANSWERS = "unpatched.txt", "answers.jsonl"
 MAX_SAID = 1200  # A longer line would be cut by those who read the log.
 
 

@@ -23,6 +23,10 @@ class Ending:
     written: int = 0
 
 
+def is_broken_off(finish_reason: object) -> bool:
+    return bool(finish_reason) and str(finish_reason).lower() not in FINISHED
+
+
 def ending(events: Iterable[str], asked: int | None) -> Ending:
     """`events` are the stream's data fields, and `asked` is the request's limit on tokens."""
     usage: dict[str, Any] = {}
@@ -40,7 +44,7 @@ def ending(events: Iterable[str], asked: int | None) -> Ending:
             return Ending(f"the stream holds a torn chunk: {event[:500]}")
         if isinstance(chunk.get("usage"), dict) and chunk["usage"]:
             usage, closed = chunk["usage"], not choices
-    if reason and str(reason).lower() not in FINISHED:
+    if is_broken_off(reason):
         return Ending(f"the server broke the answer off, with finish_reason {reason}")
     counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if not all(isinstance(count, int) and count > 0 for count in counts):
