@@ -37,10 +37,10 @@ def of_load(
     job: Job, point: Point, report: Report, metrics: Metrics, shown: Evidence
 ) -> Iterator[str]:
     signs = report.signs
+    yield from _cache(job, point, metrics)
     yield from _requests(point, report)
     yield from _client(point, signs, metrics)
     yield from _pace(point, signs, metrics, shown)
-    yield from _cache(job, point, metrics)
     yield from _power(job, signs, metrics)
     if report.invalid_reasons:
         yield f"not a valid submission under the scenario ({', '.join(report.invalid_reasons)})"

@@ -8,7 +8,7 @@ import pytest
 
 from support import engines
 from support.engines import SHORT, SMOL, VLLM, notes_of
-from support.project import CORPUS, ROOT, SHARING_TRACE
+from support.project import CORPUS, ROOT, SHARING_TRACE, noted
 
 
 def assert_clean(row, *notes):
@@ -33,6 +33,7 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     assert "accepted by vllm 0.31.0" in project.output.stderr
     assert engines.tools(project)["engine"] == "vllm 0.31.0+cpu"
     assert_clean(fixed)
+    assert not (noted(fixed, "came in bursts") or noted(fixed, "chunks held"))
     assert (fixed["metrics"]["requests"], fixed["metrics"]["mean_osl"]) == (6, 8)
     for ours, theirs in (("ttft", "time_to_first_token"), ("e2el", "e2e_request_latency")):
         own = own_mean(project, fixed, f"vllm:{theirs}_seconds")

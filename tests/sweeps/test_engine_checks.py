@@ -148,8 +148,8 @@ def test_each_check_that_cannot_be_made_leaves_a_note(project):
     project.recipe({"no-metrics": True, "ttft": 0.2, "tpot": 0.02}, workloads=workloads)
     (row,) = project.run()
     assert "could not check a `command`" in project.output.stderr
-    assert set(row["notes"]) >= {
+    assert row["notes"][:2] == [
         "no metrics from agg-0, so no counter was checked there",
         "the server gives no cache figure, so a warm cache was not ruled out",
-    }
+    ]
     assert json.dumps(tools(project)).count("engine") == 0

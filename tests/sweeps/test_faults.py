@@ -132,6 +132,6 @@ def test_what_was_measured_must_be_what_was_asked(project):
         ("ok", 1),
     ]
     assert rows[2]["metrics"]["cache_hit_rate"] == pytest.approx(0.8)
+    assert not any(row["pareto"] for row in rows[:3])
     for row in rows[1:3]:  # A probe has found the first.
-        assert not row["pareto"]
         assert (project.latest / row["artifacts"] / "profile_export.jsonl").is_file()

@@ -69,6 +69,15 @@ def test_a_client_that_falls_behind_is_noted_with_its_cause(job, reached, peak, 
     assert all(text in note for text, note in zip(said, notes, strict=True))
 
 
+@pytest.mark.parametrize(
+    ("tokens", "off", "fault"), [(30, -70, "length_mismatch"), (96, -4, None), (3, -25, None)]
+)
+def test_answers_that_fall_short_only_under_load(job, tokens, off, fault):
+    report = replace(GOOD, metrics={**METRICS, "mean_osl": tokens, "osl_error_pct": off})
+    failure = judge_load(job, job.points[0], report).failure
+    assert (failure and failure.fault) == fault
+
+
 @pytest.mark.parametrize(("name", "fault"), [("p99_ttft", None), ("total_tput", "request_errors")])
 def test_a_metric_that_is_no_number_is_left_out(job, name, fault):
     result = judge_load(job, job.points[0], replace(GOOD, metrics={**METRICS, name: math.nan}))
