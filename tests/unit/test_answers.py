@@ -100,6 +100,8 @@ def test_a_slowdown_shows_though_it_holds_few_of_the_requests():
 
 def test_the_tail_is_exact_and_takes_little_memory():
     gaps = numpy.random.default_rng(0).lognormal(3, 1, (500, 1023))
+    # First, since numpy imports modules on its first quantile, and they would be traced too.
+    exact = numpy.quantile(gaps, 0.999) / 1000
     tracemalloc.start()
     requests = requests_of()
     for row in gaps:
@@ -107,7 +109,7 @@ def test_the_tail_is_exact_and_takes_little_memory():
     tail = requests.tail("itl", 0.999)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert tail == pytest.approx(numpy.quantile(gaps, 0.999) / 1000, rel=1e-5)
+    assert tail == pytest.approx(exact, rel=1e-5)
     assert peak < 8 * gaps.size  # which is what one copy in doubles would take
 
 
