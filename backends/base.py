@@ -233,6 +233,10 @@ class Backend(ABC, Generic[P]):
     def render(self, request: JobRequest) -> str:
         """What `submit` would send."""
 
+    def render_start(self, request: JobRequest, slot: Slot, command: Command) -> Sequence[str]:
+        """The words that would start a process in the job, where the scheduler adds any."""
+        return ()
+
     @abstractmethod
     def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
         """Check the profile against the cluster, and `needs` from where a coordinator runs."""
@@ -248,6 +252,10 @@ class Backend(ABC, Generic[P]):
     @abstractmethod
     def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
         """Every job's status by name. An ended job holds nothing, and its folder is complete."""
+
+    def look(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        """As `poll`, but it starts, stops and clears up nothing. It may fetch the jobs' files."""
+        return self.poll(jobs)
 
     @abstractmethod
     def cancel(self, jobs: Sequence[Submission]) -> None:

@@ -1,10 +1,13 @@
 """What a server's own metrics say, whichever engine's names they have."""
 
+import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 
 from prometheus_client.parser import text_string_to_metric_families
+
+_log = logging.getLogger(__name__)
 
 _SGLANG_QUEUES = (
     *("running", "queue", "prefill_bootstrap_queue", "prefill_prealloc_queue"),
@@ -83,6 +86,7 @@ def _totals(text: str) -> dict[str, float]:
         try:
             ((sample,),) = (family.samples for family in text_string_to_metric_families(line))
         except (ValueError, IndexError):
+            _log.info("a line of metrics cannot be read: %.200s", line)
             continue
         if not math.isfinite(sample.value):
             continue

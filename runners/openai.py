@@ -1,5 +1,6 @@
 """The few requests that infersweep itself makes of a server."""
 
+import logging
 import os
 import socket
 import ssl
@@ -14,6 +15,8 @@ import httpx
 from infersweep.runners import counters
 from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.loads import Target
+
+_log = logging.getLogger(__name__)
 
 QUICK_SECONDS = 5.0
 
@@ -127,13 +130,16 @@ class Api:
     def counters(self, url: str) -> counters.Counters:
         try:
             return counters.parse(self.get(url).text)
-        except NotReady:
+        except NotReady as error:
+            _log.info("no counters: %s", error)
             return counters.Counters()
 
     def version(self, worker: str | None = None) -> str | None:
         for path in ("/version", "/server_info"):
-            with suppress(NotReady, ValueError, LookupError, TypeError):
+            try:
                 return str(self.get((worker or self._target.url) + path).json()["version"])
+            except (NotReady, ValueError, LookupError, TypeError) as error:
+                _log.info("no version at %s: %s", path, error)
         return None
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -12,6 +13,8 @@ from infersweep.runners.drivers import reasoning, streams
 from infersweep.runners.errors import NotReady, Refused
 from infersweep.runners.openai import Api
 from infersweep.runners.signatures import CONTEXT_TEXTS
+
+_log = logging.getLogger(__name__)
 
 _SAMPLE_WORDS = 16
 _QUESTION = "A train covers 133 km in 95 minutes. How many km does it cover in an hour?"
@@ -40,11 +43,13 @@ def too_long(api: Api, isl: int, osl: int, timeout: float) -> str | None:
 
 
 def _tokens_per_word(api: Api, timeout: float) -> float:
-    with suppress(NotReady, Refused, LookupError, TypeError):
+    try:
         answers = (api.chat("the" + " the" * n, 1, timeout) for n in (0, _SAMPLE_WORDS))
         short, long = (answer["usage"]["prompt_tokens"] for answer in answers)
         return max(1.0, float(long - short) / _SAMPLE_WORDS)
-    return 1.0
+    except (NotReady, Refused, LookupError, TypeError) as error:
+        _log.info("a word is taken to be one token: %r", error)
+        return 1.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
     flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
-        with suppress(NotReady, Refused):
+        try:
             events = _events(api, {**body, "stream_options": options}, tokens, timeout)
             data = [text for _, text in events]
             times = [at for at, text in events if _has_text(text)]
@@ -78,6 +83,8 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
             counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
             counts_chunks = counted and options is _EACH_CHUNK and end.written > len(data)
             return Answer(end.written, _buffered(times, events[-1][0], one_token), counts_chunks)
+        except (NotReady, Refused) as error:
+            _log.info("a probe's stream failed: %s", error)
     return Answer(None, None, False) if flaws == {streams.UNCOUNTED} else None
 
 
@@ -120,7 +127,8 @@ def thinks(api: Api, body: Mapping[str, Any], timeout: float) -> bool | None:
     for _ in range(_TRIES):
         try:
             answer = api.chat(f"{uuid.uuid4().hex[:6]}. {_QUESTION}", 512, timeout, fields)
-        except (NotReady, Refused):
+        except (NotReady, Refused) as error:
+            _log.info("the probe of thinking failed: %s", error)
             return None
         if shown := _shows_thinking(answer):
             return True

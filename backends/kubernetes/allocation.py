@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from infersweep.backends import ports
@@ -32,6 +31,7 @@ from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import JOB_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.relay import relay
+from infersweep.backends.swallowing import swallowing
 
 POLL_SECONDS = 0.5
 # How long some pods may hold GPUs while others have none.
@@ -104,7 +104,7 @@ class KubernetesAllocation(Allocation):
         """If the API stays away, the pods go with their Job."""
         if not self._round:
             return
-        with suppress(NotNow, Refusal):
+        with swallowing(NotNow, Refusal, doing="saving the pods' last state"):
             text = pods.account(
                 self._request.name, list(self.pods.values()), self._api.items("event")
             )
@@ -176,15 +176,14 @@ class KubernetesAllocation(Allocation):
         while True:
             time.sleep(POLL_SECONDS)
             # An API server that has just started also refuses, until it has read its roles.
-            with suppress(NotNow, Refusal):
+            with swallowing(NotNow, Refusal, doing="following the pods"):
                 self._look()
 
     def _release(self) -> bool:
-        try:
+        with swallowing(NotNow, Refusal, doing="deleting the pods"):
             self._api.call("delete_collection", "pod", label_selector=self._selector)
-        except (NotNow, Refusal):
-            return False
-        return True
+            return True
+        return False
 
 
 class _PodProcess:

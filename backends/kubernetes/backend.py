@@ -4,8 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -34,6 +33,9 @@ from infersweep.backends.kubernetes.manifests import (
 )
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
+from infersweep.backends.swallowing import swallowing
+
+_Judge = Callable[[JobRequest, Object | None, list[Object]], JobStatus]
 
 
 class KubernetesBackend(Backend[KubernetesProfile]):
@@ -47,10 +49,9 @@ class KubernetesBackend(Backend[KubernetesProfile]):
     @cached_property
     def _gpus(self) -> list[int] | None:
         """Of each node; None if we may not see them."""
-        try:
+        with swallowing(Refusal, doing="listing the nodes"):
             return pods.capacity(self.profile, self._api.items("node"))
-        except Refusal:
-            return None
+        return None
 
     def objection(self, request: JobRequest) -> str | None:
         if request.needs_mpi:
@@ -94,10 +95,16 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         return request.name if (self.root / request.folder / "logs/monitor.log").exists() else None
 
     def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        return self._fetching(jobs, self._status)
+
+    def look(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        return self._fetching(jobs, self._seen)
+
+    def _fetching(self, jobs: Sequence[Submission], status: _Judge) -> Mapping[str, JobStatus]:
         requests = [job.request for job in jobs]
         try:
             found, owned = self._list(requests)
-            statuses = {r.name: self._status(r, found.get(r.name), owned[r.name]) for r in requests}
+            statuses = {r.name: status(r, found.get(r.name), owned[r.name]) for r in requests}
             for state in (State.RUNNING, State.ENDED):
                 if folders := [r.folder for r in requests if statuses[r.name].state is state]:
                     self._transfer.pull(requests[0].run, folders, final=state is State.ENDED)
@@ -108,7 +115,7 @@ class KubernetesBackend(Backend[KubernetesProfile]):
     def cancel(self, jobs: Sequence[Submission]) -> None:
         """A monitor that runs is asked to stop, so that it saves what its pods have to say."""
         requests = [job.request for job in jobs]
-        with suppress(NotNow, Refusal):
+        with swallowing(NotNow, Refusal, doing="cancelling jobs"):
             found, owned = self._list(requests)
             for request in (request for request in requests if request.name in found):
                 self._conclude(request, JobStatus(State.ENDED, cause=Cause.CANCELLED), [])
@@ -164,30 +171,40 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         return self._events
 
     def _status(self, request: JobRequest, job: Object | None, owned: list[Object]) -> JobStatus:
-        is_free = all(map(pods.is_over, owned))
-        if job is None:
-            return self._conclusion(request) if is_free else JobStatus(State.RUNNING)
+        """A Job that has ended is deleted, with what it owns."""
+        if job is None or (status := self._of_job(job, owned)).state is not State.ENDED:
+            return self._seen(request, job, owned)
+        self._conclude(request, status, owned)
+        self._api.delete("job", request.name)
+        # A Job that had no pod yet may have got one since the listing.
+        return self._seen(request, None, owned) if _monitor(owned) else JobStatus(State.RUNNING)
+
+    def _seen(self, request: JobRequest, job: Object | None, owned: list[Object]) -> JobStatus:
+        status = self._conclusion(request) if job is None else self._of_job(job, owned)
+        if status.state is State.ENDED and not all(map(pods.is_over, owned)):
+            return JobStatus(
+                State.PENDING if status.cause and job else State.RUNNING, status.detail
+            )
+        return status
+
+    def _of_job(self, job: Object, owned: list[Object]) -> JobStatus:
+        """Whatever its pods still hold."""
         monitor = _monitor(owned)
         failed = pods.condition(job, "FailureTarget", "True") or pods.condition(
             job, "Failed", "True"
         )
         if failed and failed.get("reason") == "DeadlineExceeded":
-            ended = JobStatus(State.ENDED, "DeadlineExceeded", Cause.TIME_LIMIT)
-        elif monitor and "running" in pods.state(monitor):
+            return JobStatus(State.ENDED, "DeadlineExceeded", Cause.TIME_LIMIT)
+        if monitor and "running" in pods.state(monitor):
             return JobStatus(State.RUNNING)
-        elif (monitor or failed) and (exit := pods.ending(monitor)):
+        if (monitor or failed) and (exit := pods.ending(monitor)):
             detail = f"the monitor's pod {exit.detail or f'exited with status {exit.code}'}"
-            ended = JobStatus(State.ENDED, detail, exit.cause)
-        else:
-            try:
-                reason = pods.why_not_started(self.profile, job, owned, self._all_events())
-                return JobStatus(State.PENDING, reason)
-            except BackendError as error:
-                ended = JobStatus(State.ENDED, str(error), error.cause)
-        self._conclude(request, ended, owned)
-        self._api.delete("job", request.name)
-        # A Job that had no pod yet may have got one since the listing.
-        return self._conclusion(request) if monitor and is_free else JobStatus(State.RUNNING)
+            return JobStatus(State.ENDED, detail, exit.cause)
+        try:
+            reason = pods.why_not_started(self.profile, job, owned, self._all_events())
+        except BackendError as error:
+            return JobStatus(State.ENDED, str(error), error.cause)
+        return JobStatus(State.PENDING, reason)
 
     def _note(self, request: JobRequest) -> Path:
         return self.root / request.folder / "kubernetes.json"

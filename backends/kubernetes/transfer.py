@@ -6,7 +6,6 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,6 +13,7 @@ from infersweep.backends.base import BackendError, NotNow
 from infersweep.backends.kubernetes import courier, manifests, pods
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.swallowing import swallowing
 
 CHUNK_BYTES = 8 * 2**20
 START_SECONDS = 15
@@ -80,7 +80,9 @@ class Transfer:
 
     def close(self) -> None:
         if self._used:
-            with suppress(NotNow, Refusal):  # It also leaves by itself.
+            with swallowing(
+                NotNow, Refusal, doing="deleting the courier"
+            ):  # It also leaves by itself.
                 self._api.delete("job", self._job)
         self._used, self._pod = False, None
 

@@ -51,8 +51,12 @@ class LocalBackend(Backend[LocalProfile]):
     def objection(self, request: JobRequest) -> str | None:
         if request.needs_mpi:
             return NO_MPI
-        have = len(self.profile.devices())
-        if 0 < have < request.gpus and not request.gpus_optional:
+        try:
+            have = len(self._devices_for(request))
+        except BackendError as error:
+            variable = self.profile.device_variable
+            return f"{error}, so the GPUs are not known unless {variable} lists them"
+        if 0 < have < request.gpus:
             return f"it needs {request.gpus} GPUs, and this machine has {have}"
         return None
 
@@ -60,7 +64,10 @@ class LocalBackend(Backend[LocalProfile]):
         return shlex.join(self._argv(request))
 
     def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
-        yield Check("capacity", True, f"{len(self.profile.devices())} GPUs")
+        try:
+            yield Check("capacity", True, f"{len(self.profile.devices())} GPUs")
+        except BackendError as error:
+            yield Check("capacity", False, str(error))
         yield from run_needs(needs, (), with_own_programs(os.environ))
 
     def submit(self, request: JobRequest) -> str:
@@ -99,6 +106,10 @@ class LocalBackend(Backend[LocalProfile]):
     def poll(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
         return {job.request.name: self._status(job) for job in jobs}
 
+    def look(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
+        alive = {job.request.name: is_locked(self._lock(job.request)) for job in jobs}
+        return {name: JobStatus(State.RUNNING if up else State.ENDED) for name, up in alive.items()}
+
     def cancel(self, jobs: Sequence[Submission]) -> None:
         for job in jobs:
             host, _, pid = job.handle.rpartition(":")
@@ -128,10 +139,12 @@ class LocalBackend(Backend[LocalProfile]):
         keeper.kill_all(list(_processes_of(job.request)))  # in case the keeper itself was killed
         return JobStatus(State.ENDED)
 
+    def _devices_for(self, request: JobRequest) -> list[str]:
+        return self.profile.devices() if request.gpus and not request.gpus_optional else []
+
     def _take_room(self, request: JobRequest, stack: ExitStack) -> tuple[list[str], list[IO[str]]]:
         """Lock enough GPUs against every run of this user; without GPUs, take this run's turn."""
-        devices = self.profile.devices()
-        if not devices or not request.gpus or request.gpus_optional:
+        if not (devices := self._devices_for(request)):
             if turn := try_lock(self.root / "machine.lock"):
                 return [], [stack.enter_context(turn)]
             raise NotNow("waiting for its turn")

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from infersweep.backends.base import Profile
+from infersweep.backends.base import BackendError, Profile
+from infersweep.backends.swallowing import swallowing
+
+# The status with which nvidia-smi says that it works, and has found nothing.
+NO_DEVICES = 6
 
 
 class LocalProfile(Profile, frozen=True):
@@ -14,10 +18,15 @@ class LocalProfile(Profile, frozen=True):
     interface: str | None = "lo"
 
     def describe(self) -> str:
-        return ", ".join(sorted({gpu.name for gpu in nvidia_gpus()})) or "cpu"
+        with swallowing(BackendError, doing="naming this machine's GPUs"):
+            return ", ".join(sorted({gpu.name for gpu in nvidia_gpus()})) or "cpu"
+        return "unknown"
 
     def devices(self) -> list[str]:
-        """The GPUs that jobs may use, as the device variable names them."""
+        """The GPUs that jobs may use, as the device variable names them.
+
+        Raises `BackendError` if only nvidia-smi could say, and fails.
+        """
         visible = os.environ.get(self.device_variable)
         if visible is not None:
             return [name for name in visible.replace(" ", "").split(",") if name not in ("", "-1")]
@@ -36,7 +45,13 @@ class Gpu:
 def nvidia_gpus() -> tuple[Gpu, ...]:
     query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
     try:
-        table = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
-    except (FileNotFoundError, subprocess.CalledProcessError, subprocess.TimeoutExpired):
+        done = subprocess.run(query, capture_output=True, errors="replace", timeout=60)
+    except FileNotFoundError:
         return ()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BackendError(f"nvidia-smi did not answer ({error})") from error
+    if done.returncode not in (0, NO_DEVICES):
+        said = " ".join((done.stdout + done.stderr).split())
+        raise BackendError(f"nvidia-smi failed with status {done.returncode} ({said})")
+    table = done.stdout
     return tuple(Gpu(*line.split(", ", 1)) for line in table.splitlines() if ", " in line)

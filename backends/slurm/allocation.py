@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from infersweep.backends import litter
 from infersweep.backends.base import (
     IMAGE_PYTHON,
     Address,
@@ -24,8 +23,8 @@ from infersweep.backends.base import (
     Slot,
 )
 from infersweep.backends.child import Child, with_own_programs
-from infersweep.backends.slurm import commands, containers, survey, sweeper
-from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
+from infersweep.backends.slurm import commands, containers, steps, survey, sweeper
+from infersweep.backends.slurm.profile import SlurmProfile
 
 SURVEY_SECONDS = 300
 SWEEP_SECONDS = 2
@@ -46,7 +45,7 @@ class SlurmAllocation(Allocation):
         wanted = Counter(slot.node for slot in slots for _ in slot.ports)
         self._nodes = self._survey(max(wanted.values(), default=0), pause)
         folders = (f"{node['node']}={node['tmp']}" for node in self._nodes)
-        argv = (*self._srun(len(self._nodes)), sys.executable, "-m", sweeper.__name__, *folders)
+        argv = (*steps.srun(len(self._nodes)), sys.executable, "-m", sweeper.__name__, *folders)
         log = self._folder / "logs/survey.log"
         self._sweeper = Child(Command(argv), log, inherit=_step_environment(), listens=True)
         if lacking := next((node for node in self._nodes if node["lacks"]), None):
@@ -66,24 +65,9 @@ class SlurmAllocation(Allocation):
         devices = node["devices"] or [str(index) for index in range(profile.gpus_per_node)]
         if any(gpu >= len(devices) for gpu in slot.gpus):
             raise BackendError(f"{node['node']} has only {len(devices)} GPUs; mend gpus_per_node")
-        # Set inside the step, because Slurm gives every overlapping step the same devices.
-        env = {**command.env, profile.device_variable: ",".join(devices[gpu] for gpu in slot.gpus)}
-        tmp = [] if "TMPDIR" in env or self._keeps_own_tmp(slot) else [node["tmp"]]
-        if tmp:
-            env = litter.temporary(node["tmp"]) | env
-        cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(self._folder)
         names = [self._nodes[index]["node"] for index in slot.mpi_nodes or (slot.node,)]
-        argv = self._srun(len(names), len(slot.gpus) if slot.mpi_nodes else 1)
-        argv += [f"--nodelist={','.join(names)}", f"--job-name={slot.name}"]
-        if slot.mpi_nodes:
-            argv += ["--mpi=pmix", "--kill-on-bad-exit=1"]
-        for name, value in given(profile.srun).items():
-            if not (self._request.errand and FOR_GPU_JOBS.search(name)):
-                argv.append(f"--{name}" if value is True else f"--{name}={value}")
-        argv += [f"--chdir={cwd}"]
-        if slot.image and self._contained(slot):
-            argv += containers.wrap(profile, slot.image, self._mounts(cwd, *tmp), cwd)
-        argv += ["env", *(f"{name}={value}" for name, value in env.items()), *command.argv]
+        site = steps.Site(names, [devices[gpu] for gpu in slot.gpus], node["tmp"])
+        argv = steps.step(profile, self._folder, self._request, slot, command, site)
         return Child(Command(tuple(argv)), log, inherit=_step_environment())
 
     def close(self) -> None:
@@ -100,23 +84,7 @@ class SlurmAllocation(Allocation):
         return f"ssh -N -L {port}:{host}:{port} {login}"
 
     def _contained(self, slot: Slot) -> bool:
-        return bool(slot.image) and self._profile.runs_images
-
-    def _keeps_own_tmp(self, slot: Slot) -> bool:
-        """With pyxis, /tmp goes with the container. The tasks of MPI have no one node's folder."""
-        return bool(slot.mpi_nodes) or (
-            self._contained(slot) and self._profile.container == "pyxis"
-        )
-
-    def _mounts(self, *written: str) -> list[str]:
-        own = [f"{path}:{path}" for path in (str(self._folder), *written)]
-        read = [f"{path}:{path}:ro" for path in self._request.paths]
-        by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *self._profile.mounts)}
-        return [by_target[target] for target in sorted(by_target)]  # parents first
-
-    def _srun(self, nodes: int, each: int = 1) -> list[str]:
-        size = (f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}")
-        return ["srun", "--overlap", *size, "--export=ALL"]
+        return steps.is_contained(self._profile, slot)
 
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
         """The coordinator's own node comes first."""
@@ -127,7 +95,7 @@ class SlurmAllocation(Allocation):
             str(ports),
             *self._request.paths,
         )
-        argv = (*self._srun(self._request.nodes), sys.executable, "-m", survey.__name__, *arguments)
+        argv = (*steps.srun(self._request.nodes), sys.executable, "-m", survey.__name__, *arguments)
         step = Child(Command(argv), log, inherit=_step_environment())
         try:
             for _ in range(SURVEY_SECONDS * 20):

@@ -3,7 +3,6 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,17 +11,20 @@ from infersweep.backends.base import (
     Allocation,
     Backend,
     Cause,
+    Command,
     JobRequest,
     JobStatus,
     NotNow,
+    Slot,
     State,
     Submission,
 )
 from infersweep.backends.doctor import Check, Need
-from infersweep.backends.slurm import commands, containers
+from infersweep.backends.slurm import commands, containers, steps
 from infersweep.backends.slurm.allocation import SlurmAllocation
 from infersweep.backends.slurm.commands import Entry, Node
 from infersweep.backends.slurm.profile import SlurmProfile, given
+from infersweep.backends.swallowing import swallowing
 
 TOOLS = ("sbatch", "squeue", "scancel", "sinfo", "srun")
 WAITING = ("PENDING", "CONFIGURING")
@@ -80,6 +82,11 @@ class SlurmBackend(Backend[SlurmProfile]):
 
         return Batch(self.profile, self.root, request, self._max_minutes()).script()
 
+    def render_start(self, request: JobRequest, slot: Slot, command: Command) -> Sequence[str]:
+        nodes = [f"NODE{index}" for index in slot.mpi_nodes or (slot.node,)]
+        site = steps.Site(nodes, list(map(str, slot.gpus)), "/tmp/isw-JOB")
+        return steps.step(self.profile, self.root / request.folder, request, slot, command, site)
+
     def submit(self, request: JobRequest) -> str:
         from infersweep.backends.slurm.sbatch import Batch
 
@@ -123,13 +130,15 @@ class SlurmBackend(Backend[SlurmProfile]):
         if any(job.request.name not in self._live_ids for job in jobs):
             self.poll(jobs)
         if ids := [id for job in jobs for id in self._live_ids.get(job.request.name, ())]:
-            with suppress(NotNow):
+            with swallowing(NotNow, doing="cancelling jobs"):
                 commands.call("scancel", *ids)
 
     def avoid(self, jobs: Sequence[Submission], nodes: Sequence[str]) -> None:
         listed = self.profile.excluding(nodes)
         for id in (id for job in jobs for id in self._live_ids.get(job.request.name, ())):
-            with suppress(NotNow):  # as it is for a job that runs already
+            with swallowing(
+                NotNow, doing="excluding nodes"
+            ):  # as it is for a job that runs already
                 commands.call("scontrol", "update", f"JobId={id}", f"ExcNodeList={listed}")
 
     def allocation(self, request: JobRequest) -> Allocation:
@@ -192,10 +201,9 @@ class SlurmBackend(Backend[SlurmProfile]):
 
     def _max_minutes(self) -> int | None:
         """A job that asks for more than the partition's limit would wait for ever."""
-        try:
+        with swallowing(NotNow, doing="asking for the partition's time limit"):
             return min((node.minutes for node in self._partition if node.minutes), default=None)
-        except NotNow:
-            return None
+        return None
 
     def _status(self, job: Submission, entries: Sequence[Entry]) -> JobStatus:
         if live := [entry for entry in entries if entry.state not in ENDINGS]:
@@ -220,7 +228,6 @@ class SlurmBackend(Backend[SlurmProfile]):
 
 
 def _dead_nodes(nodelist: str) -> tuple[str, ...]:
-    try:
+    with swallowing(NotNow, doing="asking which nodes are dead"):
         return tuple(sorted({n.name for n in commands.nodes(f"--nodes={nodelist}") if n.dead}))
-    except NotNow:
-        return ()
+    return ()

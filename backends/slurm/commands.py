@@ -1,5 +1,6 @@
 """Slurm's query commands, parsed. One that fails raises, and never looks like an empty answer."""
 
+import logging
 import os
 import re
 import subprocess
@@ -7,6 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from infersweep.backends.base import NotNow
+from infersweep.backends.swallowing import swallowing
+
+_log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60
 # Defaults that a user's shell may hold, which would change what a command shows or does.
@@ -24,6 +28,7 @@ def clean_environment() -> dict[str, str]:
 
 
 def call(*argv: str) -> str:
+    _log.debug("running %s", " ".join(argv))
     try:
         done = subprocess.run(
             argv,
@@ -62,11 +67,10 @@ def queue(uid: int) -> list[Entry]:
 def history(ids: Collection[str]) -> list[Entry]:
     """Empty where there is no accounting."""
     columns = "--format=JobID,State,Reason,NodeList,JobName"
-    try:
+    with swallowing(NotNow, doing="asking Slurm's accounting"):
         table = call("sacct", "--allocations", "-nP", columns, f"--jobs={','.join(ids)}")
-    except NotNow:
-        return []
-    return _entries(table.splitlines())
+        return _entries(table.splitlines())
+    return []
 
 
 def _entries(lines: list[str]) -> list[Entry]:

@@ -5,12 +5,13 @@ import os
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
 from infersweep.backends import ports
+from infersweep.backends.swallowing import swallowing
 
 MARK = "infersweep-survey "
 
@@ -27,7 +28,7 @@ def address(node: str, interface: str) -> str:
             sys.exit(f"{node} has no IPv4 interface {interface}; it has {', '.join(own)}")
         return own[interface]
     outer = [found for found in own.values() if not found.startswith("127.")]
-    with suppress(OSError):
+    with swallowing(OSError, doing=f"resolving {node}"):
         if (named := socket.gethostbyname(node)) in outer:
             return named
     return outer[0] if outer else "127.0.0.1"

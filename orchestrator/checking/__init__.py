@@ -1,1 +1,1 @@
-"""Has each engine's own parser judge its commands, before a GPU is held."""
+"""What is checked before a GPU is held: by us, by the engines' parsers and by the clients."""

@@ -9,8 +9,8 @@ from pathlib import Path
 from infersweep.orchestrator.checking import errands, memory, verdicts
 from infersweep.orchestrator.checking.memory import Known
 from infersweep.orchestrator.checking.questions import Place, Question
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where, refuse
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.runners import asking
 from infersweep.runners.releases import is_known
 

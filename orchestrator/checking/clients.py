@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.orchestrator.cluster import Cluster, KubernetesCluster
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor import scores
-from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
-from infersweep.orchestrator.secrets import Secrets
-from infersweep.runners import aiperf, client, json_files, lm_eval
+from infersweep.orchestrator.runs.secrets import Secrets
+from infersweep.runners import json_files
+from infersweep.runners.clients import aiperf, client, lm_eval
 from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
 from infersweep.runners.signatures import exceptions
 

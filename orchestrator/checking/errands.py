@@ -6,24 +6,25 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.backends.base import Backend, BackendError, JobRequest, NotNow, State, Submission
+from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator import checking
 from infersweep.orchestrator.checking.memory import Known
 from infersweep.orchestrator.checking.questions import Place, Question
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.templates import escape
-from infersweep.orchestrator.planning.plan import Process
+from infersweep.orchestrator.model.plan import Process
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Assignment
-from infersweep.orchestrator.secrets import Secrets
-from infersweep.orchestrator.submission import request_for
+from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.runners import asking
 from infersweep.runners.signatures import exceptions
 
@@ -151,7 +152,9 @@ def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
     """On copies, which keeps the reasons."""
     left, end = [replace(errand) for errand in errands], time.monotonic() + CANCEL_SECONDS
     for errand in (each for each in left if not each.submission and not each.over):
-        with suppress(NotNow, BackendError):  # It may have gone out, and left no handle.
+        with swallowing(
+            NotNow, BackendError, doing="looking for a parser's job"
+        ):  # It may have gone out, and left no handle.
             if handle := backend.find(errand.request):
                 errand.submission = Submission(errand.request, handle)
     while live := [each.submission for each in left if each.submission and not each.over]:

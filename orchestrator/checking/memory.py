@@ -7,15 +7,15 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.backends.slurm.containers import image_file
+from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.checking.questions import Place
-from infersweep.orchestrator.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.inputs.errors import InputError
-from infersweep.orchestrator.planning.identity import digest
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.runs import storage
 from infersweep.runners import asking
 from infersweep.runners.asking import Answer, Releases
@@ -31,7 +31,7 @@ class Known:
 
 
 def recall(place: Place, cluster: Cluster) -> Known:
-    with suppress(InputError, OSError):
+    with swallowing(InputError, OSError, doing="recalling a verdict"):
         known = (file := _file(place, cluster)) and storage.read(file, Known)
         if known and known.releases.standing() == known.releases.witnesses:
             return known
@@ -43,7 +43,7 @@ def remember(place: Place, cluster: Cluster, known: Known) -> None:
     witnesses = known.releases.standing()
     if witnesses or _image(place, cluster):
         accepted = {key: answer for key, answer in known.answers.items() if answer.accepted}
-        with suppress(OSError):  # Then it is asked again.
+        with swallowing(OSError, doing="keeping a verdict"):  # Then it is asked again.
             if file := _file(place, cluster):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 storage.write(file, Known(Releases(known.releases.versions, witnesses), accepted))

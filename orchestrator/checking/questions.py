@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.lint.linter import subjects_of
 from infersweep.orchestrator.lint.subject import Subject
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.planning.drafts import Draft
-from infersweep.orchestrator.planning.identity import digest
-from infersweep.orchestrator.planning.plan import Job, Process
 from infersweep.orchestrator.planning.processes import serve
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.runners import asking
 from infersweep.runners.launch import Role
 

@@ -2,15 +2,18 @@
 
 import gc
 import json
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
 
 from infersweep.orchestrator.cli import options as shared
-from infersweep.orchestrator.cli.options import ClusterName, SweepOptions, sweeping
+from infersweep.orchestrator.cli.options import ClusterName, sweeping
+from infersweep.orchestrator.cli.verbosity import Verbose, with_verbose
+from infersweep.orchestrator.planning.options import SweepOptions
 
 app = typer.Typer(
     help="Benchmark sweeps for LLM serving, from one short recipe.",
@@ -26,11 +29,13 @@ Runs = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
 Detach = Annotated[
     bool, Option("--detach", help="Go on in the background; print the run's folder.")
 ]
+Reuse = Annotated[bool, Option("--reuse", help="Take ok points from earlier runs.")]
 NoCheck = Annotated[
     bool, Option("--no-check", help="Do not have the engine and the clients check their input.")
 ]
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
+F = TypeVar("F", bound=Callable[..., None])
 
 
 class Format(StrEnum):
@@ -52,30 +57,50 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_version, help="Print it.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     pass
 
 
-@app.command()
+def _command(name: str | None = None, hidden: bool = False) -> Callable[[F], F]:
+    def register(command: F) -> F:
+        app.command(name, hidden=hidden)(with_verbose(command))
+        return command
+
+    return register
+
+
+@_command()
 @sweeping
 def plan(
     options: SweepOptions,
     as_json: AsJson = False,
-    runs: Annotated[Path, Option(metavar="DIR", help="Earlier runs, for the estimate.")] = RUNS,
+    runs: Annotated[Path, Option(metavar="DIR", help="Earlier runs, to time and to reuse.")] = RUNS,
     render: Annotated[bool, Option("--render", help="Print what the backend is sent.")] = False,
+    commands: Annotated[
+        bool, Option("--commands", help="Show the command of each server and client.")
+    ] = False,
+    reuse: Reuse = False,
 ) -> None:
-    """Show jobs, points, GPUs and exact commands. Submit nothing."""
+    """Show a sweep's jobs, points and cost. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
-    from infersweep.orchestrator.cli.sweep import plan_sweep
+    from infersweep.orchestrator.planning.sweep import plan_sweep
 
-    sweep = plan_sweep(options)
+    sweep, reused = plan_sweep(options), set[str]()
+    plan_view.note_repeats(sweep)
+    if reuse:
+        from infersweep.orchestrator.history.reuse import find_reusable
+
+        reused.update(find_reusable(runs, sweep.cluster, sweep.jobs))
     if as_json:
-        print(json.dumps(plan_view.as_json(sweep, runs), indent=1))
+        print(json.dumps(plan_view.as_json(sweep, runs, reused, commands), indent=1))
+    elif render:
+        print(plan_view.as_submissions(sweep))
     else:
-        print(plan_view.as_submissions(sweep) if render else plan_view.as_text(sweep, runs))
+        print(plan_view.as_text(sweep, runs, reused, commands))
 
 
-@app.command()
+@_command()
 @sweeping
 def lint(options: SweepOptions, as_json: AsJson = False) -> None:
     """Find what would waste an allocation or spoil a number."""
@@ -85,7 +110,7 @@ def lint(options: SweepOptions, as_json: AsJson = False) -> None:
     raise typer.Exit(linting.lint_command(options, as_json))
 
 
-@app.command()
+@_command()
 @sweeping
 def run(
     options: SweepOptions,
@@ -94,20 +119,20 @@ def run(
     fail_fast: Annotated[
         bool, Option("--fail-fast", help="Try the cheapest point first; stop at a final failure.")
     ] = False,
-    reuse: Annotated[bool, Option("--reuse", help="Take ok points from earlier runs.")] = False,
+    reuse: Reuse = False,
     baseline: Annotated[Path | None, Option(metavar="RUN", help="Gate results against it.")] = None,
     no_check: NoCheck = False,
 ) -> None:
     """Lint, check and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
-    from infersweep.orchestrator.cli.sweep import plan_sweep
+    from infersweep.orchestrator.planning.sweep import plan_sweep
 
     sweep = plan_sweep(options)
     how = {"fail_fast": fail_fast, "reuse": reuse, "baseline": baseline, "check": not no_check}
     raise typer.Exit(running.start(sweep, runs, detach=detach, **how))
 
 
-@app.command()
+@_command()
 def serve(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
     hold: Annotated[str, Option("--for", metavar="TIME", help="From when it is ready.")] = "1h",
@@ -132,7 +157,7 @@ def serve(
     raise typer.Exit(serving.serve(options, topology, hold, runs, not no_check))
 
 
-@app.command()
+@_command()
 @sweeping
 def nightly(
     options: SweepOptions,
@@ -148,7 +173,7 @@ def nightly(
     raise typer.Exit(nightly.nightly(options, runs, webhook_env, not no_check))
 
 
-@app.command()
+@_command()
 def resume(
     run: Run = LATEST,
     detach: Detach = False,
@@ -160,7 +185,7 @@ def resume(
     raise typer.Exit(running.resume(run, detach, failed))
 
 
-@app.command(hidden=True)
+@_command(hidden=True)
 def supervise(run: Run) -> None:
     """What --detach leaves running."""
     from infersweep.orchestrator.cli import running
@@ -169,7 +194,7 @@ def supervise(run: Run) -> None:
     raise typer.Exit(running.supervise(RunFolder.open(run)))
 
 
-@app.command()
+@_command()
 def cancel(run: Run) -> None:
     """Stop a run's jobs, and wait until they are gone. Finished points are kept."""
     from infersweep.orchestrator.cli import running
@@ -177,7 +202,7 @@ def cancel(run: Run) -> None:
     raise typer.Exit(running.cancel(run))
 
 
-@app.command()
+@_command()
 def doctor(
     recipes: Annotated[
         list[str] | None, Argument(metavar="[RECIPE]...", help="Also check what these need.")
@@ -188,8 +213,8 @@ def doctor(
 ) -> None:
     """Check a cluster profile against the cluster, from one of its nodes."""
     from infersweep.orchestrator.cli import doctor
-    from infersweep.orchestrator.cli.sweep import plan_sweep
-    from infersweep.orchestrator.cluster import load_cluster
+    from infersweep.orchestrator.planning.sweep import plan_sweep
+    from infersweep.orchestrator.recipe.cluster import load_cluster
 
     if not recipes:
         raise typer.Exit(doctor.doctor(load_cluster(cluster), (), runs))
@@ -197,7 +222,33 @@ def doctor(
     raise typer.Exit(doctor.doctor(sweep.cluster, sweep.jobs, runs, None if no_check else sweep))
 
 
-@app.command()
+@_command()
+def ls(runs: Runs = RUNS, as_json: AsJson = False) -> None:
+    """List the runs, the oldest first."""
+    from infersweep.orchestrator.cli import housekeeping
+
+    housekeeping.ls(runs, as_json)
+
+
+@_command()
+def clean(
+    runs: Runs = RUNS,
+    older_than: Annotated[
+        str | None,
+        Option(
+            metavar="TIME", help="Delete only runs older than this. 30d, unless --keep is given."
+        ),
+    ] = None,
+    keep: Annotated[int | None, Option(min=0, help="Keep this many of the newest runs.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only print what would go.")] = False,
+) -> None:
+    """Delete old runs, but none that is running, linked to, or reused by a kept run."""
+    from infersweep.orchestrator.cli import housekeeping
+
+    housekeeping.clean(runs, older_than, keep, dry_run)
+
+
+@_command()
 def status(run: Run = LATEST) -> None:
     """Show where each job of a run stands."""
     from infersweep.orchestrator.cli import inspecting
@@ -205,7 +256,7 @@ def status(run: Run = LATEST) -> None:
     inspecting.status(run)
 
 
-@app.command()
+@_command()
 def logs(
     run: Run = LATEST,
     job: Annotated[str, Argument(help="The start of a job's or a point's id.")] = "",
@@ -219,7 +270,7 @@ def logs(
     inspecting.logs(run, job, process, tail, follow)
 
 
-@app.command()
+@_command()
 def results(
     run: Run = LATEST, format: Annotated[Format, Option(case_sensitive=False)] = Format.TABLE
 ) -> None:
@@ -229,7 +280,7 @@ def results(
     inspecting.results(run, format)
 
 
-@app.command()
+@_command()
 def report(
     sources: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or InferenceX's JSON.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="A .html, .png or .svg.")] = None,
@@ -243,7 +294,7 @@ def report(
     reporting.write_report(sources, out, target or ())
 
 
-@app.command()
+@_command()
 def compare(
     base: Annotated[Path, Argument(help="A run, or InferenceX's JSON.")],
     new: Annotated[Path, Argument(help="Likewise.")],
@@ -258,7 +309,7 @@ def compare(
     raise typer.Exit(reporting.compare(base, new, history or (), as_json))
 
 
-@app.command("import")
+@_command("import")
 def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
@@ -269,7 +320,7 @@ def import_(
     importing.import_recipes(files, out)
 
 
-@app.command()
+@_command()
 def rbac(
     cluster: Annotated[str, Option(help="A Kubernetes cluster's profile.")],
     user: Annotated[
@@ -278,15 +329,15 @@ def rbac(
 ) -> None:
     """Print the least access that infersweep needs on Kubernetes, as a manifest."""
     from infersweep.backends.kubernetes import manifests, rbac
-    from infersweep.orchestrator.cluster import KubernetesCluster, load_cluster
     from infersweep.orchestrator.inputs.errors import Where, refuse
+    from infersweep.orchestrator.recipe.cluster import KubernetesCluster, load_cluster
 
     if not isinstance(profile := load_cluster(cluster), KubernetesCluster):
         raise refuse(Where(cluster), "is no Kubernetes profile; name one that is")
     print(manifests.as_yaml(rbac.objects(profile, user)), end="")
 
 
-@app.command()
+@_command()
 def schema() -> None:
     """Print the JSON Schema of a recipe, for editors."""
     from infersweep.orchestrator.recipe.json_schema import recipe_schema

@@ -10,41 +10,32 @@ from infersweep.orchestrator.cli import (
     reporting,
     tables,
 )
-from infersweep.orchestrator.reporting import exports, gate, report
-from infersweep.orchestrator.reporting.samples import Sample, run_samples
-from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.control.concluding import conclusion_of, write_report
+from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.gpu_time import gpu_time
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import Row, read_rows
+from infersweep.orchestrator.runs.results import Row
 from infersweep.orchestrator.runs.state import read_states
 
 # A job summary may have 1 MiB.
 MAX_SUMMARY_ROWS = 1000
 
 
-def baseline_of(run: RunFolder) -> list[Sample] | None:
-    return storage.read(run.baseline, list[Sample])
-
-
 def conclude(run: RunFolder) -> int:
-    states = read_states(run)
-    rows, samples, spent = read_rows(run, states), run_samples(run, states), gpu_time(states)
-    tables.print_results(rows, tables.console())
-    baseline = baseline_of(run)
-    comparison = gate.compare(baseline, samples) if baseline else None
-    if comparison:
-        print(*reporting.comparison_lines(comparison), sep="\n")
-    report.write_html(run.report, samples, {run.path.name: spent})
-    progress.say(str(spent))
+    found = conclusion_of(run, read_states(run))
+    tables.print_results(found.rows, tables.console())
+    if found.comparison:
+        print(*reporting.comparison_lines(found.comparison), sep="\n")
+    write_report(run)
+    progress.say(str(found.spent))
     progress.say(f"report: {run.report}")
     if actions.in_actions():
-        _tell_actions(run, rows, comparison)
+        _tell_actions(run, found.rows, found.comparison)
     if run.cancelled.exists() and not run.cancelled.read_text():
         return EXIT_INTERRUPTED
-    well = all(row.status.is_well for row in rows) and not (comparison and comparison.failed)
-    return 0 if well else EXIT_FAILED
+    return 0 if found.ok else EXIT_FAILED
 
 
 def _tell_actions(run: RunFolder, rows: Sequence[Row], comparison: gate.Comparison | None) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.backends.doctor import Check, Need
-from infersweep.orchestrator.cli import EXIT_FAILED, checking
-from infersweep.orchestrator.cli.sweep import Sweep
-from infersweep.orchestrator.cluster import Cluster
+from infersweep.orchestrator.checking import sweeps
+from infersweep.orchestrator.cli import EXIT_FAILED, progress, running
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.submission import request_for
 
 _VERSIONS = (
     "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]))"
@@ -31,7 +32,8 @@ def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path, sweep: Sweep | Non
         status = status if check.ok else EXIT_FAILED
     if not sweep:
         return status
-    _, verdicts = checking.check(sweep, runs)
+    with running.sigterm_interrupts():
+        _, verdicts = sweeps.check(sweep, runs, progress.say)
     for judge in verdicts.accepted:
         _show("ok", "commands", f"accepted by {judge}")
     for note in verdicts.notes:

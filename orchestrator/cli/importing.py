@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from infersweep.orchestrator.foreign import folding
 from infersweep.orchestrator.inputs.document import Text
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.planning import folding
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.logs import one_line

@@ -5,15 +5,14 @@ import json
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
-from infersweep.orchestrator.locking import current_states, is_supervised
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
 
 FOLLOW_SECONDS = 0.5
@@ -34,7 +33,7 @@ def results(path: Path, format: str) -> None:
     run = RunFolder.open(path)
     rows = read_rows(run, current_states(run))
     if format == "json":
-        print(json.dumps([asdict(row) for row in rows], indent=1))
+        print(json.dumps(exports.as_dicts(rows), indent=1))
     elif format == "inferencex":
         print(json.dumps(exports.as_inferencex(run.manifest, rows), indent=1))
     elif format in ("csv", "markdown"):

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from typing import IO
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions
-from infersweep.orchestrator.cli.options import SweepOptions
-from infersweep.orchestrator.cli.sweep import outline_sweep
 from infersweep.orchestrator.lint.linter import Finding, lint
+from infersweep.orchestrator.planning.options import SweepOptions
+from infersweep.orchestrator.planning.sweep import outline_sweep
 from infersweep.orchestrator.runs.logs import one_line
 
 

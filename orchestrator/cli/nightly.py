@@ -10,9 +10,9 @@ import httpx
 
 from infersweep.backends.locks import try_lock
 from infersweep.orchestrator.cli import EXIT_BAD_INPUT, running
-from infersweep.orchestrator.cli.options import SweepOptions
-from infersweep.orchestrator.cli.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
+from infersweep.orchestrator.planning.options import SweepOptions
+from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 
 WEBHOOK_CHARACTERS = 3000

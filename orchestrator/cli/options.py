@@ -3,10 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from infersweep.orchestrator.planning.options import SweepOptions
 
 Recipes = Annotated[
     list[str], Argument(metavar="RECIPE...", help="Files, folders or names of shipped recipes.")
@@ -35,21 +36,21 @@ Rehearse = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class SweepOptions:
-    recipes: Recipes
-    cluster: ClusterName = None
-    concurrency: Concurrency = None
-    settings: Settings = None
-    shapes: Shapes = None
-    workloads: Workloads = None
-    only_concurrency: OnlyConcurrency = None
-    kind: Kind = None
-    twins_only: TwinsOnly = False
-    no_twins: NoTwins = False
-    isolate: Isolate = False
-    rehearse: Rehearse = False
-    changed_since: ChangedSince = None
+_DECLARED = {
+    "recipes": Recipes,
+    "cluster": ClusterName,
+    "concurrency": Concurrency,
+    "settings": Settings,
+    "shapes": Shapes,
+    "workloads": Workloads,
+    "only_concurrency": OnlyConcurrency,
+    "kind": Kind,
+    "twins_only": TwinsOnly,
+    "no_twins": NoTwins,
+    "isolate": Isolate,
+    "rehearse": Rehearse,
+    "changed_since": ChangedSince,
+}
 
 
 def sweeping(command: Callable[..., None]) -> Callable[..., None]:
@@ -62,7 +63,10 @@ def sweeping(command: Callable[..., None]) -> Callable[..., None]:
         options = SweepOptions(**{name: given.pop(name) for name in shared})
         command(options, **given)
 
-    parameters = [*shared.values(), *own]
+    parameters = [
+        *(each.replace(annotation=_DECLARED[each.name]) for each in shared.values()),
+        *own,
+    ]
     gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathering.__annotations__ = {each.name: each.annotation for each in parameters}
     return gathering

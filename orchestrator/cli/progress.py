@@ -1,20 +1,20 @@
 """A run's progress: a live table on a terminal, and plain lines anywhere else."""
 
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.control.supervisor import Event
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows, point_row
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.orchestrator.supervisor import Event
 
 
 def say(text: str) -> None:
@@ -27,12 +27,11 @@ class Lines:
         self._states = {state.job.id: state for state in states}
 
     def on_event(self, event: Event) -> None:
-        text = event.message
         if event.type == "point":
             state = self._states[event.job]
             point = next(point for point in state.job.points if point.id == event.point)
-            text = _describe(point_row(state, point))
-        say(f"{time.strftime('%H:%M:%S', time.localtime(event.time))} {event.job} {text}")
+            event = replace(event, message=_describe(point_row(state, point)))
+        say(str(replace(event, point=None)) if event.job else event.message)
 
     def close(self) -> None:
         pass
@@ -61,6 +60,8 @@ class Board:
         self._live.start()
 
     def on_event(self, event: Event) -> None:
+        if not event.job:
+            say(event.message)
         with suppress(OSError):
             self._live.update(self._render(), refresh=True)
 

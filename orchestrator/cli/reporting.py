@@ -6,14 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions
+from infersweep.orchestrator.control import api
+from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.inputs.targets import parse_target
-from infersweep.orchestrator.reporting import gate, report, targets
-from infersweep.orchestrator.reporting.samples import load_samples
+from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.reporting import report, targets
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import gpu_time
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.runs.state import read_states
+from infersweep.orchestrator.runs.looking import current_states
 
 
 def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str]) -> None:
@@ -25,7 +27,8 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
-            by = f"{sample.system}, {sample.topology} at {sample.concurrency}"
+            names = filter(None, (sample.system, sample.recipe, sample.topology))
+            by = f"{', '.join(names)} at {sample.concurrency}"
             found = f"{sample.metrics['tput_per_gpu']:,.1f} tok/s/GPU, by {by}"
             found += f"; {sample.spread}" if sample.spread else ""
         print(one_line(f"{name}: {found}"))
@@ -41,7 +44,7 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
             report.write_picture(out, samples)
         else:
             report.write_html(
-                out, samples, {run.path.name: gpu_time(read_states(run)) for run in runs}
+                out, samples, {run.path.name: gpu_time(current_states(run)) for run in runs}
             )
     except OSError as error:
         raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
@@ -49,17 +52,13 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
 
 
 def compare(base: Path, new: Path, history: Sequence[Path], as_json: bool) -> int:
-    past = [sample for path in history for sample in load_samples(path)]
-    comparison = gate.compare(load_samples(base), load_samples(new), past)
+    comparison = api.comparison_of(base, new, history)
     if as_json:
         print(json.dumps(asdict(comparison), indent=1))
     else:
         print(*comparison_lines(comparison), sep="\n")
         annotate(comparison)
-    if not comparison.matched and not comparison.failed:
-        raise refuse(
-            Where(str(new)), f"has no ok point in common with {base}; compare like with like"
-        )
+    api.require_overlap(comparison, base, new)
     return EXIT_FAILED if comparison.failed else 0
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.cli import EXIT_FAILED, EXIT_INTERRUPTED, progress, running
-from infersweep.orchestrator.cli.options import SweepOptions
-from infersweep.orchestrator.cli.sweep import Sweep, plan_sweep
+from infersweep.orchestrator.control.locking import supervising
 from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.locking import supervising
 from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.planner import plan_drafts
-from infersweep.orchestrator.retries import RESPONSES
+from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
 
 
@@ -68,7 +68,7 @@ def _of_one_topology(drafts: Sequence[Draft], wanted: str | None) -> list[Draft]
     groups: dict[tuple[int, int], list[Draft]] = {}
     for draft in drafts:
         groups.setdefault((id(draft.file), draft.index), []).append(draft)
-    labelled = [(own[0].situation.topology.label, own) for own in groups.values()]
+    labelled = [(own[0].coordinates.topology, own) for own in groups.values()]
     chosen = [own for n, (label, own) in enumerate(labelled, 1) if wanted in (None, label, str(n))]
     if len(chosen) == 1:
         return chosen[0]

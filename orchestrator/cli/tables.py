@@ -1,9 +1,8 @@
 """Jobs and results as tables. Every cell is plain text, never markup."""
 
-import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from rich import box
@@ -11,11 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from infersweep.orchestrator.history.listing import Entry
 from infersweep.orchestrator.reporting import exports
-from infersweep.orchestrator.retries import RESPONSES
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows
+from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
 
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
@@ -56,9 +56,12 @@ def points_table(rows: Sequence[Row]) -> Table:
 
 
 def print_results(rows: Sequence[Row], out: Console) -> None:
-    for (recipe, kind), group in itertools.groupby(rows, lambda row: (row.recipe, row.kind)):
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row.recipe, row.kind), []).append(row)
+    for (recipe, kind), group in groups.items():
         out.print(Text(recipe + (": accuracy" if kind == "eval" else ""), "bold"))
-        out.print(points_table(list(group)))
+        out.print(points_table(group))
         out.print()
     for line in (*_remarks(rows), tally(rows)):
         out.print(Text(line), soft_wrap=True)
@@ -83,8 +86,11 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def tally(rows: Iterable[Row]) -> str:
-    counts = Counter(row.status for row in rows)
-    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+    return _counted(Counter(row.status for row in rows))
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
 
 
 def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
@@ -92,6 +98,14 @@ def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
     for state in states:
         job, points = state.job, tally(job_rows(state, cancelled))
         table.add_row(job.id, job.label, str(job.gpus), points, _activity(state, cancelled))
+    return table
+
+
+def runs_table(entries: Iterable[Entry]) -> Table:
+    table = _table(("run", "state", "points", "recipes", "links"), (), ())
+    for entry in entries:
+        names = (", ".join(entry.recipes), ", ".join(entry.links))
+        table.add_row(entry.run, entry.state, _counted(entry.points), *map(one_line, names))
     return table
 
 

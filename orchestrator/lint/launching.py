@@ -6,7 +6,7 @@ import re
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.orchestrator.planning.workloads import Demand
-from infersweep.orchestrator.secrets import looks_secret
+from infersweep.orchestrator.runs.secrets import looks_secret
 from infersweep.runners.engines.base import number
 from infersweep.runners.launch import Args, Role
 from infersweep.runners.releases import before, is_mutable

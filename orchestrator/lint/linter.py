@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.orchestrator.cluster import Cluster
+from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
 from infersweep.orchestrator.lint import siblings
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
@@ -21,6 +21,8 @@ MAX_NEIGHBOURS = 100
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """What a lint rule found. `severity` is error or warning, and `line` is 0 where none is."""
+
     file: str
     line: int
     rule: str
@@ -88,6 +90,6 @@ def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subje
     for folder in {path.parent for path in given} - {shipped.RECIPES.resolve()}:
         others = (path for path in sorted(folder.glob("*.y*ml")) if path not in given)
         for path, _ in zip(others, range(MAX_NEIGHBOURS), strict=False):
-            with suppress(InputError):
+            with swallowing(InputError, doing=f"reading the sibling {path}"):
                 if found := [f for f in load_recipes([str(path)]) if f.recipe.model.id in models]:
                     yield from subjects_of(make_drafts(found, cluster), cluster)

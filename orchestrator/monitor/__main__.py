@@ -8,15 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from infersweep.backends.base import NO_SUCH_PATH
-from infersweep.orchestrator.faults import Fault
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.diagnosis import Diagnosis
 from infersweep.orchestrator.monitor.job import JobRun
 from infersweep.orchestrator.monitor.watch import Watch
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
+from infersweep.orchestrator.runs.logs import log_to_stderr
 from infersweep.orchestrator.runs.records import Assignment
-from infersweep.orchestrator.secrets import Secrets
+from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.runners.signatures import SIGNATURES, Signature
 
 
@@ -30,12 +32,13 @@ def main(path: Path) -> int:
     if folder.progress.exists():
         sys.exit("this attempt has run already")  # The scheduler was given it twice.
     folder.make()
-    # Each request in flight holds a socket at both ends, and children inherit the limit.
-    with suppress(ValueError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     cluster = assignment.cluster
     secrets = Secrets([*cluster.secret_names(), assignment.job.server.key_variable])
+    log_to_stderr("INFO", secrets.mask)
+    # Each request in flight holds a socket at both ends, and children inherit the limit.
+    with swallowing(ValueError, doing="raising the limit on open files"):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     allocation = cluster.connect(folder.run).allocation(assignment.request)
     # A short name, because aiperf puts sockets there.
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:

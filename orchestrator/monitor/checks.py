@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor import gates, notes, scores
 from infersweep.orchestrator.monitor.evidence import Evidence
-from infersweep.orchestrator.planning.plan import Job, Point
-from infersweep.orchestrator.runs.records import Result
-from infersweep.runners import aiperf_output, lm_eval
+from infersweep.runners.clients import aiperf_output, lm_eval
 from infersweep.runners.loads import EvalLoad, FixedLoad
 from infersweep.runners.signatures import CONTEXT_TEXTS
 

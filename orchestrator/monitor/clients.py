@@ -9,14 +9,15 @@ from pathlib import Path
 
 from infersweep.backends.base import Command
 from infersweep.backends.child import Child
-from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.monitor import client_commands
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.watch import JobFailed
-from infersweep.orchestrator.planning.identity import digest
-from infersweep.orchestrator.planning.plan import Point
-from infersweep.runners import aiperf, lm_eval
-from infersweep.runners.client import Driver
-from infersweep.runners.loads import NO_SERVER, EvalLoad, ReplayLoad
+from infersweep.runners.clients import aiperf
+from infersweep.runners.clients.client import Driver
+from infersweep.runners.loads import NO_SERVER, ReplayLoad
 
 READY = b"standing by"
 
@@ -109,17 +110,7 @@ class Clients:
         return child
 
     def _driver(self, point: Point) -> Driver:
-        server = self._context.job.server
-        if isinstance(point.load, EvalLoad):
-            return lm_eval.driver(point.load, server.key_variable)
-        return aiperf.driver(
-            point.load,
-            server.key_variable,
-            server.tokenizer,
-            server.trust_remote_code,
-            self._context.tmp,
-            self._datasets if isinstance(point.load, ReplayLoad) else None,
-        )
+        return client_commands.driver(self._context.job, point, self._context.tmp, self._datasets)
 
     def _env(self, driver: Driver) -> dict[str, str]:
         own = {"TMPDIR": str(self._context.tmp), **driver.env}

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.backends.base import Command
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.watch import Watch
-from infersweep.orchestrator.planning.plan import Job
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment, Progress
-from infersweep.orchestrator.secrets import Secrets
+from infersweep.orchestrator.runs.secrets import Secrets
 
 # Room that is given up when the disk fills, so that a finished point can still be written.
 BALLAST_BYTES = 256 * 1024
@@ -30,7 +31,7 @@ class Context:
     disk_is_full: bool = False
 
     def __post_init__(self) -> None:
-        with suppress(OSError):
+        with swallowing(OSError, doing="reserving room on the disk"):
             self.folder.ballast.write_bytes(os.urandom(BALLAST_BYTES))
 
     @property

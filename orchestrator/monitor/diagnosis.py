@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.backends.base import Exit
-from infersweep.orchestrator.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs.logs import MAX_LINE, printable, tail
 from infersweep.runners.signatures import ECHO, Signature, exceptions, is_progress
 

@@ -6,7 +6,9 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from infersweep.backends.base import Allocation, BackendError
-from infersweep.orchestrator.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor import releases
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
@@ -15,11 +17,10 @@ from infersweep.orchestrator.monitor.measuring import measure
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.trial import try_out
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
-from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.records import METHOD, Ending, Result
-from infersweep.orchestrator.runs.skipping import skipped
-from infersweep.orchestrator.versions import tool_versions
+from infersweep.orchestrator.runs.records import Ending
+from infersweep.orchestrator.runs.versions import tool_versions
+from infersweep.orchestrator.search.skipping import skipped
 
 DISK_FULL = Failure(Fault.BAD_NODE, "No space left on device; free some, then `resume`")
 

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from infersweep.orchestrator.faults import Failure, Fault
-from infersweep.orchestrator.monitor import checks, evidence
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.monitor import checks, client_commands, evidence
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.planning.identity import digest
-from infersweep.orchestrator.planning.plan import Point
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Result
-from infersweep.runners import aiperf, aiperf_output, client, lm_eval, traces
-from infersweep.runners.client import NoArtifact
+from infersweep.runners.clients import aiperf, aiperf_output, client, lm_eval, traces
+from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.loads import EvalLoad, Load, ReplayLoad
 from infersweep.runners.signatures import exceptions
 
@@ -31,13 +30,13 @@ def measure(
     out.mkdir(parents=True, exist_ok=True)
     log = context.folder.log(f"client-{point.id}")
     target = replace(serving.target, counts_chunks=tried.counts_chunks)
-    load, concurrency = point.load, point.concurrency
+    load, attempt = point.load, context.assignment.request.name
+    arguments = client_commands.arguments(context.job, point, target, attempt, run, out)
     # The pulse grows as requests complete: lm_eval's progress bar, or aiperf's records.
     if isinstance(load, EvalLoad):
-        arguments, pulse = lm_eval.arguments(target, load, concurrency, run, out), log
+        pulse = log
         cwd = task.parent if (task := lm_eval.task_file(load, run)) else out
     else:
-        arguments = aiperf.arguments(target, load, concurrency, _seed(context, point), run, out)
         cwd, pulse = out, out / aiperf.RECORDS
     clients.start(point, arguments, cwd, log)
     status = _follow(context, serving, clients, point, pulse)
@@ -78,18 +77,6 @@ def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
     if isinstance(point.load, EvalLoad) and (raised := exceptions(words)):
         return raised[-1] if lm_eval.cannot_load(out, raised[-1]) else None
     return None
-
-
-def _seed(context: Context, point: Point) -> int:
-    """Its own for each point of a server, and the same from run to run so that runs compare.
-
-    An endpoint's cache outlives the run, so there the seed is new each time. A replay's points
-    share one, so that they play the same conversations, and markers keep their prompts apart.
-    """
-    if isinstance(point.load, ReplayLoad):
-        return aiperf.REPLAY_SEED
-    once = "" if context.job.server.processes else context.assignment.request.name + point.id
-    return int(digest(point.measure, point.concurrency, once or point.repeat or "")[:7], 16)
 
 
 def _follow(context: Context, serving: Serving, clients: Clients, point: Point, pulse: Path) -> int:

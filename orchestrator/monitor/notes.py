@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.evidence import Evidence
-from infersweep.orchestrator.planning.plan import Job, Point
-from infersweep.runners.aiperf_output import Report, Signs
+from infersweep.runners.clients.aiperf_output import Report, Signs
 from infersweep.runners.drivers.streams import BUNDLED
 from infersweep.runners.loads import FixedLoad, ReplayLoad
 

@@ -1,6 +1,6 @@
 """The releases of a job's engine and router, by their own environments."""
 
-from infersweep.orchestrator.planning.plan import Job, Process
+from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.runners import asking
 from infersweep.runners.engines import ENGINES

@@ -3,9 +3,9 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.model.plan import Job
 from infersweep.runners.errors import NotReady
 from infersweep.runners.openai import Api
 from infersweep.runners.routers import ROUTERS
@@ -25,7 +25,9 @@ class Roster:
             raise NotReady(missing)
 
     def recount(self) -> None:
-        with suppress(NotReady):  # A router too busy to answer has lost nobody.
+        with swallowing(
+            NotReady, doing="counting the workers"
+        ):  # A router too busy to answer has lost nobody.
             self.lost = self.lost or self._missing()
 
     def follow(self) -> None:

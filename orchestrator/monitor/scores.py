@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from infersweep.runners.lm_eval import Ending, Report
+from infersweep.runners.clients.lm_eval import Ending, Report
 from infersweep.runners.loads import EvalLoad
 
 DISAGREEMENT = 0.05

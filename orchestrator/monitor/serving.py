@@ -1,6 +1,7 @@
 """Starts a job's server, and knows when it is ready and when it is idle."""
 
 import itertools
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,19 +10,21 @@ from functools import partial
 import tenacity
 
 from infersweep.backends.base import Allocation
-from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Readings
 from infersweep.orchestrator.monitor.releases import tellers
 from infersweep.orchestrator.monitor.roster import Roster
 from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.monitor.watch import JobFailed
-from infersweep.orchestrator.planning.plan import Process
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.counters import Counters
 from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.launch import url_of
 from infersweep.runners.openai import Api
+
+_log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS = 60.0
@@ -81,7 +84,8 @@ class Serving:
     def answers(self) -> bool:
         try:
             self._watch.call(partial(self.api.complete, self._job.deadlines.stall))
-        except (NotReady, Refused):
+        except (NotReady, Refused) as error:
+            _log.info("a probe got no answer: %s", error)
             return False
         return True
 

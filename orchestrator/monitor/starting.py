@@ -1,13 +1,14 @@
 """From a planned process to one that runs: its names filled in, and its shell around it."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from infersweep.backends import base
 from infersweep.backends.base import Address, Allocation, Command
 from infersweep.orchestrator.inputs import templates
-from infersweep.orchestrator.planning.plan import Process
+from infersweep.orchestrator.model.plan import Process
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
@@ -15,6 +16,24 @@ from infersweep.runners import asking
 
 # The helpers that are installed with the engine. The others are programs of the cluster.
 _WITH_THE_ENGINE = ("router", "mooncake")
+
+
+def in_its_shell(
+    process: Process, argv: Sequence[str], cluster: Cluster, more: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """After its set-up and `more` lines of shell, if there are any."""
+    program, *arguments = argv
+    command = (cluster.programs.get(program, program), *arguments)
+    lines = [*process.setup, *more]
+    if "/" in (python := _python(process, cluster)):  # Only the node knows its PATH.
+        lines.insert(0, f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"')
+    return ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *command) if lines else command
+
+
+def _python(process: Process, cluster: Cluster) -> str:
+    """The engine's own interpreter, if the process is installed with it."""
+    own = process.worker is not None or process.role in _WITH_THE_ENGINE
+    return (cluster.engine_python or "") if own else ""
 
 
 class Starter:
@@ -43,19 +62,12 @@ class Starter:
         With `tell_releases` it first writes down what is installed around it.
         """
         cluster = self._assignment.cluster
-        own = process.worker is not None or process.role in _WITH_THE_ENGINE
-        python = own and cluster.engine_python
-        self._names["python"] = python or self._addresses[process.name].python
+        self._names["python"] = _python(process, cluster) or self._addresses[process.name].python
         for name, text in process.files.items():
             storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
         env = {key: self.fill(value) for key, value in process.env.items()}
-        program, *arguments = map(self.fill, process.argv)
-        argv = (cluster.programs.get(program, program), *arguments)
-        lines = [*process.setup, *(self._telling_releases(process) if tell_releases else ())]
-        if python and "/" in python:  # Only the node knows its PATH.
-            lines.insert(0, f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"')
-        if lines:
-            argv = ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *argv)
+        more = list(self._telling_releases(process)) if tell_releases else []
+        argv = in_its_shell(process, list(map(self.fill, process.argv)), cluster, more)
         return Command(argv, env, process.cwd)
 
     def start(self, process: Process, command: Command) -> base.Process:

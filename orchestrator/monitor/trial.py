@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from infersweep.orchestrator.faults import Failure, Fault
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor import evidence, gates
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.planning.plan import Point
 from infersweep.runners import probes
 from infersweep.runners.drivers.streams import UNCOUNTED
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad

@@ -8,7 +8,7 @@ from operator import methodcaller
 from typing import TypeVar
 
 from infersweep.backends.base import Process
-from infersweep.orchestrator.faults import Failure
+from infersweep.orchestrator.model.faults import Failure
 from infersweep.orchestrator.monitor.diagnosis import Diagnosis
 
 TICK_SECONDS = 0.1

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, suggest
+from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.planning import tasks, workloads
+from infersweep.orchestrator.planning.labels import labels_of
 from infersweep.orchestrator.planning.layers import Situation
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher
 from infersweep.orchestrator.planning.workloads import Demand
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
 MAX_POINTS = 100_000
@@ -26,6 +28,16 @@ class Draft:
     demand: Demand
     launch: Launch
     blockers: tuple[Problem, ...]
+    label: str = ""
+
+    @property
+    def coordinates(self) -> Coordinates:
+        situation, topology = self.situation, self.situation.topology
+        pace = situation.concurrency if situation.kind == "benchmark" else None
+        label = self.label or topology.label
+        return Coordinates(
+            situation.recipe.name, label, self.demand.name, pace, bool(topology.name)
+        )
 
 
 def make_drafts(
@@ -34,13 +46,14 @@ def make_drafts(
     """All that is wrong with the input is refused here."""
     selection = selection or Selection()
     _check_size(files, selection)
-    drafts = []
+    drafts, labels = [], labels_of(files)
     for file in files:
         launcher = Launcher(file, cluster)
         for index, situation, demand in _situations(file, selection):
             launch = launcher.launch(situation, index)
             blockers = _blockers(file, index, launch, selection)
-            drafts.append(Draft(file, index, situation, demand, launch, blockers))
+            label = labels[id(situation.topology)]
+            drafts.append(Draft(file, index, situation, demand, launch, blockers, label))
     _check_filters(drafts, files, selection)
     return drafts
 

@@ -7,24 +7,14 @@ from typing import Any
 
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
+from infersweep.orchestrator.model.names import ROUTER, WORKER, late
 from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.orchestrator.recipe.settings import resolve
 from infersweep.orchestrator.recipe.topologies import Layer, Override, RouterLayer, Topology, When
 from infersweep.runners.launch import Role
 
-# Names whose values differ between the processes of a role, or come with the allocation.
-WORKER_NAMES = ("host", "port", "leader", "worker", "rank", "nodes", "python", "scratch", "job")
-ROUTER_NAMES = (
-    "host",
-    "port",
-    "workers",
-    "prefill_workers",
-    "decode_workers",
-    "python",
-    "scratch",
-    "job",
-)
+WORKER_NAMES, ROUTER_NAMES = late(WORKER), late(ROUTER)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from infersweep.orchestrator.planning.plan import Pool
+from infersweep.orchestrator.model.plan import Pool
 from infersweep.runners.launch import Parallelism, Seat, Unsupported
 
 

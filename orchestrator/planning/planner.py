@@ -4,14 +4,15 @@ import itertools
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from infersweep.orchestrator.cluster import Cluster
-from infersweep.orchestrator.inputs.targets import parse_target
+from infersweep.orchestrator.inputs.errors import refuse
+from infersweep.orchestrator.model.identity import digest, script_digests
+from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Server, Stop
+from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
-from infersweep.orchestrator.planning.identity import digest, script_digests
-from infersweep.orchestrator.planning.plan import Deadlines, Job, Point, Server, Stop
 from infersweep.orchestrator.planning.processes import serve
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, pools_of
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
 ENDPOINT_STARTUP_SECONDS = 30.0
@@ -34,14 +35,22 @@ def make_plan(
 
 def plan_drafts(drafts: Sequence[Draft], cluster: Cluster, isolate: bool) -> Plan:
     recipes = itertools.groupby(drafts, lambda draft: id(draft.file))
-    jobs: list[Job] = []
-    seen: set[str] = set()
+    planned = [each for _, own in recipes for each in _jobs(own, cluster, isolate)]
+    first: dict[str, Point] = {}
+    kept: list[tuple[Job, list[str]]] = []
     repeats = 0
-    for job, points in (each for _, own in recipes for each in _jobs(own, cluster, isolate)):
-        new = {point.id: point for point in points if point.id not in seen}
-        seen.update(new)
-        repeats += len(points) - len(new) if job.kind == "benchmark" else 0
-        jobs += [with_points(job, list(new.values()))] if new else []
+    for job, points in planned:
+        ids = []
+        for point in points:
+            if earlier := first.get(point.id):
+                names = dict.fromkeys((*earlier.coordinates, *point.coordinates))
+                first[point.id] = replace(earlier, coordinates=tuple(names))
+                repeats += job.kind == "benchmark"
+            else:
+                first[point.id] = point
+                ids.append(point.id)
+        kept.append((job, ids))
+    jobs = (with_points(job, [first[id] for id in ids]) for job, ids in kept if ids)
     return Plan(tuple(jobs), repeats)
 
 
@@ -80,7 +89,8 @@ def _jobs(
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
         for repeat in range(situation.recipe.repeats if situation.kind == "benchmark" else 1):
             own = digest(point_id, repeat) if repeat else point_id
-            points.append(Point(own, demand.name, concurrency, demand.load, measure, gates, repeat))
+            asked = (demand.name, concurrency, demand.load, measure, gates, repeat)
+            points.append(Point(own, *asked, (draft.coordinates,)))
     return sorted(groups.values(), key=lambda group: group[0].kind)
 
 
@@ -88,6 +98,11 @@ def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
     """With a digest of all about it that can change a number."""
     recipe = draft.file.recipe
     server = serve(draft.launch, recipe, cluster)
+    if unbound := server.unbound():
+        message = (
+            f"nothing in this topology gives `${{{unbound[0]}}}` a value; remove what needs it"
+        )
+        raise refuse(draft.file.where("topologies", draft.index), message)
     scripts = [script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
     image = recipe.image and cluster.image_source(recipe.image)
     around = (recipe.model.id, recipe.model.precision, image, cluster.hardware)
@@ -107,7 +122,7 @@ def _job(draft: Draft, server: Server) -> Job:
         source=file.source,
         kind=situation.kind,
         shape=str(topology.shape),
-        topology=topology.label,
+        topology=draft.coordinates.topology,
         model=recipe.model.id,
         precision=recipe.model.precision,
         engine=recipe.engine,

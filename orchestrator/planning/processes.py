@@ -4,23 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs import templates
-from infersweep.orchestrator.planning.plan import Process, Server
+from infersweep.orchestrator.model.names import OF_THE_JOB, OF_THE_LEADER
+from infersweep.orchestrator.model.plan import Process, Server
 from infersweep.orchestrator.planning.servers import Launch
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker, url_of
 from infersweep.runners.routers import ROUTERS, dynamo
 
 SERVICES, WORKERS, ROUTING = range(3)
-_JOB_NAMES = ("python", "scratch", "tmp", "job")
-_LEADER_NAMES = {
-    "leader": "host",
-    "leader_port": "leader_port",
-    "leader_rpc_port": "rpc_port",
-    "leader_bootstrap_port": "bootstrap_port",
-}
 
 
 def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
@@ -67,7 +61,7 @@ class _Builder:
     def worker(self, worker: Worker) -> Iterator[Process]:
         engine, leader = ENGINES[self._recipe.engine or "command"], worker.seats[0].name
         env = {**self._front.worker_env, **worker.env}
-        names = {name: f"${{{leader}.{own}}}" for name, own in _LEADER_NAMES.items()}
+        names = {name: f"${{{leader}.{own}}}" for name, own in OF_THE_LEADER.items()}
         names |= {"worker": str(worker.index), "nodes": str(len(worker.seats))}
         if worker.role not in self._programs:
             programs = [engine.program(self._deployment, worker, seat) for seat in worker.seats]
@@ -104,7 +98,7 @@ class _Builder:
         """The fields that a process has from its program."""
 
         def lookup(name: str) -> str:
-            whole = "." in name or name in _JOB_NAMES
+            whole = "." in name or name in OF_THE_JOB
             return names.get(name, f"${{{name}}}" if whole else f"${{{owner}.{name}}}")
 
         def filled(texts: Iterable[str]) -> list[str]:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.inputs.templates import escape
+from infersweep.orchestrator.model.plan import Pool, Server
 from infersweep.orchestrator.planning import layers
 from infersweep.orchestrator.planning.layers import Folded, Situation
 from infersweep.orchestrator.planning.placement import by_rank, place
-from infersweep.orchestrator.planning.plan import Pool, Server
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Mooncake, RecipeFile, Router
 from infersweep.orchestrator.recipe.settings import folder_of, resolve
 from infersweep.orchestrator.recipe.topologies import Topology

@@ -8,8 +8,8 @@ from typing import Any
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.identity import files_digest
-from infersweep.orchestrator.planning.plan import Gates
+from infersweep.orchestrator.model.identity import files_digest
+from infersweep.orchestrator.model.plan import Gates
 from infersweep.orchestrator.planning.workloads import Demand, request_body
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.runners.json_files import BadJson

@@ -8,13 +8,14 @@ from typing import Any
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.identity import files_digest
-from infersweep.orchestrator.planning.plan import Gates
+from infersweep.orchestrator.model.identity import files_digest
+from infersweep.orchestrator.model.plan import Gates
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload
-from infersweep.runners import aiperf, flags, thinking, traces
-from infersweep.runners.aiperf import SCENARIO, WEKA_DATASETS
+from infersweep.runners import flags, thinking
+from infersweep.runners.clients import aiperf, traces
+from infersweep.runners.clients.aiperf import SCENARIO, WEKA_DATASETS
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.loads import Files, FixedLoad, Load, ReplayLoad
 

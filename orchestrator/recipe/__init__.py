@@ -1,1 +1,1 @@
-"""What to serve and measure."""
+"""Recipes, which say what to serve and measure, and cluster profiles, which say where."""

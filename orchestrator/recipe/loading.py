@@ -1,6 +1,6 @@
 """From names on a command line to checked recipes: `extends`, then `--set`, then the schema."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -9,6 +9,7 @@ from infersweep.orchestrator.foreign import formats
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Items, Repeat, Table, Text, locate, merge
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import FLAG_KEYS, normalise
@@ -20,16 +21,29 @@ _SUFFIXES = (".yaml", ".yml")
 _SHORTHANDS = {"model": "id", "router": "type"}
 
 
-def load_recipes(names: Sequence[str], settings: Sequence[str] = ()) -> list[RecipeFile]:
-    """Each name is a file, a folder or a shipped recipe; each setting is `key=value`.
+# `key=value`, or a key and a Python value.
+Setting = str | tuple[str, Any]
+
+
+def load_recipes(
+    names: Sequence[str | Mapping[str, Any]], settings: Sequence[Setting] = ()
+) -> list[RecipeFile]:
+    """Each name is a file, a folder or a shipped recipe, or else it is a recipe's own keys.
 
     A file of srt-slurm or InferenceX may be followed by a colon and the part of it to take.
     """
-    sources = {(source.path, source.selector): source for n in names for source in _sources(n)}
+    found: list[_Source] = []
+    for number, name in enumerate(names):
+        if isinstance(name, str):
+            found += _sources(name)
+        else:
+            title = f"recipes[{number}]" if len(names) > 1 else "recipe"
+            found.append(_Source(Path(title), None, document_of(name, title), [], is_file=False))
+    sources = {(source.path, source.selector, source.is_file): source for source in found}
     return [file for source in sources.values() for file in _load(source, settings)]
 
 
-def load_recipe(path: Path, settings: Sequence[str] = ()) -> RecipeFile:
+def load_recipe(path: Path, settings: Sequence[Setting] = ()) -> RecipeFile:
     """A native recipe."""
     return _checked(path, _extended(path, (), []), settings)
 
@@ -40,6 +54,7 @@ class _Source:
     selector: str | None
     root: Table
     repeats: list[Repeat]
+    is_file: bool = True
 
 
 def _read(path: Path, selector: str | None = None) -> _Source:
@@ -48,18 +63,20 @@ def _read(path: Path, selector: str | None = None) -> _Source:
     return _Source(path, selector, root, repeats)
 
 
-def _load(source: _Source, settings: Sequence[str]) -> Iterator[RecipeFile]:
+def _load(source: _Source, settings: Sequence[Setting]) -> Iterator[RecipeFile]:
     if formats.is_foreign(source.root):
         for each in formats.translate(source.root, source.repeats, source.selector):
             file = _checked(source.path, normalise(each.document), settings)
             yield replace(file, foreign=True, notes=tuple(each.notes))
     elif source.selector:
         raise refuse(Where(str(source.path)), "has no parts to pick; use --shape and its like")
-    else:
+    elif source.is_file:
         yield load_recipe(source.path, settings)
+    else:
+        yield _checked(source.path, _over_its_bases(source.root, (), []), settings)
 
 
-def _checked(path: Path, merged: Table, settings: Sequence[str]) -> RecipeFile:
+def _checked(path: Path, merged: Table, settings: Sequence[Setting]) -> RecipeFile:
     for setting in settings:
         merged = _apply(merged, setting)
     file = RecipeFile(str(path), validate(Recipe, merged), merged)
@@ -94,7 +111,7 @@ def _bases(table: Table) -> Iterator[tuple[Path, Where]]:
     for name in names if isinstance(names, list) else [names]:
         if not isinstance(name, Text):
             raise refuse(locate(table, ["extends"]), "`extends` lists paths; write [base.yaml]")
-        own = Path(name.where.file).parent / name
+        own = name.where.folder / name
         for path in (own, shipped.RECIPES / name, shipped.RECIPES / f"{name}.yaml"):
             if path.is_file():
                 yield path, name.where
@@ -104,9 +121,12 @@ def _bases(table: Table) -> Iterator[tuple[Path, Where]]:
 
 
 def _extended(path: Path, chain: tuple[Path, ...], seen: list[Path]) -> Table:
-    own: Table = normalise(document.read(path))
-    chain = (*chain, path.resolve())
     seen.append(path)
+    return _over_its_bases(document.read(path), (*chain, path.resolve()), seen)
+
+
+def _over_its_bases(root: Table, chain: tuple[Path, ...], seen: list[Path]) -> Table:
+    own: Table = normalise(root)
     merged = Table(own.where)
     for base, where in _bases(own):
         if base.resolve() in chain:
@@ -126,16 +146,21 @@ def _spelled_out(table: Table) -> Table:
     return table
 
 
-def _apply(root: Table, setting: str) -> Table:
-    path, equals, text = setting.partition("=")
-    where = Where(f"--set {path}")
+def _apply(root: Table, setting: Setting) -> Table:
+    typed = isinstance(setting, str)
+    path, equals, text = (
+        setting.partition("=") if isinstance(setting, str) else (setting[0], "=", "")
+    )
+    where = Where(f"--set {path}" if typed else f"set[{path!r}]")
     steps = path.strip().split(".")
     if not equals or not all(steps) or len(steps) > document.MAX_DEPTH:
         raise refuse(where, "expected key=value; write it like args.max-num-seqs=64")
     if steps[0] == "extends":
         raise refuse(where, "`extends` cannot be set from here; write it in a file")
-    if steps[-2:-1] in (["env"], ["client_env"]) and text != "null":
-        value: Any = Text(text, where, quoted=True)
+    if not typed:
+        value = document_of(setting[1], where.file)
+    elif steps[-2:-1] in (["env"], ["client_env"]) and text != "null":
+        value = Text(text, where, quoted=True)
     else:
         value = document.parse(text, where)
     return cast(Table, merge(root, _spelled_out(normalise(_patch(root, steps, value, where)))))

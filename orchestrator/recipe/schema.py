@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Note, Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
-from infersweep.orchestrator.inputs.targets import parse_target
 from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
@@ -20,6 +19,7 @@ from infersweep.orchestrator.inputs.values import (
     Variable,
     one_of,
 )
+from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
     DpLaunch,

@@ -14,7 +14,7 @@ from pydantic import (
 from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import Duration, Fraction, LocalPath, Several, one_of
 from infersweep.orchestrator.recipe.settings import Env, Settings
-from infersweep.runners.aiperf import SCENARIO
+from infersweep.runners.clients.aiperf import SCENARIO
 
 _KEYS_OF_TYPE = {
     "fixed": ("isl", "osl", "range_ratio", "requests_per_user", "warmup_per_user", "max_cache_hit"),

@@ -1,1 +1,1 @@
-"""Results for people and for other tools: exports, the report and the regression gate."""
+"""Results for people and for other tools: exports, and the HTML report."""

@@ -2,29 +2,37 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any
 
-from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.history.published import TWIN_NAMES, size_fields
+from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, image_of, model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
-from infersweep.orchestrator.runs.results import Row, image_of
+from infersweep.orchestrator.runs.results import Row
 
 _COLUMNS = (
     *("id", "recipe", "kind", "shape", "topology", "workload", "concurrency", "repeat", "gpus"),
     *("status", "fault", "message", "attempts", "reused", "simulated", "pareto"),
 )
+_LAST_COLUMNS = (
+    *("spread", "run", "finished", "model", "precision", "engine", "hardware"),
+    *("image", "image_digest", "nodes", "isl", "osl"),
+)
 # Heading, metric, scale and format.
 LOAD_COLUMNS = (
-    ("tok/s/GPU", "tput_per_gpu", 1, ",.1f"),
-    ("tok/s/user", "median_intvty", 1, ",.1f"),
+    (METRICS[THROUGHPUT].unit, THROUGHPUT, 1, ",.1f"),
+    (METRICS[INTERACTIVITY].unit, INTERACTIVITY, 1, ",.1f"),
     ("TTFT ms", "median_ttft", 1000, ",.0f"),
 )
 EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
-# A twin's metrics, and what InferenceX calls them.
-TWIN_NAMES = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
 _FILTERS = {
     "exact_match,strict-match": "em_strict",
     "exact_match_stderr,strict-match": "em_strict_se",
@@ -44,14 +52,39 @@ def status_text(row: Row) -> str:
     return (row.fault or row.status) + (" (simulated)" if row.simulated and row.metrics else "")
 
 
-def as_csv(rows: Sequence[Row]) -> str:
+def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Of plain types alone, as JSON would give them back."""
+    return list(json.loads(json.dumps([vars(row) for row in rows])))
+
+
+def as_table(rows: Sequence[Row]) -> tuple[list[str], list[list[Any]]]:
+    """Headings and cells, with a column for each metric, size and label."""
     metrics = sorted({name for row in rows for name in row.metrics})
+    sizes = list(dict.fromkeys(name for row in rows for name in row.sizes))
+    labels = sorted({name for row in rows for name in row.labels})
+    headings = [*_COLUMNS, *metrics, "notes", *_LAST_COLUMNS, *sizes]
+    cells = [
+        [
+            *(_plain(getattr(row, name)) for name in _COLUMNS),
+            *map(row.metrics.get, metrics),
+            " | ".join(row.notes),
+            *(getattr(row, name) for name in _LAST_COLUMNS),
+            *map(row.sizes.get, sizes),
+            *map(row.labels.get, labels),
+        ]
+        for row in rows
+    ]
+    return [*headings, *(f"labels.{name}" for name in labels)], cells
+
+
+def _plain(value: object) -> object:
+    return str(value) if isinstance(value, StrEnum) else value
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    headings, cells = as_table(rows)
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, (*_COLUMNS, *metrics, "notes", "spread")))
-    for row in rows:
-        planned, figures = (getattr(row, name) for name in _COLUMNS), map(row.metrics.get, metrics)
-        writer.writerow(map(_inert, (*planned, *figures, " | ".join(row.notes), row.spread)))
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, x) for x in (headings, *cells))
     return text.getvalue()
 
 
@@ -92,34 +125,19 @@ def as_markdown(rows: Sequence[Row]) -> str:
 
 def as_inferencex(manifest: Manifest, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """Only ok points, since the format has no status."""
-    ok = {row.id: row for row in rows if row.status is Status.OK}
-    points = ((job, point) for job in manifest.jobs for point in job.points if point.id in ok)
-    return [inferencex_row(manifest, job, point, ok[point.id]) for job, point in points]
+    points = {point.id: (job, point) for job in manifest.jobs for point in job.points}
+    return [inferencex_row(manifest, *points[r.id], r) for r in rows if r.status is Status.OK]
 
 
 def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict[str, Any]:
-    labels, disaggregated = job.labels, "agg" not in job.pools
-    engine = {"trtllm": "trt"}.get(job.engine or "", job.engine or "endpoint")
     found: dict[str, Any] = {
-        "hardware": labels.get("hardware") or manifest.cluster.hardware,
-        "framework": labels.get("framework")
-        or (f"dynamo-{engine}" if job.router == "dynamo" else engine),
-        "model": labels.get("model-prefix") or job.model,
+        "hardware": hardware_of(job, manifest.cluster),
+        "framework": framework_of(job),
+        "model": model_of(job),
         "precision": job.precision,
-        "spec_method": labels.get("spec-decoding", "none"),
-        "disagg": disaggregated,
-        "is_multinode": disaggregated or job.nodes > 1,
+        "spec_method": job.labels.get("spec-decoding", "none"),
+        **size_fields(job),
     }
-    for role in ("prefill", "decode"):
-        pool = job.pools.get(role) or job.pools["agg"]
-        sizes = pool.parallelism
-        found |= {
-            f"{role}_tp": sizes.tp * sizes.dp,
-            f"{role}_ep": sizes.ep,
-            f"{role}_dp_attention": sizes.dp > 1,
-            f"{role}_num_workers": pool.workers if disaggregated or pool.workers > 1 else 0,
-            f"num_{role}_gpu": pool.gpus,
-        }
     metrics = dict(row.metrics)
     if "total_power_w" not in metrics:  # Earlier releases stored the total under this name.
         metrics.pop("avg_power_w", None)
@@ -135,6 +153,9 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
     image = image_of(job, manifest.cluster)
     date = datetime.fromtimestamp(manifest.created, UTC).date().isoformat()
     found |= {"conc": point.concurrency, "image": image, "metrics": metrics, "date": date}
+    for at in job.coordinates_of(point):
+        if (at.recipe, at.topology, at.workload) == (row.recipe, row.topology, row.workload):
+            found["coordinates"] = asdict(at)
     ours = {"simulated": row.simulated, "repeat": row.repeat, "notes": list(row.notes)}
     return found | {name: value for name, value in ours.items() if value}
 

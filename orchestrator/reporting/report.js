@@ -6,18 +6,18 @@ const unique = (values) => [...new Set(values)];
 const figure = (value) => Number(value.toPrecision(4)).toLocaleString("en");
 const ALL = "all";
 const MAX_LEGEND = 12;
-const NAMES = { tput_per_gpu: "tokens/s per GPU", median_intvty: "tokens/s per user (median)" };
 
 const samples = DATA.samples;
 const ok = samples.filter((s) => s.status === "ok");
 const loads = ok.filter((s) => !s.twin);
 const sources = unique(samples.map((s) => s.source));
-const viewOf = (s) => `${s.model}, ${s.workload}`;
-const curveOf = (s) => [sources.length > 1 && s.source, s.system, s.variant, s.topology].filter(Boolean).join(" ");
+const viewOf = (s) => s.view;
+const curveOf = (s) => s.curve;
 const nameOf = (s) => `${curveOf(s)}, ${s.workload} at ${s.concurrency}`;
-const isLatency = (metric) => /_(ttft|tpot|itl|e2el)$/.test(metric);
-const sign = (metric) => (isLatency(metric) || /joules|power/.test(metric) ? -1 : 1);
-const label = (metric) => NAMES[metric] || plain(metric) + (isLatency(metric) ? " (s)" : "");
+const about = (metric) => DATA.metrics[metric] || { label: metric };
+const isLatency = (metric) => about(metric).unit === "s" && about(metric).better < 0;
+const sign = (metric) => about(metric).better || 1;
+const label = (metric) => plain(about(metric).label);
 const commandsOf = (s) => s.commands.map((index) => DATA.commands[index]).join("\n\n") || "No command is on record.";
 
 function add(parent, tag, text) {

@@ -8,10 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infersweep.orchestrator.reporting.samples import Sample, medians
+from infersweep.orchestrator.history.samples import Sample, lined_up, medians
+from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import GpuTime
-from infersweep.orchestrator.runs.results import INTERACTIVITY, THROUGHPUT, frontier
+from infersweep.orchestrator.runs.results import frontier
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,18 +21,32 @@ HERE = Path(__file__).parent
 MAX_LEGEND = 12
 
 
+def curve_names(samples: Sequence[Sample]) -> list[str]:
+    """With the run and the recipe only where there are several."""
+    sources = len({sample.source for sample in samples}) > 1
+    recipes = len({sample.recipe for sample in samples} - {""}) > 1
+    parts = (
+        (sources * s.source, s.system, s.variant, recipes * s.recipe, s.topology) for s in samples
+    )
+    return [" ".join(filter(None, each)) for each in parts]
+
+
 def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTime]) -> None:
     commands: dict[str, int] = {}  # A server's are shared by all its points.
+    samples = medians(lined_up(samples))
     rows = [
         {
             **vars(s),
+            "view": s.view,
+            "curve": curve,
             "settings": None,
             "commands": [commands.setdefault(c, len(commands)) for c in s.commands],
         }
-        for s in medians(samples)
+        for s, curve in zip(samples, curve_names(samples), strict=True)
     ]
     data = {
         "samples": rows,
+        "metrics": {name: {**asdict(each), "label": each.label} for name, each in METRICS.items()},
         "commands": list(commands),
         "times": {k: asdict(v) for k, v in times.items()},
     }
@@ -52,26 +67,25 @@ def write_picture(path: Path, samples: Sequence[Sample]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    panels = defaultdict(list)
-    for sample in medians(samples):
+    panels: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
+    samples = medians(lined_up(samples))
+    for sample, curve in zip(samples, curve_names(samples), strict=True):
         if sample.status == "ok" and sample.metrics.keys() >= {THROUGHPUT, INTERACTIVITY}:
-            panels[sample.view].append(sample)
-    several = len({sample.source for sample in samples}) > 1
+            panels[sample.view][curve].append(sample)
     with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(8, 4.5 * max(1, len(panels))), layout="constrained")
-        for index, (title, points) in enumerate(panels.items(), 1):
-            _draw(figure.add_subplot(len(panels), 1, index, title=title), points, several)
+        for index, (title, curves) in enumerate(panels.items(), 1):
+            _draw(figure.add_subplot(len(panels), 1, index, title=title), curves)
         figure.savefig(path, dpi=120)
 
 
-def _draw(axes: "Axes", points: Sequence[Sample], name_sources: bool) -> None:
-    curves = defaultdict(list)
-    for s in sorted(points, key=lambda s: s.concurrency):
-        parts = (s.source if name_sources else "", s.system, s.variant, s.topology)
-        curves[" ".join(filter(None, parts))].append(s)
+def _draw(axes: "Axes", curves: Mapping[str, Sequence[Sample]]) -> None:
     for name, curve in curves.items():
         label = name if len(curves) <= MAX_LEGEND else None
-        axes.plot(*_coordinates(curve), marker="o", label=label)
+        axes.plot(
+            *_coordinates(sorted(curve, key=lambda s: s.concurrency)), marker="o", label=label
+        )
+    points = [sample for curve in curves.values() for sample in curve]
     axes.plot(
         *_coordinates(list(frontier(points))),
         color="black",
@@ -81,7 +95,7 @@ def _draw(axes: "Axes", points: Sequence[Sample], name_sources: bool) -> None:
         markersize=13,
         fillstyle="none",
     )
-    axes.set(xlabel="tokens/s per user (median)", ylabel="tokens/s per GPU")
+    axes.set(xlabel=METRICS[INTERACTIVITY].label, ylabel=METRICS[THROUGHPUT].label)
     axes.update_datalim([(0, 0)])  # So that the margins are a share of the whole axis.
     axes.autoscale_view()
     axes.set_xlim(left=0)

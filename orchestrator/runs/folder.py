@@ -4,18 +4,19 @@ import itertools
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from infersweep.orchestrator.cluster import Cluster
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.identity import files_digest
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.model.identity import files_digest
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.records import FORMAT_VERSION, Manifest
-from infersweep.orchestrator.versions import tool_versions
+from infersweep.orchestrator.runs.upgrades import with_coordinates
+from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
 
@@ -101,7 +102,7 @@ class RunFolder:
         manifest = storage.read(self.plan, Manifest)
         if manifest is None or manifest.version > FORMAT_VERSION:
             raise refuse(Where(str(self.plan)), "is from a later release; upgrade infersweep")
-        return manifest
+        return replace(manifest, jobs=with_coordinates(manifest.jobs))
 
     @property
     def plan(self) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.runs.records import Result
+from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs.state import JobState
 
 

@@ -1,23 +1,19 @@
 """What the files of a run folder hold. New fields need defaults, so that old runs still open."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from infersweep.backends.base import JobRequest
-from infersweep.orchestrator.cluster import Cluster
-from infersweep.orchestrator.faults import Failure
-from infersweep.orchestrator.planning.plan import Job
+from infersweep.orchestrator.model.faults import Failure
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.recipe.cluster import Cluster
 
 FORMAT_VERSION = 1
-# Goes up when a release corrects how points are measured, so that no earlier one is reused.
-METHOD = 1
-# JSON has no NaN, so earlier releases stored it as null.
-Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
 
 
@@ -59,27 +55,6 @@ class Progress:
     ready: float | None = None
     url: str | None = None  # of a server that is being held
     directions: str | None = None  # to it, from the user's machine
-
-
-@dataclass(frozen=True)
-class Result:
-    """One measurement. It is ok if it has no failure. A metric that is no number becomes a note."""
-
-    point: str
-    failure: Failure | None = None
-    metrics: Mapping[str, Figure] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-    client: str = ""
-    started: float = 0.0
-    finished: float = 0.0
-    method: int = 0
-
-    def __post_init__(self) -> None:
-        if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:
-            metrics = {name: x for name, x in self.metrics.items() if name not in lacking}
-            note = f"the client gave no number for {', '.join(lacking)}"
-            object.__setattr__(self, "metrics", metrics)
-            object.__setattr__(self, "notes", (*self.notes, note))
 
 
 @dataclass(frozen=True)

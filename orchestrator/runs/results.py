@@ -4,22 +4,24 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from datetime import UTC, datetime
+from typing import Any, Protocol, TypeVar
 
-from infersweep.orchestrator.cluster import Cluster
-from infersweep.orchestrator.faults import Fault
-from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Result, Status
-from infersweep.orchestrator.runs.repeats import INTERACTIVITY as INTERACTIVITY
-from infersweep.orchestrator.runs.repeats import THROUGHPUT as THROUGHPUT
-from infersweep.orchestrator.runs.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.runs.provenance import digest_of, hardware_of, image_of, sizes_of
+from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """`artifacts` is relative to the run's folder, unless the point was reused."""
+    """A point under one of its names. docs/results.md explains each field."""
 
     id: str
     recipe: str
@@ -47,24 +49,60 @@ class Row:
     measured: bool = False
     repeat: int = 0
     spread: str | None = None
+    run: str | None = None
+    finished: str | None = None
+    hardware: str | None = None
+    engine: str | None = None
+    precision: str | None = None
+    image: str | None = None
+    image_digest: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    nodes: int | None = None
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    isl: int | None = None
+    osl: int | None = None
 
 
 def read_rows(run: RunFolder, states: Sequence[JobState] | None = None) -> list[Row]:
-    cancelled = run.cancelled.exists()
+    return [row for *_, row in placed_rows(run, states)]
+
+
+def placed_rows(
+    run: RunFolder, states: Sequence[JobState] | None = None
+) -> Iterator[tuple[Job, Point, Coordinates, Row]]:
+    """A point that has several names is measured once, and has a row under each."""
     states = read_states(run) if states is None else states
-    rows: list[Row] = []
-    for state in states:
-        image, own = state.job.image, job_rows(state, cancelled)
-        if image and not image_of(state.job, run.manifest.cluster):
-            note = f"the image {image} did not run, but what is installed on the node"
-            own = (replace(r, notes=(*r.notes, note)) if r.measured else r for r in own)
-        rows += own
-    return with_frontier(rows)
+    rows = with_frontier([row for state in states for row in _with_origin(run, state)])
+    by_id = {row.id: row for row in rows}
+    for job in (state.job for state in states):
+        further = []
+        for point in job.points:
+            row, (first, *others) = by_id[point.id], job.coordinates_of(point)
+            yield job, point, first, row
+            for at in others:
+                named = replace(row, recipe=at.recipe, topology=at.topology, workload=at.workload)
+                further.append((job, point, at, named))
+        yield from further
 
 
-def image_of(job: Job, cluster: Cluster) -> str | None:
-    """The image that ran. An endpoint's is taken on trust."""
-    return job.image if cluster.runs_images or not job.server.processes else None
+def _with_origin(run: RunFolder, state: JobState) -> Iterator[Row]:
+    job, cluster = state.job, run.manifest.cluster
+    origin: dict[str, Any] = {
+        "run": run.path.name,
+        "hardware": hardware_of(job, cluster),
+        "engine": job.engine,
+        "precision": job.precision,
+        "image": image_of(job, cluster),
+        "image_digest": digest_of(job, cluster),
+        "labels": job.labels,
+        "nodes": job.nodes,
+        "sizes": sizes_of(job),
+    }
+    for row in job_rows(state, run.cancelled.exists()):
+        notes = row.notes
+        if row.measured and job.image and not origin["image"]:
+            notes += (f"the image {job.image} did not run, but what is installed on the node",)
+        yield replace(row, notes=notes, **origin)
 
 
 def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
@@ -100,13 +138,20 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         metrics=result.metrics,
         job=job.id,
         model=job.model,
-        topology=job.topology,
+        topology=job.coordinates_of(point)[0].topology,
         measure=point.measure,
         simulated=job.server.simulated,
         notes=result.notes,
         evidence=failure.evidence if failure else (),
         artifacts=artifacts,
+        finished=timestamp(result.finished) if result.finished else None,
+        isl=point.load.isl if point.load.type == "fixed" else None,
+        osl=point.load.osl if point.load.type == "fixed" else None,
     )
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _outcome(

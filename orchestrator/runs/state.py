@@ -6,18 +6,12 @@ from functools import cached_property
 
 from infersweep.backends.base import JobRequest, Submission
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.planning.plan import Job, Point
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
-from infersweep.orchestrator.runs.records import (
-    Assignment,
-    Ending,
-    Progress,
-    Receipt,
-    Result,
-    Reused,
-)
-from infersweep.orchestrator.runs.skipping import skipped
+from infersweep.orchestrator.runs.records import Assignment, Ending, Progress, Receipt, Reused
+from infersweep.orchestrator.search.skipping import skipped
 
 
 @dataclass

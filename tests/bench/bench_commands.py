@@ -5,10 +5,11 @@ import sys
 import pytest
 from bench.timing import cost
 
-from infersweep.orchestrator.cluster import load_cluster
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Ending, Result
+from infersweep.orchestrator.runs.records import Ending
 from infersweep.orchestrator.runs.state import read_states
 from support.launches import INFERENCEX
 from support.project import CLI, ROOT, needs_corpus, plan

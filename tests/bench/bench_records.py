@@ -9,7 +9,7 @@ from bench.timing import cost
 
 READ = """
 import pathlib, sys
-from infersweep.runners import aiperf_output
+from infersweep.runners.clients import aiperf_output
 report = aiperf_output.read(pathlib.Path())
 assert report.succeeded == int(sys.argv[1]) and 0.029 < report.metrics["p99.9_itl"] < 0.03
 """

@@ -19,7 +19,7 @@ def test_data_parallelism_follows_the_release_that_is_installed(project, site):
         model=str(engines.HOME / "tiny-qwen3"),
         image="lmsysorg/sglang:v0.5.12",
     )
-    assert "--enable-dp-attention" in project.cli("plan", "recipe.yaml").stdout
+    assert "--enable-dp-attention" in project.cli("plan", "recipe.yaml", "--commands").stdout
     rows = project.run()
     note = "the image lmsysorg/sglang:v0.5.12 did not run, but what is installed on the node"
     assert [(row["status"], row["gpus"], notes_of(row)) for row in rows] == [("ok", 2, [note])] * 2

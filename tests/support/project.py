@@ -14,9 +14,9 @@ import pytest
 import yaml
 from huggingface_hub.constants import HF_HOME
 
-from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.planning.selection import parse_selection
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.recipe.loading import load_recipes
 
 ROOT = Path(__file__).parents[2]

@@ -49,7 +49,7 @@ def test_the_published_rows(project, visit, width):
     quickest = max(m["tput_per_gpu"] for m in rows if m["median_ttft"] <= 0.5)
     assert f"Best: {float(f'{quickest:.4g}'):,g} tokens" in page.inner_text("#answer")
     page.select_option("#x", "p99_ttft")
-    assert "p99_ttft (s)" in page.inner_text("#pareto")
+    assert "p99 time to first token (s)" in page.inner_text("#pareto")
 
 
 def test_real_runs_overlaid_with_a_failure_whose_text_stays_text(project, visit):

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.runners import aiperf_power, aiperf_records, releases
+from infersweep.runners import releases
+from infersweep.runners.clients import aiperf_power, aiperf_records
 from infersweep.runners.counters import parse
 from infersweep.runners.drivers import reasoning, streams
 

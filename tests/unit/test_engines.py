@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.inputs.errors import InputError
-from infersweep.orchestrator.submission import request_for
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from support.launches import flags_of
 from support.project import ROUTER, TINY, plan
 

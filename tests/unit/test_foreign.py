@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from support.launches import flags_of
 from support.project import plan, point_ids
 

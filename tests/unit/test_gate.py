@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.reporting.gate import compare
-from infersweep.orchestrator.reporting.samples import Sample, load_samples
+from infersweep.orchestrator.history.gate import compare
+from infersweep.orchestrator.history.samples import Sample, load_samples
 from support.project import CORPUS, ROOT, needs_corpus
 
 

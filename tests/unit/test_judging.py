@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from infersweep.orchestrator.monitor.checks import judge_eval, judge_load
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, with_frontier
-from infersweep.runners import lm_eval
-from infersweep.runners.aiperf_output import Report, Signs
+from infersweep.runners.clients import lm_eval
+from infersweep.runners.clients.aiperf_output import Report, Signs
 from support.project import plan
 
 METRICS = {

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES
 from infersweep.orchestrator.planning.drafts import make_drafts
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.recipe.loading import load_recipes
 from support.project import ROOT
 
@@ -139,7 +139,7 @@ def test_the_cli_names_the_line_and_run_submits_nothing(project):
     assert finding.items() >= {"file": "a,b.yaml", "line": 15, "rule": "plain-secret"}.items()
     assert "a,b.yaml:15: error: `MY_KEY` holds" in project.cli("run", "a,b.yaml", status=1).stderr
     assert not (project.folder / "runs").exists()
-    assert secret not in project.cli("plan", "a,b.yaml").stdout
+    assert secret not in project.cli("plan", "a,b.yaml", "--commands").stdout
 
     project.env |= {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.folder)}
     annotated = project.cli("lint", "a,b.yaml", status=1).stdout

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.inputs import shipped
+from infersweep.orchestrator.model.plan import Pool
 from infersweep.orchestrator.planning.placement import place
-from infersweep.orchestrator.planning.plan import Pool
 from infersweep.orchestrator.recipe.json_schema import recipe_schema
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.runners.launch import Parallelism

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.cluster import load_cluster
+from infersweep.orchestrator.history.reuse import find_reusable
+from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs import shipped
-from infersweep.orchestrator.inputs.targets import parse_target
+from infersweep.orchestrator.model.results import METHOD, Result
+from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.reporting import exports, targets
-from infersweep.orchestrator.reporting.samples import load_samples
-from infersweep.orchestrator.reuse import find_reusable
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import METHOD, Assignment, Ending, Result
+from infersweep.orchestrator.runs.records import Assignment, Ending
 from infersweep.orchestrator.runs.results import read_rows
-from infersweep.orchestrator.submission import request_for
 from support.project import ROUTER, TINY, plan
 
 

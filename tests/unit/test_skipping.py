@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.faults import Failure, Fault
-from infersweep.orchestrator.runs.records import Result
-from infersweep.orchestrator.runs.skipping import skipped
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.search.skipping import skipped
 from support.project import plan
 
 USERS = [1, 2, 4, 5, 8, 16]

@@ -9,8 +9,8 @@ import pytest
 from infersweep.backends.base import BackendError, Cause
 from infersweep.backends.slurm import containers
 from infersweep.backends.slurm.profile import SlurmProfile
-from infersweep.orchestrator.cluster import load_cluster
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.recipe.cluster import load_cluster
 
 
 def directives(project, **profile):

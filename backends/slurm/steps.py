@@ -1,0 +1,63 @@
+"""The srun command of one process. It is built here alone, so what is shown is what runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.backends import litter
+from infersweep.backends.base import Command, JobRequest, Slot
+from infersweep.backends.slurm import containers
+from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a step lands: its nodes, and on the first its devices and the job's own /tmp."""
+
+    nodes: Sequence[str]
+    devices: Sequence[str]
+    tmp: str
+
+
+def srun(nodes: int, each: int = 1) -> list[str]:
+    size = (f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}")
+    return ["srun", "--overlap", *size, "--export=ALL"]
+
+
+def is_contained(profile: SlurmProfile, slot: Slot) -> bool:
+    return bool(slot.image) and profile.runs_images
+
+
+def step(
+    profile: SlurmProfile, folder: Path, request: JobRequest, slot: Slot, command: Command, at: Site
+) -> list[str]:
+    # Set inside the step, because Slurm gives every overlapping step the same devices.
+    env = {**command.env, profile.device_variable: ",".join(at.devices)}
+    cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(folder)
+    written = [str(folder), cwd]
+    if "TMPDIR" not in env and not _keeps_own_tmp(profile, slot):
+        env = litter.temporary(at.tmp) | env
+        written.append(at.tmp)
+    argv = srun(len(at.nodes), len(slot.gpus) if slot.mpi_nodes else 1)
+    argv += [f"--nodelist={','.join(at.nodes)}", f"--job-name={slot.name}"]
+    if slot.mpi_nodes:
+        argv += ["--mpi=pmix", "--kill-on-bad-exit=1"]
+    for name, value in given(profile.srun).items():
+        if not (request.errand and FOR_GPU_JOBS.search(name)):
+            argv.append(f"--{name}" if value is True else f"--{name}={value}")
+    argv.append(f"--chdir={cwd}")
+    if slot.image and is_contained(profile, slot):
+        argv += containers.wrap(profile, slot.image, _mounts(profile, request, written), cwd)
+    return [*argv, "env", *(f"{name}={value}" for name, value in env.items()), *command.argv]
+
+
+def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:
+    """With pyxis, /tmp goes with the container. The tasks of MPI have no one node's folder."""
+    return bool(slot.mpi_nodes) or (is_contained(profile, slot) and profile.container == "pyxis")
+
+
+def _mounts(profile: SlurmProfile, request: JobRequest, written: Sequence[str]) -> list[str]:
+    own = [f"{path}:{path}" for path in written]
+    read = [f"{path}:{path}:ro" for path in request.paths]
+    by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *profile.mounts)}
+    return [by_target[target] for target in sorted(by_target)]  # parents first

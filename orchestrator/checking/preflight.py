@@ -1,0 +1,74 @@
+"""What a plan may show, but this machine cannot run now."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from infersweep.orchestrator.inputs.document import where_of
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, suggest
+from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.planning import tasks
+from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
+from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.clients import lm_eval
+from infersweep.runners.loads import EvalLoad
+
+
+def preflight(
+    files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job], runs: Path
+) -> None:
+    """Refuses it, with every problem at once."""
+    by_source = {(file.source, file.recipe.name): file for file in files}
+    backend = cluster.connect(runs.resolve())
+    problems = list(_missing_secrets(cluster, files))
+    for job in jobs:
+        file = by_source[job.source, job.recipe]
+        problems += job.blockers
+        if objection := backend.objection(request_for(job, cluster, "", 1)) or _over_cap(
+            job, cluster
+        ):
+            message = f"{job.topology} cannot run: {objection}; change the topology or the cluster"
+            problems.append(Problem(file.where("topologies"), message))
+        for path in job.server.paths if isinstance(cluster, LocalCluster) else ():
+            if not Path(path).exists():
+                message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
+                problems.append(Problem(file.where("model"), message))
+        python = job.server.processes and cluster.engine_python
+        if python and isinstance(cluster, LocalCluster) and not shutil.which(python):
+            message = f"there is no program {python}; name the interpreter of the engine"
+            problems.append(
+                Problem(where_of(python, Where("the profile's engine_python")), message)
+            )
+    bundled = {
+        point.load.task: by_source[job.source, job.recipe].where("eval", "tasks")
+        for job in jobs
+        for point in job.points
+        if isinstance(point.load, EvalLoad) and not point.load.files and not cluster.client_python
+    }
+    for task, where in bundled.items():
+        known = lm_eval.bundled_tasks(task)
+        if known is not None and task not in known and not lm_eval.is_mentioned(task):
+            problems.append(Problem(where, f"lm_eval has no task `{task}`; {suggest(task, known)}"))
+        elif known and task in known:
+            tasks.check_generates(tasks.read_task(known[task], where), where)
+    if problems:
+        raise InputError(*problems)
+
+
+def _over_cap(job: Job, cluster: Cluster) -> str | None:
+    if job.nodes > (cluster.max_nodes or job.nodes):
+        return f"it needs {job.nodes} nodes, and max_nodes is {cluster.max_nodes}"
+    return None
+
+
+def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[Problem]:
+    needed = dict.fromkeys(cluster.secrets, Where("the cluster profile's secrets"))
+    for file in files:
+        if file.recipe.api_key_env and file.recipe.api_key_env not in cluster.secret_names():
+            needed[file.recipe.api_key_env] = file.where("api_key_env")
+    for name, where in needed.items():
+        if name not in os.environ:
+            yield Problem(where, f"the variable {name} is not set; export it")

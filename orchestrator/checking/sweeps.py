@@ -1,0 +1,61 @@
+"""The check by the engines and the clients themselves, as `run`, `serve` and `doctor` make it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from infersweep.orchestrator.checking import clients
+from infersweep.orchestrator.checking.checker import Checker, RecipeKey, Verdicts
+from infersweep.orchestrator.checking.questions import Question, questions
+from infersweep.orchestrator.inputs.errors import InputError, Problem
+from infersweep.orchestrator.lint.linter import Finding, finding_of
+from infersweep.orchestrator.planning.sweep import Sweep
+
+_log = logging.getLogger(__name__)
+
+Say = Callable[[str], None]
+
+
+def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdicts]:
+    """The sweep is planned again where the engine turns out to be another release."""
+    checker = Checker(sweep.cluster, runs, say)
+    asked, followed = _questions(sweep), dict[RecipeKey, str]()
+    for _ in range(2):  # The release may be known beforehand, or only from the first answers.
+        if sweep.replan and (releases := checker.releases(asked)) != followed:
+            sweep, followed = sweep.replan(releases), dict(releases)
+            asked = _questions(sweep)
+        checker.ask(asked)
+    verdicts = checker.verdicts(asked)
+    for case in clients.cases(sweep.files, sweep.jobs):
+        say(f"checking {case.point.workload} with {case.client}")
+        found = clients.judge(case, sweep.cluster)
+        if isinstance(found, Problem):
+            verdicts.problems.append(found)
+        elif found and found.rule not in case.file.recipe.waive:
+            verdicts.notes.append(found)
+    return sweep, verdicts
+
+
+def checked(
+    sweep: Sweep,
+    runs: Path,
+    say: Say = _log.info,
+    warn: Callable[[Sequence[Finding]], None] | None = None,
+) -> Sweep:
+    """Warns of what could not be checked, and refuses what was rejected."""
+    sweep, verdicts = check(sweep, runs, say)
+    findings = list(map(finding_of, verdicts.notes))
+    if warn:
+        warn(findings)
+    else:
+        for finding in findings:
+            say(str(finding))
+    if verdicts.problems:
+        raise InputError(*verdicts.problems)
+    if verdicts.accepted:
+        say(f"accepted by {', '.join(verdicts.accepted)}")
+    return sweep
+
+
+def _questions(sweep: Sweep) -> list[Question]:
+    return list(questions(sweep.drafts, sweep.cluster, sweep.jobs))

@@ -1,0 +1,20 @@
+"""Deletes a run's folder."""
+
+import shutil
+
+from infersweep.backends.locks import try_lock
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.runs.folder import RunFolder
+
+
+def delete(run: RunFolder) -> None:
+    """Renamed first, so that a deletion that is cut short leaves no run with points missing."""
+    try:
+        if not (lock := try_lock(run.lock)):
+            raise refuse(Where(str(run.path)), "has just been resumed; `clean` again to skip it")
+        with lock:
+            doomed = run.path.rename(run.path.with_name(f".deleting-{run.path.name}"))
+        shutil.rmtree(doomed)
+    except OSError as error:
+        message = f"cannot be deleted ({error.strerror}); check who owns it"
+        raise refuse(Where(str(error.filename or run.path)), message) from error

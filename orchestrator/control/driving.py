@@ -1,0 +1,94 @@
+"""Takes a run to its end, in this process or in one of its own."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sized
+
+from infersweep.backends.base import BackendError
+from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.control.supervisor import Event, Supervisor
+from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.state import read_states
+
+TICK_SECONDS = 0.05
+CANCEL_PATIENCE_SECONDS = 180
+
+
+def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
+    """Returns when no job is left. `interrupts` may grow meanwhile, as from a signal handler.
+
+    The first one cancels the jobs, and the second returns without waiting for them to end.
+    """
+    if baseline := baseline_of(supervisor.run):
+        supervisor.before_submitting = _Gate(supervisor, baseline).check
+    while not supervisor.finished:
+        heard = len(interrupts)
+        if heard and not supervisor.stopping:
+            supervisor.tell(Event("stopping", "", "stopping every job; finished points are kept"))
+            supervisor.cancel()
+        elif heard > 1:
+            said = "not waiting for the jobs to end; `infersweep cancel` makes sure"
+            supervisor.tell(Event("stopping", "", said))
+            return
+        supervisor.step()
+        wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
+        while len(interrupts) == heard and time.monotonic() < wake:
+            time.sleep(TICK_SECONDS)
+
+
+def detach(run: RunFolder) -> subprocess.Popen[bytes]:
+    """Leave a supervisor behind. Returns once it has taken over, or has ended."""
+    argv = [sys.executable, "-m", "infersweep", "supervise", "--verbose", str(run.path)]
+    with run.log.open("ab") as log:
+        supervisor = subprocess.Popen(
+            argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+    while supervisor.poll() is None and not is_supervised(run):
+        time.sleep(TICK_SECONDS)
+    return supervisor
+
+
+def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None:
+    """Also records the end of jobs that have ended unwatched, and clears up after them."""
+    unfinished = not all(state.settled for state in current_states(run))
+    if unfinished:
+        run.cancelled.touch()
+    live = [s.last.submission for s in read_states(run) if s.last and s.last.submission]
+    if unfinished:  # Not left to the run's own supervisor, which may be suspended.
+        try:
+            run.manifest.cluster.connect(run.path).cancel(live)
+        except BackendError as error:
+            raise refuse(Where(str(run.path)), str(error)) from error
+    if unfinished or live:
+        with supervising(run, CANCEL_PATIENCE_SECONDS) as supervisor:
+            drive(supervisor)
+
+
+class _Gate:
+    """Judges results against the run's baseline as they arrive."""
+
+    def __init__(self, supervisor: Supervisor, baseline: list[Sample]) -> None:
+        self._supervisor, self._baseline = supervisor, baseline
+        self._results = 0
+        self._told: set[tuple[str, str]] = set()
+
+    def check(self) -> None:
+        supervisor = self._supervisor
+        results = sum(
+            len(attempt.results) for state in supervisor.states for attempt in state.attempts
+        )
+        if results == self._results or supervisor.stopping:
+            return
+        self._results = results
+        samples = run_samples(supervisor.run, supervisor.states)
+        for change in gate.compare(self._baseline, samples).regressions:
+            if (change.what, change.metric) not in self._told:
+                self._told.add((change.what, change.metric))
+                supervisor.tell(Event("regression", "", f"regression: {change}"))
+        if self._told and supervisor.run.manifest.fail_fast:
+            supervisor.cancel("regression")

@@ -1,0 +1,289 @@
+"""Submits a run's jobs, follows them and retries them. All that it knows is in the run folder."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from infersweep.backends.base import (
+    Backend,
+    BackendError,
+    NotNow,
+    State,
+    Submission,
+)
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.looking import ending_of
+from infersweep.orchestrator.runs.records import Assignment, Ending, Receipt, Status
+from infersweep.orchestrator.runs.results import job_rows, point_row
+from infersweep.orchestrator.runs.retries import points_to_retry
+from infersweep.orchestrator.runs.state import Attempt, JobState, note_skips, read_states
+
+_log = logging.getLogger(__name__)
+
+FAILED_FAST = "fail-fast"
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened in a run. Its `str` is a line for a log.
+
+    `type` is submitted, waiting, progress, point, ended, regression or stopping. `job` is empty
+    where it is about the whole run, and `point` is the id of the point that it is about.
+    """
+
+    type: str
+    job: str
+    message: str = ""
+    point: str | None = None
+    time: float = field(default_factory=time.time)
+
+    def __str__(self) -> str:
+        clock = time.strftime("%H:%M:%S", time.localtime(self.time))
+        return one_line(" ".join(filter(None, (clock, self.job, self.point, self.message))))
+
+
+class Supervisor:
+    """Only one may exist for a run: get it from `locking.supervising`."""
+
+    def __init__(self, run: RunFolder, backend: Backend[Any] | None = None) -> None:
+        self.run = run
+        self.states = read_states(run)
+        self.backend = backend or run.manifest.cluster.connect(run.path)
+        self.listener: Callable[[Event], None] = lambda _: None
+        self.before_submitting: Callable[[], None] = lambda: None
+        self.stopping = run.cancelled.exists()
+        self._news: list[JobState] = []
+        self._unsure = self._adopt()
+        self._canary = _cheapest(self.states) if run.manifest.fail_fast else None
+
+    @property
+    def finished(self) -> bool:
+        waiting = self._unsure if self.stopping else any(s.wanted for s in self.states)
+        return not waiting and not any(state.live for state in self.states)
+
+    def step(self) -> None:
+        if self.stopping or self.run.cancelled.exists():
+            self.cancel()
+        self.observe()
+        self._drop_skipped()
+        self._fail_fast()
+        self.before_submitting()
+        live = [state.job for state in self.states if state.live]
+        for state in self._submittable():
+            # In order, or small jobs would starve a large one.
+            if self.stopping or not self._has_room(state.job, live) or not self._submit(state):
+                break
+            live += [state.job] if state.live else []
+            self._fail_fast()
+
+    def cancel(self, reason: str = "") -> None:
+        self.stopping = True
+        self._unsure = self._adopt()
+        self.backend.cancel([submission for _, _, submission in self._live()])
+        if not self.run.cancelled.exists():
+            storage.write_bytes(self.run.cancelled, reason.encode())
+
+    def observe(self) -> None:
+        live = list(self._live())
+        statuses = self.backend.poll([submission for _, _, submission in live]) if live else {}
+        for state, attempt, submission in live:
+            status = statuses[submission.request.name]
+            if status.state is not State.PENDING:
+                self._read_news(state, attempt)
+            if status.state is State.ENDED:
+                self._end(state, attempt, ending_of(attempt, status, self.stopping))
+            elif status.state is not State.RUNNING:
+                self._wait(state, status.detail)
+                if status.state is State.PENDING:
+                    self._check_queue(state, attempt)
+
+    def reopen(self, failed: bool) -> None:
+        """Make due again every point that was never measured, and with `failed` the failed ones."""
+        self.observe()
+        self.run.cancelled.unlink(missing_ok=True)
+        self.stopping = False
+        for state in self.states:
+            if (last := state.last) and last.ending:
+                rows = (row for row in job_rows(state) if not row.status.is_well)
+                if again := tuple(row.id for row in rows if failed or not row.measured):
+                    last.ending = replace(last.ending, retry=again, reopened=True)
+                    storage.write(last.folder.ending, last.ending)
+        self._canary = _cheapest(self.states) if self.run.manifest.fail_fast else None
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def _live(self) -> Iterator[tuple[JobState, Attempt, Submission]]:
+        for state in self.states:
+            if state.last and (submission := state.last.submission):
+                yield state, state.last, submission
+
+    def _adopt(self) -> bool:
+        """Take up jobs whose submission left no receipt. True if the backend could not say."""
+        for state in self.states:
+            attempt = state.last
+            try:
+                if (
+                    attempt
+                    and not attempt.was_tried
+                    and (handle := self.backend.find(attempt.request))
+                ):
+                    self._submitted(state, attempt, handle)
+            except NotNow as reason:
+                _log.info("cannot tell yet whether %s was submitted: %s", state.job.id, reason)
+                return True
+            except BackendError as error:  # Submitting it again will say why.
+                _log.info("cannot look for %s: %s", state.job.id, error)
+        return False
+
+    def _submittable(self) -> Iterator[JobState]:
+        """Under --fail-fast, nothing else until the canary is ok."""
+        states = self.states
+        if self._canary and point_row(*self._canary).status is Status.PENDING:
+            states = [self._canary[0]]
+        return (state for state in states if state.wanted)
+
+    def _has_room(self, job: Job, live: list[Job]) -> bool:
+        cluster = self.run.manifest.cluster
+        # Two jobs on one endpoint would measure each other's load.
+        if not job.server.processes and any(job.server.entry == j.server.entry for j in live):
+            return False
+        if cluster.max_nodes and job.nodes + sum(other.nodes for other in live) > cluster.max_nodes:
+            return False
+        return len(live) < (cluster.max_jobs or math.inf)
+
+    def _submit(self, state: JobState) -> bool:
+        attempt = self._attempt(state)
+        try:
+            self._submitted(state, attempt, self.backend.submit(attempt.request))
+        except NotNow as reason:
+            self._wait(state, str(reason))
+            return False
+        except BackendError as error:
+            self._end(
+                state, attempt, Ending(time.time(), Failure(fault_of(error.cause), str(error)))
+            )
+        return True
+
+    def _attempt(self, state: JobState) -> Attempt:
+        """The one that is waiting to be submitted, or else a new one."""
+        if state.last and not state.last.was_tried:
+            return state.last
+        manifest, number = self.run.manifest, len(state.attempts) + 1
+        attempt = state.begin(self.run.attempt(state.job.id, number))
+        first = self._canary[1].id if self._canary else None
+        points = sorted(state.points_of(attempt), key=lambda point: point.id != first)
+        job = replace(state.job, points=tuple(points))
+        request = replace(
+            request_for(job, manifest.cluster, manifest.id, number), exclude=self._bad_nodes()
+        )
+        attempt.folder.make()
+        storage.write(attempt.folder.assignment, Assignment(manifest.cluster, request, job))
+        return attempt
+
+    def _bad_nodes(self) -> tuple[str, ...]:
+        endings = (attempt.ending for state in self.states for attempt in state.attempts)
+        return tuple(sorted({n for e in endings if e and e.failure for n in e.failure.nodes}))
+
+    def _submitted(self, state: JobState, attempt: Attempt, handle: str) -> None:
+        attempt.receipt, state.waiting = Receipt(handle, time.time()), ""
+        storage.write(attempt.folder.receipt, attempt.receipt)
+        self.tell(Event("submitted", state.job.id, f"submitted as {handle}"))
+
+    def _wait(self, state: JobState, reason: str) -> None:
+        if reason and reason != state.waiting:
+            state.waiting = reason
+            self.tell(Event("waiting", state.job.id, reason))
+
+    def _check_queue(self, state: JobState, attempt: Attempt) -> None:
+        limit = state.job.deadlines.queue
+        if attempt.receipt and time.time() - attempt.receipt.time > limit:
+            message = f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
+            self._give_up(state, Failure(Fault.QUEUE_TIMEOUT, message))
+
+    def _give_up(self, state: JobState, failure: Failure) -> None:
+        if state.last and (submission := state.last.submission):
+            storage.write(state.last.folder.verdict, failure)
+            self.backend.cancel([submission])
+        elif state.wanted:
+            self._close(state, self._attempt(state), Ending(time.time(), failure))
+
+    def _drop_skipped(self) -> None:
+        """Cancel the jobs that other jobs' results have left with nothing to measure."""
+        measuring = ((state, at, sent) for state, at, sent in self._live() if at.points)
+        idle = [sent for state, at, sent in measuring if at.points <= state.skipped.keys()]
+        if idle:
+            self.backend.cancel(idle)
+
+    def _read_news(self, state: JobState, attempt: Attempt) -> None:
+        before = attempt.progress
+        results = attempt.refresh()
+        if results and state.job.stop:
+            note_skips(self.states)
+        for result in results:
+            self._news.append(state)
+            message = result.failure.message if result.failure else "ok"
+            self.tell(Event("point", state.job.id, message, result.point))
+        if (now := attempt.progress) and now != before and now.point not in attempt.results:
+            self.tell(Event("progress", state.job.id, now.activity, now.point))
+
+    def _end(self, state: JobState, attempt: Attempt, ending: Ending) -> None:
+        self._close(state, attempt, replace(ending, retry=points_to_retry(state, ending)))
+        if not (failure := ending.failure):
+            return
+        if failure.nodes:
+            self.backend.avoid([submission for _, _, submission in self._live()], self._bad_nodes())
+        for other in self.states if failure.fault is Fault.IMAGE_MISSING else ():
+            started = other.last and other.last.progress and other.last.progress.ready
+            if other.job.image == state.job.image and not started:
+                self._give_up(other, failure)
+
+    def _close(self, state: JobState, attempt: Attempt, ending: Ending) -> None:
+        attempt.ending = ending
+        storage.write(attempt.folder.ending, ending)
+        self._news.append(state)
+        again = f"; trying {len(ending.retry)} point(s) again" if ending.retry else ""
+        self.tell(Event("ended", state.job.id, ending.summary + again))
+
+    def _fail_fast(self) -> None:
+        news, self._news = self._news, []
+        if self.run.manifest.fail_fast and not self.stopping:
+            rows = (row for state in news for row in job_rows(state))
+            if failed := next((row for row in rows if row.status is Status.FAILED), None):
+                self.tell(
+                    Event("stopping", failed.job, f"{failed.fault} is final; stopping every job")
+                )
+                self.cancel(FAILED_FAST)
+
+    def tell(self, event: Event) -> None:
+        with swallowing(
+            OSError, doing="recording an event"
+        ):  # On a full disk the jobs still have to be followed.
+            storage.append(self.run.events, event)
+        _log.debug("%s %s: %s", event.type, event.job, event.message)
+        self.listener(event)
+
+
+def _cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
+    """None once any point has shown that the set-up works."""
+
+    def cost(pair: tuple[JobState, Point]) -> tuple[float, ...]:
+        job, load, users = pair[0].job, pair[1].load, pair[1].concurrency
+        tokens = load.isl + load.osl if load.type == "fixed" else math.inf
+        return job.kind == "eval", tokens == math.inf, job.gpus, users, tokens
+
+    rows = [(state, p, point_row(state, p)) for state in states for p in state.job.points]
+    if any(row.status is Status.OK and not row.reused for *_, row in rows):
+        return None
+    return min(
+        ((s, p) for s, p, row in rows if row.status is Status.PENDING), key=cost, default=None
+    )

@@ -1,0 +1,1 @@
+"""Many runs: the gate, reuse, estimates and listings. Nothing here changes a run."""

@@ -1,0 +1,88 @@
+"""The runs in a folder of runs, and which of them can be deleted."""
+
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.results import read_rows
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run at a glance. `state` is running, unfinished, cancelled, done or unreadable.
+
+    `links` are those beside it that point to it, and `reuses` the runs that hold its reused points.
+    """
+
+    run: str
+    state: str
+    created: float
+    links: tuple[str, ...] = ()
+    recipes: tuple[str, ...] = ()
+    points: Mapping[str, int] = field(default_factory=dict)
+    reuses: tuple[str, ...] = ()
+
+
+def list_runs(runs: Path) -> list[Entry]:
+    """The oldest first."""
+    if not runs.is_dir():
+        raise refuse(Where(str(runs)), "is no folder; name the one that holds runs, with --runs")
+    links = defaultdict(list)
+    for link in sorted(path for path in runs.iterdir() if path.is_symlink()):
+        links[Path(os.path.realpath(link))].append(link.name)
+    folders = (plan.parent for plan in runs.glob("[0-9]*/plan.json"))
+    found = [RunFolder.open(path) for path in folders if not path.is_symlink()]
+    entries = (replace(_entry(run), links=tuple(links[run.path])) for run in found)
+    return sorted(entries, key=lambda entry: (entry.created, entry.run))
+
+
+def _entry(run: RunFolder) -> Entry:
+    try:
+        states = current_states(run)
+    except InputError as error:
+        _log.info("%s", error)
+        return Entry(run.path.name, "unreadable", run.plan.stat().st_mtime)
+    if is_supervised(run) or any(state.live for state in states):
+        state = "running"
+    elif run.cancelled.exists():
+        state = "cancelled"
+    else:
+        state = "done" if all(state.settled for state in states) else "unfinished"
+    rows, reused = read_rows(run, states), run.manifest.reused.values()
+    return Entry(
+        run.path.name,
+        state,
+        run.manifest.created,
+        recipes=tuple(dict.fromkeys(job.recipe for job in run.manifest.jobs)),
+        points=dict(Counter(str(row.status) for row in rows)),
+        reuses=tuple(sorted({Path(each.run).name for each in reused})),
+    )
+
+
+def sort_out(entries: Sequence[Entry], keep: int, before: float) -> Iterator[tuple[Entry, str]]:
+    """Each run that is old, with the reason to spare it if there is one.
+
+    Old means created before that time, and not among the `keep` newest.
+    """
+    old = [each for each in entries[: max(0, len(entries) - keep)] if each.created < before]
+    reasons = {each.run: _reason(each) for each in old}
+    for entry in reversed(entries):  # A run reuses only from those before it.
+        if reasons.get(entry.run, "it is not old"):
+            for name in entry.reuses:
+                if name in reasons:
+                    reasons[name] = reasons[name] or f"{entry.run} reuses its points"
+    return ((entry, reasons[entry.run]) for entry in old)
+
+
+def _reason(entry: Entry) -> str:
+    if entry.links:
+        return f"`{entry.links[0]}` points to it"
+    return f"it is {entry.state}" if entry.state in ("running", "unreadable") else ""

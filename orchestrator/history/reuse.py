@@ -1,0 +1,61 @@
+"""Results of earlier runs that a new one need not measure again."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.results import METHOD, Result
+from infersweep.orchestrator.monitor import gates
+from infersweep.orchestrator.monitor.releases import are_installed
+from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.records import Reused
+from infersweep.orchestrator.runs.state import Attempt, read_states
+from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
+from infersweep.runners.releases import is_mutable
+
+
+def earlier_runs(runs: Path) -> Iterator[RunFolder]:
+    """The newest first. One that cannot be read is passed over."""
+    found = []
+    for plan in runs.glob("[0-9]*/plan.json"):
+        with swallowing(InputError, doing=f"opening {plan.parent}"):
+            found.append((RunFolder.open(plan.parent).manifest.created, plan.parent))
+    return (RunFolder.open(path) for _, path in sorted(found, reverse=True))
+
+
+def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
+    wanted = {point.id: point for job in jobs if _is_pinned(job, cluster) for point in job.points}
+    found: dict[str, Reused] = {}
+    tools = tool_versions()
+    for run in earlier_runs(runs):
+        if any(run.manifest.tools.get(name) != tools.get(name) for name in PACKAGES):
+            continue
+        with swallowing(InputError, doing=f"reading {run.path}"):
+            for attempt in _of_the_same_engine(run):
+                for id, result in attempt.results.items():
+                    if id in wanted and id not in found and _passes(result, wanted[id]):
+                        found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
+    return found
+
+
+def _of_the_same_engine(run: RunFolder) -> Iterator[Attempt]:
+    """An image is part of a point's id. What is installed outside one is not."""
+    cluster = run.manifest.cluster
+    for state in read_states(run):
+        contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
+        yield from (a for a in state.attempts if contained or are_installed(state.job, a.folder))
+
+
+def _is_pinned(job: Job, cluster: Cluster) -> bool:
+    """An endpoint or a moving tag may be another server by now, under the same id."""
+    return bool(job.server.processes) and not (
+        job.image and is_mutable(cluster.image_source(job.image))
+    )
+
+
+def _passes(result: Result, point: Point) -> bool:
+    """Gates are not in an id, and may have become stricter."""
+    return result.method == METHOD and not (result.failure or gates.breach(point, result.metrics))

@@ -1,0 +1,231 @@
+"""Points from run folders and from InferenceX's JSON, in one form."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from infersweep.orchestrator.history import published
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.looking import current_states
+from infersweep.orchestrator.runs.provenance import framework_of, image_of, model_of
+from infersweep.orchestrator.runs.results import placed_rows
+from infersweep.orchestrator.runs.state import JobState
+from infersweep.runners import json_files
+
+_SIMULATED = " (simulated)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """One measurement of a point. `settings` may differ between two measurements of one thing.
+
+    A published row has no `recipe`, and its sizes and lengths are its topology and its workload.
+    `experiment` is the id of a point's first repeat.
+    """
+
+    source: str
+    model: str
+    system: str
+    variant: str
+    topology: str
+    workload: str
+    concurrency: int
+    twin: bool
+    metrics: Mapping[str, float]
+    date: str = ""
+    status: str = "ok"
+    settings: Mapping[str, str] = field(default_factory=dict)
+    message: str = ""
+    evidence: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    repeat: int = 0
+    spread: str | None = None
+    recipe: str = ""
+    named: bool = False
+    experiment: str = ""
+    sizes: str = ""
+    lengths: str = ""
+
+    @property
+    def pace(self) -> int | None:
+        return None if self.twin else self.concurrency
+
+    @property
+    def coordinates(self) -> Hashable:
+        """The mocker's numbers never answer the same question as an engine's."""
+        if not self.recipe:
+            return self.key
+        return self.recipe, self.topology, self.workload, self.pace, self.model.endswith(_SIMULATED)
+
+    @property
+    def load(self) -> str:
+        return f"{self.workload} ({self.lengths})" if self.lengths else self.workload
+
+    @property
+    def view(self) -> str:
+        """The points of one view share a chart and a frontier."""
+        return f"{self.model}, {self.load}"
+
+    @property
+    def pool(self) -> str:
+        return f"{self.model}, {self.system}, {self.load}"
+
+    @property
+    def curve(self) -> str:
+        return ", ".join(filter(None, (self.pool, self.variant, self.recipe, self.topology)))
+
+    @property
+    def key(self) -> str:
+        """What it measures."""
+        return self.curve if self.twin else f"{self.curve} at {self.concurrency}"
+
+
+def load_samples(path: Path) -> list[Sample]:
+    """From a run's folder, or from a file of InferenceX's JSON."""
+    if path.is_dir():
+        run = RunFolder.open(path)
+        return run_samples(run, current_states(run))
+    samples = []
+    for number, row in enumerate(published.read(path), 1):
+        try:
+            samples.append(_published(path.name, row))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"row {number} is not an InferenceX result ({error!r}); see docs/reports.md"
+            raise refuse(Where(str(path)), message) from error
+    return samples
+
+
+def baseline_of(run: RunFolder) -> list[Sample] | None:
+    return storage.read(run.baseline, list[Sample])
+
+
+def _published(source: str, row: Mapping[str, Any]) -> Sample:
+    metrics = {
+        k: v for k, v in row["metrics"].items() if isinstance(v, int | float) and math.isfinite(v)
+    }
+    for ours in ("score", "stderr"):
+        if published.TWIN_NAMES[ours] in metrics and "samples" not in metrics:
+            metrics[ours] = metrics[published.TWIN_NAMES[ours]]
+    named_load = row.get("task") or row.get("workload")
+    sample = Sample(
+        source=source,
+        model=f"{row['model']}{_SIMULATED if row.get('simulated') else ''}",
+        system=f"{row['hardware']} {row['framework']}",
+        variant=_variant(row["precision"], row.get("spec_method")),
+        topology=published.size_text(row),
+        workload=str(named_load or f"{row['isl']}/{row['osl']}"),
+        concurrency=int(row["conc"]),
+        twin="task" in row,
+        metrics=metrics,
+        date=str(row.get("date", "")),
+        settings={"image": str(row["image"])} if row.get("image") else {},
+        message="; ".join(map(str, row.get("notes") or ())),
+        repeat=int(row.get("repeat") or 0),
+    )
+    if not (at := row.get("coordinates")):  # Only our own exports have them.
+        return sample
+    names: dict[str, Any] = {name: str(at[name]) for name in ("recipe", "topology", "workload")}
+    lengths = "" if named_load else sample.workload
+    return replace(sample, **names, named=bool(at["named"]), sizes=sample.topology, lengths=lengths)
+
+
+def _variant(precision: str | None, speculation: str | None) -> str:
+    return " ".join(filter(None, (precision, None if speculation == "none" else speculation)))
+
+
+def medians(samples: Sequence[Sample]) -> list[Sample]:
+    """With one sample, their median, in place of the ok repeats of each point."""
+    found = []
+    for point in by_point(samples, lambda sample: (sample.source, sample.key)):
+        if len(ok := [sample for sample in point if sample.status == "ok"]) < 2:
+            found += ok
+        else:
+            metrics = [sample.metrics for sample in ok]
+            spread = spread_of(metrics)
+            said = dict.fromkeys(filter(None, (*(sample.message for sample in ok), spread)))
+            commands = dict.fromkeys(command for sample in ok for command in sample.commands)
+            median = replace(ok[0], metrics=median_of(metrics), spread=spread)
+            found.append(replace(median, message="; ".join(said), commands=tuple(commands)))
+        found += (sample for sample in point if sample.status != "ok")
+    return found
+
+
+def lined_up(samples: Sequence[Sample]) -> list[Sample]:
+    """With published rows under the name of the one workload that has their model and lengths."""
+    names = defaultdict(set)
+    for sample in samples:
+        if sample.lengths:
+            names[sample.model, sample.lengths].add(sample.workload)
+    found = []
+    for sample in samples:
+        if not sample.recipe and len(own := names[sample.model, sample.workload]) == 1:
+            sample = replace(sample, workload=min(own), lengths=sample.workload)
+        found.append(sample)
+    return found
+
+
+def run_samples(run: RunFolder, states: Sequence[JobState]) -> list[Sample]:
+    cluster = run.manifest.cluster
+    date = datetime.fromtimestamp(run.manifest.created, UTC).date().isoformat()
+    commands = {state.job.id: _commands(state) for state in states}
+    settings = {s.job.id: _settings(s.job, ran=bool(image_of(s.job, cluster))) for s in states}
+    experiments: dict[Hashable, str] = {}
+    samples = []
+    for job, point, at, row in placed_rows(run, states):
+        failure = row.fault and f"{row.fault}: {row.message}"
+        sample = Sample(
+            source=run.path.name,
+            model=model_of(job) + _SIMULATED * row.simulated,
+            system=f"{row.hardware} {framework_of(job)}",
+            variant=_variant(job.precision, job.labels.get("spec-decoding")),
+            recipe=at.recipe,
+            topology=at.topology,
+            workload=at.workload,
+            concurrency=point.concurrency,
+            named=at.named,
+            experiment=experiments.setdefault((job.id, point.measure, point.concurrency), point.id),
+            sizes=published.size_text(published.size_fields(job)),
+            lengths=f"{row.isl}/{row.osl}" if row.isl else "",
+            twin=job.kind == "eval",
+            metrics=row.metrics,
+            date=date,
+            status=row.status,
+            settings={**settings[job.id], "load": point.measure},
+            message="; ".join(filter(None, (failure, *row.notes))),
+            evidence=row.evidence,
+            commands=(*commands[job.id][""], *commands[job.id][point.id]),
+            repeat=point.repeat,
+        )
+        samples.append(sample)
+    return samples
+
+
+def _settings(job: Job, ran: bool) -> dict[str, str]:
+    settings = {"image" if ran else "unused image": job.image} if job.image else {}
+    for process in reversed(job.server.processes):
+        settings |= {f"{process.role} {name}": value for name, value in process.env.items()}
+        settings |= {f"{process.role} {flag}": v or "on" for flag, v in process.flags().items()}
+    return settings
+
+
+def _commands(state: JobState) -> defaultdict[str, list[str]]:
+    """The latest of each, by point. The server's are under the empty name."""
+    latest: dict[str, Any] = {}
+    for attempt in state.attempts:
+        latest |= {each["name"]: each for each in json_files.appended(attempt.folder.commands)}
+    commands = defaultdict(list)
+    for name, command in latest.items():
+        line = shlex.join(
+            ["env", *(f"{k}={v}" for k, v in command["env"].items()), *command["argv"]]
+        )
+        commands[name.removeprefix("client-") if name.startswith("client-") else ""].append(line)
+    return commands

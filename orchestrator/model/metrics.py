@@ -1,0 +1,99 @@
+"""The table of metrics. Exports, targets, the gate, the report and the docs all read it.
+
+Names and units are InferenceX's. Token counts are the server's, so they include the chat template.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
+
+
+class Better(IntEnum):
+    """The direction in which a metric improves, as a sign."""
+
+    HIGHER = 1
+    LOWER = -1
+    NEITHER = 0
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One number of a row's `metrics`. `title` names it on a chart."""
+
+    name: str
+    title: str
+    unit: str
+    better: Better
+    description: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
+
+
+_UP, _DOWN, _FLAT = Better.HIGHER, Better.LOWER, Better.NEITHER
+_LEVELS = ("mean", "median", "p90", "p99", "p99.9")
+
+# Each of these is reported as STATISTIC_NAME.
+DISTRIBUTIONS = (
+    Metric("ttft", "time to first token", "s", _DOWN, "From sending a request to its first token"),
+    Metric("tpot", "time per output token", "s", _DOWN, "A request's mean, after its first chunk"),
+    Metric("itl", "inter-token latency", "s", _DOWN, "The time between two streamed chunks"),
+    Metric("e2el", "request latency", "s", _DOWN, "From sending a request to its last token"),
+    Metric("intvty", "interactivity", "tok/s/user", _UP, "1 / the same statistic of `tpot`"),
+)
+
+# fmt: off
+SINGLES = (
+    Metric(THROUGHPUT, "throughput", "tok/s/GPU", _UP,
+           "Input and output tokens a second, divided by all the job's GPUs"),
+    Metric("input_tput_per_gpu", "input throughput", "tok/s/GPU", _UP,
+           "When disaggregated, it is divided by the prefill GPUs alone"),
+    Metric("output_tput_per_gpu", "output throughput", "tok/s/GPU", _UP,
+           "When disaggregated, it is divided by the decode GPUs alone"),
+    Metric("total_tput", "server throughput", "tok/s", _UP, "Input and output tokens"),
+    Metric("input_tput", "server input throughput", "tok/s", _UP, "Input tokens"),
+    Metric("output_tput", "server output throughput", "tok/s", _UP, "Output tokens"),
+    Metric("request_throughput", "request throughput", "req/s", _UP, "Completed requests"),
+    Metric("requests", "requests", "", _FLAT, "Those that were measured, without the warm-up"),
+    Metric("failed_requests", "failed requests", "", _DOWN, "Those that did not finish"),
+    Metric("duration", "duration", "s", _FLAT, "The length of the measured load"),
+    Metric("mean_isl", "mean input length", "tokens", _FLAT, "As the server counted it"),
+    Metric("mean_osl", "mean output length", "tokens", _FLAT, "As the server counted it"),
+    Metric("osl_error_pct", "output length error", "%", _FLAT,
+           "How far answers were from the length that was asked for"),
+    Metric("mean_concurrency", "mean concurrency", "", _FLAT, "Requests in flight, on average"),
+    Metric("peak_concurrency", "peak concurrency", "", _FLAT, "The most requests in flight"),
+    Metric("cache_hit_rate", "cache hit rate", "0 to 1", _UP,
+           "The share of prompt tokens that were cached. When disaggregated, the prefill workers'"),
+    Metric("theoretical_cache_hit_rate", "possible cache hit rate", "0 to 1", _FLAT,
+           "What an endless cache would have hit, in the conversations that were replayed"),
+    Metric("kv_transfer_rate", "KV transfer rate", "0 to 1", _UP,
+           "The share of prompt tokens that decode workers received, and did not compute or cache"),
+    Metric("avg_power_w", "power of one GPU", "W", _DOWN, "The mean over the workers' nodes"),
+    Metric("total_power_w", "power of all GPUs", "W", _DOWN, "The sum over the workers' nodes"),
+    Metric("joules_per_total_token", "energy per token", "J", _DOWN, "Of all GPUs"),
+    Metric("joules_per_output_token", "energy per output token", "J", _DOWN, "Of all GPUs"),
+    Metric("score", "score", "", _UP, "An accuracy twin's score on its task"),
+    Metric("stderr", "standard error", "", _FLAT, "Of the score"),
+    Metric("samples", "questions", "", _FLAT, "How many questions a twin asked"),
+    Metric("empty_answers", "empty answers", "", _DOWN, "A twin's answers that had no text"),
+    Metric("cut_off_answers", "cut-off answers", "", _DOWN,
+           "A twin's answers that reached `max_tokens`"),
+)
+# fmt: on
+
+
+def _statistics(of: Metric, levels: tuple[str, ...]) -> Iterator[Metric]:
+    for level in levels:
+        yield Metric(
+            f"{level}_{of.name}", f"{level} {of.title}", of.unit, of.better, of.description
+        )
+
+
+_LATENCIES = [metric for each in DISTRIBUTIONS for metric in _statistics(each, _LEVELS)]
+_SPREADS = [metric for each in DISTRIBUTIONS[:-1] for metric in _statistics(each, ("std",))]
+METRICS = {metric.name: metric for metric in (*SINGLES, *_LATENCIES, *_SPREADS)}
+TARGETABLE = tuple(metric.name for metric in _LATENCIES)

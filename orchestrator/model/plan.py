@@ -1,0 +1,232 @@
+"""The plan, as a run freezes it. New fields need defaults, so that old runs still open."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
+
+from infersweep.orchestrator.inputs import templates
+from infersweep.orchestrator.inputs.errors import Problem
+from infersweep.orchestrator.model import names
+from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.targets import Target
+from infersweep.runners import loads
+from infersweep.runners.launch import Parallelism
+from infersweep.runners.loads import Load
+
+
+@dataclass(frozen=True)
+class Process:
+    """Processes of one `stage` start together, once those of the stage before are healthy."""
+
+    name: str
+    role: str
+    worker: int | None
+    node: int
+    gpus: tuple[int, ...]
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    stage: int
+    health: str | None = None
+    cwd: str | None = None
+    image: str | None = None
+    registers: bool = False
+    files: Mapping[str, str] = field(default_factory=dict)
+    setup: tuple[str, ...] = ()
+    mpi: bool = False
+
+    def flags(self) -> dict[str, str]:
+        """Each flag's words, and under `command` those before the first flag."""
+        words: list[str] = []
+        found = {"command": words}
+        for word in self.argv:
+            if word.startswith("--"):
+                words = found.setdefault(word, [])
+            else:
+                words.append(word)
+        return {flag: " ".join(own) for flag, own in found.items()}
+
+
+@dataclass(frozen=True)
+class Server:
+    """What a job starts, and how clients reach it. An endpoint has no processes."""
+
+    processes: tuple[Process, ...]
+    entry: str | None
+    served_name: str
+    tokenizer: str
+    trust_remote_code: bool = False
+    key_variable: str | None = None
+    metrics_urls: tuple[str, ...] = ()
+    rosters: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    simulated: bool = False
+    session_header: str | None = None
+    reset_path: str | None = None
+    caches: bool | None = None  # whether it caches prefixes, where its flags show that
+
+    def mpi_group(self, process: Process) -> list[Process]:
+        """The processes that are started as one with this one, by the first of them."""
+        same = (p for p in self.processes if (p.role, p.worker) == (process.role, process.worker))
+        return list(same) if process.mpi else []
+
+    def serving(self) -> list[Process]:
+        """The workers' processes that take requests."""
+        return [p for p in self.processes if p.worker is not None and (p.registers or p.health)]
+
+    def texts(self) -> Iterator[str]:
+        """Everything that may hold a name for the allocation to fill in."""
+        yield from (self.entry or "", *self.metrics_urls)
+        for process in self.processes:
+            yield from (*process.argv, *process.env.values(), process.health or "")
+            yield from process.files.values()
+
+    def names(self) -> list[str]:
+        return sorted({name for text in self.texts() for name in templates.names_in(text)})
+
+    def unbound(self) -> list[str]:
+        """The names that no allocation could fill in."""
+        processes = frozenset(process.name for process in self.processes)
+        return [name for name in self.names() if not names.can_be_bound(name, processes)]
+
+    def ports(self) -> Mapping[str, tuple[str, ...]]:
+        """The ports of each process: it has those that something refers to."""
+        ports: dict[str, list[str]] = {process.name: [] for process in self.processes}
+        for name in self.names():
+            owner, _, attribute = name.rpartition(".")
+            if attribute.endswith("port"):
+                ports[owner].append(attribute)
+        return {name: tuple(labels) for name, labels in ports.items()}
+
+
+@dataclass(frozen=True)
+class Gates:
+    """What a measurement must meet. These judge numbers and change none, so no id holds them."""
+
+    max_error_rate: float = 0.0
+    max_empty_rate: float = 0.0
+    min_score: float | None = None
+    max_cache_hit: float = 1.0
+    exact_length: bool = False
+    longest: tuple[int, int] | None = None  # input and output tokens
+    thinking: bool | None = None
+    every_filter: bool = False  # has to reach `min_score`
+
+
+@dataclass(frozen=True)
+class Point:
+    """One measurement. Points with one `measure` were given the same load, and so can be compared.
+
+    It has several `coordinates` where recipes ask for the same experiment under several names.
+    """
+
+    id: str
+    workload: str
+    concurrency: int
+    load: Annotated[Load, Field(discriminator="type")]
+    measure: str
+    gates: Gates
+    repeat: int = 0
+    coordinates: tuple[Coordinates, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The workers of one role."""
+
+    workers: int
+    parallelism: Parallelism
+
+    @property
+    def gpus(self) -> int:
+        return self.workers * self.parallelism.gpus
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    queue: float
+    startup: float
+    stall: float
+    request: float
+    point: float
+    silence: float | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When higher concurrencies are skipped. Jobs with one `topology` share their evidence."""
+
+    topology: str
+    targets: tuple[Target, ...]
+    saturation: bool
+    repeats: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`blockers` are reasons why a job that can be planned cannot be run.
+
+    One with a `hold` has no points, and keeps its server up for that many seconds.
+    """
+
+    id: str
+    recipe: str
+    source: str
+    kind: str
+    shape: str
+    topology: str
+    model: str
+    precision: str | None
+    engine: str | None
+    router: str
+    image: str | None
+    pools: Mapping[str, Pool]
+    server: Server
+    points: tuple[Point, ...]
+    deadlines: Deadlines
+    blockers: tuple[Problem, ...] = ()
+    retries: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    stop: Stop | None = None
+    hold: float = 0
+
+    @property
+    def nodes(self) -> int:
+        return 1 + max((process.node for process in self.server.processes), default=0)
+
+    @property
+    def gpus(self) -> int:
+        return sum(pool.gpus for pool in self.pools.values())
+
+    @property
+    def label(self) -> str:
+        """Every topology that it serves: there are several where they launch alike."""
+        served = dict.fromkeys(each.topology for p in self.points for each in p.coordinates)
+        return ", ".join(served or [self.topology]) + " (simulated)" * self.server.simulated
+
+    def coordinates_of(self, point: Point) -> tuple[Coordinates, ...]:
+        """The point's own, or else as far as the job shows them."""
+        if point.coordinates:
+            return point.coordinates
+        sizes = " / ".join(str(pool.parallelism) for pool in self.pools.values())
+        named = not f"{self.topology} ".startswith(f"{self.shape} {sizes} ")
+        pace = None if self.kind == "eval" else point.concurrency
+        return (Coordinates(self.recipe, self.topology, point.workload, pace, named),)
+
+    def target(self, url: str) -> loads.Target:
+        """The server as its clients see it, as far as that is known before it is placed."""
+        server = self.server
+        return loads.Target(
+            url=url,
+            model=server.served_name,
+            tokenizer=server.tokenizer,
+            trust_remote_code=server.trust_remote_code,
+            request_timeout=self.deadlines.request,
+            key_variable=server.key_variable,
+            session_header=server.session_header,
+        )
+
+    def point_deadline(self, point: Point) -> float:
+        replay = point.load.duration if point.load.type == "replay" else None
+        return self.deadlines.point + (replay or 0)

@@ -1,0 +1,41 @@
+"""The client's command for a point: what the monitor runs, and what `plan` shows."""
+
+from pathlib import Path
+
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.runners.clients import aiperf, lm_eval
+from infersweep.runners.clients.client import Driver
+from infersweep.runners.loads import EvalLoad, ReplayLoad, Target
+
+
+def driver(job: Job, point: Point, tmp: Path, datasets: Path | None = None) -> Driver:
+    server, load = job.server, point.load
+    if isinstance(load, EvalLoad):
+        return lm_eval.driver(load, server.key_variable)
+    kept = datasets if isinstance(load, ReplayLoad) else None
+    return aiperf.driver(
+        load, server.key_variable, server.tokenizer, server.trust_remote_code, tmp, kept
+    )
+
+
+def arguments(
+    job: Job, point: Point, target: Target, attempt: str, run: Path, out: Path
+) -> tuple[str, ...]:
+    """`attempt` is a name that no other attempt has."""
+    if isinstance(point.load, EvalLoad):
+        return lm_eval.arguments(target, point.load, point.concurrency, run, out)
+    seed = _seed(job, point, attempt)
+    return aiperf.arguments(target, point.load, point.concurrency, seed, run, out)
+
+
+def _seed(job: Job, point: Point, attempt: str) -> int:
+    """Its own for each point of a server, and the same from run to run so that runs compare.
+
+    An endpoint's cache outlives the run, so there the seed is new each time. A replay's points
+    share one, so that they play the same conversations, and markers keep their prompts apart.
+    """
+    if isinstance(point.load, ReplayLoad):
+        return aiperf.REPLAY_SEED
+    once = "" if job.server.processes else attempt + point.id
+    return int(digest(point.measure, point.concurrency, once or point.repeat or "")[:7], 16)

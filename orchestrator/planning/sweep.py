@@ -1,0 +1,115 @@
+"""From what is asked for to a planned sweep."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.planning.drafts import Draft, make_drafts
+from infersweep.orchestrator.planning.history import snapshot
+from infersweep.orchestrator.planning.options import SweepOptions
+from infersweep.orchestrator.planning.planner import make_plan, plan_drafts, without
+from infersweep.orchestrator.planning.selection import Selection, parse_selection
+from infersweep.orchestrator.recipe.cluster import Cluster, load_cluster
+from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.rehearsal import rehearsal
+from infersweep.orchestrator.recipe.schema import RecipeFile
+
+# The engine's release for a recipe, by the recipe's source and name.
+Releases = Mapping[tuple[str, str], str]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A sweep as far as the linter needs it."""
+
+    files: Sequence[RecipeFile]
+    cluster: Cluster
+    selection: Selection
+    drafts: Sequence[Draft]
+
+
+@dataclass(frozen=True)
+class Sweep(Outline):
+    """A planned sweep. `repeats` counts the load points that are the same as an earlier one."""
+
+    jobs: Sequence[Job]
+    replan: Callable[[Releases], "Sweep"] | None = None
+    repeats: int = 0
+
+
+def outline_sweep(options: SweepOptions, releases: Releases | None = None) -> Outline:
+    kinds = [options.kind, options.twins_only and "eval", options.no_twins and "benchmark"]
+    selection = parse_selection(
+        concurrency=options.concurrency,
+        shapes=options.shapes or (),
+        workloads=options.workloads or (),
+        only_concurrency=options.only_concurrency,
+        kinds=[kind for kind in kinds if kind],
+        isolate=options.isolate,
+    )
+    files = _following(load_recipes(options.recipes, options.settings or ()), releases)
+    cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
+    if options.rehearse:
+        files, cluster = [rehearsal(file) for file in files], _for_rehearsal(cluster)
+    return Outline(files, cluster, selection, make_drafts(files, cluster, selection))
+
+
+def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep:
+    return _planned(options, outline_sweep(options, releases), releases)
+
+
+def _planned(options: SweepOptions, outline: Outline, releases: Releases | None) -> Sweep:
+    plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
+    if options.changed_since is not None:
+        plan = without(plan, _ids_at(options.changed_since, options, outline, releases))
+
+    def replan(found: Releases) -> Sweep:
+        """From the recipes as they were read, whatever has become of their files."""
+        files = _following(outline.files, found)
+        drafts = make_drafts(files, outline.cluster, outline.selection)
+        return _planned(options, replace(outline, files=files, drafts=drafts), found)
+
+    return Sweep(**vars(outline), jobs=plan.jobs, replan=replan, repeats=plan.repeats)
+
+
+def _following(files: Sequence[RecipeFile], releases: Releases | None) -> list[RecipeFile]:
+    """What a recipe says itself stays."""
+
+    def follow(file: RecipeFile) -> RecipeFile:
+        version = file.recipe.engine_version or (releases or {}).get(
+            (file.source, file.recipe.name)
+        )
+        return replace(file, recipe=file.recipe.model_copy(update={"engine_version": version}))
+
+    return list(map(follow, files) if releases else files)
+
+
+def _for_rehearsal(cluster: Cluster) -> Cluster:
+    """The mocker is installed beside infersweep, and not with the engine."""
+    return cluster.model_copy(update={"engine_python": None})
+
+
+def _ids_at(
+    ref: str, options: SweepOptions, outline: Outline, releases: Releases | None
+) -> set[str]:
+    """What could not be planned then counts as new."""
+    ids: set[str] = set()
+    sources = list(dict.fromkeys(file.source for file in outline.files))
+    unfiltered = Selection(concurrency=outline.selection.concurrency)
+    with snapshot(ref, sources) as then:
+        profile = options.cluster
+        if isinstance(profile, str) and Path(profile).is_file():
+            profile = then.name(profile)
+        for source in sources:
+            with swallowing(InputError, doing=f"planning {source} as it was at {ref}"):
+                old = load_recipes([then.name(source)], options.settings or ())
+                old = _following(list(map(then.at_home, old)), releases)
+                cluster = load_cluster(profile, old[0].recipe.gpus_per_node)
+                if options.rehearse:
+                    old, cluster = list(map(rehearsal, old)), _for_rehearsal(cluster)
+                jobs = make_plan(old, cluster, unfiltered).jobs
+                ids.update(point.id for job in jobs for point in job.points)
+    return ids

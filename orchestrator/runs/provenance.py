@@ -1,0 +1,52 @@
+"""Where a job's numbers came from, as rows, reports and exports all name it."""
+
+import re
+
+from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.recipe.cluster import Cluster
+
+_STUTTER = re.compile(r"(?<!\S)(\S+) (?=\1(?:[ :]|$))")
+
+
+def hardware_of(job: Job, cluster: Cluster) -> str:
+    return job.labels.get("hardware") or tidy(cluster.hardware or "")
+
+
+def tidy(hardware: str) -> str:
+    """Without a word that comes twice, as from a partition and a GRES that are both `gpu`.
+
+    The profile's own text cannot change, since it is part of each point's id.
+    """
+    return _STUTTER.sub("", hardware)
+
+
+def framework_of(job: Job) -> str:
+    """As InferenceX spells it."""
+    engine = {"trtllm": "trt"}.get(job.engine or "", job.engine or "endpoint")
+    return job.labels.get("framework") or (f"dynamo-{engine}" if job.router == "dynamo" else engine)
+
+
+def model_of(job: Job) -> str:
+    return job.labels.get("model-prefix") or job.model
+
+
+def image_of(job: Job, cluster: Cluster) -> str | None:
+    """The image that ran. An endpoint's is taken on trust."""
+    return job.image if cluster.runs_images or not job.server.processes else None
+
+
+def digest_of(job: Job, cluster: Cluster) -> str | None:
+    """Known only where the image that ran was named by it."""
+    image = image_of(job, cluster)
+    found = image and re.search(r"@(sha256:[0-9a-f]+)$", cluster.image_source(image))
+    return found[1] if found else None
+
+
+def sizes_of(job: Job) -> dict[str, int]:
+    """`workers`, `tp`, `pp`, `dp` and `ep`; when disaggregated, `prefill_tp` and so on."""
+    found: dict[str, int] = {}
+    for role, pool in job.pools.items():
+        sizes = {name: getattr(pool.parallelism, name) for name in ("tp", "pp", "dp", "ep")}
+        prefix = "" if role == "agg" else f"{role}_"
+        found |= {prefix + name: n for name, n in {"workers": pool.workers, **sizes}.items()}
+    return found

@@ -1,0 +1,143 @@
+"""The lm_eval command for one twin, and its results."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from infersweep.runners import json_files
+from infersweep.runners.clients import client
+from infersweep.runners.drivers import standby, task_folders
+from infersweep.runners.loads import EvalLoad, Target
+
+_NOTHING_FOUND = "[invalid]"
+_OFFLINE = re.compile(r"Connect|Offline|Timeout|Proxy|SSL|HTTPError|LocalEntryNotFound")
+_DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
+
+
+def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
+    preparation = {"task": None if load.files else load.task}
+    return client.Driver("lm_eval", client.environment(key_variable), preparation)
+
+
+def task_file(load: EvalLoad, run: Path) -> Path | None:
+    """lm_eval looks for its data files in the working directory, so that must be the file's."""
+    return load.files.given_in(run) if load.files else None
+
+
+def arguments(
+    target: Target, load: EvalLoad, concurrency: int, run: Path, out: Path
+) -> tuple[str, ...]:
+    options = {
+        "model": "local-chat-completions",
+        "model_args": {
+            "model": target.model,
+            "base_url": f"{target.url}/v1/chat/completions",
+            "num_concurrent": concurrency,
+            "max_length": load.context,
+            "max_retries": 3,
+            "timeout": target.request_timeout,
+        },
+        "tasks": [str(task_file(load, run) or load.task)],
+        "apply_chat_template": True,
+        "gen_kwargs": {"max_gen_toks": load.max_tokens, **load.body},
+        "limit": load.limit,
+        "num_fewshot": load.num_fewshot,
+    }
+    return json.dumps(options), str(out)
+
+
+@dataclass(frozen=True)
+class Report:
+    """`scores` is keyed `metric,filter` in the task's own order, as `stderrs` is.
+
+    `endings` counts how the answers ended that were empty or cut off, and `errors` the questions
+    that failed. `unmatched` is the share of answers in which each filter found nothing.
+    """
+
+    scores: Mapping[str, float]
+    stderrs: Mapping[str, float]
+    samples: int
+    empty: int
+    version: str
+    endings: Counter["Ending"] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    unmatched: Mapping[str, float] = field(default_factory=dict)
+    zero_shot: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    finish_reason: str | None
+    empty: bool
+    reasoned: bool
+
+
+def read(folder: Path, task: str) -> Report:
+    try:
+        results = json.loads((folder / "results.json").read_bytes())
+    except (FileNotFoundError, json.JSONDecodeError) as error:
+        raise client.NoArtifact("lm_eval wrote no results") from error
+    scores, stderrs = {}, {}
+    for key, value in results["results"].get(task, {}).items():
+        if "," in key and isinstance(value, int | float):
+            if "_stderr," in key:
+                stderrs[key.replace("_stderr,", ",")] = value
+            else:
+                scores[key] = value
+    answered = {}  # A question has a line for each filter.
+    unmatched: Counter[str] = Counter()
+    for sample in json_files.appended(folder / "samples.jsonl"):
+        texts = (text for request in sample["resps"] for text in request)
+        answered[sample["task"], sample["doc_id"]] = said = any(t and t.strip() for t in texts)
+        unmatched[sample["filter"]] += said and sample["filtered_resps"] == [_NOTHING_FOUND]
+    answers = list(json_files.appended(folder / standby.ANSWERS))
+    errors = Counter(answer["error"] for answer in answers if "error" in answer)
+    endings = (Ending(**answer) for answer in answers if "error" not in answer)
+    whole = sum(answered.values())
+    return Report(
+        scores,
+        stderrs,
+        samples=len(answered),
+        empty=max(0, len(answered) - whole - errors.total()),
+        version=results["lm_eval_version"],
+        endings=Counter(end for end in endings if end.empty or end.finish_reason == "length"),
+        errors=errors,
+        unmatched={name: count / max(1, whole) for name, count in unmatched.items()},
+        zero_shot=not any(results.get("n-shot", {}).values()),
+    )
+
+
+def cannot_load(folder: Path, exception: str) -> bool:
+    """Whether a task failed before its first question, and not for want of a connection."""
+    asked = (folder / standby.ANSWERS).exists()
+    return not (asked or _OFFLINE.search(exception.partition(":")[0]))
+
+
+def is_mentioned(name: str) -> bool:
+    """Whether any bundled task has it as a name or a tag. True if that cannot be told."""
+    return not (folder := _bundled()) or bool(task_folders.mentioning([name], folder))
+
+
+def _bundled() -> Path | None:
+    spec = find_spec("lm_eval")
+    return Path(spec.origin).parent / "tasks" if spec and spec.origin else None
+
+
+def bundled_tasks(wanted: str) -> Mapping[str, Path] | None:
+    """Bundled tasks and groups with their files: all of them, unless `wanted` turns up first.
+
+    None if lm_eval is not installed here. Its own index takes many seconds to build.
+    """
+    if not (folder := _bundled()):
+        return None
+    found: dict[str, Path] = {}
+    for pattern in (f"{wanted.partition('_')[0]}*/**/*.yaml", "**/*.yaml"):
+        for file in folder.glob(pattern):
+            found.update(dict.fromkeys(_DECLARED.findall(file.read_text(errors="replace")), file))
+            if wanted in found:
+                return found
+    return found
