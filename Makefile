@@ -8,7 +8,7 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format schema
+.PHONY: install mocker quickstart test test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
 
 install: .venv/.base
 
@@ -59,14 +59,15 @@ check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy docs/generate.py
 	$(BIN)/lint-imports
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-schema: .venv/.base
-	$(BIN)/infersweep schema > docs/recipe.schema.json
+docs schema: .venv/.base
+	$(BIN)/python docs/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-Runs = Annotated[Path, Option(metavar="DIR", help="Where run folders go.")]
+Runs = Annotated[Path, Option(metavar="DIR", help="The folder that holds the runs.")]
 Detach = Annotated[
     bool, Option("--detach", help="Go on in the background; print the run's folder.")
 ]
@@ -56,7 +56,9 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, Option("--version", callback=_version, help="Print it.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Print the version.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     pass
@@ -120,7 +122,9 @@ def run(
         bool, Option("--fail-fast", help="Try the cheapest point first; stop at a final failure.")
     ] = False,
     reuse: Reuse = False,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="Gate results against it.")] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="RUN", help="Fail on a loss against it.")
+    ] = None,
     no_check: NoCheck = False,
 ) -> None:
     """Lint, check and run a sweep, show its progress, and print its results."""
@@ -135,7 +139,9 @@ def run(
 @_command()
 def serve(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
-    hold: Annotated[str, Option("--for", metavar="TIME", help="From when it is ready.")] = "1h",
+    hold: Annotated[
+        str, Option("--for", metavar="TIME", help="How long, once it is ready.")
+    ] = "1h",
     cluster: ClusterName = None,
     topology: Annotated[
         str | None, Option(help="Its name or number, if there are several.")
@@ -163,7 +169,7 @@ def nightly(
     options: SweepOptions,
     runs: Runs = RUNS,
     webhook_env: Annotated[
-        str | None, Option(metavar="VARIABLE", help="It holds a URL to post a failure to.")
+        str | None, Option(metavar="VARIABLE", help="A variable with a URL to post a failure to.")
     ] = None,
     no_check: NoCheck = False,
 ) -> None:
@@ -272,7 +278,10 @@ def logs(
 
 @_command()
 def results(
-    run: Run = LATEST, format: Annotated[Format, Option(case_sensitive=False)] = Format.TABLE
+    run: Run = LATEST,
+    format: Annotated[
+        Format, Option(case_sensitive=False, help="The output's format.")
+    ] = Format.TABLE,
 ) -> None:
     """Print a row for every planned point."""
     from infersweep.orchestrator.cli import inspecting
@@ -285,7 +294,8 @@ def report(
     sources: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or InferenceX's JSON.")],
     out: Annotated[Path | None, Option(metavar="FILE", help="A .html, .png or .svg.")] = None,
     target: Annotated[
-        list[str] | None, Option(help="Print the best throughput that meets it: 'p99_ttft<2s'.")
+        list[str] | None,
+        Option(metavar="LIMIT", help="Print the best throughput that meets it: 'p99_ttft<2s'."),
     ] = None,
 ) -> None:
     """Write one HTML file, or a picture of the Pareto chart."""
@@ -296,10 +306,10 @@ def report(
 
 @_command()
 def compare(
-    base: Annotated[Path, Argument(help="A run, or InferenceX's JSON.")],
-    new: Annotated[Path, Argument(help="Likewise.")],
+    base: Annotated[Path, Argument(help="The baseline: a run, or InferenceX's JSON.")],
+    new: Annotated[Path, Argument(help="The run or the JSON to judge.")],
     history: Annotated[
-        list[Path] | None, Option(help="Earlier results, to learn the noise.")
+        list[Path] | None, Option(metavar="RUN", help="Earlier results, to learn the noise.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -13,17 +13,30 @@ Recipes = Annotated[
     list[str], Argument(metavar="RECIPE...", help="Files, folders or names of shipped recipes.")
 ]
 ClusterName = Annotated[
-    str | None, Option("--cluster", help="A profile's file or shipped name. Default: this machine.")
+    str | None,
+    Option(
+        "--cluster",
+        metavar="PROFILE",
+        help="A profile's file or shipped name. Default: this machine.",
+    ),
 ]
-Concurrency = Annotated[str | None, Option(help="Replace each topology's list: 4,16 or 1..512.")]
+Concurrency = Annotated[
+    str | None, Option(metavar="LIST", help="Replace each topology's list: 4,16 or 1..512.")
+]
 Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the recipe.")
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key: args.max-num-seqs=64."),
 ]
-Shapes = Annotated[list[str] | None, Option("--shape", help="Keep only these shapes.")]
+Shapes = Annotated[
+    list[str] | None, Option("--shape", metavar="SHAPE", help="Keep only these shapes.")
+]
 Workloads = Annotated[
-    list[str] | None, Option("--workload", help="Keep only these workloads or eval tasks.")
+    list[str] | None,
+    Option("--workload", metavar="NAME", help="Keep only these workloads or eval tasks."),
 ]
-OnlyConcurrency = Annotated[str | None, Option(help="Keep only these concurrencies.")]
+OnlyConcurrency = Annotated[
+    str | None, Option(metavar="LIST", help="Keep only these concurrencies.")
+]
 Kind = Annotated[str | None, Option(help="Keep only benchmark or eval points.")]
 TwinsOnly = Annotated[bool, Option("--twins-only", help="The same as --kind eval.")]
 NoTwins = Annotated[bool, Option("--no-twins", help="The same as --kind benchmark.")]

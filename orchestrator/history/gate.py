@@ -1,4 +1,4 @@
-"""Is NEW worse than BASE by more than noise? docs/reports.md gives the method."""
+"""Is NEW worse than BASE by more than noise? docs/how-to/regressions.md gives the method."""
 
 import itertools
 import math
@@ -124,7 +124,7 @@ def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
     """Each point, each curve, and each pool of curves, with none twice."""
     groups = defaultdict(list)
     for sample in samples:
-        for name in (sample.key, sample.curve, sample.pool):
+        for name in dict.fromkeys((sample.key, sample.curve, sample.pool)):
             groups[name].append(sample.key)
     unique: dict[tuple[str, ...], str] = {}
     for name, keys in groups.items():

@@ -28,7 +28,7 @@ def match(base: Points, new: Points) -> dict[str, str]:
         for value in olds.keys() & news.keys():
             a, b = olds[value], news[value]
             # Several on a side are ambiguous, unless they are names for one measurement.
-            if _is_one(a) and _is_one(b) and fit(a[0], b[0]):
+            if _are_alike(a) and _are_alike(b) and fit(a[0], b[0]):
                 pairs.update((x.key, y.key) for x, y in zip(a, b, strict=False))
 
     # A name is the user's word that the question is the same, whatever else has changed.
@@ -39,7 +39,7 @@ def match(base: Points, new: Points) -> dict[str, str]:
     pair(lambda s: s.coordinates)
     pair(of_another_recipe(lambda s: (s.model, s.system, s.topology, s.workload, s.pace)))
     # Published rows have no names, only sizes and lengths.
-    pair(of_another_recipe(_description), lambda a, b: not (a.named and b.named))
+    pair(of_another_recipe(_description), _may_be_one)
     return pairs
 
 
@@ -51,8 +51,13 @@ def _by(trait: Trait, points: Points) -> dict[Hashable, list[Sample]]:
     return found
 
 
-def _is_one(samples: list[Sample]) -> bool:
+def _are_alike(samples: list[Sample]) -> bool:
     return len({sample.experiment or sample.key for sample in samples}) == 1
+
+
+def _may_be_one(a: Sample, b: Sample) -> bool:
+    """Two names, or two labels of what differs, say that two topologies are not."""
+    return not (a.recipe and b.recipe) or a.topology == b.topology or a.named != b.named
 
 
 def _description(s: Sample) -> Hashable:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -75,15 +76,15 @@ class Sample:
         """The points of one view share a chart and a frontier."""
         return f"{self.model}, {self.load}"
 
-    @property
+    @cached_property
     def pool(self) -> str:
         return f"{self.model}, {self.system}, {self.load}"
 
-    @property
+    @cached_property
     def curve(self) -> str:
         return ", ".join(filter(None, (self.pool, self.variant, self.recipe, self.topology)))
 
-    @property
+    @cached_property
     def key(self) -> str:
         """What it measures."""
         return self.curve if self.twin else f"{self.curve} at {self.concurrency}"
@@ -99,7 +100,7 @@ def load_samples(path: Path) -> list[Sample]:
         try:
             samples.append(_published(path.name, row))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            message = f"row {number} is not an InferenceX result ({error!r}); see docs/reports.md"
+            message = f"row {number} is not an InferenceX result ({error!r}); see docs/results.md"
             raise refuse(Where(str(path)), message) from error
     return samples
 

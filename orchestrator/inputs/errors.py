@@ -45,7 +45,10 @@ class Note:
 
 
 class InputError(Exception):
-    """Input that cannot be read or run. Each message says what is wrong, then how to fix it."""
+    """Input that cannot be read or run.
+
+    Each of its `problems` has a `where`, and a `message` that says what is wrong and how to fix it.
+    """
 
     def __init__(self, *problems: Problem) -> None:
         self.problems = tuple(dict.fromkeys(problems))

@@ -40,45 +40,84 @@ VERSION = 1
 class Model(Section, frozen=True):
     shorthand: ClassVar[str | None] = "id"
 
-    id: Source = Field(description="A hub id, or a path that starts with /, ./ or ../")
-    precision: Name | None = None
-    tokenizer: Source | None = Field(default=None, description="Default: the model's")
-    served_name: Name | None = Field(
-        default=None, description="The name in requests; default: the id"
+    id: Source = Field(description="A hub id, or a path that starts with `/`, `./`, `../` or `~`")
+    precision: Name | None = Field(
+        default=None, description="A label for results, such as `fp8`. It sets no flag"
     )
-    max_context: PositiveInt | None = Field(default=None, description="The most that it supports")
-    reasoning_parser: Name | None = None
-    tool_parser: Name | None = None
+    tokenizer: Source | None = Field(
+        default=None, description="A hub id or a path, if the tokenizer is not the model's own"
+    )
+    served_name: Name | None = Field(
+        default=None, description="The model's name in requests, if it is not the id"
+    )
+    max_context: PositiveInt | None = Field(
+        default=None, description="The longest context that the model supports, for the linter"
+    )
+    reasoning_parser: Name | None = Field(
+        default=None, description="The engine's reasoning parser. Its flags follow from this"
+    )
+    tool_parser: Name | None = Field(
+        default=None, description="The engine's tool-call parser. Its flags follow from this"
+    )
 
 
 class Acceptance(Section, frozen=True):
     """Measured acceptance lengths of speculative decoding, by the number of draft tokens."""
 
-    thinking_on: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
-    thinking_off: dict[PositiveInt, Annotated[float, Field(ge=1)]] = {}
-    length: float | None = Field(default=None, ge=1, description="One for any mode and draft")
+    thinking_on: dict[PositiveInt, Annotated[float, Field(ge=1)]] = Field(
+        default={}, description="For each draft length, the length with thinking on: `{3: 2.78}`"
+    )
+    thinking_off: dict[PositiveInt, Annotated[float, Field(ge=1)]] = Field(
+        default={}, description="For each draft length, the length with thinking off"
+    )
+    length: float | None = Field(
+        default=None, ge=1, description="One length for every mode and draft length"
+    )
 
     def of(self, thinking: bool) -> dict[int, float]:
         return self.thinking_on if thinking else self.thinking_off
 
 
 class Mooncake(Section, frozen=True):
-    config: Settings = Field(default={}, description="The store's configuration, for the workers")
-    options: Several[str] = Field(default=(), description="More arguments for mooncake_master")
-    image: Name | None = Field(default=None, description="Default: the recipe's")
+    config: Settings = Field(
+        default={}, description="The store's configuration, which the workers are given"
+    )
+    options: Several[str] = Field(default=(), description="More arguments for `mooncake_master`")
+    image: Name | None = Field(
+        default=None, description="The image of `mooncake_master`, if it is not the recipe's"
+    )
 
 
 class Router(RouterLayer, frozen=True):
     shorthand: ClassVar[str | None] = "type"
 
-    type: Annotated[str, *one_of(ROUTERS)]
-    command: Argv = ()
-    version: Name | None = Field(default=None, description="The release of Dynamo in the image")
-    discovery: Discovery | None = Field(default=None, description="Default: the cluster's")
-    nats: bool | None = Field(default=None, description="Default: where the release needs it")
-    install: bool = Field(default=False, description="pip-install that Dynamo in the container")
+    type: Annotated[str, *one_of(ROUTERS)] = Field(
+        description="`none`, `dynamo`, `vllm`, `sglang` or `command`"
+    )
+    command: Argv = Field(
+        default=(), description="The command of your own router, with `type: command`"
+    )
+    version: Name | None = Field(
+        default=None,
+        description="The release of Dynamo in the image. Without it, flags are spelled for "
+        "the latest",
+    )
+    discovery: Discovery | None = Field(
+        default=None,
+        description="How Dynamo finds workers, `etcd` or `file`, in place of the profile's choice",
+    )
+    nats: bool | None = Field(
+        default=None,
+        description="Whether to start NATS. Unset, it starts before Dynamo 1.6, or for "
+        "`request-plane: nats`",
+    )
+    install: bool = Field(
+        default=False, description="Install that release of Dynamo in the container first, with pip"
+    )
     affinity: str | None = Field(
-        default=None, pattern=r"^[A-Za-z0-9-]+$", description="The header that names a session"
+        default=None,
+        pattern=r"^[A-Za-z0-9-]+$",
+        description="A header that keeps each conversation on one of the replicas",
     )
 
     @model_validator(mode="after")
@@ -89,14 +128,23 @@ class Router(RouterLayer, frozen=True):
 
 
 class Timeouts(Section, frozen=True):
-    queue: Duration = Field(default=4 * 3600, description="Until the scheduler starts the job")
-    startup: Duration = Field(default=1800, description="Until the first completion")
-    stall: Duration = Field(default=300, description="Under load, with no request completed")
-    silence: Duration | None = Field(default=None, description="Of start-up; default 3 * stall")
-    request: Duration = Field(default=1800, description="For one request")
-    point: Duration = Field(
-        default=2 * 3600, description="For one point, beyond a replay's duration"
+    queue: Duration = Field(
+        default=4 * 3600, description="The wait for the scheduler to start a job"
     )
+    startup: Duration = Field(
+        default=1800,
+        description="The wait for a server's first completion. For an `endpoint` it is 30s",
+    )
+    stall: Duration = Field(
+        default=300,
+        description="Load with no completed request. A probe is then sent, and gets as long again",
+    )
+    silence: Duration | None = Field(
+        default=None,
+        description="A start-up with no new line in any log. Unset, it is three times `stall`",
+    )
+    request: Duration = Field(default=1800, description="One request")
+    point: Duration = Field(default=2 * 3600, description="One point, beyond a replay's `duration`")
 
 
 def _base_url(url: str) -> str:
@@ -123,47 +171,107 @@ def _readable(version: int) -> int:
 class Recipe(Layer, frozen=True):
     """What to serve and measure."""
 
-    version: Annotated[int, AfterValidator(_readable)]
-    name: Name
-    description: str | None = None
+    version: Annotated[int, AfterValidator(_readable)] = Field(
+        description="The version of this format: 1"
+    )
+    name: Name = Field(description="The recipe's name in results. Runs are matched by it")
+    description: str | None = Field(default=None, description="Free text")
     extends: Several[str] = Field(
-        default=(), description="Mappings merge, lists replace, null deletes"
+        default=(),
+        description="Files or shipped recipes to build on, in order. Mappings merge, lists "
+        "replace, and `null` deletes",
     )
-    model: Model
-    image: Name | None = None
-    engine: Annotated[str, *one_of(ENGINES)] | None = None
+    model: Model = Field(description="A hub id, a path, or a mapping with more about the model")
+    image: Name | None = Field(
+        default=None, description="The container image of the workers and the router"
+    )
+    engine: Annotated[str, *one_of(ENGINES)] | None = Field(
+        default=None,
+        description="`vllm`, `sglang`, `trtllm`, `transformers`, `mocker` or `command`. A "
+        "recipe needs this or `endpoint`",
+    )
     engine_version: Name | None = Field(
-        default=None, description="Its release, where the image's name does not show that"
+        default=None, description="The engine's release, if the image's name does not show it"
     )
-    command: Argv = Field(default=(), description="With `engine: command`")
-    endpoint: Annotated[str, AfterValidator(_base_url)] | None = None
+    command: Argv = Field(default=(), description="The command of your own server")
+    endpoint: Annotated[str, AfterValidator(_base_url)] | None = Field(
+        default=None,
+        description="The URL of a server that is already up. It is sent the API key, by "
+        "default that in OPENAI_API_KEY",
+    )
     api_key_env: Variable | None = Field(
-        default=None, description="The variable that holds the API key"
+        default=None, description="The environment variable that holds the server's API key"
     )
-    router: Router | None = None
-    thinking: bool | None = None
-    roles: Roles = Field(default_factory=Roles)
-    placement: Placement = "packed"
-    dp_launch: DpLaunch = "per_node"
-    gpus_per_node: PositiveInt | None = Field(default=None, description="If the cluster has none")
-    labels: dict[str, str] = Field(default={}, description="Facts to keep with each result")
-    acceptance: Acceptance | None = None
-    mooncake: Mooncake | None = None
-    setup: Several[str] = Field(default=(), description="Shell commands to run in the container")
-    waive: dict[str, Name] = Field(default={}, description="For each lint rule, why it is off")
-    workloads: dict[Name, Workload] = Field(min_length=1)
-    topologies: tuple[Topology, ...] = Field(min_length=1)
-    overrides: tuple[Override, ...] = ()
-    eval: Eval | None = None
-    repeats: PositiveInt = Field(default=1, le=100, description="How often each load is measured")
+    router: Router | None = Field(
+        default=None, description="What spreads requests over several workers: a type, or a mapping"
+    )
+    thinking: bool | None = Field(
+        default=None,
+        description="Turns reasoning on or off for the server, the load and the twin alike",
+    )
+    roles: Roles = Field(
+        default_factory=Roles, description="Flags and variables for the workers of one role"
+    )
+    placement: Placement = Field(
+        default="packed",
+        description="`packed` fills nodes in order, `separate` keeps prefill and decode on "
+        "different nodes, and `spread` gives each worker its own",
+    )
+    dp_launch: DpLaunch = Field(
+        default="per_node",
+        description="`per_rank` starts a process for each data-parallel rank, for vLLM behind"
+        " Dynamo",
+    )
+    gpus_per_node: PositiveInt | None = Field(
+        default=None, description="The size of a node, if the cluster profile does not give it"
+    )
+    labels: dict[str, str] = Field(
+        default={},
+        description="Facts to keep with each result, such as `{hardware: b200}`. They are "
+        "part of a point's id",
+    )
+    acceptance: Acceptance | None = Field(
+        default=None, description="Measured acceptance lengths, to pin speculative decoding to"
+    )
+    mooncake: Mooncake | None = Field(
+        default=None, description="Starts a Mooncake store, and points the workers at it"
+    )
+    setup: Several[str] = Field(
+        default=(),
+        description="Shell commands to run in the container before each worker and router",
+    )
+    waive: dict[str, Name] = Field(
+        default={}, description="Lint rules to turn off, each with the reason"
+    )
+    workloads: dict[Name, Workload] = Field(
+        min_length=1, description="The loads to measure, by name"
+    )
+    topologies: tuple[Topology, ...] = Field(
+        min_length=1, description="The ways to lay the model out on GPUs"
+    )
+    overrides: tuple[Override, ...] = Field(
+        default=(), description="Flags and variables for only some points"
+    )
+    eval: Eval | None = Field(default=None, description="Gives each topology an accuracy twin")
+    repeats: PositiveInt = Field(
+        default=1,
+        le=100,
+        description="How many times each load point is measured, on one server and with new "
+        "prompts",
+    )
     target: Several[Annotated[str, AfterValidator(_target)]] = Field(
-        default=(), description="Skip the concurrencies above one that misses it: p99_ttft<2s"
+        default=(),
+        description="Latency limits, such as `p99_ttft<2s`. When a point misses one, the "
+        "higher concurrencies of that topology and workload are skipped",
     )
     stop_at_saturation: bool = Field(
-        default=False, description="Skip the concurrencies above one that adds no throughput"
+        default=False,
+        description="Also skip the higher concurrencies once throughput has stopped growing",
     )
-    retries: NonNegativeInt = Field(default=3, description="The most for one job")
-    timeouts: Timeouts = Field(default_factory=Timeouts)
+    retries: NonNegativeInt = Field(
+        default=3, description="How many times a failed job may be submitted again"
+    )
+    timeouts: Timeouts = Field(default_factory=Timeouts, description="How long each phase may take")
 
     @model_validator(mode="before")
     @classmethod

@@ -31,18 +31,22 @@ DpLaunch = Annotated[str, *one_of(("per_node", "per_rank"))]
 
 
 class Layer(Section, frozen=True):
-    args: Settings = Field(default={}, description="Flags, without their dashes")
-    env: Env = {}
+    args: Settings = Field(default={}, description="Command-line flags, without their dashes")
+    env: Env = Field(default={}, description="Environment variables")
 
 
 class RouterLayer(Layer, frozen=True):
-    replicas: PositiveInt | None = Field(default=None, le=64, description="Several get an nginx")
+    replicas: PositiveInt | None = Field(
+        default=None,
+        le=64,
+        description="How many routers to start. Several are spread over the nodes, behind nginx",
+    )
 
 
 class Roles(Section, frozen=True):
-    prefill: Layer = Field(default_factory=Layer)
-    decode: Layer = Field(default_factory=Layer)
-    agg: Layer = Field(default_factory=Layer)
+    prefill: Layer = Field(default_factory=Layer, description="`args` and `env` of prefill workers")
+    decode: Layer = Field(default_factory=Layer, description="`args` and `env` of decode workers")
+    agg: Layer = Field(default_factory=Layer, description="`args` and `env` of aggregated workers")
 
 
 def _expert_size(value: Any) -> Any:
@@ -55,10 +59,19 @@ def _expert_size(value: Any) -> Any:
 class Workers(Layer, frozen=True):
     """The size of each worker of a role."""
 
-    tp: PositiveInt | None = None
-    pp: PositiveInt | None = None
-    dp: PositiveInt | None = None
-    gpus: PositiveInt | None = Field(default=None, description="Default: tp * pp * dp")
+    tp: PositiveInt | None = Field(
+        default=None, description="The tensor-parallel size of a worker. Unset, it is 1"
+    )
+    pp: PositiveInt | None = Field(
+        default=None, description="The pipeline-parallel size. Unset, it is 1"
+    )
+    dp: PositiveInt | None = Field(
+        default=None, description="The data-parallel size. Unset, it is 1"
+    )
+    gpus: PositiveInt | None = Field(
+        default=None,
+        description="A worker's GPUs, where other flags make them more than `tp * pp * dp`",
+    )
     ep: (
         Annotated[
             NonNegativeInt,
@@ -66,21 +79,53 @@ class Workers(Layer, frozen=True):
             WithJsonSchema({"type": ["integer", "boolean"]}),
         ]
         | None
-    ) = None
+    ) = Field(
+        default=None, description="Expert parallelism over the worker's GPUs: `true`, or a size"
+    )
 
 
 class Topology(Workers, frozen=True):
-    shape: ShapeName
-    concurrency: Concurrencies
-    name: Name | None = None
-    prefill: Workers = Field(default_factory=Workers)
-    decode: Workers = Field(default_factory=Workers)
-    placement: Placement | None = None
-    kinds: Several[Kind] = Field(default=KINDS, min_length=1, description="Load, twin or both")
-    missing: dict[str, str] = Field(default={}, description="What to supply before it can run")
-    dp_launch: DpLaunch | None = None
-    router: RouterLayer = Field(default_factory=RouterLayer)
-    workloads: Several[str] | None = Field(default=None, min_length=1, description="Default: all")
+    shape: ShapeName = Field(
+        description="The workers: `agg`, `4agg` (four replicas), or prefill and decode, as in"
+        " `1p1d` or `2p5d`"
+    )
+    concurrency: Concurrencies = Field(
+        description="`8`, `[1, 8, 64]` or `1..512`. A range doubles, and includes both ends"
+    )
+    name: Name | None = Field(
+        default=None, description="The topology's name in results. Runs are matched by it"
+    )
+    prefill: Workers = Field(
+        default_factory=Workers, description="The sizes, `args` and `env` of its prefill workers"
+    )
+    decode: Workers = Field(
+        default_factory=Workers, description="The sizes, `args` and `env` of its decode workers"
+    )
+    placement: Placement | None = Field(
+        default=None, description="Replaces the recipe's `placement`"
+    )
+    kinds: Several[Kind] = Field(
+        default=KINDS,
+        min_length=1,
+        description="`[benchmark]` for no accuracy twin, or `[eval]` for only the twin",
+    )
+    missing: dict[str, str] = Field(
+        default={},
+        description="What an imported topology still needs, by name. It does not run until "
+        "this is deleted",
+    )
+    dp_launch: DpLaunch | None = Field(
+        default=None, description="Replaces the recipe's `dp_launch`"
+    )
+    router: RouterLayer = Field(
+        default_factory=RouterLayer,
+        description="The router's `args`, `env` and `replicas` for this topology",
+    )
+    workloads: Several[str] | None = Field(
+        default=None,
+        min_length=1,
+        description="The names of the workloads to run on it, if not all",
+    )
 
     def workers(self, role: Role) -> Workers:
         return {"prefill": self.prefill, "decode": self.decode}.get(role) or Workers()
@@ -146,16 +191,31 @@ Comparison = Annotated[
 class When(Section, frozen=True):
     """Every condition that is given must hold."""
 
-    concurrency: Comparison | None = None
-    tp: Comparison | None = None
-    dp: Comparison | None = None
-    shape: Several[ShapeName] | None = None
-    topology: Several[str] | None = None
-    workload: Several[str] | None = None
-    kind: Kind | None = None
+    concurrency: Comparison | None = Field(
+        default=None, description="Values, a range, or `{below, above, at_most, at_least}`"
+    )
+    tp: Comparison | None = Field(
+        default=None, description="The worker's tensor-parallel size, written as `concurrency` is"
+    )
+    dp: Comparison | None = Field(
+        default=None, description="The worker's data-parallel size, written as `concurrency` is"
+    )
+    shape: Several[ShapeName] | None = Field(
+        default=None, description="One shape, or a list of them"
+    )
+    topology: Several[str] | None = Field(
+        default=None,
+        description="Names of topologies. One with no name goes by its sizes, as in `agg tp8`",
+    )
+    workload: Several[str] | None = Field(default=None, description="Names of workloads")
+    kind: Kind | None = Field(default=None, description="`benchmark` or `eval`")
 
 
 class Override(Layer, frozen=True):
-    when: When
-    roles: Roles = Field(default_factory=Roles)
-    router: RouterLayer = Field(default_factory=RouterLayer)
+    when: When = Field(description="The points that it applies to")
+    roles: Roles = Field(
+        default_factory=Roles, description="Flags and variables for the workers of one role"
+    )
+    router: RouterLayer = Field(
+        default_factory=RouterLayer, description="The router's `args`, `env` and `replicas`"
+    )

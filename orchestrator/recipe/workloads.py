@@ -28,34 +28,82 @@ _KEYS_OF_TYPE = {
 class Workload(Section, frozen=True):
     """Fixed-length load, or the replay of a trace."""
 
-    type: Annotated[str, *one_of(_KEYS_OF_TYPE)]
+    type: Annotated[str, *one_of(_KEYS_OF_TYPE)] = Field(
+        description="`fixed` sends prompts of a set length, and `replay` plays conversations back"
+    )
 
-    isl: PositiveInt = Field(default=0, description="Input tokens of each request")
-    osl: PositiveInt = Field(default=0, description="Output tokens of each request")
+    isl: PositiveInt = Field(
+        default=0, description="Fixed, required: the input tokens of each request"
+    )
+    osl: PositiveInt = Field(
+        default=0, description="Fixed, required: the output tokens of each request"
+    )
     range_ratio: Fraction = Field(
-        default=1, gt=0, le=1, description="Draw lengths from this share up"
+        default=1,
+        gt=0,
+        le=1,
+        description="Fixed: draw both lengths evenly from this share of them up. InferenceX "
+        "uses 0.8",
     )
-    requests_per_user: PositiveInt = 10
-    warmup_per_user: NonNegativeInt = 2
-    max_cache_hit: Fraction = Field(default=0.05, ge=0, le=1, description="Beyond the template")
+    requests_per_user: PositiveInt = Field(
+        default=10, description="Fixed: the measured requests for each unit of concurrency"
+    )
+    warmup_per_user: NonNegativeInt = Field(
+        default=2, description="Fixed: the requests before those, which are not measured"
+    )
+    max_cache_hit: Fraction = Field(
+        default=0.05,
+        ge=0,
+        le=1,
+        description="Fixed: the share of prompt tokens that may be cached, beyond the chat "
+        "template",
+    )
 
-    trace: LocalPath | None = None
-    format: Annotated[str, *one_of(("weka", "mooncake"))] | None = None
-    dataset: str | None = Field(default=None, description="One of aiperf's public data sets")
-    duration: Duration | None = None
-    conversations: PositiveInt | None = None
-    scenario: Annotated[str, *one_of((SCENARIO, "none"))] | None = None
-    think_time: bool = Field(default=True, description="Keep the trace's pauses between turns")
-    max_osl: PositiveInt | None = None
-    max_context: PositiveInt | None = None
+    trace: LocalPath | None = Field(
+        default=None, description="Replay: a WEKA file, a folder of them, or a Mooncake `.jsonl`"
+    )
+    format: Annotated[str, *one_of(("weka", "mooncake"))] | None = Field(
+        default=None,
+        description="Replay: `weka` or `mooncake`, if the trace's suffix does not tell",
+    )
+    dataset: str | None = Field(
+        default=None, description="Replay: one of aiperf's public data sets, in place of `trace`"
+    )
+    duration: Duration | None = Field(
+        default=None,
+        description="Replay: stop after this long. Unset, each conversation is played once",
+    )
+    conversations: PositiveInt | None = Field(
+        default=None,
+        description="Replay: stop after this many, or after as many as the concurrency if "
+        "that is more",
+    )
+    scenario: Annotated[str, *one_of((SCENARIO, "none"))] | None = Field(
+        default=None,
+        description="Replay: `inferencex-agentx-mvp` or `none`. Unset, it is used where it suits",
+    )
+    think_time: bool = Field(
+        default=True, description="Replay: keep the trace's pauses between turns"
+    )
+    max_osl: PositiveInt | None = Field(
+        default=None, description="Replay: cap each answer at this many tokens"
+    )
+    max_context: PositiveInt | None = Field(
+        default=None,
+        description="Replay: the context to serve. Longer WEKA conversations are left out",
+    )
     cache_bust: Annotated[str, *one_of(("point", "conversation", "none"))] | None = Field(
-        default=None, description="What gets prefixes of its own; default: each point"
+        default=None,
+        description="Replay: what starts with a cold cache: each `point`, each "
+        "`conversation`, or `none`",
     )
 
-    max_error_rate: Fraction = Field(default=0.01, ge=0, lt=1)
-    body: Settings = Field(default={}, description="Fields added to every request")
+    max_error_rate: Fraction = Field(
+        default=0.01, ge=0, lt=1, description="The share of requests that may fail"
+    )
+    body: Settings = Field(default={}, description="Fields to add to every request")
     client_args: Settings = Field(default={}, description="More flags for aiperf")
-    client_env: Env = {}
+    client_env: Env = Field(default={}, description="Environment variables for aiperf")
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -90,18 +138,40 @@ class Eval(Section, frozen=True):
     """The accuracy twin of each topology."""
 
     tasks: Several[Annotated[str, PlainValidator(_task), WithJsonSchema({"type": "string"})]] = (
-        Field(min_length=1, description="Bundled or shipped tasks by name, or task files by path")
+        Field(
+            min_length=1,
+            description="lm_eval's tasks or `inferencex-gsm8k` by name, or task files by path. "
+            "They must generate text",
+        )
     )
-    min_score: Fraction | None = Field(default=None, ge=0, le=1)
+    min_score: Fraction | None = Field(
+        default=None, ge=0, le=1, description="A lower score fails the twin"
+    )
     metric: str | None = Field(
-        default=None, description="`metric,filter`; default: the task's first that can be met"
+        default=None,
+        description="The score: a metric, a filter, or `metric,filter`. Unset, the task's "
+        "first that can be met",
     )
-    limit: PositiveInt | None = Field(default=None, description="Score only the first questions")
-    num_fewshot: NonNegativeInt | None = None
-    max_tokens: PositiveInt = Field(default=12288, description="For reasoning and answer together")
-    context: PositiveInt | None = Field(default=None, description="Default: max_tokens + 4096")
-    max_empty_rate: Fraction = Field(default=0.05, ge=0, lt=1)
-    body: Settings = Field(default={}, description="Fields added to every request")
+    limit: PositiveInt | None = Field(
+        default=None, description="Score only this many of the first questions"
+    )
+    num_fewshot: NonNegativeInt | None = Field(
+        default=None, description="The number of examples in a prompt, in place of the task's"
+    )
+    max_tokens: PositiveInt = Field(
+        default=12288, description="The longest answer, with its reasoning"
+    )
+    context: PositiveInt | None = Field(
+        default=None,
+        description="The context to serve the twin with. Unset, it is `max_tokens` + 4096",
+    )
+    max_empty_rate: Fraction = Field(
+        default=0.05,
+        ge=0,
+        lt=1,
+        description="The share of answers that may be empty, and of questions that may fail",
+    )
+    body: Settings = Field(default={}, description="Fields to add to every request")
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,7 +36,7 @@ def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTim
     samples = medians(lined_up(samples))
     rows = [
         {
-            **vars(s),
+            **{each.name: getattr(s, each.name) for each in fields(s)},
             "view": s.view,
             "curve": curve,
             "settings": None,

@@ -83,6 +83,7 @@ def test_a_killed_cli_strands_nothing(project, site):
     wait_for(lambda: not site.holding() and not project.leftovers(), "the job to end by itself")
     assert statuses(project) == ["ok", "pending"]
     assert "`resume` starts one" in project.cli("status", "runs/latest").stdout
+    assert not list(project.latest.glob("jobs/*/*/ending.json"))  # Reading records nothing.
     project.cli("resume", "runs/latest")
     assert statuses(project) == ["ok", "ok"]
     assert project.logs("agg-0").count("started:") == 2

@@ -40,6 +40,11 @@ def test_it_runs_a_sweep(project, tmp_path_factory, source):
     cli = os.fspath(work / "env/bin/infersweep")
     (job, *_) = json.loads(sh(cli, "plan", "quickstart", "--json"))["jobs"]
     assert job["source"].startswith(str(site))
+    python = os.fspath(work / "env/bin/python")
+    said = sh(python, "-c", "import infersweep as i; print(i.__file__, i.plan('quickstart'))")
+    assert said == f"{site}/infersweep/__init__.py <Plan of 5 point(s) in 2 job(s)>\n"
+    assert sh(python, "-m", "infersweep", "--version").startswith("infersweep 0.")
+    assert (site / "infersweep/py.typed").is_file()
     project.recipe(eval={"tasks": project.sums_task()})
     sh(
         cli,

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from infersweep.orchestrator.model.metrics import METRICS
 from support.project import CORPUS, SERVER, TINY, needs_corpus, wait_for
 
 
@@ -49,6 +50,7 @@ def test_load_and_twin_give_the_known_values(project):
         assert rates == pytest.approx([metrics["request_throughput"] * n for n in (100, 21, 121)])
         assert metrics["median_ttft"] <= metrics["p99_ttft"] <= metrics["p99.9_ttft"]
         assert metrics["peak_concurrency"] == users
+        assert metrics.keys() <= METRICS.keys()
         assert (project.latest / row["artifacts"] / "server_metrics_export.json").is_file()
     assert four["pareto"]
     assert (twin["kind"], twin["workload"], twin["concurrency"]) == ("eval", "sums", 4)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.recipe.cluster import load_cluster
@@ -223,3 +224,13 @@ def test_import_overwrites_nothing(project):
         plan(project.folder / "r.yaml")
     )
     assert "exists already" in project.cli("import", "r.yaml", "--out", "new", status=2).stderr
+
+
+def test_import_keeps_the_names_of_variants(project):
+    variants = {
+        f"override_{name}": {"resources": {"decode_workers": n}}
+        for n, name in ((1, "low"), (2, "high"))
+    }
+    project.write("r.yaml", {"base": yaml.safe_load(SRT), **variants})
+    (name,) = project.cli("import", "r.yaml", "--out", "new").stdout.split()
+    assert [job.topology for job in plan(project.folder / name)] == ["job_low", "job_high"]

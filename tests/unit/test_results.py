@@ -11,30 +11,18 @@ from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.reporting import exports, targets
-from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Assignment, Ending
 from infersweep.orchestrator.runs.results import read_rows
 from support.project import ROUTER, TINY, plan
+from support.runs import write_run
 
 
 def finished(project, metrics, cluster=None, method=METHOD, **keys):
     """A run whose points, in order, have these metrics."""
     jobs, profile = plan(project.recipe(**keys), cluster=cluster), load_cluster(cluster)
-    run, left = RunFolder.create(project.folder / "runs", profile, jobs), iter(metrics)
-    for job in jobs:
-        folder = run.attempt(job.id, 1)
-        folder.make()
-        storage.write(folder.assignment, Assignment(profile, request_for(job, profile, "", 1), job))
-        for point in job.points:
-            storage.write(
-                folder.result(point.id), Result(point.id, None, next(left), method=method)
-            )
-        storage.write(folder.ending, Ending(0))
-    return run
+    left = iter(metrics)
+    return write_run(project.folder / "runs", profile, jobs, lambda *_: next(left), method)
 
 
 def exported(run):

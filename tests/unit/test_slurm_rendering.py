@@ -95,3 +95,17 @@ def test_racing_imports_make_one_whole_image(project, monkeypatch):
         containers.import_image(profile, "a/gone:1")
     assert caught.value.cause is Cause.IMAGE_MISSING
     assert not containers.image_file(profile, "a/gone:1").exists()
+
+
+def test_each_srun_is_shown_with_its_image_and_mounts_and_stays_a_comment(project):
+    profile = {"backend": "slurm", "gpus_per_node": 4, "container": "pyxis", "mounts": ["/data"]}
+    project.write("c.yaml", profile | {"images": {"a:1": "/images/a.sqsh"}})
+    topology = {"shape": "2agg", "tp": 4, "concurrency": 1}
+    project.recipe(image="a:1", topologies=[topology], setup=["one\nrm -rf two"])
+    script = project.cli("plan", "recipe.yaml", "--cluster", "c.yaml", "--render").stdout
+    steps = script.partition("\nexec ")[2].splitlines()[1:]
+    assert all(line.startswith("#") for line in steps if line)
+    for node, step in enumerate(line for line in steps if line.startswith("# srun ")):
+        assert f"--nodelist=NODE{node} --job-name=agg-{node}" in step
+        assert "--container-image=/images/a.sqsh --container-mounts=/data:/data," in step
+    assert node == 1
