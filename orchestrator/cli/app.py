@@ -196,7 +196,9 @@ def supervise(run: Run) -> None:
     """What --detach leaves running."""
     from infersweep.orchestrator.cli import running
     from infersweep.orchestrator.runs.folder import RunFolder
+    from infersweep.orchestrator.runs.logs import log_to_stderr
 
+    log_to_stderr("INFO")
     raise typer.Exit(running.supervise(RunFolder.open(run)))
 
 

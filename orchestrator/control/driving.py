@@ -43,7 +43,7 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
 
 def detach(run: RunFolder) -> subprocess.Popen[bytes]:
     """Leave a supervisor behind. Returns once it has taken over, or has ended."""
-    argv = [sys.executable, "-m", "infersweep", "supervise", "--verbose", str(run.path)]
+    argv = [sys.executable, "-m", "infersweep", "supervise", str(run.path)]
     with run.log.open("ab") as log:
         supervisor = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

@@ -58,7 +58,7 @@ def _flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A flag goes by its own name, without `args.`, and a role's without `roles.`."""
     if isinstance(value, BaseModel):
         for key, item in value:
-            if item is not None and key not in _BESIDE_THE_LAUNCH and key not in _SIZES:
+            if item is not None and key not in _SIZES and (path or key not in _BESIDE_THE_LAUNCH):
                 yield from _flat(path if key in ("args", "roles") else f"{path}{key}.", item)
     elif isinstance(value, dict):
         for key, item in value.items():
