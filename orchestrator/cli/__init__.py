@@ -14,13 +14,14 @@ def main() -> None:
     gc.set_threshold(200_000)  # Plans and rows are many small objects, and none is garbage.
     atexit.register(gc.freeze)  # Nor need the interpreter look through them as it exits.
     from infersweep.orchestrator.cli.app import app
-    from infersweep.orchestrator.runs.logs import printable
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may be ASCII
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="infersweep")
     except InputError as error:
+        from infersweep.orchestrator.runs.logs import printable
+
         for problem in error.problems:
             print("error:", printable(str(problem)).replace("\n", " "), file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)
