@@ -172,20 +172,22 @@ class KubernetesBackend(Backend[KubernetesProfile]):
 
     def _status(self, request: JobRequest, job: Object | None, owned: list[Object]) -> JobStatus:
         """A Job that has ended is deleted, with what it owns."""
-        if job is None or (status := self._of_job(job, owned)).state is not State.ENDED:
-            return self._seen(request, job, owned)
+        if job is None:
+            return self._seen(request, None, owned)
+        if (status := self._of_job(job, owned)).state is not State.ENDED:
+            return status
         self._conclude(request, status, owned)
         self._api.delete("job", request.name)
         # A Job that had no pod yet may have got one since the listing.
         return self._seen(request, None, owned) if _monitor(owned) else JobStatus(State.RUNNING)
 
     def _seen(self, request: JobRequest, job: Object | None, owned: list[Object]) -> JobStatus:
+        """A job has not ended while one of its pods is left."""
         status = self._conclusion(request) if job is None else self._of_job(job, owned)
-        if status.state is State.ENDED and not all(map(pods.is_over, owned)):
-            return JobStatus(
-                State.PENDING if status.cause and job else State.RUNNING, status.detail
-            )
-        return status
+        if status.state is not State.ENDED or all(map(pods.is_over, owned)):
+            return status
+        stuck = job is not None and status.cause is not None  # as on an image that cannot be pulled
+        return JobStatus(State.PENDING if stuck else State.RUNNING, status.detail)
 
     def _of_job(self, job: Object, owned: list[Object]) -> JobStatus:
         """Whatever its pods still hold."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.checking import clients
@@ -14,6 +15,8 @@ from infersweep.orchestrator.planning.sweep import Sweep
 _log = logging.getLogger(__name__)
 
 Say = Callable[[str], None]
+Warn = Callable[[Sequence[Finding]], None]
+_log_findings: Warn = partial(_log.info, "%s")
 
 
 def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdicts]:
@@ -40,16 +43,11 @@ def checked(
     sweep: Sweep,
     runs: Path,
     say: Say = _log.info,
-    warn: Callable[[Sequence[Finding]], None] | None = None,
+    warn: Warn = _log_findings,
 ) -> Sweep:
     """Warns of what could not be checked, and refuses what was rejected."""
     sweep, verdicts = check(sweep, runs, say)
-    findings = list(map(finding_of, verdicts.notes))
-    if warn:
-        warn(findings)
-    else:
-        for finding in findings:
-            say(str(finding))
+    warn(list(map(finding_of, verdicts.notes)))
     if verdicts.problems:
         raise InputError(*verdicts.problems)
     if verdicts.accepted:

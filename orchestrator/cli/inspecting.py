@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.control.run import Run
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs import logs as log_files
@@ -31,10 +32,11 @@ def status(path: Path) -> None:
 
 def results(path: Path, format: str) -> None:
     run = RunFolder.open(path)
-    rows = read_rows(run, current_states(run))
     if format == "json":
-        print(json.dumps(exports.as_dicts(rows), indent=1))
-    elif format == "inferencex":
+        print(json.dumps(Run(run).rows(), indent=1))
+        return
+    rows = read_rows(run, current_states(run))
+    if format == "inferencex":
         print(json.dumps(exports.as_inferencex(run.manifest, rows), indent=1))
     elif format in ("csv", "markdown"):
         print(exports.as_csv(rows) if format == "csv" else exports.as_markdown(rows), end="")

@@ -11,7 +11,7 @@ from typing import Any
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions, linting, plan_view, progress, tables
 from infersweep.orchestrator.cli.closing import conclude
-from infersweep.orchestrator.control import driving, plan
+from infersweep.orchestrator.control import creating, driving
 from infersweep.orchestrator.control.locking import supervising
 from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.planning.sweep import Sweep
@@ -36,8 +36,8 @@ def create(sweep: Sweep, runs: Path, **options: Any) -> RunFolder | int:
     warn = partial(linting.show, out=sys.stderr)
     try:
         with sigterm_interrupts():
-            run = plan.create(sweep, runs, say=progress.say, warn=warn, **options)
-    except plan.LintError:  # Its findings have been shown.
+            run = creating.create(sweep, runs, say=progress.say, warn=warn, **options)
+    except creating.LintError:  # Its findings have been shown.
         return EXIT_FAILED
     if not run:
         progress.say("no point has changed, so there is nothing to run")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.control.plan import LintError as LintError
+from infersweep.orchestrator.control.creating import LintError as LintError
 from infersweep.orchestrator.control.plan import Plan as Plan
 from infersweep.orchestrator.control.plan import StrPath
 from infersweep.orchestrator.control.run import Run as Run

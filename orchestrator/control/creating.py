@@ -1,0 +1,58 @@
+"""The checks by which a planned sweep becomes a run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from infersweep.orchestrator.checking.preflight import preflight
+from infersweep.orchestrator.checking.sweeps import Say, Warn, checked
+from infersweep.orchestrator.history.reuse import find_reusable
+from infersweep.orchestrator.history.samples import Sample, load_samples
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Where
+from infersweep.orchestrator.lint.linter import Finding, lint
+from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
+
+_log = logging.getLogger(__name__)
+
+
+class LintError(InputError):
+    """`submit` found lint errors, and submitted nothing. `findings` holds those errors."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings)
+        problems = (Problem(Where(f.file, f.line), f"{f.message} [{f.rule}]") for f in findings)
+        super().__init__(*problems)
+
+
+def create(
+    sweep: Sweep,
+    runs: Path,
+    *,
+    fail_fast: bool = False,
+    reuse: bool = False,
+    baseline: Path | None = None,
+    check: bool = True,
+    say: Say = _log.info,
+    warn: Warn,
+) -> RunFolder | None:
+    """A run that is ready to be supervised. None if the sweep has no job."""
+    # What cannot run is bad input, and `preflight` says so.
+    findings = [f for f in lint(sweep.files, sweep.cluster, sweep.drafts) if f.rule != "cannot-run"]
+    warn(findings)
+    if errors := [each for each in findings if each.severity == "error"]:
+        raise LintError(errors)
+    preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
+    samples = load_samples(baseline) if baseline else None
+    if check:
+        sweep = checked(sweep, runs, say, warn)
+    if not sweep.jobs:
+        return None
+    reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
+    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, fail_fast=fail_fast, reused=reused)
+    if samples:
+        storage.write(run.baseline, [replace(each, commands=()) for each in samples], list[Sample])
+    _log.info("created %s, with %d point(s) reused", run.path, len(reused))
+    return run
