@@ -119,7 +119,7 @@ def metric_names() -> Iterator[str]:
 def python() -> Iterator[str]:
     yield "# Python API"
     yield (
-        "All of these are attributes of `infersweep`. [The guide](../how-to/python.md) has examples. "
+        "All of these are attributes of `infersweep`. See the [examples](../how-to/python.md). "
         "A later release may add to what is on this page, and keeps all of it working."
     )
     offered = [getattr(infersweep, name) for name in infersweep.__all__]

@@ -58,21 +58,21 @@ def outline_sweep(options: SweepOptions, releases: Releases | None = None) -> Ou
 
 
 def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep:
-    return _planned(options, outline_sweep(options, releases), releases)
+    """Planning again starts from the recipes as they were read, whatever becomes of their files."""
+    read = outline_sweep(options)
 
+    def planned(releases: Releases | None) -> Sweep:
+        outline = read
+        if releases:
+            files = _following(read.files, releases)
+            drafts = make_drafts(files, read.cluster, read.selection)
+            outline = replace(read, files=files, drafts=drafts)
+        plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
+        if options.changed_since is not None:
+            plan = without(plan, _ids_at(options.changed_since, options, outline, releases))
+        return Sweep(**vars(outline), jobs=plan.jobs, replan=planned, repeats=plan.repeats)
 
-def _planned(options: SweepOptions, outline: Outline, releases: Releases | None) -> Sweep:
-    plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
-    if options.changed_since is not None:
-        plan = without(plan, _ids_at(options.changed_since, options, outline, releases))
-
-    def replan(found: Releases) -> Sweep:
-        """From the recipes as they were read, whatever has become of their files."""
-        files = _following(outline.files, found)
-        drafts = make_drafts(files, outline.cluster, outline.selection)
-        return _planned(options, replace(outline, files=files, drafts=drafts), found)
-
-    return Sweep(**vars(outline), jobs=plan.jobs, replan=replan, repeats=plan.repeats)
+    return planned(releases)
 
 
 def _following(files: Sequence[RecipeFile], releases: Releases | None) -> list[RecipeFile]:
