@@ -41,17 +41,24 @@ class Gpu:
     name: str
 
 
-@cache
 def nvidia_gpus() -> tuple[Gpu, ...]:
+    """Empty where nvidia-smi is not installed. Raises `BackendError` where it fails."""
+    if isinstance(found := _ask_nvidia_smi(), str):
+        raise BackendError(found)
+    return found
+
+
+@cache
+def _ask_nvidia_smi() -> tuple[Gpu, ...] | str:
+    """A failure is kept too, since it may have taken a minute."""
     query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
     try:
         done = subprocess.run(query, capture_output=True, errors="replace", timeout=60)
     except FileNotFoundError:
         return ()
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise BackendError(f"nvidia-smi did not answer ({error})") from error
+        return f"nvidia-smi failed ({error})"
     if done.returncode not in (0, NO_DEVICES):
         said = " ".join((done.stdout + done.stderr).split())
-        raise BackendError(f"nvidia-smi failed with status {done.returncode} ({said})")
-    table = done.stdout
-    return tuple(Gpu(*line.split(", ", 1)) for line in table.splitlines() if ", " in line)
+        return f"nvidia-smi failed with status {done.returncode} ({said})"
+    return tuple(Gpu(*line.split(", ", 1)) for line in done.stdout.splitlines() if ", " in line)

@@ -28,7 +28,7 @@ class Plan:
 
     @property
     def jobs(self) -> Sequence[Job]:
-        """Each has an `id`, `recipe`, `topology`, `gpus`, `nodes` and `points`.
+        """The jobs, each with an `id`, `recipe`, `topology`, `gpus`, `nodes` and `points`.
 
         A point has an `id`, `workload`, `concurrency` and `coordinates`.
         """

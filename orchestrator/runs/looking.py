@@ -1,7 +1,7 @@
 """Where a run stands now, for commands that only read it."""
 
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from infersweep.backends.base import Cause, JobStatus, State
@@ -28,7 +28,8 @@ def current_states(run: RunFolder) -> list[JobState]:
     states = read_states(run)
     if any(state.live for state in states):
         with swallowing(OSError, doing=f"asking after the jobs of {run.path}"):
-            if lock := try_lock(run.lock):  # so that no two fetch the same file
+            # The lock keeps two from fetching the same file. Taking it would create it.
+            if lock := try_lock(run.lock) if run.lock.exists() else nullcontext():
                 with lock:
                     states = read_states(run)
                     _look(run, states)

@@ -13,6 +13,7 @@ from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.looking import current_states
 from infersweep.orchestrator.runs.results import read_rows
 from support.project import TINY
 from support.runs import MemoryBackend
@@ -181,7 +182,6 @@ def test_reading_changes_nothing_where_a_supervisor_would(start, monkeypatch):
     supervisor, backend = start(tp=(1, 2))
     queued, crashed = backend.requests
     backend.end(crashed)
-    supervisor.run.lock.touch()
     monkeypatch.setattr(LocalCluster, "connect", lambda *_: backend)
     tomorrow = time.time() + 86400
     monkeypatch.setattr(time, "time", lambda: tomorrow)
@@ -191,6 +191,7 @@ def test_reading_changes_nothing_where_a_supervisor_would(start, monkeypatch):
 
     before, run = files(), infersweep.open_run(supervisor.run.path)
     assert ([row["status"] for row in run.rows()], run.ok) == (["pending"] * 2, False)
+    assert current_states(supervisor.run)[1].ending.failure.fault == "crashed"
     with pytest.raises(infersweep.InputError, match="no ok point in common"):
         infersweep.compare(run, run)
     assert (files(), backend.cancelled, len(backend.requests)) == (before, [], 2)
