@@ -8,7 +8,7 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
+.PHONY: install mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
 
 install: .venv/.base
 
@@ -20,6 +20,10 @@ quickstart: .venv/.quickstart
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The package as it is installed, and a run that the first release makes.
+test-release: .venv/.dev
+	$(BIN)/pytest tests/release --numprocesses 2
 
 # The real aiperf and lm_eval, against a server with the faults of public bug reports.
 test-clients: .venv/.dev
