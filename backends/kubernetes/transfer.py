@@ -80,9 +80,8 @@ class Transfer:
 
     def close(self) -> None:
         if self._used:
-            with swallowing(
-                NotNow, Refusal, doing="deleting the courier"
-            ):  # It also leaves by itself.
+            # The courier also leaves by itself.
+            with swallowing(NotNow, Refusal, doing="deleting the courier"):
                 self._api.delete("job", self._job)
         self._used, self._pod = False, None
 

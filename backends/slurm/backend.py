@@ -136,9 +136,8 @@ class SlurmBackend(Backend[SlurmProfile]):
     def avoid(self, jobs: Sequence[Submission], nodes: Sequence[str]) -> None:
         listed = self.profile.excluding(nodes)
         for id in (id for job in jobs for id in self._live_ids.get(job.request.name, ())):
-            with swallowing(
-                NotNow, doing="excluding nodes"
-            ):  # as it is for a job that runs already
+            # Slurm refuses this for a job that runs already.
+            with swallowing(NotNow, doing="excluding nodes"):
                 commands.call("scontrol", "update", f"JobId={id}", f"ExcNodeList={listed}")
 
     def allocation(self, request: JobRequest) -> Allocation:

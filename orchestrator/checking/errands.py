@@ -152,9 +152,8 @@ def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
     """On copies, which keeps the reasons."""
     left, end = [replace(errand) for errand in errands], time.monotonic() + CANCEL_SECONDS
     for errand in (each for each in left if not each.submission and not each.over):
-        with swallowing(
-            NotNow, BackendError, doing="looking for a parser's job"
-        ):  # It may have gone out, and left no handle.
+        # It may have gone out, and left no handle.
+        with swallowing(NotNow, BackendError, doing="looking for a parser's job"):
             if handle := backend.find(errand.request):
                 errand.submission = Submission(errand.request, handle)
     while live := [each.submission for each in left if each.submission and not each.over]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from infersweep.orchestrator.cli import EXIT_FAILED, actions
 from infersweep.orchestrator.control import api
 from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.samples import load_samples
+from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.reporting import report, targets
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.gpu_time import gpu_time
+from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import current_states
 
@@ -23,7 +23,7 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
         limits = list(map(parse_target, wanted))
     except ValueError as error:
         raise refuse(Where("--target"), str(error)) from error
-    samples = [sample for path in paths for sample in load_samples(path)]
+    samples, spent = _read(paths)
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
@@ -37,18 +37,29 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
     out = out or Path("report.html")
     if out.suffix.lower() not in (".html", ".htm", ".png", ".svg"):
         raise refuse(Where("--out"), f"{out} is of no known kind; end it in .html, .png or .svg")
-    runs = [RunFolder.open(path) for path in paths if path.is_dir()]
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         if out.suffix.lower() in (".png", ".svg"):
             report.write_picture(out, samples)
         else:
-            report.write_html(
-                out, samples, {run.path.name: gpu_time(current_states(run)) for run in runs}
-            )
+            report.write_html(out, samples, spent)
     except OSError as error:
         raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
     print(out)
+
+
+def _read(paths: Sequence[Path]) -> tuple[list[Sample], dict[str, GpuTime]]:
+    """Each run is looked at once, since that may mean fetching its files from a cluster."""
+    samples, spent = [], {}
+    for path in paths:
+        if path.is_dir():
+            run = RunFolder.open(path)
+            states = current_states(run)
+            samples += run_samples(run, states)
+            spent[run.path.name] = gpu_time(states)
+        else:
+            samples += load_samples(path)
+    return samples, spent
 
 
 def compare(base: Path, new: Path, history: Sequence[Path], as_json: bool) -> int:

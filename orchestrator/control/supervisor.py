@@ -265,9 +265,8 @@ class Supervisor:
                 self.cancel(FAILED_FAST)
 
     def tell(self, event: Event) -> None:
-        with swallowing(
-            OSError, doing="recording an event"
-        ):  # On a full disk the jobs still have to be followed.
+        # On a full disk the jobs still have to be followed.
+        with swallowing(OSError, doing="recording an event"):
             storage.append(self.run.events, event)
         _log.debug("%s %s: %s", event.type, event.job, event.message)
         self.listener(event)

@@ -25,9 +25,8 @@ class Roster:
             raise NotReady(missing)
 
     def recount(self) -> None:
-        with swallowing(
-            NotReady, doing="counting the workers"
-        ):  # A router too busy to answer has lost nobody.
+        # A router too busy to answer has lost nobody.
+        with swallowing(NotReady, doing="counting the workers"):
             self.lost = self.lost or self._missing()
 
     def follow(self) -> None:

@@ -29,7 +29,8 @@ def current_states(run: RunFolder) -> list[JobState]:
     if any(state.live for state in states):
         with swallowing(OSError, doing=f"asking after the jobs of {run.path}"):
             # The lock keeps two from fetching the same file. Taking it would create it.
-            if lock := try_lock(run.lock) if run.lock.exists() else nullcontext():
+            lock = try_lock(run.lock) if run.lock.exists() else nullcontext()
+            if lock:
                 with lock:
                     states = read_states(run)
                     _look(run, states)
