@@ -8,9 +8,18 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
+.PHONY: install node-python mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
 
 install: .venv/.base
+
+# Run on a node whose architecture is not the login node's. On Arm it needs a C++ compiler.
+# The login node's .venv may be active, and its python3 cannot run there.
+node-python: NODE_VENV := $(CURDIR)/.venv-$(shell uname -m)
+node-python: export PATH := $(subst $(CURDIR)/$(BIN):,,$(PATH))
+node-python:
+	$(PYTHON) -m venv "$(NODE_VENV)"
+	"$(NODE_VENV)/bin/python" -m pip install --quiet --constraint constraints.txt --editable .
+	@echo "python: $(NODE_VENV)/bin/python"
 
 mocker: .venv/.mocker
 
@@ -99,7 +108,8 @@ $(BIN)/python:
 
 .venv/.testbed: .venv/.dev .venv/.mocker
 	apt-get -qq update
-	apt-get -qq install --yes --no-install-recommends busybox-static nats-server nginx-light
+	apt-get -qq install --yes --no-install-recommends busybox-static nats-server nginx-light \
+		docker-registry libpmix-dev openmpi-bin python3-mpi4py
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge etcd apptainer
 	for release in 1.0.2 1.2.1 1.4.0; do \
 		$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/dynamo-$$release \

@@ -16,6 +16,7 @@ _ORCHESTRATOR = {
     "faults": ("model.faults",),
     "foreign.folding": ("planning.folding",),
     "inputs.targets": ("model.targets",),
+    "lint.launching": ("lint.secrets",),
     "locking": ("control.locking", "runs.looking"),
     "planning.identity": ("model.identity",),
     "planning.plan": ("model.plan",),
@@ -45,7 +46,7 @@ MOVED = {
     f"infersweep.{package}.{old}": tuple(f"infersweep.{package}.{home}" for home in homes)
     for package, table in (("orchestrator", _ORCHESTRATOR), ("runners", _RUNNERS))
     for old, homes in table.items()
-}
+} | {"infersweep.runners.releases": ("infersweep.backends.images",)}
 
 
 def install() -> None:

@@ -29,7 +29,7 @@ inputs:
     description: The interpreter, 3.11 to 3.13, to install with.
     default: python3
   environment:
-    description: A virtualenv to install into, or to use as it is if it has infersweep. On Slurm, the nodes must see it.
+    description: A virtualenv to install into, and to keep at this action's version. On Slurm, the nodes must see it.
     default: ""
 outputs:
   run:
@@ -58,9 +58,14 @@ runs:
         VENV: ${{ inputs.environment }}
       run: |
         VENV=${VENV:-$RUNNER_TEMP/infersweep}
-        if [[ ! -x $VENV/bin/infersweep ]]; then
-          "$PYTHON" -m venv "$VENV"
+        [[ -x $VENV/bin/pip ]] || "$PYTHON" -m venv "$VENV"
+        # The version number does not change with every commit, so the files are compared.
+        wanted=$(cd "$GITHUB_ACTION_PATH" && find ./*.py pyproject.toml constraints.txt backends orchestrator recipes runners \
+          -type f ! -name '*.pyc' -exec sha256sum {} + | LC_ALL=C sort | sha256sum)
+        home=$("$VENV/bin/python" -I -c 'import infersweep; print(*infersweep.__path__)' 2>/dev/null || :)
+        if [[ ! $home -ef $GITHUB_ACTION_PATH && $(cat "$VENV/.action" 2>/dev/null) != "$wanted" ]]; then
           "$VENV/bin/pip" install --quiet --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+          echo "$wanted" > "$VENV/.action"
         fi
         echo "program=$VENV/bin/infersweep" >> "$GITHUB_OUTPUT"
     - id: sweep
@@ -93,4 +98,6 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ steps.sweep.outputs.run }}
+        path: |
+          ${{ steps.sweep.outputs.run }}
+          !${{ steps.sweep.outputs.run }}/jobs/*/*/artifacts/*/inputs.json

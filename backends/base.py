@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Generic, Protocol, TypeVar
 
-from pydantic import AfterValidator, BaseModel, PositiveInt
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt
 
 from infersweep.backends.doctor import Check, Need
 
@@ -25,6 +25,7 @@ def _mount(text: str) -> str:
 
 
 Mount = Annotated[str, AfterValidator(_mount)]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 
 
 class Profile(BaseModel, frozen=True, defer_build=True):
@@ -35,6 +36,7 @@ class Profile(BaseModel, frozen=True, defer_build=True):
     python: str | None = None
     interface: str | None = None
     secrets: tuple[str, ...] = ()
+    digests: dict[str, Digest] = {}
 
     def describe(self) -> str:
         """Whatever tells this profile's hardware from another's."""
@@ -46,6 +48,11 @@ class Profile(BaseModel, frozen=True, defer_build=True):
 
     def image_source(self, image: str) -> str:
         return image
+
+    def pinned_source(self, image: str) -> str:
+        """With its digest, where that is known."""
+        source = self.image_source(image)
+        return f"{source}@{self.digests[source]}" if source in self.digests else source
 
     def secret_names(self) -> tuple[str, ...]:
         """Every variable that holds a secret inside a job."""
@@ -65,6 +72,15 @@ class Slot:
     ports: tuple[str, ...]
     image: str | None = None
     mpi_nodes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class SlurmOptions:
+    """What one job adds to a Slurm profile's keys of these names."""
+
+    sbatch: Mapping[str, str] = field(default_factory=dict)
+    srun: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,10 +105,17 @@ class JobRequest:
     exclude: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     errand: bool = False  # It is short and needs no GPU, whatever the profile asks for its jobs.
+    slurm: SlurmOptions | None = None
+    behind: float = 0  # how long the other jobs of its run may keep it waiting
 
     @property
     def nodes(self) -> int:
         return 1 + max((slot.node for slot in self.slots), default=0)
+
+    @property
+    def gpus_per_node(self) -> int:
+        """On the node where it uses the most."""
+        return max((gpu + 1 for slot in self.slots for gpu in slot.gpus), default=0)
 
     @property
     def needs_mpi(self) -> bool:
@@ -207,6 +230,10 @@ class Allocation(ABC):
     @abstractmethod
     def close(self) -> None:
         """Give up whatever `reserve` holds."""
+
+    def waits_for_its_run(self) -> bool:
+        """While `reserve` waits: whether another job of the same run has its GPUs."""
+        return False
 
     def directions(self, host: str, port: int) -> str | None:
         """A command that brings a server's port to the user's machine, where it takes one."""

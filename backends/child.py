@@ -4,14 +4,17 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from infersweep.backends.base import BackendError, Command, Exit
+from infersweep.backends.masking import Pump
 
 
 class Child:
+    """The values in `masked` never reach its log."""
+
     def __init__(
         self,
         command: Command,
@@ -19,10 +22,17 @@ class Child:
         *,
         inherit: Mapping[str, str] | None = None,
         listens: bool = False,
+        masked: Sequence[str] = (),
     ) -> None:
         self._killed = False
         env = {**(with_own_programs(os.environ) if inherit is None else inherit), **command.env}
-        with log.open("ab") as output:
+        self._pump: Pump | None = None
+        with ExitStack() as opened:
+            output = opened.enter_context(log.open("ab")).fileno()
+            if masked:
+                source, sink = os.pipe()
+                opened.callback(os.close, sink)
+                self._pump, output = Pump(source, os.dup(output), masked), sink
             try:
                 self._popen = subprocess.Popen(
                     command.argv,
@@ -48,6 +58,9 @@ class Child:
         if code is None:
             return None
         self.kill()  # What it forked goes now, before the group's id can be given to another.
+        if self._pump:
+            self._pump.drain()
+            self._pump = None
         return Exit(code)
 
     def terminate(self) -> None:
@@ -58,6 +71,22 @@ class Child:
             self._killed = True
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._popen.pid, signal.SIGKILL)
+
+
+class Relay:
+    """A named pipe that masks what is written to it, and appends that to a log."""
+
+    def __init__(self, pipe: Path, log: Path, masked: Sequence[str]) -> None:
+        os.mkfifo(pipe)
+        source = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        self._keeping_open = os.open(pipe, os.O_WRONLY)  # until the real writer has come
+        os.set_blocking(source, True)
+        sink = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._pump = Pump(source, sink, masked)
+
+    def drain(self) -> None:
+        os.close(self._keeping_open)
+        self._pump.drain()
 
 
 def with_own_programs(env: Mapping[str, str]) -> dict[str, str]:

@@ -111,13 +111,15 @@ class Deployment:
     parsers: Parsers = Parsers()
     store: Store | None = None
     release: str | None = None
+    in_steps: bool = False  # Its processes are Slurm's steps, in which MPI cannot spawn others.
 
 
 @dataclass(frozen=True)
 class Program:
     """`health` is a URL that answers 200, or a tcp:// address that accepts, once the program is up.
 
-    One that `registers` makes itself known to the router. `files` are written to `${scratch}`.
+    One that `registers` makes itself known to the router. `files` are written to `${scratch}`,
+    so a worker's have `${worker}` in their names.
     With `mpi`, all of the worker's seats are started at once, with a task for each GPU.
     """
 

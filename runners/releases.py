@@ -1,4 +1,4 @@
-"""The releases and image tags that recipes pin."""
+"""The releases that recipes pin."""
 
 import re
 from functools import cache
@@ -25,13 +25,3 @@ def _numbers(version: str) -> tuple[int, ...]:
     except InvalidVersion:
         return ()
     return (parsed.major, parsed.minor, parsed.micro) if len(parsed.release) > 1 else ()
-
-
-def is_mutable(image: str) -> bool:
-    """A tag with no number in it, such as latest or nightly, moves. So does no tag."""
-    if image.startswith("/") or "@sha256:" in image:
-        return False
-    tag = image.rpartition("/")[2].partition(":")[2]
-    return not re.search(
-        r"\d", re.sub(r"(cu|cuda|rocm|py|ubuntu|arm|aarch|amd|x86_)[\d.]+", "", tag)
-    )

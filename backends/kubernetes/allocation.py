@@ -1,5 +1,6 @@
 """Inside the monitor's pod: gathers a pod for each process, all or none."""
 
+import inspect
 import itertools
 import os
 import random
@@ -10,7 +11,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from infersweep.backends import ports
+from infersweep.backends import masking, ports
 from infersweep.backends.base import (
     IMAGE_PYTHON,
     NO_SUCH_PATH,
@@ -28,14 +29,12 @@ from infersweep.backends.base import (
 )
 from infersweep.backends.kubernetes import manifests, pods
 from infersweep.backends.kubernetes.api import Api, Refusal
-from infersweep.backends.kubernetes.manifests import JOB_LABEL, SLOT_LABEL, Object
+from infersweep.backends.kubernetes.manifests import JOB_LABEL, RUN_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.relay import relay
 from infersweep.backends.swallowing import swallowing
 
 POLL_SECONDS = 0.5
-# How long some pods may hold GPUs while others have none.
-GATHER_SECONDS = 2.0
 MAX_BACKOFF_SECONDS = 30.0
 
 
@@ -95,6 +94,7 @@ class KubernetesAllocation(Allocation):
         if command.cwd:
             lines.append(f"[ ! -d {quote(command.cwd)} ] || cd {quote(command.cwd)}")
         script = Path(manifests.launch_script(self._request, slot))
+        lines += self._masking(slot, command)
         draft = script.with_suffix(".draft")
         draft.write_text("\n".join([*lines, f"exec {shlex.join(command.argv)}", ""]))
         draft.rename(script)
@@ -114,6 +114,15 @@ class KubernetesAllocation(Allocation):
                 return
             time.sleep(POLL_SECONDS)
 
+    def waits_for_its_run(self) -> bool:
+        running: dict[str, bool] = {}
+        with swallowing(NotNow, Refusal, doing="looking for the run's other jobs"):
+            selector = f"{RUN_LABEL}={self._request.run},{SLOT_LABEL}"
+            for pod in self._api.items("pod", label_selector=selector):
+                job = pod["metadata"]["labels"][JOB_LABEL]
+                running[job] = running.get(job, True) and pods.is_running(pod)
+        return any(all_run for job, all_run in running.items() if job != self._request.name)
+
     def directions(self, host: str, port: int) -> str:
         relay(host, port)
         profile = self._profile
@@ -123,6 +132,18 @@ class KubernetesAllocation(Allocation):
 
     def _is_ours(self, slot: Slot) -> bool:
         return slot.image in (None, self._profile.runner_image)
+
+    def _masking(self, slot: Slot, command: Command) -> list[str]:
+        """Lines of shell that run the command with its secrets masked, if the image can."""
+        names = (*self._request.secrets, *self._profile.secret_refs)
+        if not masking.values_of(names):
+            return []
+        python = sys.executable if self._is_ours(slot) else IMAGE_PYTHON
+        argv = (python, "-c", inspect.getsource(masking), ",".join(names), *command.argv)
+        return [
+            f"! command -v {shlex.quote(python)} >/dev/null || exec {shlex.join(argv)}",
+            "echo With no python3 in the image, secrets are masked only once the job has ended.",
+        ]
 
     def _create(self, pause: Pause) -> None:
         totals = {self._profile.gpu_resource: self._request.gpus, "pods": len(self._request.slots)}
@@ -145,7 +166,12 @@ class KubernetesAllocation(Allocation):
             pause(POLL_SECONDS / 2, reason)
             try:
                 self._look()
-                events = self._api.items("event", field_selector="reason=FailedMount")
+                waiting = [pod for pod in self.pods.values() if not pods.is_running(pod)]
+                events = [
+                    event
+                    for each in pods.telling_reasons(self._profile, waiting)
+                    for event in self._api.items("event", field_selector=f"reason={each}")
+                ]
             except NotNow as outage:
                 reason = str(outage)
                 continue
@@ -154,7 +180,6 @@ class KubernetesAllocation(Allocation):
                     if exit.cause is Cause.PREEMPTED:
                         raise _GiveWay(f"{slot.name} {exit.detail}")
                     raise BackendError(f"{slot.name} {exit.detail or 'ended unasked'}", exit.cause)
-            waiting = [pod for pod in self.pods.values() if not pods.is_running(pod)]
             if not waiting:
                 return
             waiting.sort(key=pods.is_unschedulable)
@@ -164,7 +189,7 @@ class KubernetesAllocation(Allocation):
             )
             if not (pods.is_unschedulable(waiting[-1]) and any(holds)):
                 whole = time.monotonic()
-            elif time.monotonic() - whole > GATHER_SECONDS:
+            elif time.monotonic() - whole > pods.patience(self._profile, waiting, events):
                 raise _GiveWay(reason)
 
     def _look(self) -> None:

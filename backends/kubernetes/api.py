@@ -13,7 +13,7 @@ import yaml
 from kubernetes import client, config, stream
 
 from infersweep.backends.base import BackendError, Cause, NotNow
-from infersweep.backends.kubernetes.manifests import Object
+from infersweep.backends.kubernetes.manifests import MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
 TIMEOUT_SECONDS = 15
@@ -76,6 +76,7 @@ class Api:
                 connect,
                 pod,
                 self._profile.namespace,
+                container=MAIN,
                 command=list(argv),
                 _preload_content=False,
                 **channels,

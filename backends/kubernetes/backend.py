@@ -35,6 +35,7 @@ from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
 from infersweep.backends.swallowing import swallowing
 
+_NO_NAMESPACE = re.compile(r'^namespaces "\S+" not found|namespace \S+ because it is being termin')
 _Judge = Callable[[JobRequest, Object | None, list[Object]], JobStatus]
 
 
@@ -109,7 +110,12 @@ class KubernetesBackend(Backend[KubernetesProfile]):
                 if folders := [r.folder for r in requests if statuses[r.name].state is state]:
                     self._transfer.pull(requests[0].run, folders, final=state is State.ENDED)
         except (NotNow, BackendError) as error:
-            return {request.name: JobStatus(State.UNKNOWN, str(error)) for request in requests}
+            if isinstance(error, Refusal) and _NO_NAMESPACE.search(str(error)):
+                known = JobStatus(State.ENDED, str(error), Cause.CANCELLED)
+            else:
+                cause = error.cause if isinstance(error, BackendError) else None
+                known = JobStatus(State.UNKNOWN, str(error), cause)
+            return {request.name: known for request in requests}
         return statuses
 
     def cancel(self, jobs: Sequence[Submission]) -> None:
@@ -118,7 +124,8 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         with swallowing(NotNow, Refusal, doing="cancelling jobs"):
             found, owned = self._list(requests)
             for request in (request for request in requests if request.name in found):
-                self._conclude(request, JobStatus(State.ENDED, cause=Cause.CANCELLED), [])
+                with swallowing(OSError, doing="noting that a job is cancelled"):
+                    self._conclude(request, JobStatus(State.ENDED, cause=Cause.CANCELLED), [])
                 if monitor := _monitor(owned[request.name]):
                     self._api.delete("pod", monitor["metadata"]["name"])
                 else:
@@ -135,13 +142,16 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         if not job["spec"].get("suspend"):
             return request.name
         owner = job["metadata"]["uid"]
+        names = [name for name in request.secrets if name not in self.profile.secret_refs]
+        if unset := next((name for name in names if name not in os.environ), None):
+            self._api.delete("job", request.name)
+            raise BackendError(f"the variable {unset} is not set; export it", Cause.REFUSED)
         try:
             if job["spec"]["template"]["spec"]["serviceAccountName"] == request.name:
                 metadata = manifests.owned_by(request.name, request, owner)
                 for each in rbac.monitor_objects(self.profile, metadata):
                     self._api.create(re.sub("(?<=.)([A-Z])", r"_\1", each["kind"]).lower(), each)
-            if names := [name for name in request.secrets if name not in self.profile.secret_refs]:
-                values = {name: os.environ.get(name, "") for name in names}
+            if values := {name: os.environ[name] for name in names}:
                 self._api.create("secret", manifests.secret(request, owner, values))
             self._api.call("patch", "job", name=request.name, body={"spec": {"suspend": False}})
         except Refusal as refusal:
@@ -214,15 +224,20 @@ class KubernetesBackend(Backend[KubernetesProfile]):
     def _conclude(self, request: JobRequest, status: JobStatus, owned: Sequence[Object]) -> None:
         """Keep the first reason, and the events, since both go with the Job."""
         note = self._note(request)
-        if note.read_text() == "{}":
+        if not self._noted(request):
             text = pods.account(request.name, owned, self._all_events())
             (self.root / request.folder / "logs/events.log").write_text(text)
             draft = note.with_name(f".kubernetes.{os.getpid()}")
             draft.write_text(json.dumps({"detail": status.detail, "cause": status.cause}))
             draft.replace(note)
 
+    def _noted(self, request: JobRequest) -> dict[str, str]:
+        with swallowing(ValueError, doing="reading why a job ended"):
+            return dict(json.loads(self._note(request).read_bytes()))
+        return {}
+
     def _conclusion(self, request: JobRequest) -> JobStatus:
-        note = json.loads(self._note(request).read_text())
+        note = self._noted(request)
         cause = Cause(note["cause"]) if note.get("cause") else None
         return JobStatus(State.ENDED, note.get("detail", "its Job is gone"), cause)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 IDLE_SECONDS = 180
+PROMPTS = "inputs.json"  # all that aiperf might send, which can be gigabytes
 HEARTBEAT = Path(tempfile.gettempdir(), "infersweep-courier")
 
 
@@ -36,6 +37,8 @@ def listing(root: Path, folders: list[str], digests: bool) -> dict[str, list[Any
         for parent, children, names in os.walk(root / folder):
             children[:] = [child for child in children if child != "scratch"]
             for path in (Path(parent, name) for name in names if not name.startswith(".")):
+                if path.match(f"artifacts/*/{PROMPTS}"):
+                    continue
                 try:
                     stat = path.stat()
                     entry = [stat.st_size, stat.st_mtime_ns, digest(path) if digests else ""]

@@ -1,6 +1,7 @@
 """The objects that a job consists of."""
 
 import json
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -15,6 +16,7 @@ Object = dict[str, Any]
 
 STORAGE = PurePosixPath("/infersweep")
 ACCOUNT = "infersweep"
+MAIN = "main"  # our container, beside which a cluster may put others
 RUN_LABEL, JOB_LABEL, SLOT_LABEL, NODE_LABEL = (
     f"infersweep/{name}" for name in ("run", "job", "process", "node")
 )
@@ -22,6 +24,9 @@ UID_LABEL = "batch.kubernetes.io/controller-uid"
 OWNER_VARIABLE = "INFERSWEEP_JOB_UID"
 # How long a finished Job stays, for a CLI to see why it ended. Its pods go with it at the latest.
 LINGER_SECONDS = 20
+# A sidecar would keep an idle courier's pod for ever. One that is still needed is made again.
+COURIER_SECONDS = 24 * 3600
+_MULTUS = "k8s.v1.cni.cncf.io/"
 
 
 def run_folder(run: str) -> PurePosixPath:
@@ -44,15 +49,15 @@ def monitor_job(profile: KubernetesProfile, request: JobRequest, account: str) -
     uid = {"fieldRef": {"fieldPath": f"metadata.labels['{UID_LABEL}']"}}
     container["env"].append({"name": OWNER_VARIABLE, "valueFrom": uid})
     container["resources"] = {"requests": dict(profile.runner_resources)}
-    deadline = request.time_limit + request.queue_limit
-    job = _job(request.name, _labels(request), _overlaid(spec, profile.overlay), deadline)
+    deadline = request.time_limit + request.queue_limit + request.behind
+    job = _job(profile, request.name, _labels(request), spec, deadline)
     job["spec"] |= {"suspend": True, "ttlSecondsAfterFinished": LINGER_SECONDS}
     return job
 
 
 def courier_job(profile: KubernetesProfile, name: str, argv: Sequence[str]) -> Object:
     spec = _pod_spec(profile, profile.runner_image, argv, None)
-    return _job(name, {JOB_LABEL: name}, _overlaid(spec, profile.overlay), None)
+    return _job(profile, name, {JOB_LABEL: name}, spec, COURIER_SECONDS)
 
 
 def server_pod(
@@ -70,17 +75,22 @@ def server_pod(
     size = {"sizeLimit": profile.shared_memory} if profile.shared_memory else {}
     spec["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", **size}})
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    spec["affinity"] |= _affinity(request, slot)
+    spec["activeDeadlineSeconds"] = math.ceil(request.time_limit + request.queue_limit)
+    # To Kueue each distinct affinity is a role, and older releases allow a group only eight.
+    spec["affinity"] |= {} if profile.queue else _affinity(request, slot)
     if profile.host_network:
         spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
     if profile.scheduler_name:
         spec["schedulerName"] = profile.scheduler_name
     labels = {**_labels(request), SLOT_LABEL: slot.name, NODE_LABEL: str(slot.node)}
-    metadata = owned_by(f"{request.name}-{slot.name}-{round}", request, owner) | {"labels": labels}
+    metadata = owned_by(f"{request.name}-{slot.name}-{round}", request, owner)
+    metadata |= _pod_metadata(profile, labels, bool(slot.gpus))
     if profile.queue:  # Kueue admits a group whole.
-        labels["kueue.x-k8s.io/queue-name"] = profile.queue
-        labels["kueue.x-k8s.io/pod-group-name"] = f"{request.name}-{round}"
-        metadata["annotations"] = {
+        metadata["labels"] |= {
+            "kueue.x-k8s.io/queue-name": profile.queue,
+            "kueue.x-k8s.io/pod-group-name": f"{request.name}-{round}",
+        }
+        metadata["annotations"] |= {
             "kueue.x-k8s.io/pod-group-total-count": str(len(request.slots)),
             "kueue.x-k8s.io/retriable-in-group": "false",
         }
@@ -107,11 +117,21 @@ def _labels(request: JobRequest) -> dict[str, str]:
     return {RUN_LABEL: request.run, JOB_LABEL: request.name}
 
 
-def _job(name: str, labels: Mapping[str, str], pod: Object, deadline: float | None) -> Object:
-    template = {"metadata": {"labels": dict(labels)}, "spec": pod}
+def _pod_metadata(profile: KubernetesProfile, labels: Mapping[str, str], gpus: bool) -> Object:
+    """Further networks go with the `resources` that they need, to the pods with GPUs."""
+    annotations = {k: v for k, v in profile.annotations.items() if gpus or _MULTUS not in k}
+    return {"labels": {**profile.labels, **labels}, "annotations": annotations}
+
+
+def _job(
+    profile: KubernetesProfile, name: str, labels: Mapping[str, str], pod: Object, deadline: float
+) -> Object:
+    template = {
+        "metadata": _pod_metadata(profile, labels, gpus=False),
+        "spec": _overlaid(pod, profile.overlay),
+    }
     spec: Object = {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "template": template}
-    if deadline:
-        spec["activeDeadlineSeconds"] = int(deadline)
+    spec["activeDeadlineSeconds"] = math.ceil(deadline)
     metadata = {"name": name, "labels": dict(labels)}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
@@ -134,8 +154,8 @@ def _pod_spec(
     if request:
         references = {n: {"name": request.name, "key": n} for n in request.secrets} | references
     container = {
-        "name": "main",
-        "image": image,
+        "name": MAIN,
+        "image": profile.pinned_source(image),
         "imagePullPolicy": profile.image_pull_policy,
         "command": [word.replace("$", "$$") for word in argv],  # The kubelet expands $(NAME).
         "env": [{"name": n, "valueFrom": {"secretKeyRef": ref}} for n, ref in references.items()],

@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 from kubernetes.utils import parse_quantity
 
 from infersweep.backends.base import BackendError, Cause, Exit, JobRequest
-from infersweep.backends.kubernetes.manifests import Object
+from infersweep.backends.images import is_refusal
+from infersweep.backends.kubernetes.manifests import MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
-_NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName", "ImagePullBackOff")
-_NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
-_NO_MOUNT = re.compile(r"type check failed|not found|does not exist|no such file", re.I)
+_NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
+_NO_MOUNT = re.compile(r"not found(?! in the list of registered)|does not exist|no such file", re.I)
+# The kubelet waits twice as long after each try, so these take about 2.5, 1 and 12 minutes.
+MAX_PULLS, MAX_MISSING_MOUNTS, MAX_MOUNTS = 5, 8, 13
+# How long some pods may hold GPUs while another has no node. An autoscaler looks at a pod with
+# GPUs once that is 30 s old, and gives a new node 15 minutes.
+GATHER_SECONDS, AUTOSCALER_SECONDS, NEW_NODE_SECONDS = 2.0, 90.0, 15 * 60.0
+_NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
 _NO_NODE = re.compile(
     r"0/(\d+) nodes are available: \1 node\(s\) didn't (match Pod's node|satisfy plugin)"
 )
@@ -21,7 +27,7 @@ _QUOTA = re.compile(r"requested: (.*), used: .*, limited: (.*)")
 
 def state(pod: Object) -> Object:
     statuses = pod["status"].get("containerStatuses") or []
-    found: Object = next((s["state"] for s in statuses if s["name"] == "main"), {})
+    found: Object = next((s["state"] for s in statuses if s["name"] == MAIN), {})
     return found
 
 
@@ -54,6 +60,8 @@ def ending(pod: Object | None) -> Exit | None:
         return Exit(-15, f"was evicted: {disrupted.get('message')}", cause)
     if terminated and terminated.get("reason") == "OOMKilled":
         return Exit(137, "was OOMKilled", Cause.OUT_OF_MEMORY)
+    if status.get("reason") == "DeadlineExceeded":
+        return Exit(-15, "ran out of time", Cause.TIME_LIMIT)
     if status.get("reason") == "Evicted" or pod["metadata"].get("deletionTimestamp"):
         return Exit(
             -15, f"was evicted or deleted {status.get('message', '')}".strip(), Cause.PREEMPTED
@@ -70,15 +78,19 @@ def why_waiting(profile: KubernetesProfile, pod: Object, events: Sequence[Object
     """Raises `BackendError` if waiting will not help."""
     waiting = state(pod).get("waiting") or {}
     reason, message = waiting.get("reason", "Pending"), waiting.get("message", "")
-    if reason in _NO_IMAGE or (reason == "ErrImagePull" and _NO_SUCH_IMAGE.search(message)):
-        # Backing off may follow a hiccup of the registry, so that gets a few tries.
-        if reason != "ImagePullBackOff" or _NO_SUCH_IMAGE.search(message) or _age(pod) > 60:
-            raise BackendError(f"{reason}: {message}", Cause.IMAGE_MISSING)
-    elif reason == "CreateContainerConfigError" and "failed to sync" not in message:
+    own = about(pod, events)
+    pulls = sum(_times(event) for event in own if event["reason"] == "Pulling")
+    if reason in _NO_IMAGE or (
+        reason in _PULL_FAILED and (is_refusal(message) or pulls >= MAX_PULLS)
+    ):
+        raise BackendError(f"{reason}: {message}", Cause.IMAGE_MISSING)
+    if reason == "CreateContainerConfigError" and "failed to sync" not in message:
         raise BackendError(f"{reason}: {message}", Cause.REFUSED)
-    for event in about(pod, events):
-        if event["reason"] == "FailedMount" and _NO_MOUNT.search(event["message"]):
-            raise BackendError(f"FailedMount: {event['message']}", Cause.MOUNT_MISSING)
+    for event in (event for event in own if event["reason"] == "FailedMount"):
+        said = event["message"]
+        tries = MAX_MISSING_MOUNTS if _NO_MOUNT.search(said) else MAX_MOUNTS
+        if "type check failed" in said or _times(event) >= tries:
+            raise BackendError(f"FailedMount: {said}", Cause.MOUNT_MISSING)
     if unplaced := condition(pod, "PodScheduled", "False"):
         message = unplaced.get("message", "").partition(" preemption:")[0]
         if re.search(r"persistentvolumeclaim \S+ not found", message):
@@ -87,6 +99,23 @@ def why_waiting(profile: KubernetesProfile, pod: Object, events: Sequence[Object
             raise BackendError(f"it never fits: {message}", Cause.NEVER_FITS)
         return str(message)
     return str(reason)
+
+
+def telling_reasons(profile: KubernetesProfile, waiting: Sequence[Object]) -> list[str]:
+    """Those of the events that bear on these pods. A busy namespace has too many to fetch all."""
+    pulling = any(state(pod).get("waiting", {}).get("reason") in _PULL_FAILED for pod in waiting)
+    scaling = profile.autoscaled and any(map(is_unschedulable, waiting))
+    return ["FailedMount", *["Pulling"] * pulling, *_NODE_IS_COMING * scaling]
+
+
+def patience(
+    profile: KubernetesProfile, unplaced: Sequence[Object], events: Sequence[Object]
+) -> float:
+    """For how many seconds a job's other pods may hold their GPUs while these have no node."""
+    if not profile.autoscaled:
+        return GATHER_SECONDS
+    coming = any(e["reason"] in _NODE_IS_COMING for pod in unplaced for e in about(pod, events))
+    return NEW_NODE_SECONDS if coming else AUTOSCALER_SECONDS
 
 
 def why_not_started(
@@ -153,6 +182,5 @@ def fits(request: JobRequest, gpus: Sequence[int]) -> bool:
     return True
 
 
-def _age(pod: Object) -> float:
-    created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
-    return (datetime.now(UTC) - created).total_seconds()
+def _times(event: Object) -> int:
+    return int(event.get("count") or 1)

@@ -8,6 +8,9 @@ from infersweep.backends.base import IMAGE_PYTHON, Mount, Profile
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|[kMGTP]|[KMGTP]i)?$")]
+_WORD = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+MetadataKey = Annotated[str, Field(pattern=rf"^([a-z0-9][a-z0-9.-]*/)?{_WORD}$")]
+LabelValue = Annotated[str, Field(pattern=rf"^({_WORD})?$")]
 AbsolutePath = Annotated[str, Field(pattern=r"^/")]
 
 
@@ -47,6 +50,8 @@ class KubernetesProfile(Profile, frozen=True):
     runner_resources: dict[str, Quantity] = {}
     shared_memory: Quantity | None = None
     host_network: bool = False
+    labels: dict[MetadataKey, LabelValue] = {}
+    annotations: dict[MetadataKey, str] = {}
     node_selector: dict[str, str] = {}
     tolerations: tuple[dict[str, Any], ...] = ()
     overlay: dict[str, Any] = {}

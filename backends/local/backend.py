@@ -15,7 +15,7 @@ from typing import IO
 
 import psutil
 
-from infersweep.backends import litter, ports
+from infersweep.backends import litter, masking, ports
 from infersweep.backends.base import (
     NO_MPI,
     Address,
@@ -112,7 +112,7 @@ class LocalBackend(Backend[LocalProfile]):
 
     def cancel(self, jobs: Sequence[Submission]) -> None:
         for job in jobs:
-            host, _, pid = job.handle.rpartition(":")
+            host, _, pid = (job.handle or self.find(job.request) or "").rpartition(":")
             if not is_locked(self._lock(job.request)):
                 continue  # It has ended, and the id may be another process's by now.
             if host != socket.gethostname():
@@ -122,7 +122,8 @@ class LocalBackend(Backend[LocalProfile]):
 
     def allocation(self, request: JobRequest) -> Allocation:
         devices = [name for name in os.environ.get(DEVICES_VARIABLE, "").split(",") if name]
-        return LocalAllocation(request.slots, devices, self.profile.device_variable)
+        masked = masking.values_of(request.secrets)
+        return LocalAllocation(request.slots, devices, self.profile.device_variable, masked)
 
     def _argv(self, request: JobRequest) -> list[str]:
         python, folder = self.profile.python or sys.executable, self.root / request.folder
@@ -170,11 +171,17 @@ def _processes_of(request: JobRequest) -> Iterator[psutil.Process]:
 class LocalAllocation(Allocation):
     """All planned nodes are this machine, and their GPUs are the job's devices in order."""
 
-    def __init__(self, slots: Sequence[Slot], devices: Sequence[str], variable: str) -> None:
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        devices: Sequence[str],
+        variable: str,
+        masked: Sequence[str] = (),
+    ) -> None:
         planned = sorted((slot.node, gpu) for slot in slots for gpu in slot.gpus)
         self._devices = dict(zip(planned, devices, strict=False))
         self._slots = slots
-        self._variable = variable
+        self._variable, self._masked = variable, masked
         self._held = ExitStack()
 
     def reserve(self, pause: Pause) -> Mapping[str, Address]:
@@ -189,7 +196,7 @@ class LocalAllocation(Allocation):
         if self._devices:
             visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
             command = replace(command, env={**command.env, self._variable: visible})
-        return Child(command, log)
+        return Child(command, log, masked=self._masked)
 
     def close(self) -> None:
         self._held.close()

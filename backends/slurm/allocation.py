@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from infersweep.backends import masking
 from infersweep.backends.base import (
     IMAGE_PYTHON,
     Address,
@@ -24,6 +25,7 @@ from infersweep.backends.base import (
 )
 from infersweep.backends.child import Child, with_own_programs
 from infersweep.backends.slurm import commands, containers, steps, survey, sweeper
+from infersweep.backends.slurm.devices import granted
 from infersweep.backends.slurm.profile import SlurmProfile
 
 SURVEY_SECONDS = 300
@@ -62,13 +64,18 @@ class SlurmAllocation(Allocation):
 
     def start(self, slot: Slot, command: Command, log: Path) -> Process:
         profile, node = self._profile, self._nodes[slot.node]
-        devices = node["devices"] or [str(index) for index in range(profile.gpus_per_node)]
+        if not node["devices"]:
+            node["devices"] = granted(
+                profile, self._request, os.environ["SLURM_JOB_ID"], node["node"]
+            )
+        devices = node["devices"]
         if any(gpu >= len(devices) for gpu in slot.gpus):
             raise BackendError(f"{node['node']} has only {len(devices)} GPUs; mend gpus_per_node")
         names = [self._nodes[index]["node"] for index in slot.mpi_nodes or (slot.node,)]
         site = steps.Site(names, [devices[gpu] for gpu in slot.gpus], node["tmp"])
         argv = steps.step(profile, self._folder, self._request, slot, command, site)
-        return Child(Command(tuple(argv)), log, inherit=_step_environment())
+        masked = masking.values_of(self._request.secrets)
+        return Child(Command(tuple(argv)), log, inherit=_step_environment(), masked=masked)
 
     def close(self) -> None:
         """Slurm frees everything else when the coordinator exits."""
@@ -87,7 +94,7 @@ class SlurmAllocation(Allocation):
         return steps.is_contained(self._profile, slot)
 
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
-        """The coordinator's own node comes first."""
+        """In Slurm's order, which is that of MPI's ranks. Without MPI, ours comes first."""
         profile, log = self._profile, self._folder / "logs/survey.log"
         arguments = (
             profile.interface or "",
@@ -111,8 +118,8 @@ class SlurmAllocation(Allocation):
         if len(nodes) != self._request.nodes:
             said = " ".join(line for line in lines if not line.startswith(survey.MARK))
             raise BackendError(f"not every node could run a step: {said[-1000:] or 'no answer'}")
-        own = os.environ.get("SLURMD_NODENAME")
-        return sorted(nodes, key=lambda node: (node["node"] != own, node["node"]))
+        own = None if self._request.needs_mpi else os.environ.get("SLURMD_NODENAME")
+        return sorted(nodes, key=lambda node: (node["node"] != own, node["index"]))
 
 
 def _step_environment() -> dict[str, str]:

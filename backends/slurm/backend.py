@@ -1,15 +1,20 @@
 """On the login node: submit, poll and cancel."""
 
+import logging
+import platform
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from infersweep.backends import doctor
 from infersweep.backends.base import (
     Allocation,
     Backend,
+    BackendError,
     Cause,
     Command,
     JobRequest,
@@ -20,33 +25,20 @@ from infersweep.backends.base import (
     Submission,
 )
 from infersweep.backends.doctor import Check, Need
-from infersweep.backends.slurm import commands, containers, steps
+from infersweep.backends.slurm import commands, containers, endings, limits, steps
 from infersweep.backends.slurm.allocation import SlurmAllocation
 from infersweep.backends.slurm.commands import Entry, Node
+from infersweep.backends.slurm.endings import ENDINGS
 from infersweep.backends.slurm.profile import SlurmProfile, given
 from infersweep.backends.swallowing import swallowing
 
+if TYPE_CHECKING:
+    from infersweep.backends.slurm.sbatch import Batch
+
+_log = logging.getLogger(__name__)
+
 TOOLS = ("sbatch", "squeue", "scancel", "sinfo", "srun")
 WAITING = ("PENDING", "CONFIGURING")
-# Any state that is not here, COMPLETING and SUSPENDED among them, still holds its nodes.
-ENDINGS = {
-    "COMPLETED": None,
-    "FAILED": None,
-    "CANCELLED": Cause.CANCELLED,
-    "TIMEOUT": Cause.TIME_LIMIT,
-    "DEADLINE": Cause.TIME_LIMIT,
-    "NODE_FAIL": Cause.NODE_FAILURE,
-    "BOOT_FAIL": Cause.NODE_FAILURE,
-    "PREEMPTED": Cause.PREEMPTED,
-    "OUT_OF_MEMORY": Cause.OUT_OF_MEMORY,
-}
-# What slurmstepd leaves in the log, for a job that both the controller and accounting have lost.
-LAST_WORDS = {
-    b"DUE TO TIME LIMIT": "TIMEOUT",
-    b"DUE TO NODE FAILURE": "NODE_FAIL",
-    b"DUE TO PREEMPTION": "PREEMPTED",
-    b" CANCELLED AT ": "CANCELLED",
-}
 
 
 class SlurmBackend(Backend[SlurmProfile]):
@@ -54,48 +46,63 @@ class SlurmBackend(Backend[SlurmProfile]):
         super().__init__(profile, root)
         self.poll_interval = profile.poll_interval
         self._live_ids: dict[str, list[str]] = {}
+        self._max_minutes: dict[tuple[str, ...], int | None] = {}
+        self._arch = cache(partial(commands.shown, "Arch", "node"))
+        self._left_to_nodes: set[str] = set()
 
     @cached_property
-    def _partition(self) -> list[Node]:
-        names = str(given(self.profile.sbatch).get("partition") or self.profile.partition or "")
-        nodes = commands.nodes()
-        chosen = (n for n in nodes if (n.partition in names.split(",") if names else n.default))
+    def _nodes(self) -> list[Node]:
+        return commands.nodes()
+
+    @cached_property
+    def _owner(self) -> int:
+        """Kept, so that jobs can be cancelled once their folder is gone."""
+        return self.root.stat().st_uid
+
+    def _partition(self, profile: SlurmProfile) -> list[Node]:
+        names = profile.option("partition")
+        chosen = (
+            n for n in self._nodes if (n.partition in names.split(",") if names else n.default)
+        )
         return list({node.name: node for node in chosen}.values())
 
     def objection(self, request: JobRequest) -> str | None:
+        profile = self.profile.of(request)
+        if foreign := _of_another_arch(profile, profile.arch):
+            return foreign
         if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
             return f"{missing[0]} is not on PATH, so this is no Slurm login node"
         if "\\" in str(self.root) or not str(self.root).isprintable():
             return "sbatch cannot name a folder with a backslash or a line break"
         try:
-            nodes = self._partition
+            nodes = self._partition(profile)
         except NotNow as error:
             return str(error)
         if not nodes:
-            return f"Slurm has no partition {self.profile.partition or 'that is the default'}"
+            return f"Slurm has no partition {profile.option('partition') or 'that is the default'}"
         if len(nodes) < request.nodes:
             return f"it needs {request.nodes} nodes, and the partition has {len(nodes)}"
+        with swallowing(NotNow, doing="asking for the nodes' architecture"):
+            node = next((node for node in nodes if node.usable), nodes[0])
+            return _of_another_arch(profile, profile.arch or self._arch(node.name))
         return None
 
     def render(self, request: JobRequest) -> str:
-        from infersweep.backends.slurm.sbatch import Batch
-
-        return Batch(self.profile, self.root, request, self._max_minutes()).script()
+        return self._batch(request).script()
 
     def render_start(self, request: JobRequest, slot: Slot, command: Command) -> Sequence[str]:
         nodes = [f"NODE{index}" for index in slot.mpi_nodes or (slot.node,)]
         site = steps.Site(nodes, list(map(str, slot.gpus)), "/tmp/isw-JOB")
-        return steps.step(self.profile, self.root / request.folder, request, slot, command, site)
+        profile, folder = self.profile.of(request), self.root / request.folder
+        return steps.step(profile, folder, request, slot, command, site)
 
     def submit(self, request: JobRequest) -> str:
-        from infersweep.backends.slurm.sbatch import Batch
-
         if handle := self.find(request):
             return handle
         if self.profile.runs_images and containers.can_import(self.profile):
-            for image in {slot.image for slot in request.slots if slot.image}:
-                containers.import_image(self.profile, image)  # before any GPU is held
-        batch = Batch(self.profile, self.root, request, self._max_minutes())
+            for image in {slot.image for slot in request.slots if slot.image} - self._left_to_nodes:
+                self._import(image)
+        batch = self._batch(request)
         self._script(request).write_text(batch.script())
         return batch.submit()
 
@@ -134,14 +141,14 @@ class SlurmBackend(Backend[SlurmProfile]):
                 commands.call("scancel", *ids)
 
     def avoid(self, jobs: Sequence[Submission], nodes: Sequence[str]) -> None:
-        listed = self.profile.excluding(nodes)
-        for id in (id for job in jobs for id in self._live_ids.get(job.request.name, ())):
+        for job, id in ((j, id) for j in jobs for id in self._live_ids.get(j.request.name, ())):
+            listed = self.profile.of(job.request).excluding(nodes)
             # Slurm refuses this for a job that runs already.
             with swallowing(NotNow, doing="excluding nodes"):
                 commands.call("scontrol", "update", f"JobId={id}", f"ExcNodeList={listed}")
 
     def allocation(self, request: JobRequest) -> Allocation:
-        return SlurmAllocation(self.profile, self.root / request.folder, request)
+        return SlurmAllocation(self.profile.of(request), self.root / request.folder, request)
 
     def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
         profile = self.profile
@@ -149,13 +156,10 @@ class SlurmBackend(Backend[SlurmProfile]):
         yield Check("Slurm's tools and the partition", not objection, objection or "")
         if objection:
             return
-        fit = [
-            n for n in self._partition if profile.gres == "none" or n.gpus >= profile.gpus_per_node
-        ]
+        nodes = self._partition(profile)
+        fit = [n for n in nodes if profile.gres == "none" or n.gpus >= profile.gpus_per_node]
         usable = sum(node.usable for node in fit)
-        detail = (
-            f"{usable} of {len(self._partition)} nodes are up with {profile.gpus_per_node} GPUs"
-        )
+        detail = f"{usable} of {len(nodes)} nodes are up with {profile.gpus_per_node} GPUs"
         yield Check("capacity", usable > 0, detail)
         with doctor.shared_folder(self.root) as shared:
             own = [shared, *doctor.mount_needs(profile.mounts)]
@@ -190,7 +194,7 @@ class SlurmBackend(Backend[SlurmProfile]):
         ]
 
     def _queue(self) -> list[Entry]:
-        return commands.queue(self.root.stat().st_uid)
+        return commands.queue(self._owner)
 
     def _script(self, request: JobRequest) -> Path:
         return self.root / request.folder / "job.sbatch"
@@ -198,35 +202,41 @@ class SlurmBackend(Backend[SlurmProfile]):
     def _log(self, request: JobRequest) -> Path:
         return self.root / request.folder / "logs/monitor.log"
 
-    def _max_minutes(self) -> int | None:
-        """A job that asks for more than the partition's limit would wait for ever."""
-        with swallowing(NotNow, doing="asking for the partition's time limit"):
-            return min((node.minutes for node in self._partition if node.minutes), default=None)
-        return None
+    def _batch(self, request: JobRequest) -> "Batch":
+        from infersweep.backends.slurm.sbatch import Batch
+
+        profile = self.profile.of(request)
+        key = (profile.option("partition"), profile.option("account"), profile.option("qos"))
+        if key not in self._max_minutes:
+            with swallowing(NotNow, doing="asking for the partition's time limit"):
+                self._max_minutes[key] = limits.max_minutes(profile, self._partition(profile))
+        return Batch(profile, self.root, request, self._max_minutes.get(key))
+
+    def _import(self, image: str) -> None:
+        """Before any GPU is held. What this machine cannot import, a node still may."""
+        try:
+            containers.import_image(self.profile, image)
+        except BackendError as error:
+            if error.cause is Cause.IMAGE_MISSING:
+                raise
+            _log.info("leaving the import to a node: %s", error)
+            self._left_to_nodes.add(image)
 
     def _status(self, job: Submission, entries: Sequence[Entry]) -> JobStatus:
         if live := [entry for entry in entries if entry.state not in ENDINGS]:
             if all(entry.state in WAITING for entry in live):
                 return JobStatus(State.PENDING, "" if live[0].reason == "None" else live[0].reason)
             return JobStatus(State.RUNNING)
-        if not entries:
-            log = self._log(job.request)
-            words = log.read_bytes() if log.exists() else b""
-            state = next((state for sign, state in LAST_WORDS.items() if sign in words), "FAILED")
-            return JobStatus(State.ENDED, "Slurm no longer lists the job", ENDINGS[state])
-        entry = entries[0]
-        cause = ENDINGS[entry.state]
-        dead: tuple[str, ...] = ()
-        if entry.state in ("FAILED", "NODE_FAIL", "BOOT_FAIL") and entry.nodes:
-            # The coordinator may give up on a silent node before the controller does.
-            dead = _dead_nodes(entry.nodes)
-            cause = Cause.NODE_FAILURE if dead else cause
-        return JobStatus(
-            State.ENDED, f"Slurm says {entry.state} {' '.join(dead)}".strip(), cause, dead
-        )
+        return endings.status_of(entries[0] if entries else None, self._log(job.request))
 
 
-def _dead_nodes(nodelist: str) -> tuple[str, ...]:
-    with swallowing(NotNow, doing="asking which nodes are dead"):
-        return tuple(sorted({n.name for n in commands.nodes(f"--nodes={nodelist}") if n.dead}))
-    return ()
+def _of_another_arch(profile: SlurmProfile, arch: str | None) -> str | None:
+    """Our own interpreter, and what we would import, are of no use on such nodes."""
+    own = platform.machine()
+    if not arch or containers.machine(arch) == containers.machine(own):
+        return None
+    differ = f"the nodes are {arch} and this machine is {own}"
+    if profile.python in (None, sys.executable):
+        build = "`srun make node-python` builds an interpreter for them"
+        return f"{differ}; {build}, which the profile's `python` has to name"
+    return None if profile.arch or not profile.runs_images else f"{differ}; set `arch: {arch}`"

@@ -42,9 +42,17 @@ def call(*argv: str) -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise NotNow(f"{argv[0]} did not answer: {error}") from error
-    if done.returncode or "error:" in done.stderr:
+    if done.returncode:  # Slurm also says "error:" of a slurm.conf that it can use.
         raise NotNow(f"{argv[0]} failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def _table(heading: str, *argv: str) -> list[str]:
+    """A query that timed out may exit 0, but it has no heading."""
+    _, found, rest = call(*argv).partition(heading)
+    if not found:
+        raise NotNow(f"{argv[0]} gave no answer")
+    return rest.splitlines()[1:]
 
 
 @dataclass(frozen=True)
@@ -58,10 +66,8 @@ class Entry:
 
 def queue(uid: int) -> list[Entry]:
     """All of a user's jobs that the controller remembers, ended ones included."""
-    table = call("squeue", "--all", "--states=all", f"--user={uid}", "--format=%i|%T|%r|%N|%j")
-    if "JOBID|" not in table:
-        raise NotNow("squeue gave no answer")
-    return _entries(table.partition("JOBID|")[2].splitlines()[1:])
+    options = ("--all", "--states=all", f"--user={uid}", "--format=%i|%T|%r|%N|%j")
+    return _entries(_table("JOBID|", "squeue", *options))
 
 
 def history(ids: Collection[str]) -> list[Entry]:
@@ -99,15 +105,21 @@ class Node:
 def nodes(*selection: str) -> list[Node]:
     """A row for each node of each partition."""
     found = []
-    for line in call("sinfo", "--all", "-hN", "--format=%N|%P|%T|%G|%l", *selection).splitlines():
+    for line in _table("NODELIST|", "sinfo", "--all", "-N", "--format=%N|%P|%T|%G|%l", *selection):
         name, partition, state, gres, limit = line.split("|")
         counts = re.findall(r"(?:^|,)(?:gpu|npu)(?::[^:,(]+)?:(\d+)", gres)
         default, gpus = partition.endswith("*"), sum(map(int, counts))
-        found.append(Node(name, partition.rstrip("*"), default, state, gpus, _minutes(limit)))
+        found.append(Node(name, partition.rstrip("*"), default, state, gpus, minutes_of(limit)))
     return found
 
 
-def _minutes(limit: str) -> int | None:
+def shown(key: str, *what: str) -> str | None:
+    """One value of what `scontrol show` prints."""
+    found = re.search(rf"(?<!\S){key} *= *(\S+)", call("scontrol", "show", *what))
+    return found[1] if found else None
+
+
+def minutes_of(limit: str) -> int | None:
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
     if not match:
         return None

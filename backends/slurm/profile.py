@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
-from infersweep.backends.base import Mount, Profile
+from infersweep.backends.base import JobRequest, Mount, Profile
 
 # Options of sbatch and srun that size a job for its GPUs.
 FOR_GPU_JOBS = re.compile("gpu|gres|tres|exclusive|segment|switches|^mem|cpus|ntasks")
@@ -53,6 +53,7 @@ class SlurmProfile(Profile, frozen=True):
     mounts: tuple[Mount, ...] = ()
     images: dict[str, str] = {}
     image_cache: str = "~/.cache/infersweep/images"
+    image_edition: str | None = None
     arch: str | None = None
     poll_interval: PositiveFloat = 3.0
 
@@ -62,6 +63,17 @@ class SlurmProfile(Profile, frozen=True):
 
     def image_source(self, image: str) -> str:
         return self.images.get(image, image)
+
+    def of(self, request: JobRequest) -> Self:
+        """With the job's own options over these."""
+        if not (own := request.slurm):
+            return self
+        merged = {"sbatch": {**self.sbatch, **own.sbatch}, "srun": {**self.srun, **own.srun}}
+        return self.model_copy(update={**merged, "mounts": (*self.mounts, *own.mounts)})
+
+    def option(self, name: Literal["partition", "account", "qos"]) -> str:
+        """Whether it was given under `sbatch` or as a key."""
+        return str(given(self.sbatch).get(name) or getattr(self, name) or "")
 
     def excluding(self, nodes: Sequence[str]) -> str:
         """Slurm's list of these nodes and those that the profile itself keeps away from."""

@@ -14,7 +14,7 @@ from infersweep.backends.base import BackendError, Cause, JobRequest, NotNow
 from infersweep.backends.slurm import commands
 from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
-_TRANSIENT = ("timed out", "Unable to contact", "temporarily", "MaxSubmit", "Zero Bytes")
+_TRANSIENT = ("timed out", "Unable to contact", "temporarily", "SubmitJob", "Zero Bytes")
 _NEVER_FITS = ("node configuration is not available", "Node count specification invalid")
 # Without a limit of its own, a job may be given all of a node's memory, and wait for that.
 ERRAND_MEMORY = "8G"
@@ -65,9 +65,8 @@ class Batch:
             try:
                 return self._executor(Path(folder))._submit_command(self._command).job_id
             except (FailedJobError, FailedSubmissionError) as error:
-                said = " ".join(
-                    line for line in str(error).splitlines() if line.startswith("sbatch")
-                )
+                lines = (line for line in str(error).splitlines() if line.startswith("sbatch"))
+                said = " ".join(line for line in lines if "error: Ignoring " not in line)
                 if not said or any(sign in said for sign in _TRANSIENT):
                     raise NotNow(said or "sbatch did not answer") from error
                 never = any(sign in said for sign in _NEVER_FITS)
@@ -80,7 +79,7 @@ class Batch:
 
 
 def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[str, Any]:
-    used = max((gpu + 1 for slot in request.slots for gpu in slot.gpus), default=0)
+    used = request.gpus_per_node
     whole = profile.exclusive and used > 0
     gpus = profile.gpus_per_node if whole else used
     own = given(profile.sbatch)
@@ -100,6 +99,10 @@ def _options(profile: SlurmProfile, request: JobRequest, folder: Path) -> dict[s
         "signal": "B:CONT@1",
     }
     options = {name: value for name, value in options.items() if name not in profile.sbatch} | own
+    if request.needs_mpi and "ntasks-per-node" not in own:
+        # The CPUs that were asked for are a node's, as they are for a job of one task on each.
+        cpus = str(own.get("cpus-per-task"))
+        options |= {"cpus-per-task": str(max(1, int(cpus) // used))} if cpus.isdecimal() else {}
     if request.errand:
         options = {name: v for name, v in options.items() if not FOR_GPU_JOBS.search(name)}
         options["mem"] = ("mem" in own or "mem" not in profile.sbatch) and ERRAND_MEMORY

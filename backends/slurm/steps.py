@@ -1,6 +1,7 @@
 """The srun command of one process. It is built here alone, so what is shown is what runs."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def step(
     argv = srun(len(at.nodes), len(slot.gpus) if slot.mpi_nodes else 1)
     argv += [f"--nodelist={','.join(at.nodes)}", f"--job-name={slot.name}"]
     if slot.mpi_nodes:
-        argv += ["--mpi=pmix", "--kill-on-bad-exit=1"]
+        argv += ["--mpi=pmix", "--kill-on-bad-exit=1", "--cpu-bind=none"]
     for name, value in given(profile.srun).items():
         if not (request.errand and FOR_GPU_JOBS.search(name)):
             argv.append(f"--{name}" if value is True else f"--{name}={value}")
@@ -58,6 +59,15 @@ def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:
 
 def _mounts(profile: SlurmProfile, request: JobRequest, written: Sequence[str]) -> list[str]:
     own = [f"{path}:{path}" for path in written]
-    read = [f"{path}:{path}:ro" for path in request.paths]
+    read = [mount for path in request.paths for mount in (*_linked(path), f"{path}:{path}:ro")]
     by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *profile.mounts)}
     return [by_target[target] for target in sorted(by_target)]  # parents first
+
+
+def _linked(folder: str) -> Iterator[str]:
+    """Mounts for where the links in a folder lead. A hub's snapshot has nothing but links."""
+    for link in (path for path in Path(folder).rglob("*") if path.is_symlink() and path.exists()):
+        outside = (link.parent / link.readlink()).parent
+        inside = Path(os.path.normpath(outside))  # where the same link leads in the container
+        if not (inside.is_relative_to(folder) or inside == inside.parent):
+            yield f"{outside.resolve()}:{inside}:ro"

@@ -41,8 +41,15 @@ def main(interface: str, variable: str, count: int, paths: list[str]) -> None:
     with ExitStack() as held:
         free = [ports.claim(host, held) for _ in range(count)]
     lacks = [path for path in paths if not Path(path).exists()]
-    found = {"node": node, "host": host, "devices": devices, "ports": free, "lacks": lacks}
-    print(MARK + json.dumps({**found, "tmp": tempfile.mkdtemp(prefix="isw-")}))
+    found: dict[str, object] = {
+        "node": node,
+        "host": host,
+        "devices": devices,
+        "ports": free,
+        "lacks": lacks,
+    }
+    found |= {"index": int(os.environ["SLURM_NODEID"]), "tmp": tempfile.mkdtemp(prefix="isw-")}
+    print(MARK + json.dumps(found))
 
 
 if __name__ == "__main__":

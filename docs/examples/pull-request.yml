@@ -5,16 +5,19 @@ on:
     types: [labeled, synchronize]
 permissions:
   contents: read
-concurrency:
-  group: sweep-${{ github.event.pull_request.number }}
-  cancel-in-progress: true
 jobs:
   sweep:
     # A recipe can run any command on the cluster, so a fork's never gets here.
     if: >-
       contains(github.event.pull_request.labels.*.name, 'sweep')
       && github.event.pull_request.head.repo.full_name == github.repository
+      && (github.event.action != 'labeled' || github.event.label.name == 'sweep')
+    # On the job, so that another label, for which it is skipped, cancels no sweep.
+    concurrency:
+      group: sweep-${{ github.event.pull_request.number }}
+      cancel-in-progress: true
     runs-on: self-hosted
+    timeout-minutes: 720
     steps:
       - uses: actions/checkout@v4
         with:

@@ -77,6 +77,9 @@ def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Clus
     )
     server = replace(like.server, processes=processes, entry=None, metrics_urls=())
     job = replace(like, id=name, server=replace(server, paths=()), points=())
+    if own := [q.job.slurm for each in asked.values() for q in each if q.job.slurm]:
+        mounts = dict.fromkeys(mount for each in own for mount in each.mounts)
+        job = replace(job, slurm=replace(own[0], mounts=tuple(mounts)))  # Set-up may need any.
     request = replace(
         request_for(job, cluster, run_id, 1),
         module=checking.__name__,

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from infersweep.backends.images import is_mutable
 from infersweep.backends.slurm.containers import image_file
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.checking.questions import Place
@@ -19,7 +20,6 @@ from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, S
 from infersweep.orchestrator.runs import storage
 from infersweep.runners import asking
 from infersweep.runners.asking import Answer, Releases
-from infersweep.runners.releases import is_mutable
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _file(place: Place, cluster: Cluster) -> Path | None:
     elif isinstance(cluster, SlurmCluster):
         stat = (file := image_file(cluster, image)).stat()
         around += [str(file), stat.st_size, stat.st_mtime_ns]
-    elif is_mutable(image):
+    elif is_mutable(image := cluster.pinned_source(image)):
         return None
     name = digest(place, image, around, asking.script())
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"

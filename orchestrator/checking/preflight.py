@@ -1,8 +1,9 @@
 """What a plan may show, but this machine cannot run now."""
 
+import itertools
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from infersweep.orchestrator.inputs.document import where_of
@@ -13,6 +14,9 @@ from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning import tasks
 from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.results import job_rows
+from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.loads import EvalLoad
 
@@ -58,6 +62,27 @@ def preflight(
         raise InputError(*problems)
 
 
+def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) -> None:
+    """For `resume`, perhaps from another shell or machine. `failed` is its option."""
+    cluster, where = run.manifest.cluster, Where(str(run.path))
+    left = [
+        state
+        for state in states
+        if any(not r.status.is_well and (failed or not r.measured) for r in job_rows(state))
+    ]
+    sent = (state.last.request.secrets for state in states if state.last)
+    keys = (state.job.server.key_variable for state in left if state.job.server.processes)
+    needed = {*cluster.secrets, *itertools.chain(*sent), *filter(None, keys)} if left else set()
+    referred = set(cluster.secret_names()) - set(cluster.secrets)
+    problems = list(_unset(dict.fromkeys(sorted(needed - referred), where)))
+    backend = cluster.connect(run.path)
+    for job in (state.job for state in left if not state.live and not state.is_lost):
+        if objection := backend.objection(request_for(job, cluster, "", 1)):
+            problems.append(Problem(where, f"{job.topology} cannot run from here: {objection}"))
+    if problems:
+        raise InputError(*problems)
+
+
 def _over_cap(job: Job, cluster: Cluster) -> str | None:
     if job.nodes > (cluster.max_nodes or job.nodes):
         return f"it needs {job.nodes} nodes, and max_nodes is {cluster.max_nodes}"
@@ -69,6 +94,10 @@ def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[
     for file in files:
         if file.recipe.api_key_env and file.recipe.api_key_env not in cluster.secret_names():
             needed[file.recipe.api_key_env] = file.where("api_key_env")
+    return _unset(needed)
+
+
+def _unset(needed: Mapping[str, Where]) -> Iterator[Problem]:
     for name, where in needed.items():
         if name not in os.environ:
             yield Problem(where, f"the variable {name} is not set; export it")

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import sys
 
 from infersweep.orchestrator.inputs.errors import InputError
@@ -13,10 +12,10 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 def main() -> None:
     gc.set_threshold(200_000)  # Plans and rows are many small objects, and none is garbage.
     atexit.register(gc.freeze)  # Nor need the interpreter look through them as it exits.
+    from infersweep.orchestrator.cli import streams
     from infersweep.orchestrator.cli.app import app
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may be ASCII
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.take_over()
     try:
         app(prog_name="infersweep")
     except InputError as error:
@@ -28,10 +27,11 @@ def main() -> None:
     except OSError as error:
         from infersweep.orchestrator.runs import storage
 
-        if not storage.is_disk_full(error):
+        if storage.is_disk_full(error):
+            fix = ". Finished points are kept: free some, then `resume`"
+        elif error.filename:
+            fix = f": {error.filename}; check that it is still there, and that you may use it"
+        else:
             raise
-        print(
-            f"error: {error.strerror}. Finished points are kept: free some, then `resume`",
-            file=sys.stderr,
-        )
+        print(f"error: {error.strerror}{fix}", file=sys.stderr)
         sys.exit(EXIT_FAILED)

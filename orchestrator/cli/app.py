@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from infersweep.orchestrator.cli import options as shared
+from infersweep.orchestrator.cli import streams
 from infersweep.orchestrator.cli.options import ClusterName, sweeping
 from infersweep.orchestrator.cli.verbosity import Verbose, with_verbose
 from infersweep.orchestrator.planning.options import SweepOptions
@@ -33,6 +34,7 @@ Reuse = Annotated[bool, Option("--reuse", help="Take ok points from earlier runs
 NoCheck = Annotated[
     bool, Option("--no-check", help="Do not have the engine and the clients check their input.")
 ]
+_DRIVING = ("run", "resume", "nightly", "serve", "supervise", "cancel")
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
 F = TypeVar("F", bound=Callable[..., None])
@@ -56,12 +58,14 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_version, help="Print the version.")
     ] = False,
     verbose: Verbose = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _DRIVING:
+        streams.outlive_the_terminal()
 
 
 def _command(name: str | None = None, hidden: bool = False) -> Callable[[F], F]:
@@ -91,9 +95,10 @@ def plan(
     sweep, reused = plan_sweep(options), set[str]()
     plan_view.note_repeats(sweep)
     if reuse:
+        from infersweep.orchestrator.checking.pinning import pinned
         from infersweep.orchestrator.history.reuse import find_reusable
 
-        reused.update(find_reusable(runs, sweep.cluster, sweep.jobs))
+        reused.update(find_reusable(runs, pinned(sweep.cluster, sweep.jobs)[0], sweep.jobs))
     if as_json:
         print(json.dumps(plan_view.as_json(sweep, runs, reused, commands), indent=1))
     elif render:
@@ -326,7 +331,7 @@ def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
 ) -> None:
-    """Write native recipes from srt-slurm and InferenceX files."""
+    """Write native recipes from srt-slurm and InferenceX files, and a profile from srtslurm.yaml."""
     from infersweep.orchestrator.cli import importing
 
     importing.import_recipes(files, out)

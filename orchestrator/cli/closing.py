@@ -19,16 +19,13 @@ from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row
 from infersweep.orchestrator.runs.state import read_states
 
-# A job summary may have 1 MiB.
-MAX_SUMMARY_ROWS = 1000
-
 
 def conclude(run: RunFolder) -> int:
+    write_report(run)
     found = conclusion_of(run, read_states(run))
     tables.print_results(found.rows, tables.console())
     if found.comparison:
         print(*reporting.comparison_lines(found.comparison), sep="\n")
-    write_report(run)
     progress.say(str(found.spent))
     progress.say(f"report: {run.report}")
     if actions.in_actions():
@@ -45,17 +42,13 @@ def _tell_actions(run: RunFolder, rows: Sequence[Row], comparison: gate.Comparis
             f"{row.recipe}, {row.topology}, {row.workload} at {row.concurrency}: {row.message}"
         )
         print(actions.annotation("error", row.fault or "failed", one_line(message)))
-    lines = [
-        f"### infersweep: {tables.tally(rows)}",
-        "",
-        exports.as_markdown(rows[:MAX_SUMMARY_ROWS]),
-    ]
-    if comparison:
+    lines = [f"### infersweep: {tables.tally(rows)}", ""]
+    if comparison:  # First, since the summary may be cut short.
         reporting.annotate(comparison)
         lines += [
             f"{exports.markdown_text(line)}\n" for line in reporting.comparison_lines(comparison)
         ]
-    actions.summarise("\n".join(lines))
+    actions.summarise("\n".join([*lines, exports.as_markdown(rows)]))
     ok = sum(row.status is Status.OK for row in rows)
     regressions = len(comparison.regressions) if comparison else 0
     actions.set_outputs(report=run.report, ok=ok, failed=len(failed), regressions=regressions)

@@ -9,6 +9,7 @@ from infersweep.backends.doctor import Check, Need
 from infersweep.orchestrator.checking import sweeps
 from infersweep.orchestrator.cli import EXIT_FAILED, progress, running
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.lint.linter import Finding
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning.sweep import Sweep
@@ -32,6 +33,7 @@ def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path, sweep: Sweep | Non
         status = status if check.ok else EXIT_FAILED
     if not sweep:
         return status
+    sweep = sweeps.with_digests(sweep, _warn)
     with running.sigterm_interrupts():
         _, verdicts = sweeps.check(sweep, runs, progress.say)
     for judge in verdicts.accepted:
@@ -41,6 +43,11 @@ def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path, sweep: Sweep | Non
     for problem in verdicts.problems:
         _show("FAIL", str(problem.where), problem.message)
     return EXIT_FAILED if verdicts.problems else status
+
+
+def _warn(findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        _show("warn", finding.file, finding.message)
 
 
 def _show(outcome: str, name: str, detail: str) -> None:

@@ -1,4 +1,4 @@
-"""`import`: native recipes from srt-slurm and InferenceX files."""
+"""`import`: native recipes and profiles from srt-slurm and InferenceX files."""
 
 import re
 import sys
@@ -8,26 +8,36 @@ from typing import Any
 
 import yaml
 
+from infersweep.orchestrator.foreign import formats, srt_cluster
+from infersweep.orchestrator.inputs import document
 from infersweep.orchestrator.inputs.document import Text
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.errors import Note, Where, refuse
 from infersweep.orchestrator.planning import folding
+from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.recipe.loading import load_recipes
-from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.logs import one_line
 
 MAX_FLOW_ITEMS = 6
 
 
 def import_recipes(names: Sequence[str], out: Path) -> None:
-    files = load_recipes(names)
+    profiles = [name for name in names if _is_profile(Path(name))]
+    files = load_recipes([name for name in names if name not in profiles])
     if native := next((file for file in files if not file.foreign), None):
         raise refuse(Where(native.source), "is a native recipe already; leave it out")
     texts: dict[Path, str] = {}
+
+    def unused(stem: str) -> Path:
+        stems = (stem, *(f"{stem}-{n + 2}" for n in range(len(texts))))
+        return next(path for each in stems if (path := out / f"{each}.yaml") not in texts)
+
+    for name in profiles:
+        texts[unused("cluster")] = _profile(name, files[0].recipe.gpus_per_node if files else None)
     for recipe, sources in folding.fold(files):
-        stem = re.sub(r"[^\w.-]+", "-", recipe["name"]).strip(".-")[:100] or "recipe"
-        unused = (name for name in (stem, *(f"{stem}-{n + 2}" for n in range(len(texts)))))
-        name = next(name for name in unused if out / f"{name}.yaml" not in texts)
-        texts[out / f"{name}.yaml"] = _header(sources) + _dump({**recipe, "name": name})
+        path = unused(re.sub(r"[^\w.-]+", "-", recipe["name"]).strip(".-")[:100] or "recipe")
+        notes = [note for file in sources for note in file.notes]
+        header = _header([file.source for file in sources], notes)
+        texts[path] = header + _dump({**recipe, "name": path.stem})
     if taken := next((path for path in texts if path.exists()), None):
         raise refuse(Where(str(taken)), "exists already; remove it, or choose another --out")
     try:
@@ -37,14 +47,26 @@ def import_recipes(names: Sequence[str], out: Path) -> None:
             print(path)
     except OSError as error:
         raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
-    print(f"{len(files)} recipe(s) folded into {len(texts)}", file=sys.stderr)
+    if files:
+        print(f"{len(files)} recipe(s) folded into {len(texts) - len(profiles)}", file=sys.stderr)
 
 
-def _header(sources: Sequence[RecipeFile]) -> str:
+def _is_profile(path: Path) -> bool:
+    root = document.read(path, repeats=[]) if path.is_file() else None
+    return root is not None and srt_cluster.is_profile(root) and not formats.is_foreign(root)
+
+
+def _profile(name: str, gpus_per_node: int | None) -> str:
+    notes = load_cluster(name, gpus_per_node).notes
+    keys = srt_cluster.translate(document.read(Path(name)), gpus_per_node).document
+    return _header([name], notes) + _dump({key: value for key, value in keys.items() if value})
+
+
+def _header(sources: Sequence[str], notes: Sequence[Note]) -> str:
     """Where it came from, and what did not come with it."""
-    origins = dict.fromkeys(f"Imported from {Path(file.source).name}" for file in sources)
-    notes = dict.fromkeys(note.message for file in sources for note in file.notes)
-    return "".join(f"# {one_line(line)}\n" for line in (*origins, *notes))
+    origins = (f"Imported from {Path(source).name}" for source in sources)
+    lines = dict.fromkeys((*origins, *(note.message for note in notes)))
+    return "".join(f"# {one_line(line)}\n" for line in lines)
 
 
 def _dump(recipe: Any) -> str:

@@ -15,6 +15,7 @@ from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.secrets import Secrets
 
 FOLLOW_SECONDS = 0.5
 
@@ -75,6 +76,8 @@ class _LogPrinter:
         self._run, self._tail = run, tail
         self._offsets: dict[Path, int] = {}
         self._last: Path | None = None
+        keys = (job.server.key_variable for job in run.manifest.jobs)
+        self._secrets = Secrets([*run.manifest.cluster.secret_names(), *keys])
 
     def print_new(self, files: Sequence[Path]) -> None:
         for file in files:
@@ -93,5 +96,5 @@ class _LogPrinter:
         if text and file != self._last:
             self._last = file
             print(f"==> {file.relative_to(self._run.path)} <==")
-        sys.stdout.write(text)
+        sys.stdout.write(self._secrets.mask(text))
         sys.stdout.flush()

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from infersweep.orchestrator.cli import tables
-from infersweep.orchestrator.control.supervisor import Event
+from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows, point_row

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from infersweep.orchestrator.checking.preflight import preflight_again
 from infersweep.orchestrator.cli import EXIT_FAILED, actions, linting, plan_view, progress, tables
 from infersweep.orchestrator.cli.closing import conclude
 from infersweep.orchestrator.control import creating, driving
@@ -50,6 +51,7 @@ def create(sweep: Sweep, runs: Path, **options: Any) -> RunFolder | int:
 def resume(path: Path, detach: bool, failed: bool) -> int:
     run = RunFolder.open(path)
     with supervising(run) as supervisor:
+        preflight_again(run, supervisor.states, failed)
         supervisor.reopen(failed)
         if not detach:
             drive(supervisor)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.checking.preflight import preflight
-from infersweep.orchestrator.checking.sweeps import Say, Warn, checked
+from infersweep.orchestrator.checking.sweeps import Say, Warn, checked, with_digests
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.history.samples import Sample, load_samples
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where
@@ -46,6 +46,7 @@ def create(
         raise LintError(errors)
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     samples = load_samples(baseline) if baseline else None
+    sweep = with_digests(sweep, warn)
     if check:
         sweep = checked(sweep, runs, say, warn)
     if not sweep.jobs:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Sized
 
 from infersweep.backends.base import BackendError
-from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.control.locking import supervising, writing_to
 from infersweep.orchestrator.control.supervisor import Event, Supervisor
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.state import read_states
@@ -35,10 +36,26 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
             said = "not waiting for the jobs to end; `infersweep cancel` makes sure"
             supervisor.tell(Event("stopping", "", said))
             return
-        supervisor.step()
+        _step(supervisor)
         wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
         while len(interrupts) == heard and time.monotonic() < wake:
             time.sleep(TICK_SECONDS)
+
+
+def _step(supervisor: Supervisor) -> None:
+    """With no folder to write to, the jobs would hold their GPUs for nothing."""
+    run = supervisor.run
+    try:
+        run.plan.stat()
+        supervisor.step()
+    except OSError as error:
+        if not run.plan.exists():
+            supervisor.abandon()
+            message = "was moved or deleted, so its jobs are cancelled; `resume` it where it is now"
+            raise refuse(Where(str(run.path)), message) from error
+        if storage.is_disk_full(error):
+            supervisor.abandon()
+        raise
 
 
 def detach(run: RunFolder) -> subprocess.Popen[bytes]:
@@ -55,9 +72,10 @@ def detach(run: RunFolder) -> subprocess.Popen[bytes]:
 
 def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None:
     """Also records the end of jobs that have ended unwatched, and clears up after them."""
-    unfinished = not all(state.settled for state in current_states(run))
+    unfinished = any(state.is_lost or not state.settled for state in current_states(run))
     if unfinished:
-        run.cancelled.touch()
+        with writing_to(run):
+            run.cancelled.touch()
     live = [s.last.submission for s in read_states(run) if s.last and s.last.submission]
     if unfinished:  # Not left to the run's own supervisor, which may be suspended.
         try:
@@ -66,7 +84,11 @@ def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None
             raise refuse(Where(str(run.path)), str(error)) from error
     if unfinished or live:
         with supervising(run, CANCEL_PATIENCE_SECONDS) as supervisor:
+            supervisor.take_up_lost()
             drive(supervisor)
+        if lost := sum(state.is_lost for state in supervisor.states):
+            message = f"{lost} job(s) could not be reached; `cancel` again once the cluster answers"
+            raise refuse(Where(str(run.path)), message)
 
 
 class _Gate:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.checking.preflight import preflight_again
 from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.concluding import conclusion_of
+from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.control.locking import supervising
-from infersweep.orchestrator.control.supervisor import Event
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
@@ -108,9 +109,11 @@ class Run:
     def resume(self, failed: bool = False) -> Self:
         """Submit each point that was never measured, and with `failed` the failed ones too.
 
-        Returns this run without waiting. Raises `InputError` if it is still being supervised.
+        Returns this run without waiting. Raises `InputError` if it is still being supervised, or
+        cannot run from here.
         """
         with supervising(self._folder) as supervisor:
+            preflight_again(self._folder, supervisor.states, failed)
             supervisor.reopen(failed)
         self._supervisor = driving.detach(self._folder)
         return self

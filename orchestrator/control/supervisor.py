@@ -4,51 +4,37 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from infersweep.backends.base import (
     Backend,
     BackendError,
+    JobStatus,
     NotNow,
     State,
     Submission,
 )
 from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.control.canary import cheapest
+from infersweep.orchestrator.control.events import Event as Event
+from infersweep.orchestrator.control.waits import Waits
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
-from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import ending_of
 from infersweep.orchestrator.runs.records import Assignment, Ending, Receipt, Status
 from infersweep.orchestrator.runs.results import job_rows, point_row
-from infersweep.orchestrator.runs.retries import points_to_retry
+from infersweep.orchestrator.runs.retries import ENDS_THE_RUN, points_to_retry
+from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.state import Attempt, JobState, note_skips, read_states
 
 _log = logging.getLogger(__name__)
 
 FAILED_FAST = "fail-fast"
-
-
-@dataclass(frozen=True)
-class Event:
-    """Something that happened in a run. Its `str` is a line for a log.
-
-    `type` is submitted, waiting, progress, point, ended, regression or stopping. `job` is empty
-    where it is about the whole run, and `point` is the id of the point that it is about.
-    """
-
-    type: str
-    job: str
-    message: str = ""
-    point: str | None = None
-    time: float = field(default_factory=time.time)
-
-    def __str__(self) -> str:
-        clock = time.strftime("%H:%M:%S", time.localtime(self.time))
-        return one_line(" ".join(filter(None, (clock, self.job, self.point, self.message))))
 
 
 class Supervisor:
@@ -62,8 +48,9 @@ class Supervisor:
         self.before_submitting: Callable[[], None] = lambda: None
         self.stopping = run.cancelled.exists()
         self._news: list[JobState] = []
+        self._waits = Waits(self.states)
         self._unsure = self._adopt()
-        self._canary = _cheapest(self.states) if run.manifest.fail_fast else None
+        self._canary = cheapest(self.states) if run.manifest.fail_fast else None
 
     @property
     def finished(self) -> bool:
@@ -87,7 +74,7 @@ class Supervisor:
 
     def cancel(self, reason: str = "") -> None:
         self.stopping = True
-        self._unsure = self._adopt()
+        self._unsure = self._waits.still_unsure(self._adopt())
         self.backend.cancel([submission for _, _, submission in self._live()])
         if not self.run.cancelled.exists():
             storage.write_bytes(self.run.cancelled, reason.encode())
@@ -95,19 +82,31 @@ class Supervisor:
     def observe(self) -> None:
         live = list(self._live())
         statuses = self.backend.poll([submission for _, _, submission in live]) if live else {}
-        for state, attempt, submission in live:
-            status = statuses[submission.request.name]
+        seen = [(state, attempt, statuses[sent.request.name]) for state, attempt, sent in live]
+        for state, attempt, status in seen:
             if status.state is not State.PENDING:
                 self._read_news(state, attempt)
-            if status.state is State.ENDED:
-                self._end(state, attempt, ending_of(attempt, status, self.stopping))
-            elif status.state is not State.RUNNING:
-                self._wait(state, status.detail)
-                if status.state is State.PENDING:
-                    self._check_queue(state, attempt)
+            self._waits.observe(attempt, status)
+        for state, attempt, status in seen:
+            self._act_on(state, attempt, status)
+
+    def take_up_lost(self) -> None:
+        """Follow again the jobs that were given up because the backend did not answer."""
+        for state in self.states:
+            if state.last and state.is_lost:
+                state.last.folder.ending.unlink()
+                state.last.ending = None
+
+    def abandon(self) -> None:
+        """Call off the jobs, with no need for the run's folder."""
+        live = [submission for _, _, submission in self._live()]
+        for act in (self.backend.cancel, self.backend.poll):
+            with swallowing(OSError, BackendError, doing="calling off the jobs"):
+                act(live)
 
     def reopen(self, failed: bool) -> None:
         """Make due again every point that was never measured, and with `failed` the failed ones."""
+        self.take_up_lost()
         self.observe()
         self.run.cancelled.unlink(missing_ok=True)
         self.stopping = False
@@ -117,7 +116,7 @@ class Supervisor:
                 if again := tuple(row.id for row in rows if failed or not row.measured):
                     last.ending = replace(last.ending, retry=again, reopened=True)
                     storage.write(last.folder.ending, last.ending)
-        self._canary = _cheapest(self.states) if self.run.manifest.fail_fast else None
+        self._canary = cheapest(self.states) if self.run.manifest.fail_fast else None
 
     def close(self) -> None:
         self.backend.close()
@@ -126,6 +125,17 @@ class Supervisor:
         for state in self.states:
             if state.last and (submission := state.last.submission):
                 yield state, state.last, submission
+
+    def _act_on(self, state: JobState, attempt: Attempt, status: JobStatus) -> None:
+        if lost := self._waits.lost(state, status, self.stopping):
+            self._close(state, attempt, Ending(time.time(), lost))
+        elif self._waits.lingers(attempt, status, self.stopping) or status.state is State.ENDED:
+            self._end(state, attempt, ending_of(attempt, status, self.stopping))
+        elif status.state is not State.RUNNING:
+            self._wait(state, status.detail)
+            queued = attempt.receipt if status.state is State.PENDING else None
+            if queued and (late := self._waits.in_the_queue(state, queued.time)):
+                self._give_up(state, late)
 
     def _adopt(self) -> bool:
         """Take up jobs whose submission left no receipt. True if the backend could not say."""
@@ -167,7 +177,9 @@ class Supervisor:
             self._submitted(state, attempt, self.backend.submit(attempt.request))
         except NotNow as reason:
             self._wait(state, str(reason))
-            return False
+            if not (late := self._waits.unaccepted(state)):
+                return False
+            self._close(state, attempt, Ending(time.time(), late))
         except BackendError as error:
             self._end(
                 state, attempt, Ending(time.time(), Failure(fault_of(error.cause), str(error)))
@@ -176,25 +188,33 @@ class Supervisor:
 
     def _attempt(self, state: JobState) -> Attempt:
         """The one that is waiting to be submitted, or else a new one."""
-        if state.last and not state.last.was_tried:
-            return state.last
+        if (last := state.last) and not last.was_tried:
+            if storage.read_if_whole(last.folder.assignment, Assignment):
+                return last
+            state.attempts.pop()
         manifest, number = self.run.manifest, len(state.attempts) + 1
         attempt = state.begin(self.run.attempt(state.job.id, number))
         first = self._canary[1].id if self._canary else None
         points = sorted(state.points_of(attempt), key=lambda point: point.id != first)
         job = replace(state.job, points=tuple(points))
-        request = replace(
-            request_for(job, manifest.cluster, manifest.id, number), exclude=self._bad_nodes()
-        )
+        request = request_for(job, manifest.cluster, manifest.id, number)
+        others = (limit for id, limit in self._time_limits.items() if id != job.id)
+        request = replace(request, exclude=self._bad_nodes(), behind=sum(others))
         attempt.folder.make()
         storage.write(attempt.folder.assignment, Assignment(manifest.cluster, request, job))
         return attempt
+
+    @cached_property
+    def _time_limits(self) -> dict[str, float]:
+        cluster = self.run.manifest.cluster
+        return {s.job.id: request_for(s.job, cluster, "", 1).time_limit for s in self.states}
 
     def _bad_nodes(self) -> tuple[str, ...]:
         endings = (attempt.ending for state in self.states for attempt in state.attempts)
         return tuple(sorted({n for e in endings if e and e.failure for n in e.failure.nodes}))
 
     def _submitted(self, state: JobState, attempt: Attempt, handle: str) -> None:
+        self._waits.accepted()
         attempt.receipt, state.waiting = Receipt(handle, time.time()), ""
         storage.write(attempt.folder.receipt, attempt.receipt)
         self.tell(Event("submitted", state.job.id, f"submitted as {handle}"))
@@ -203,12 +223,6 @@ class Supervisor:
         if reason and reason != state.waiting:
             state.waiting = reason
             self.tell(Event("waiting", state.job.id, reason))
-
-    def _check_queue(self, state: JobState, attempt: Attempt) -> None:
-        limit = state.job.deadlines.queue
-        if attempt.receipt and time.time() - attempt.receipt.time > limit:
-            message = f"not started within {limit:g} s: {state.waiting or 'no reason given'}"
-            self._give_up(state, Failure(Fault.QUEUE_TIMEOUT, message))
 
     def _give_up(self, state: JobState, failure: Failure) -> None:
         if state.last and (submission := state.last.submission):
@@ -237,6 +251,10 @@ class Supervisor:
             self.tell(Event("progress", state.job.id, now.activity, now.point))
 
     def _end(self, state: JobState, attempt: Attempt, ending: Ending) -> None:
+        if not attempt.folder.outcome.exists():  # Its monitor may have had no time for this.
+            with swallowing(OSError, doing="masking secrets"):
+                for folder in (attempt.folder.logs, attempt.folder.artifacts("")):
+                    Secrets(attempt.request.secrets).scrub(folder)
         self._close(state, attempt, replace(ending, retry=points_to_retry(state, ending)))
         if not (failure := ending.failure):
             return
@@ -256,13 +274,14 @@ class Supervisor:
 
     def _fail_fast(self) -> None:
         news, self._news = self._news, []
-        if self.run.manifest.fail_fast and not self.stopping:
-            rows = (row for state in news for row in job_rows(state))
-            if failed := next((row for row in rows if row.status is Status.FAILED), None):
-                self.tell(
-                    Event("stopping", failed.job, f"{failed.fault} is final; stopping every job")
-                )
-                self.cancel(FAILED_FAST)
+        if not self.run.manifest.fail_fast:  # Only an ending can stop it then.
+            news = [state for state in news if state.ending]
+        rows = (row for state in news for row in job_rows(state) if row.status is Status.FAILED)
+        for row in () if self.stopping else rows:
+            if row.fault in ENDS_THE_RUN or self.run.manifest.fail_fast:
+                self.tell(Event("stopping", row.job, f"{row.fault} is final; stopping every job"))
+                self.cancel(FAILED_FAST if self.run.manifest.fail_fast else str(row.fault))
+                return
 
     def tell(self, event: Event) -> None:
         # On a full disk the jobs still have to be followed.
@@ -270,19 +289,3 @@ class Supervisor:
             storage.append(self.run.events, event)
         _log.debug("%s %s: %s", event.type, event.job, event.message)
         self.listener(event)
-
-
-def _cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
-    """None once any point has shown that the set-up works."""
-
-    def cost(pair: tuple[JobState, Point]) -> tuple[float, ...]:
-        job, load, users = pair[0].job, pair[1].load, pair[1].concurrency
-        tokens = load.isl + load.osl if load.type == "fixed" else math.inf
-        return job.kind == "eval", tokens == math.inf, job.gpus, users, tokens
-
-    rows = [(state, p, point_row(state, p)) for state in states for p in state.job.points]
-    if any(row.status is Status.OK and not row.reused for *_, row in rows):
-        return None
-    return min(
-        ((s, p) for s, p, row in rows if row.status is Status.PENDING), key=cost, default=None
-    )

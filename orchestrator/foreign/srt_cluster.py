@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from infersweep.orchestrator.foreign import srt_options
 from infersweep.orchestrator.foreign.reader import Reader, Translation
 from infersweep.orchestrator.inputs.document import Table
 
@@ -24,7 +25,6 @@ def translate(root: Table, gpus_per_node: int | None) -> Translation:
     reader.accept("use_segment_sbatch_directive", "false")
     # Its jobs always take whole nodes, whether or not they say so.
     reader.take("use_exclusive_sbatch_directive")
-    mounts = reader.table("default_mounts")
     profile = {
         "backend": "slurm",
         "container": "pyxis",
@@ -39,9 +39,9 @@ def translate(root: Table, gpus_per_node: int | None) -> Translation:
         "images": {
             name.replace("#", "/"): path for name, path in reader.table("containers").items()
         },
-        "mounts": [f"{host}:{inside}" for host, inside in mounts.items()],
-        "sbatch": reader.table("default_sbatch_directives"),
+        "mounts": srt_options.mounts(reader, "default_mounts"),
+        "sbatch": srt_options.options(reader, "default_sbatch_directives"),
     }
     return reader.finish(
-        profile, {"use_segment": "put `segment` under `sbatch` in a native profile"}
+        profile, {"use_segment": "put `segment` under `default_sbatch_directives`"}
     )

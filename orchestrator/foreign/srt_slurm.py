@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.foreign import srt_workers
+from infersweep.orchestrator.foreign import srt_options, srt_workers
 from infersweep.orchestrator.foreign.reader import Reader, Translation, located, rewritten
 from infersweep.orchestrator.foreign.srt_benchmarks import benchmark
 from infersweep.orchestrator.foreign.srt_workers import LONG, Role
@@ -24,17 +24,14 @@ ROUTERS = {
     "vllm-router": "vllm",
 }
 NO_ROUTER = ("vllm", "trtllm_serve", "none")
-_IN_PROFILE = "put it in the cluster profile, under `{}`"
+_IN_PROFILE = "set {} in a native cluster profile"
 HINTS = {
-    "sbatch_directives": _IN_PROFILE.format("sbatch"),
-    "srun_options": _IN_PROFILE.format("srun"),
-    "slurm": "put it in the cluster profile",
-    "container_mounts": _IN_PROFILE.format("mounts"),
-    "extra_mount": _IN_PROFILE.format("mounts"),
-    "frontend.nginx_container": _IN_PROFILE.format("service_image"),
-    "benchmark.env.HF_": _IN_PROFILE.format("env"),
+    "slurm": _IN_PROFILE.format("`account`, `partition` and `time_limit`"),
+    "frontend.nginx_container": _IN_PROFILE.format("`service_image`"),
+    "benchmark.env.HF_TOKEN": "export it, and it reaches every process",
+    "benchmark.env.HF_": _IN_PROFILE.format("`env`"),
     "benchmark.use_chat_template": "aiperf always sends chat requests",
-    "benchmark.custom_tokenizer": "set `model.tokenizer` if aiperf cannot load the model's",
+    "benchmark.custom_tokenizer": "if aiperf cannot load the model's, --set `model.tokenizer`",
     "benchmark.client_placement": "clients run on the first node",
     "infra.etcd_nats_dedicated_node": "services run on the first node",
     "identity": "the run records versions itself",
@@ -72,6 +69,7 @@ def translate(root: Table) -> Translation:
         "acceptance": _acceptance(str(model["id"]), roles[-1]),
         "mooncake": _mooncake(reader),
         "setup": _setup(reader, missing),
+        "slurm": srt_options.of_recipe(reader),
         "workloads": {load.name: load.workload},
         "topologies": [
             located({**topology, "missing": missing or None}, reader.where("resources"))
@@ -132,6 +130,7 @@ def _topology(reader: Reader, roles: Sequence[Role], per_node: int) -> dict[str,
         colocated and (across or total <= per_node)
     )
     spread = reader.switch("resources.spread_workers")
+    _check_nodes(reader, roles, per_node, shares)
     topology: dict[str, Any] = {
         "shape": "agg" if first.workers == 1 else f"{first.workers}agg",
         **first.settings,
@@ -152,6 +151,16 @@ def _topology(reader: Reader, roles: Sequence[Role], per_node: int) -> dict[str,
     return topology
 
 
+def _check_nodes(reader: Reader, roles: Sequence[Role], per_node: int, shares: bool) -> None:
+    """srt-slurm asks for just these nodes, and fails once it has them."""
+    asked = sum(reader.number(f"resources.{role.name}_nodes") for role in roles)
+    gpus = [role.workers * role.gpus for role in roles]
+    needed = sum(math.ceil(each / per_node) for each in ([sum(gpus)] if shares else gpus))
+    if 0 < asked < needed:
+        message = f"it asks for {asked} node(s), but its workers need {needed} and get them"
+        reader.note("node-count", "resources", message)
+
+
 def _model(reader: Reader, roles: Sequence[Role]) -> dict[str, Any]:
     path = reader.required("model.path")
     names = [role.served_name for role in roles if role.served_name]
@@ -168,7 +177,7 @@ def _model(reader: Reader, roles: Sequence[Role]) -> dict[str, Any]:
 
 def _image(reader: Reader) -> Any:
     image = reader.text("model.container")
-    return image and rewritten(image, image.removeprefix("docker://").replace("#", "/"))
+    return rewritten(image, image.removeprefix("docker://").replace("#", "/")) if image else None
 
 
 def _router(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from infersweep.backends.images import is_mutable
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.plan import Job, Point
@@ -11,10 +12,10 @@ from infersweep.orchestrator.monitor import gates
 from infersweep.orchestrator.monitor.releases import are_installed
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.provenance import images_of
 from infersweep.orchestrator.runs.records import Reused
 from infersweep.orchestrator.runs.state import Attempt, read_states
 from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
-from infersweep.runners.releases import is_mutable
 
 
 def earlier_runs(runs: Path) -> Iterator[RunFolder]:
@@ -33,27 +34,32 @@ def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str
     for run in earlier_runs(runs):
         if any(run.manifest.tools.get(name) != tools.get(name) for name in PACKAGES):
             continue
-        with swallowing(InputError, doing=f"reading {run.path}"):
-            for attempt in _of_the_same_engine(run):
+        with swallowing(InputError, ValueError, doing=f"reading {run.path}"):
+            for attempt in _of_the_same_engine(run, cluster):
                 for id, result in attempt.results.items():
                     if id in wanted and id not in found and _passes(result, wanted[id]):
                         found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
     return found
 
 
-def _of_the_same_engine(run: RunFolder) -> Iterator[Attempt]:
-    """An image is part of a point's id. What is installed outside one is not."""
+def _of_the_same_engine(run: RunFolder, now: Cluster) -> Iterator[Attempt]:
+    """An image's name is part of a point's id. Its digest is not, nor what is outside images."""
     cluster = run.manifest.cluster
     for state in read_states(run):
+        if _images(state.job, cluster) != _images(state.job, now):
+            continue
         contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
         yield from (a for a in state.attempts if contained or are_installed(state.job, a.folder))
 
 
+def _images(job: Job, cluster: Cluster) -> list[str]:
+    return [cluster.pinned_source(image) for image in images_of(job, cluster)]
+
+
 def _is_pinned(job: Job, cluster: Cluster) -> bool:
-    """An endpoint or a moving tag may be another server by now, under the same id."""
-    return bool(job.server.processes) and not (
-        job.image and is_mutable(cluster.image_source(job.image))
-    )
+    """An endpoint, or a moving tag with no digest, may be another server by now."""
+    own = [job.image] if job.image else images_of(job, cluster)
+    return bool(job.server.processes) and not any(map(is_mutable, map(cluster.pinned_source, own)))
 
 
 def _passes(result: Result, point: Point) -> bool:

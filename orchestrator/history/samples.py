@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.history import published
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.plan import Job
@@ -222,7 +223,8 @@ def _commands(state: JobState) -> defaultdict[str, list[str]]:
     """The latest of each, by point. The server's are under the empty name."""
     latest: dict[str, Any] = {}
     for attempt in state.attempts:
-        latest |= {each["name"]: each for each in json_files.appended(attempt.folder.commands)}
+        with swallowing(ValueError, doing=f"reading {attempt.folder.commands}"):
+            latest.update((c["name"], c) for c in json_files.appended(attempt.folder.commands))
     commands = defaultdict(list)
     for name, command in latest.items():
         line = shlex.join(

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +58,17 @@ class InputError(Exception):
 
 def refuse(where: Where, message: str) -> InputError:
     return InputError(Problem(where, message))
+
+
+@contextmanager
+def collecting(problems: list[Problem] | None) -> Iterator[None]:
+    """Go on after bad input, if there is a list to keep it in."""
+    try:
+        yield
+    except InputError as error:
+        if problems is None:
+            raise
+        problems += error.problems
 
 
 def suggest(typed: str, choices: Iterable[str]) -> str:

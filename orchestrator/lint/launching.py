@@ -3,13 +3,12 @@
 import itertools
 import re
 
-from infersweep.orchestrator.inputs.errors import Where
+from infersweep.backends.images import is_mutable
 from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.orchestrator.planning.workloads import Demand
-from infersweep.orchestrator.runs.secrets import looks_secret
 from infersweep.runners.engines.base import number
-from infersweep.runners.launch import Args, Role
-from infersweep.runners.releases import before, is_mutable
+from infersweep.runners.launch import Role
+from infersweep.runners.releases import before
 from infersweep.runners.routers import dynamo
 
 _CONTEXT_FLAGS = ("max-model-len", "context-length", "max-seq-len")
@@ -65,8 +64,10 @@ def context_too_short(subject: Subject) -> Found:
 def context_unset(subject: Subject) -> Found:
     flag = subject.engine.context_flag
     if flag and any(not worker.args.get(flag) for worker in subject.workers):
-        name = subject.situation.demand.name
-        yield subject.file.where("workloads", name), f"nothing sets `{flag}` for {name}"
+        name, replays = subject.situation.demand.name, subject.has_load("replay")
+        derived = replays and not any(flag in worker.args for worker in subject.workers)
+        fix = "give the replay a `max_context`" if derived else "set it among the engine's flags"
+        yield subject.file.where("workloads", name), f"nothing sets `{flag}` for {name}; {fix}"
 
 
 def parallelism(subject: Subject) -> Found:
@@ -94,7 +95,7 @@ def does_not_fit(subject: Subject) -> Found:
 
 def mutable_image(subject: Subject) -> Found:
     image = subject.recipe.image
-    if image and is_mutable(subject.cluster.image_source(image)):
+    if image and is_mutable(subject.cluster.pinned_source(image)):
         yield subject.file.where("image"), f"{image} may be another image tomorrow"
 
 
@@ -103,33 +104,6 @@ def image_unused(subject: Subject) -> Found:
     image, cluster = subject.recipe.image, subject.cluster
     if image and subject.workers and cluster.backend != "local" and not cluster.runs_images:
         yield subject.file.where("image"), f"with `container: none`, {image} does not run"
-
-
-def plain_secret(subject: Subject) -> Found:
-    deployment = subject.launch.deployment
-    places: list[tuple[Role | None, Args, Args]] = [
-        (w.role, w.args, w.env) for w in subject.workers
-    ]
-    places += [(None, deployment.routing.args, deployment.routing.env)] if deployment else []
-    for role, *mappings in places:
-        for name, value in (item for mapping in mappings for item in mapping.items()):
-            if looks_secret(name, value):
-                yield subject.where(role, name), f"`{name}` holds a secret in plain text"
-    file, recipe = subject.file, subject.recipe
-    for key in ("command", "setup"):
-        if any(looks_secret("", word) for word in getattr(recipe, key)):
-            yield file.where(key), f"`{key}` holds a secret in plain text"
-    for name, workload in recipe.workloads.items():
-        for section in ("client_env", "client_args"):
-            for key, value in getattr(workload, section).items():
-                if looks_secret(key, value):
-                    yield (
-                        file.where("workloads", name, section, key),
-                        f"`{key}` holds a secret in plain text",
-                    )
-    for name, value in subject.cluster.env.items():
-        if looks_secret(name, value):
-            yield Where("the cluster profile's env"), f"`{name}` holds a secret in plain text"
 
 
 def path_as_hub_id(subject: Subject) -> Found:

@@ -1,5 +1,6 @@
 """Applies the rules to the drafts of a sweep."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
-from infersweep.orchestrator.lint import siblings
+from infersweep.orchestrator.lint import secrets, siblings
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
@@ -17,6 +18,10 @@ from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
 MAX_NEIGHBOURS = 100
+# Those that a fix may name, and that the files of other tools do not have.
+_NATIVE_KEY = re.compile(
+    r"`(thinking|acceptance|max_context|api_key_env|router\.\w+|model\.\w+_parser)`"
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -43,7 +48,7 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft])
                 )
     return sorted(
         {
-            _finding(rule, where, message)
+            _finding(rule, where, message, file.foreign)
             for file, rule, where, message in _raised(files, cluster, drafts)
             if rule.id not in file.recipe.waive
         }
@@ -54,8 +59,10 @@ def finding_of(note: Note) -> Finding:
     return _finding(CHECK_RULES[note.rule], note.where, note.message)
 
 
-def _finding(rule: Rule, where: Where, message: str) -> Finding:
+def _finding(rule: Rule, where: Where, message: str, foreign: bool = False) -> Finding:
     text = f"{message}; {rule.fix}" if rule.fix else message
+    if foreign and _NATIVE_KEY.search(text.partition("; ")[2]):
+        text += " (with --set, or after `import`)"
     return Finding(where.file, where.line, rule.id, rule.severity, text)
 
 
@@ -67,6 +74,9 @@ def _raised(
         for rule in [RULES["cannot-run"]] if subject.is_hollow else RULES.values():
             for where, message in rule.check(subject) if rule.check else ():
                 yield subject.file, rule, where, message
+    for subject in {id(subject.file): subject for subject in subjects}.values():
+        for where, message in secrets.plain_secret(subject):
+            yield subject.file, RULES["plain-secret"], where, message
     for file in files:
         for note in (*file.notes, *cluster.notes):
             yield file, RULES[note.rule], note.where, note.message

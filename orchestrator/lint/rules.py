@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from infersweep.orchestrator.lint import clients, launching, modes
+from infersweep.orchestrator.lint import clients, launching, modes, sites
 from infersweep.orchestrator.lint.subject import Found, Subject
 
 Severity = Literal["error", "warning"]
@@ -77,7 +77,7 @@ RULES = {
             "context-unset",
             "warning",
             "The engine then takes the model's whole context, which may not fit.",
-            "give the workload a `max_context`",
+            "",
             launching.context_unset,
         ),
         Rule(
@@ -111,7 +111,7 @@ RULES = {
         Rule(
             "mutable-image",
             "warning",
-            "The result could not be repeated, and is never reused.",
+            "The recipe does not say what it measures, so the result may not be repeatable.",
             "name a version, a commit or a digest",
             launching.mutable_image,
         ),
@@ -133,8 +133,7 @@ RULES = {
             "plain-secret",
             "error",
             "It would be recorded with the run.",
-            "export it, and list its name under the cluster profile's `secrets`",
-            launching.plain_secret,
+            "export it, and name it in `api_key_env` or a native cluster profile's `secrets`",
         ),
         Rule(
             "model-path",
@@ -153,7 +152,7 @@ RULES = {
             "model-alias",
             "warning",
             "A name with no owner is most likely an alias, which the hub does not know.",
-            "say where it is under the cluster profile's `models`",
+            "say where it is under the profile's `models`, or srtslurm.yaml's `model_paths`",
             launching.unknown_alias,
         ),
         Rule(
@@ -164,7 +163,38 @@ RULES = {
             launching.blocked,
         ),
         Rule(
-            "not-honoured", "warning", "The original tool did something that is not done here.", ""
+            "not-honoured",
+            "warning",
+            "The file asks for something that is not done here.",
+            "",
+            sites.slurm_options_unused,
+        ),
+        Rule(
+            "node-count",
+            "warning",
+            "srt-slurm would refuse the recipe, so one of its numbers is most likely a slip.",
+            "mend the nodes, the workers or their GPUs",
+        ),
+        Rule(
+            "no-rdma",
+            "warning",
+            "The KV cache would go over TCP, and that is what would be measured.",
+            "add the fabric's resource, such as `rdma/ib: 1`, to the profile's `resources`",
+            sites.no_rdma,
+        ),
+        Rule(
+            "shared-devices",
+            "warning",
+            "Two jobs on one node would take the same GPUs.",
+            "name a `gres` in the cluster profile, or leave `exclusive` on",
+            sites.shared_devices,
+        ),
+        Rule(
+            "install-index",
+            "warning",
+            "Dynamo depends on a package that only NVIDIA's index has, unless the image holds it.",
+            "give that index as `router.index`",
+            sites.no_index,
         ),
         Rule("repeated-key", "warning", "One of the two values is not in effect.", "keep only one"),
         Rule(
@@ -177,7 +207,7 @@ RULES = {
     )
 }
 
-# Those that only an engine or a client can raise, when it checks its commands.
+# Those that only an engine, a client or a registry can raise, when a run asks it.
 CHECK_RULES = {
     rule.id: rule
     for rule in (
@@ -186,6 +216,12 @@ CHECK_RULES = {
             "warning",
             "The sweep would measure the same as without it.",
             "remove it, or use the flag that has replaced it",
+        ),
+        Rule(
+            "no-digest",
+            "warning",
+            "The results do not say which image ran, and a moving tag has to be fetched again.",
+            "log in to the registry on this machine, or name the image by its digest",
         ),
         Rule("not-checked", "warning", "A wrong flag then shows only once GPUs are held.", ""),
     )

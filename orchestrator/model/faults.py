@@ -22,6 +22,8 @@ class Fault(StrEnum):
     HOST_OOM = "host_oom"
     TIME_LIMIT = "time_limit"
     QUEUE_TIMEOUT = "queue_timeout"
+    UNREACHABLE = "unreachable"
+    DISK_FULL = "disk_full"
     CRASHED = "crashed"
     REQUEST_ERRORS = "request_errors"
     LENGTH_MISMATCH = "length_mismatch"

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
 from infersweep.orchestrator.model import names
@@ -190,6 +191,7 @@ class Job:
     labels: Mapping[str, str] = field(default_factory=dict)
     stop: Stop | None = None
     hold: float = 0
+    slurm: SlurmOptions | None = None
 
     @property
     def nodes(self) -> int:

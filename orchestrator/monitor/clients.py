@@ -4,11 +4,12 @@ import json
 import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.backends.base import Command
-from infersweep.backends.child import Child
+from infersweep.backends.child import Child, Relay
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Point
@@ -32,6 +33,7 @@ class Clients:
         self._busy: Child | None = None
         self._datasets: Path | None = None
         self._builds: list[tuple[Child, Path]] = []
+        self._relays: dict[Path, Relay] = {}
 
     def prepare(self) -> None:
         """All at the start, so that none takes the CPU from a point that is being measured."""
@@ -66,6 +68,8 @@ class Clients:
     def poll(self) -> int | None:
         """The exit status of the client that was started last."""
         if self._status.exists() and (status := self._status.read_text()):
+            if relay := self._relays.pop(self._status, None):
+                relay.drain()
             return int(status)
         exit = self._busy.poll() if self._busy else None
         return exit.code if exit else None
@@ -104,6 +108,9 @@ class Clients:
         self, driver: Driver, argv: Sequence[str], cwd: Path, log: Path, status: Path
     ) -> Child:
         child = self._standby(driver)
+        if secrets := self._context.secrets.values:
+            pipe = self._context.tmp / f"{uuid.uuid4().hex}.pipe"
+            self._relays[status], log = Relay(pipe, log, secrets), pipe
         child.tell(
             json.dumps({"argv": argv, "cwd": cwd, "log": log, "status": status}, default=str)
         )
@@ -121,5 +128,6 @@ class Clients:
             if known == driver and not child.poll():
                 return child
         command = Command(driver.standby(self._python), self._env(driver))
-        self._standing.append((driver, Child(command, self._log, listens=True)))
-        return self._standing[-1][1]
+        child = Child(command, self._log, listens=True, masked=self._context.secrets.values)
+        self._standing.append((driver, child))
+        return child

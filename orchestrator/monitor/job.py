@@ -22,7 +22,7 @@ from infersweep.orchestrator.runs.records import Ending
 from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.orchestrator.search.skipping import skipped
 
-DISK_FULL = Failure(Fault.BAD_NODE, "No space left on device; free some, then `resume`")
+DISK_FULL = Failure(Fault.DISK_FULL, "the run's folder has no space left")
 
 
 class JobRun:
@@ -60,6 +60,7 @@ class JobRun:
             if not storage.is_disk_full(error):
                 raise
             failure = DISK_FULL
+        failure = failure if storage.has_room(self._context.folder.path) else DISK_FULL
         address = self._serving and self._serving.addresses.get(failure.process or "")
         if failure.fault is Fault.BAD_NODE and address and address.node:
             failure = replace(failure, nodes=(address.node,))
@@ -86,6 +87,8 @@ class JobRun:
             context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
             started = time.time()
             result = self._point(serving, point)
+            if result.failure and not storage.has_room(context.folder.path):
+                raise JobFailed(DISK_FULL)  # The point is not to blame, and is measured again.
             failure = result.failure and context.secrets.mask_failure(result.failure)
             notes = tuple(map(context.secrets.mask, result.notes))
             result = replace(result, failure=failure, notes=notes, method=METHOD)

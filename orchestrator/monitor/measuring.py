@@ -35,7 +35,7 @@ def measure(
     # The pulse grows as requests complete: lm_eval's progress bar, or aiperf's records.
     if isinstance(load, EvalLoad):
         pulse = log
-        cwd = task.parent if (task := lm_eval.task_file(load, run)) else out
+        cwd = lm_eval.working_folder(load, run, context.tmp) or out
     else:
         cwd, pulse = out, out / aiperf.RECORDS
     clients.start(point, arguments, cwd, log)

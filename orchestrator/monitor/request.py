@@ -6,6 +6,7 @@ from infersweep.backends.base import JobRequest, Slot
 from infersweep.orchestrator import monitor
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.runs.records import request_name
 from infersweep.runners.loads import files_of
 
 
@@ -26,7 +27,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
     phases = job.deadlines.startup + job.hold + sum(map(job.point_deadline, job.points))
     key = [name for name in (job.server.key_variable,) if name and name in os.environ]
     return JobRequest(
-        name=f"isw-{run_id}-{job.id}-{attempt}",
+        name=request_name(run_id, job.id, attempt),
         folder=f"jobs/{job.id}/{attempt}",
         module=monitor.__name__,
         slots=slots,
@@ -37,4 +38,5 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         queue_limit=job.deadlines.queue,
         secrets=tuple(dict.fromkeys((*cluster.secrets, *key))),
         inputs=tuple(dict.fromkeys(each.folder for each in files)),
+        slurm=job.slurm,
     )

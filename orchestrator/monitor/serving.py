@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS = 60.0
+LOOK_AROUND_SECONDS = 10.0
 # How long a server that has logged a known fault may answer with errors, and log nothing more.
 UNWELL_SECONDS = 20.0
 
@@ -36,7 +37,8 @@ class Serving:
     def __init__(self, context: Context, allocation: Allocation) -> None:
         self._context = context
         self._watch, self._job = context.watch, context.job
-        self._queued_for = ""
+        self._allocation, self._queued_for = allocation, ""
+        self._queued_since = self._looked = time.monotonic()
         self.addresses = allocation.reserve(self._queue)
         context.report("loading", allocated=time.time())
         self._starter = Starter(
@@ -136,7 +138,11 @@ class Serving:
         if reason and reason != self._queued_for:
             self._queued_for = reason
             self._context.report(f"queued: {reason}")
-        if reason and time.time() - self._context.progress.started > limit:
+        now = time.monotonic()
+        if reason and now - self._looked > min(LOOK_AROUND_SECONDS, limit / 4):
+            self._looked = now
+            self._queued_since = now if self._allocation.waits_for_its_run() else self._queued_since
+        if reason and now - self._queued_since > limit:
             raise JobFailed(
                 Failure(Fault.QUEUE_TIMEOUT, f"not started within {limit:g} s: {reason}")
             )

@@ -16,15 +16,27 @@ from infersweep.runners import asking
 
 # The helpers that are installed with the engine. The others are programs of the cluster.
 _WITH_THE_ENGINE = ("router", "mooncake")
+# NGC's images set their library path in the file that BASH_ENV names, which only bash reads.
+_THROUGH_BASH_ENV = """\
+if [ -n "$BASH_ENV" ] && command -v bash >/dev/null; then exec bash -c 'exec "$@"' bash "$@"; fi
+exec "$@"\
+"""
 
 
 def in_its_shell(
-    process: Process, argv: Sequence[str], cluster: Cluster, more: Sequence[str] = ()
+    process: Process,
+    argv: Sequence[str],
+    cluster: Cluster,
+    more: Sequence[str] = (),
+    locks: Path = Path("SCRATCH"),
 ) -> tuple[str, ...]:
     """After its set-up and `more` lines of shell, if there are any."""
     program, *arguments = argv
     command = (cluster.programs.get(program, program), *arguments)
     lines = [*process.setup, *more]
+    if lines and process.mpi:  # The tasks of a node share a container, so they take turns.
+        lock = shlex.quote(str(locks / f"{process.name}.lock-"))
+        lines = [f'exec 9>>{lock}"$SLURM_NODEID"', "flock 9", *lines, "flock -u 9"]
     if "/" in (python := _python(process, cluster)):  # Only the node knows its PATH.
         lines.insert(0, f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"')
     return ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *command) if lines else command
@@ -67,7 +79,10 @@ class Starter:
             storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
         env = {key: self.fill(value) for key, value in process.env.items()}
         more = list(self._telling_releases(process)) if tell_releases else []
-        argv = in_its_shell(process, list(map(self.fill, process.argv)), cluster, more)
+        filled = list(map(self.fill, process.argv))
+        argv = in_its_shell(process, filled, cluster, more, self._folder.scratch)
+        if process.image and cluster.runs_images:
+            argv = ("sh", "-c", _THROUGH_BASH_ENV, "image", *argv)
         return Command(argv, env, process.cwd)
 
     def start(self, process: Process, command: Command) -> base.Process:

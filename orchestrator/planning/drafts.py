@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.inputs.errors import Problem, Where, refuse, suggest
+from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.planning import tasks, workloads
 from infersweep.orchestrator.planning.labels import labels_of
@@ -41,20 +41,25 @@ class Draft:
 
 
 def make_drafts(
-    files: Sequence[RecipeFile], cluster: Cluster, selection: Selection | None = None
+    files: Sequence[RecipeFile],
+    cluster: Cluster,
+    selection: Selection | None = None,
+    problems: list[Problem] | None = None,
 ) -> list[Draft]:
-    """All that is wrong with the input is refused here."""
+    """All that is wrong with the input is refused here, or noted in `problems` if it is given."""
     selection = selection or Selection()
     _check_size(files, selection)
     drafts, labels = [], labels_of(files)
     for file in files:
-        launcher = Launcher(file, cluster)
-        for index, situation, demand in _situations(file, selection):
-            launch = launcher.launch(situation, index)
-            blockers = _blockers(file, index, launch, selection)
-            label = labels[id(situation.topology)]
-            drafts.append(Draft(file, index, situation, demand, launch, blockers, label))
-    _check_filters(drafts, files, selection)
+        with collecting(problems):
+            launcher = Launcher(file, cluster)
+            for index, situation, demand in _situations(file, selection):
+                launch = launcher.launch(situation, index)
+                blockers = _blockers(file, index, launch, selection)
+                label = labels[id(situation.topology)]
+                drafts.append(Draft(file, index, situation, demand, launch, blockers, label))
+    if not problems:
+        _check_filters(drafts, files, selection)
     return drafts
 
 

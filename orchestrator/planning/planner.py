@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.model.identity import digest, script_digests
 from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Server, Stop
@@ -82,7 +83,7 @@ def _jobs(
         point_id = digest(launch, measure, concurrency)
         key = point_id if isolate else (launch, situation.kind, *situation.topology.missing)
         if key not in groups:
-            groups[key] = _job(draft, server), []
+            groups[key] = _job(draft, server, cluster), []
         _, points = groups[key]
         gates = demand.gates
         if server.simulated:  # Its answers are random, so nothing is asked of them.
@@ -106,11 +107,18 @@ def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
     scripts = [script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
     image = recipe.image and cluster.image_source(recipe.image)
     around = (recipe.model.id, recipe.model.precision, image, cluster.hardware)
-    given = filter(None, [recipe.labels, server.processes and cluster.engine_python])
+    given = filter(
+        None, [recipe.labels, server.processes and cluster.engine_python, _slurm(draft, cluster)]
+    )
     return server, digest(server, pools_of(draft.situation.topology), scripts, around, *given)
 
 
-def _job(draft: Draft, server: Server) -> Job:
+def _slurm(draft: Draft, cluster: Cluster) -> SlurmOptions | None:
+    own = draft.file.recipe.slurm
+    return SlurmOptions(**dict(own)) if own and cluster.backend == "slurm" else None
+
+
+def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
     file, situation = draft.file, draft.situation
     recipe, topology = file.recipe, situation.topology
     deadlines = Deadlines(**dict(recipe.timeouts))
@@ -136,6 +144,7 @@ def _job(draft: Draft, server: Server) -> Job:
         retries=recipe.retries,
         labels=recipe.labels,
         stop=_stop(file, draft.index) if situation.kind == "benchmark" else None,
+        slurm=_slurm(draft, cluster),
     )
 
 

@@ -54,9 +54,6 @@ class _Builder:
         self._recipe, self._cluster = recipe, cluster
         self._shared = {key: templates.escape(value) for key, value in cluster.env.items()}
         self._programs: dict[str, list[Program]] = {}
-        self._setup = tuple(recipe.setup)
-        if recipe.router and recipe.router.install and recipe.image and cluster.runs_images:
-            self._setup += (dynamo.install_command(recipe.router.version),)
 
     def worker(self, worker: Worker) -> Iterator[Process]:
         engine, leader = ENGINES[self._recipe.engine or "command"], worker.seats[0].name
@@ -73,7 +70,7 @@ class _Builder:
                 **self._filled(seat.name, program, env, names),
                 stage=WORKERS,
                 image=self._recipe.image,
-                setup=self._setup,
+                setup=self._setup(program),
             )
 
     def helper(self, helper: Helper) -> Process:
@@ -89,8 +86,17 @@ class _Builder:
             **self._filled(helper.name, helper.program, {}, names),
             stage=SERVICES if helper.early else ROUTING,
             image=image,
-            setup=self._setup if helper.in_image and not helper.image else (),
+            setup=self._setup(helper.program) if helper.in_image and not helper.image else (),
         )
+
+    def _setup(self, program: Program) -> tuple[str, ...]:
+        recipe, router = self._recipe, self._recipe.router
+        if router and router.install and recipe.image and self._cluster.runs_images:
+            return (
+                *recipe.setup,
+                dynamo.install_command(router.version, router.index, program.mpi),
+            )
+        return tuple(recipe.setup)
 
     def _filled(
         self, owner: str, program: Program, env: Mapping[str, str], names: Mapping[str, str]
@@ -109,5 +115,5 @@ class _Builder:
             "argv": tuple(filled(program.argv)),
             "env": dict(zip(env, filled(env.values()), strict=True)),
             "health": program.health and templates.fill(program.health, lookup),
-            "files": dict(zip(program.files, filled(program.files.values()), strict=True)),
+            "files": dict(zip(filled(program.files), filled(program.files.values()), strict=True)),
         }

@@ -150,6 +150,7 @@ class Launcher:
             parsers=Parsers(recipe.model.reasoning_parser, recipe.model.tool_parser),
             store=_store(store) if store else None,
             release=self._release,
+            in_steps=self._cluster.backend == "slurm",
         )
         return replace(deployment, workers=tuple(self._workers(situation, roles, deployment)))
 

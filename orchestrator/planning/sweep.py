@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.backends.swallowing import swallowing
-from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.inputs.errors import InputError, Problem
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.history import snapshot
@@ -40,7 +40,10 @@ class Sweep(Outline):
     repeats: int = 0
 
 
-def outline_sweep(options: SweepOptions, releases: Releases | None = None) -> Outline:
+def outline_sweep(
+    options: SweepOptions, releases: Releases | None = None, problems: list[Problem] | None = None
+) -> Outline:
+    """Given `problems`, what is wrong with one recipe is noted there, and the others go on."""
     kinds = [options.kind, options.twins_only and "eval", options.no_twins and "benchmark"]
     selection = parse_selection(
         concurrency=options.concurrency,
@@ -50,11 +53,13 @@ def outline_sweep(options: SweepOptions, releases: Releases | None = None) -> Ou
         kinds=[kind for kind in kinds if kind],
         isolate=options.isolate,
     )
-    files = _following(load_recipes(options.recipes, options.settings or ()), releases)
+    files = _following(load_recipes(options.recipes, options.settings or (), problems), releases)
+    if not files:
+        raise InputError(*problems or ())
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
         files, cluster = [rehearsal(file) for file in files], _for_rehearsal(cluster)
-    return Outline(files, cluster, selection, make_drafts(files, cluster, selection))
+    return Outline(files, cluster, selection, make_drafts(files, cluster, selection, problems))
 
 
 def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep:

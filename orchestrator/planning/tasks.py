@@ -1,5 +1,6 @@
 """From a recipe's `eval` to loads, with each task file's own files found and checked."""
 
+import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -108,7 +109,8 @@ def _task_file(chain: list[tuple[Path, Table]], where: Where) -> tuple[str, File
 
 def _data(folder: Path, pattern: Text) -> list[Path]:
     path = Path(os.path.normpath(folder / pattern))
-    found = [p for p in sorted(Path("/").glob(str(path.relative_to("/")))) if p.is_file()]
+    escaped = Path(os.path.normpath(Path(glob.escape(str(folder)), pattern)))
+    found = [p for p in sorted(Path("/").glob(str(escaped.relative_to("/")))) if p.is_file()]
     if not found:
         raise refuse(pattern.where, f"there is no {path}; give a path relative to the task file")
     if not any(file.read_bytes().strip() for file in found):

@@ -8,7 +8,7 @@ from typing import Any, cast
 from infersweep.orchestrator.foreign import formats
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Items, Repeat, Table, Text, locate, merge
-from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
@@ -26,21 +26,29 @@ Setting = str | tuple[str, Any]
 
 
 def load_recipes(
-    names: Sequence[str | Mapping[str, Any]], settings: Sequence[Setting] = ()
+    names: Sequence[str | Mapping[str, Any]],
+    settings: Sequence[Setting] = (),
+    problems: list[Problem] | None = None,
 ) -> list[RecipeFile]:
     """Each name is a file, a folder or a shipped recipe, or else it is a recipe's own keys.
 
     A file of srt-slurm or InferenceX may be followed by a colon and the part of it to take.
+    Given `problems`, a file that cannot be read is noted there and left out.
     """
     found: list[_Source] = []
     for number, name in enumerate(names):
         if isinstance(name, str):
-            found += _sources(name)
+            with collecting(problems):
+                found += _sources(name, problems)
         else:
             title = f"recipes[{number}]" if len(names) > 1 else "recipe"
             found.append(_Source(Path(title), None, document_of(name, title), [], is_file=False))
     sources = {(source.path, source.selector, source.is_file): source for source in found}
-    return [file for source in sources.values() for file in _load(source, settings)]
+    files: list[RecipeFile] = []
+    for source in sources.values():
+        with collecting(problems):
+            files += _load(source, settings)
+    return files
 
 
 def load_recipe(path: Path, settings: Sequence[Setting] = ()) -> RecipeFile:
@@ -84,15 +92,18 @@ def _checked(path: Path, merged: Table, settings: Sequence[Setting]) -> RecipeFi
     return file
 
 
-def _sources(name: str) -> list[_Source]:
+def _sources(name: str, problems: list[Problem] | None) -> list[_Source]:
     file, _, selector = name.rpartition(":")
     if file.endswith(_SUFFIXES) and not Path(name).exists():
         return [_read(shipped.find(file, shipped.RECIPES, "recipe"), selector)]
     path = shipped.find(name, shipped.RECIPES, "recipe")
     if not path.is_dir():
         return [_read(path)]
-    found = [_read(p) for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES and p.is_file()]
-    bases = {base.resolve() for source in found for base, _ in _bases(source.root)}
+    found, bases = [], set[Path]()
+    for each in (p for p in sorted(path.rglob("*")) if p.suffix in _SUFFIXES and p.is_file()):
+        with collecting(problems):
+            found.append(_read(each))
+            bases.update(base.resolve() for base, _ in _bases(found[-1].root))
     # Families, cluster profiles and task files may share the folder.
     recipes = [
         source

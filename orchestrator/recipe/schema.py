@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from infersweep.backends.base import Mount
+from infersweep.backends.slurm.profile import Options
 from infersweep.orchestrator.inputs.document import Table, locate
 from infersweep.orchestrator.inputs.errors import Note, Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
@@ -88,6 +90,12 @@ class Mooncake(Section, frozen=True):
     )
 
 
+class Slurm(Section, frozen=True):
+    sbatch: Options = Field(default={}, description="Options of `sbatch`, over the profile's")
+    srun: Options = Field(default={}, description="Options of `srun`, over the profile's")
+    mounts: Several[Mount] = Field(default=(), description="Mounts, beside the profile's")
+
+
 class Router(RouterLayer, frozen=True):
     shorthand: ClassVar[str | None] = "type"
 
@@ -113,6 +121,11 @@ class Router(RouterLayer, frozen=True):
     )
     install: bool = Field(
         default=False, description="Install that release of Dynamo in the container first, with pip"
+    )
+    index: str | None = Field(
+        default=None,
+        pattern=r"^https?://\S+$",
+        description="For `install`, the URL of NVIDIA's package index, or of a mirror of it",
     )
     affinity: str | None = Field(
         default=None,
@@ -239,6 +252,9 @@ class Recipe(Layer, frozen=True):
     setup: Several[str] = Field(
         default=(),
         description="Shell commands to run in the container before each worker and router",
+    )
+    slurm: Slurm | None = Field(
+        default=None, description="What this recipe's jobs add to a Slurm profile"
     )
     waive: dict[str, Name] = Field(
         default={}, description="Lint rules to turn off, each with the reason"

@@ -56,11 +56,11 @@ def _look(run: RunFolder, states: list[JobState]) -> None:
 def ending_of(attempt: Attempt, status: JobStatus, cancelled: bool) -> Ending:
     """The first cause wins: ours, then the scheduler's, then what the monitor made of it."""
     now, folder = time.time(), attempt.folder
-    outcome = storage.read(folder.outcome, Ending)
+    outcome = storage.read_if_whole(folder.outcome, Ending)
     if outcome and not outcome.failure and not outcome.cancelled:
         return replace(outcome, freed=now)
     ending = Ending(outcome.time if outcome else now, freed=now)
-    if verdict := storage.read(folder.verdict, Failure):
+    if verdict := storage.read_if_whole(folder.verdict, Failure):
         return replace(ending, failure=verdict)
     if status.cause is Cause.CANCELLED:
         return replace(ending, cancelled=True)

@@ -3,7 +3,7 @@
 import re
 
 from infersweep.orchestrator.model.plan import Job
-from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 
 _STUTTER = re.compile(r"(?<!\S)(\S+) (?=\1(?:[ :]|$))")
 
@@ -35,10 +35,17 @@ def image_of(job: Job, cluster: Cluster) -> str | None:
     return job.image if cluster.runs_images or not job.server.processes else None
 
 
+def images_of(job: Job, cluster: Cluster) -> list[str]:
+    """Each that one of its processes runs in."""
+    usual = cluster.runner_image if isinstance(cluster, KubernetesCluster) else None
+    own = (process.image or usual for process in job.server.processes if cluster.runs_images)
+    return sorted(set(filter(None, own)))
+
+
 def digest_of(job: Job, cluster: Cluster) -> str | None:
-    """Known only where the image that ran was named by it."""
+    """Known where the image that ran was named by it, or its registry was asked."""
     image = image_of(job, cluster)
-    found = image and re.search(r"@(sha256:[0-9a-f]+)$", cluster.image_source(image))
+    found = image and re.search(r"@(sha256:[0-9a-f]+)$", cluster.pinned_source(image))
     return found[1] if found else None
 
 

@@ -29,6 +29,10 @@ class Status(StrEnum):
         return self in (Status.OK, Status.SKIPPED)
 
 
+def request_name(run_id: str, job: str, attempt: int) -> str:
+    return f"isw-{run_id}-{job}-{attempt}"
+
+
 @dataclass(frozen=True)
 class Assignment:
     """All that a monitor needs. Its job holds just the points that are still to be measured."""

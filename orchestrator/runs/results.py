@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Protocol, TypeVar
 
 from infersweep.orchestrator.model.coordinates import Coordinates
-from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.repeats import by_point, median_of, spread_of
@@ -17,6 +17,8 @@ from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import digest_of, hardware_of, image_of, sizes_of
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
+
+_TORN = Failure(Fault.CRASHED, "the file of its result is damaged, and `resume` measures it again")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +174,8 @@ def _outcome(
         return (Status.PENDING, blank) if waits else (Status.FAILED, own)
     if not ending:
         return Status.PENDING, blank
-    return Status.FAILED if ending.failure else Status.CANCELLED, Result(point.id, ending.failure)
+    failure = _TORN if point.id in last.torn else ending.failure
+    return Status.FAILED if failure else Status.CANCELLED, Result(point.id, failure)
 
 
 def with_frontier(rows: Sequence[Row]) -> list[Row]:

@@ -33,6 +33,8 @@ RESPONSES = {
     Fault.HOST_OOM: Response(0, "ask for more memory, unless someone killed the process"),
     Fault.TIME_LIMIT: Response(1, "raise the cluster's time_limit, so that one point fits"),
     Fault.QUEUE_TIMEOUT: Response(0, "see the scheduler's reason, then `resume`"),
+    Fault.UNREACHABLE: Response(0, "once the cluster answers, `resume` or `cancel`"),
+    Fault.DISK_FULL: Response(0, "free some, then `resume`"),
     Fault.CRASHED: Response(1, "read the logs"),
     Fault.REQUEST_ERRORS: Response(0, "read the errors, and the server's log"),
     Fault.LENGTH_MISMATCH: Response(0, "check the tokenizer, and that ignore_eos is honoured"),
@@ -41,6 +43,8 @@ RESPONSES = {
     Fault.EMPTY_ANSWERS: Response(0, "read the samples"),
     Fault.ACCURACY: Response(0, "read the samples, and suspect the KV transfer or the precision"),
 }
+# No other job of the run would fare better.
+ENDS_THE_RUN = (Fault.DISK_FULL, Fault.UNREACHABLE)
 
 
 def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:

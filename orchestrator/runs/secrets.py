@@ -7,11 +7,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from infersweep.backends.masking import MIN_LENGTH, values_of
 from infersweep.orchestrator.model.faults import Failure
-
-# A shorter value is a stand-in such as EMPTY, and masking it would garble numbers and words.
-MIN_LENGTH = 6
-
 
 _SECRET_NAME = re.compile(r"(^|[-_])(token|secret|password|(api|access|secret)[-_]?key)$", re.I)
 _SECRET_VALUE = re.compile(
@@ -20,11 +17,13 @@ _SECRET_VALUE = re.compile(
 
 
 def looks_secret(name: str, value: object) -> bool:
-    """By its name or its form. A short value, or a token of a vocabulary, is none."""
+    """By its name or its form. A short value, a path, or a token of a vocabulary, is none."""
     if not isinstance(value, str) or len(value) < MIN_LENGTH:
         return False
     named = (
-        _SECRET_NAME.search(name) and re.fullmatch(r"[^\s<>$]{8,}", value) and not value.isdecimal()
+        _SECRET_NAME.search(name)
+        and re.fullmatch(r"(?![/~-])[^\s<>$]{8,}", value)
+        and not value.isdecimal()
     )
     return bool(named or _SECRET_VALUE.search(value))
 
@@ -35,11 +34,10 @@ def hidden(name: str, value: str) -> str:
 
 class Secrets:
     def __init__(self, variables: Iterable[str | None]) -> None:
-        values = {os.environ.get(name, "") for name in (*variables, "HF_TOKEN") if name}
-        self._values = sorted((v for v in values if len(v) >= MIN_LENGTH), key=len, reverse=True)
+        self.values = values_of(variables)
 
     def mask(self, text: str) -> str:
-        for value in self._values:
+        for value in self.values:
             text = text.replace(value, "***")
         return text
 
@@ -49,10 +47,10 @@ class Secrets:
 
     def scrub(self, folder: Path) -> None:
         """Overwrite them in files whose writers may have echoed them."""
-        for path in folder.rglob("*") if self._values else ():
+        for path in folder.rglob("*") if self.values else ():
             if path.is_file() and path.stat().st_size:
                 with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
-                    for value in map(os.fsencode, self._values):
+                    for value in map(os.fsencode, self.values):
                         start = 0
                         while (start := data.find(value, start)) >= 0:
                             data[start : start + len(value)] = b"*" * len(value)

@@ -5,18 +5,28 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from infersweep.backends.base import JobRequest, Submission
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
-from infersweep.orchestrator.runs.records import Assignment, Ending, Progress, Receipt, Reused
+from infersweep.orchestrator.runs.records import (
+    Assignment,
+    Ending,
+    Progress,
+    Receipt,
+    Reused,
+    request_name,
+)
 from infersweep.orchestrator.search.skipping import skipped
 
 
 @dataclass
 class Attempt:
-    """`points` are the ids that it was to measure."""
+    """`points` are the ids that it was to measure, and `torn` those whose result is damaged.
+
+    No other damaged file loses anything, since the backend and the other files tell the same.
+    """
 
     folder: AttemptFolder
     points: frozenset[str]
@@ -24,12 +34,16 @@ class Attempt:
     progress: Progress | None = None
     ending: Ending | None = None
     results: dict[str, Result] = field(default_factory=dict)
+    torn: frozenset[str] = frozenset()
 
     @cached_property
     def request(self) -> JobRequest:
-        if assignment := storage.read(self.folder.assignment, Assignment):
+        if assignment := storage.read_if_whole(self.folder.assignment, Assignment):
             return assignment.request
-        raise refuse(Where(str(self.folder.assignment)), "is missing; restore it")
+        # Enough to follow it and to cancel it.
+        path, run = self.folder.path, RunFolder(self.folder.run).manifest.id
+        name = request_name(run, path.parent.name, int(path.name))
+        return JobRequest(name, str(path.relative_to(self.folder.run)), "", (), 0, run=run)
 
     @property
     def submission(self) -> Submission | None:
@@ -47,13 +61,18 @@ class Attempt:
     def refresh(self) -> list[Result]:
         """Read what is new. The ending comes first, so that no result is missed before it."""
         folder = self.folder
-        self.ending = self.ending or storage.read(folder.ending, Ending)
-        self.receipt = self.receipt or storage.read(folder.receipt, Receipt)
-        self.progress = storage.read(folder.progress, Progress)
-        unread = (
-            path for path in folder.points.glob("[!.]*.json") if path.stem not in self.results
-        )
-        new = sorted(filter(None, (storage.read(p, Result) for p in unread)), key=_finished)
+        self.ending = self.ending or storage.read_if_whole(folder.ending, Ending)
+        if not self.receipt and folder.receipt.exists():
+            unknown = Receipt("", folder.receipt.stat().st_mtime)
+            self.receipt = storage.read_if_whole(folder.receipt, Receipt) or unknown
+        self.progress = storage.read_if_whole(folder.progress, Progress)
+        read = {
+            path.stem: storage.read_if_whole(path, Result)
+            for path in folder.points.glob("[!.]*.json")
+            if path.stem not in self.results
+        }
+        self.torn = frozenset(id for id, result in read.items() if not result)
+        new = sorted(filter(None, read.values()), key=_finished)
         self.results.update((result.point, result) for result in new)
         return new
 
@@ -83,6 +102,12 @@ class JobState:
     @property
     def live(self) -> bool:
         return bool(self.last and self.last.live)
+
+    @property
+    def is_lost(self) -> bool:
+        """It was given up because the backend did not answer, and may be running still."""
+        failure = self.ending and self.ending.failure
+        return bool(failure and failure.fault is Fault.UNREACHABLE)
 
     @property
     def due(self) -> frozenset[str]:
@@ -117,9 +142,19 @@ def read_states(run: RunFolder) -> list[JobState]:
     states = [JobState(job, run.manifest.reused) for job in run.manifest.jobs]
     for state in states:
         for folder in run.attempts(state.job.id):
+            if state.last and not state.last.ending:
+                state.last.refresh()  # It may have ended since.
+                state.last.ending = state.last.ending or _ending_before(folder)
             state.begin(folder).refresh()
     note_skips(states)
     return states
+
+
+def _ending_before(following: AttemptFolder) -> Ending:
+    """In place of a damaged one. What was tried again shows in the next attempt."""
+    assignment = storage.read_if_whole(following.assignment, Assignment)
+    again = tuple(point.id for point in assignment.job.points) if assignment else ()
+    return Ending(following.assignment.stat().st_mtime, retry=again)
 
 
 def note_skips(states: Sequence[JobState]) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Callable
 from functools import cache
@@ -10,9 +11,11 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 
 T = TypeVar("T")
+ROOM_BYTES = 2**20
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -53,3 +56,22 @@ def read(path: Path, kind: type[T]) -> T | None:
         message = f"is damaged, or from a later release ({detail}); restore it, or upgrade"
         raise refuse(Where(str(path)), message) from error
     return record
+
+
+def read_if_whole(path: Path, kind: type[T]) -> T | None:
+    """For a record that can be made again, or done without."""
+    with swallowing(InputError, doing="reading a record"):
+        return read(path, kind)
+    return None
+
+
+def has_room(folder: Path) -> bool:
+    """By trying, since a quota does not show in the free space."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(ROOM_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        return not is_disk_full(error)
+    return True

@@ -1,7 +1,9 @@
 """The lm_eval command for one twin, and its results."""
 
+import glob
 import json
 import re
+import shutil
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,6 +28,14 @@ def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
 def task_file(load: EvalLoad, run: Path) -> Path | None:
     """lm_eval looks for its data files in the working directory, so that must be the file's."""
     return load.files.given_in(run) if load.files else None
+
+
+def working_folder(load: EvalLoad, run: Path, tmp: Path) -> Path | None:
+    """That of the task's file, or a copy in `tmp` where its path would be read as a pattern."""
+    if load.files and glob.escape(str(run)) != str(run):
+        shutil.copytree(run / load.files.folder, tmp / load.files.folder, dirs_exist_ok=True)
+        run = tmp
+    return file.parent if (file := task_file(load, run)) else None
 
 
 def arguments(

@@ -1,7 +1,9 @@
 """What the planner and the linter need to know of an engine."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
@@ -43,8 +45,13 @@ ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}
 
 
 def number(args: Args, flag: str, default: int = 1) -> int:
-    text = str(args.get(flag))
-    return int(text) if text.isdecimal() else default
+    """As vLLM reads it, `2k` is 2000 and `2K` is 2048."""
+    if not (found := re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?)([kmgKMG])", str(args.get(flag)))):
+        return default
+    plain, amount, unit = found.groups()
+    if plain:
+        return int(plain)
+    return int(Decimal(amount) * (1000 if unit.islower() else 1024) ** " kmg".index(unit.lower()))
 
 
 def context(deployment: Deployment, args: Args, flag: str) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
         for flag, value in worker.args.items()
         if flag not in args and not (value is False and flag == "max-seq-len")
     }
-    name = f"trtllm-{worker.role}.yaml"
+    name = f"trtllm-{worker.role}-${{worker}}.yaml"
     files = {name: json.dumps(settings, indent=1, sort_keys=True)}
     argv: tuple[str, ...]
     if behind_dynamo := deployment.routing.type == "dynamo":
@@ -61,14 +61,14 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
         args |= {"served-model-name": deployment.served_name}
         spelled = {flag.replace("-", "_"): value for flag, value in args.items()}
         argv = ("trtllm-serve", deployment.model, *flags.render(spelled))
-    spans, leads = len(worker.seats) > 1, seat.rank == 0
+    mpi, leads = deployment.in_steps or len(worker.seats) > 1, seat.rank == 0
     return Program(
-        argv=("trtllm-llmapi-launch", *argv) if spans else argv,
+        argv=("trtllm-llmapi-launch", *argv) if mpi else argv,
         env={"TRTLLM_NO_USAGE_STATS": "1"},
         health=OWN_HEALTH if leads and not behind_dynamo else None,
         registers=leads,
         files=files,
-        mpi=spans,
+        mpi=mpi,
     )
 
 

@@ -90,11 +90,21 @@ def front(deployment: Deployment) -> Front:
     )
 
 
-def install_command(version: str | None) -> str:
+def install_command(version: str | None, index: str | None = None, once: bool = False) -> str:
+    """`once` is for a container that several tasks share.
+
+    The variable stands for --break-system-packages, a flag that pip before 23.0.1 refuses.
+    """
     packages = (
         f"{name}=={version}" if version else name for name in ("ai-dynamo", "ai-dynamo-runtime")
     )
-    return shlex.join(["python3", "-m", "pip", "install", "--quiet", *packages])
+    more = ("--extra-index-url", index) if index else ()
+    pip = shlex.join(["python3", "-m", "pip", "install", "--quiet", *more, *packages])
+    install = f"PIP_BREAK_SYSTEM_PACKAGES=1 {pip}"
+    if not once:
+        return install
+    mark = "mark=$(python3 -c 'import sys; print(sys.prefix)')/.dynamo-installed"
+    return f'{mark}\nif [ ! -e "$mark" ]; then {install}; touch "$mark"; fi'
 
 
 def role_flags(routing: Routing, role: Role) -> dict[str, Any]:

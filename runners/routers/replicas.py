@@ -18,7 +18,7 @@ def front(deployment: Deployment, program: Program) -> Front:
     ]
     names = [router.name for router in routers]
     nginx = Program(
-        argv=("nginx", "-e", "stderr", "-c", "${scratch}/nginx.conf"),
+        argv=("nginx", "-c", "${scratch}/nginx.conf"),
         health="tcp://${host}:${port}",
         files={"nginx.conf": _configuration(names, routing.affinity)},
     )
@@ -32,6 +32,7 @@ def _configuration(routers: Sequence[str], header: str | None) -> str:
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     lines = [
         "daemon off;",
+        "error_log stderr;",
         "worker_processes 4;",
         'pid "${scratch}/nginx.pid";',
         "events { worker_connections 32768; }",

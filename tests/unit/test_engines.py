@@ -158,7 +158,7 @@ def test_trtllm_gets_a_file_and_spans_nodes_by_mpi(jobs):
     decode = named(job)["decode-0"]
     assert decode.argv[:4] == ("trtllm-llmapi-launch", "${python}", "-m", "dynamo.trtllm")
     assert flags_of(decode.argv)["dyn-x"] == "y"
-    assert json.loads(decode.files["trtllm-decode.yaml"]) == {
+    assert json.loads(decode.files["trtllm-decode-0.yaml"]) == {
         "cache_transceiver_config": {"backend": "DEFAULT"},
         "cuda_graph_config": None,
         "disable_overlap_scheduler": False,

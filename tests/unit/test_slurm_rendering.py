@@ -61,6 +61,7 @@ def test_pyxis_gets_its_documented_flags():
         "--container-workdir=/w",
         "--no-container-entrypoint",
         "--no-container-mount-home",
+        "--container-writable",
     ]
 
 
