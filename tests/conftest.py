@@ -7,6 +7,7 @@ from hypothesis import settings
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from support.project import Project
+from support.supervising import start as start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

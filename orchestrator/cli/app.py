@@ -331,7 +331,7 @@ def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
 ) -> None:
-    """Write native recipes from srt-slurm and InferenceX files, and a profile from srtslurm.yaml."""
+    """Write native recipes and profiles from srt-slurm and InferenceX files."""
     from infersweep.orchestrator.cli import importing
 
     importing.import_recipes(files, out)

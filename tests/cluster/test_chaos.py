@@ -1,8 +1,9 @@
-"""Kills things at seeded, random moments, and then accounts for every point."""
+"""Breaks things at seeded, random moments, and then accounts for every point."""
 
 import json
 import os
 import random
+import signal
 from contextlib import suppress
 from subprocess import STDOUT, TimeoutExpired
 
@@ -30,8 +31,47 @@ def victims(project, site, word):
     return found
 
 
-def strike(project, site, cli, kind):
-    """False if there was nothing of that kind to kill just then."""
+@pytest.fixture
+def disk(project, site):
+    """The runs are on the small disk that tests/cluster/run mounts, or on one of their own."""
+    folder = Path(tempfile.mkdtemp(dir=TESTBEDS / "small-disk"))
+    (project.folder / "runs").symlink_to(folder)
+    yield folder
+    project.close()
+    site.close()
+    shutil.rmtree(folder)
+
+
+def fill(disk, cli):
+    """Until the sweep has stopped."""
+    with (disk / "filler").open("wb", buffering=0) as filler:
+        while cli.poll() is None:
+            with suppress(OSError):
+                while True:
+                    filler.write(bytes(2**16))
+            with suppress(TimeoutExpired):
+                cli.wait(0.05)
+    (disk / "filler").unlink()
+
+
+def strike(project, site, cli, kind, chance):
+    """False if there was nothing of that kind to break just then."""
+    if kind == "tear":
+        files = sorted(project.latest.glob("jobs/*/*/*.json"))
+        results = sorted(project.latest.glob("jobs/*/*/points/*.json"))
+        for file in [chance.choice(results), chance.choice(files)] if results else ():
+            os.truncate(file, file.stat().st_size // 2)
+        return bool(results)
+    if kind in ("hang-up", "disk") and cli.poll() is not None:
+        return False
+    if kind == "disk":
+        fill(project.folder / "runs", cli)
+        return True
+    if kind == "hang-up":
+        cli.send_signal(signal.SIGHUP)
+        with suppress(TimeoutExpired):
+            assert cli.wait(1) != -signal.SIGHUP
+        return True
     if kind == "cli":
         alive = cli.poll() is None
         cli.kill()

@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import subprocess
+import sys
 import uuid
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -12,7 +13,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support.project import ROUTER, TINY, wait_for
+from support import images
+from support.project import ROOT, ROUTER, SERVER, TINY, wait_for
 from support.sites import TESTBEDS
 
 AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
@@ -40,6 +42,43 @@ def test_a_sweep_gives_rows_and_keeps_text_as_text_and_secrets_out(project, site
     files = [file for file in project.latest.rglob("*") if file.is_file()]
     assert not [file for file in files if b"hunter2" in file.read_bytes()]
     site.assert_nothing_left()
+
+
+@pytest.mark.on("local", "slurm", "kubernetes")
+def test_a_secret_is_masked_before_it_reaches_a_log(project, site):
+    project.env["SHOW_SECRET"] = "hunter2-hunter2"
+    site.configure(secrets=["SHOW_SECRET"])
+    project.recipe({"never-completes": True})
+    cli = project.start_run()
+    project.await_log("holding a request")  # The monitor has had no occasion to tidy up.
+    assert project.servers()["agg-0"]["env"]["SHOW_SECRET"] == "*" * 15
+    cli.terminate()
+    project.finish(cli, status=130)
+
+    del project.env["SHOW_SECRET"]
+    assert "SHOW_SECRET is not set" in project.cli("resume", status=2).stderr
+    site.assert_nothing_left()
+
+
+@pytest.mark.on("slurm", "kubernetes")
+def test_a_moving_tag_is_resolved_for_each_run_and_reused_by_its_digest(project, site):
+    server = [sys.executable, str(SERVER), "--host", "${host}", "--port", "${port}"]
+    command = ["sh", "-c", 'cat /only-in-the-image && exec "$@"', "sh", *server]
+    with images.registry(site) as host:
+        if site.keys["backend"] == "slurm":
+            images.use_apptainer(site, [sys.base_prefix, ROOT])
+        else:
+            images.push(site, host, "runner:1", "the runner")
+            site.configure(runner_image=f"{host}/runner:1", image_pull_policy="IfNotPresent")
+        project.recipe(image=f"{host}/engine:latest-gb200", command=command)
+        for night in ("Monday", "Tuesday"):
+            digest = images.push(site, host, "engine:latest-gb200", night)
+            (row,) = project.run("--reuse")
+            assert (row["image_digest"], row["reused"]) == (digest, False)
+            assert f"\n{night}\n" in f"\n{project.logs('agg-0')}"
+        assert project.servers()["agg-0"]["env"]["SHOW_BASH_ENV"] == "read"
+        (row,) = project.run("--reuse")
+        assert (row["image_digest"], row["reused"]) == (digest, True)
 
 
 def test_a_crash_frees_the_allocation(project, site):
@@ -108,7 +147,7 @@ def test_a_full_disk_loses_no_finished_point(project, site):
     disk.mkdir()
     site.sh("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk)
     try:
-        project.recipe({"ttft": 0.5}, concurrency=[1, 2, 3])
+        project.recipe({"ttft": 0.5}, concurrency=[1, 2, 3], retries=3)
         cli = project.start_run()
         project.await_log("measuring tiny at 2")
         with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
@@ -117,9 +156,10 @@ def test_a_full_disk_loses_no_finished_point(project, site):
         project.finish(cli, status=1)
         first = project.results()[0]
         assert first["status"] == "ok"
+        assert len(project.server_pids()) == 1
         wait_for(lambda: not project.leftovers(), "the job to end")
         (disk / "filler").unlink()
-        project.cli("resume", "runs/latest", "--failed")
+        project.cli("resume", "runs/latest")
         assert statuses(project) == ["ok"] * 3
         assert project.results()[0]["metrics"] == first["metrics"]
     finally:

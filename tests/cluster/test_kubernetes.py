@@ -92,6 +92,17 @@ def test_two_20_gpu_jobs_on_32_both_finish(project, site):
 
 
 @pytest.mark.alone
+def test_waiting_behind_the_runs_own_job_is_no_timeout(project, site):
+    topologies = [{"shape": "agg", "tp": 1, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
+    quota(site, {"requests.nvidia.com/gpu": 1})
+    evaluation = {"tasks": project.sums_task(questions=2)}
+    project.recipe({"ttft": 4}, topologies=topologies, eval=evaluation, timeouts={"queue": "16s"})
+    assert [row["status"] for row in project.run("--twins-only")] == ["ok", "ok"]
+    waits = (json.loads(f.read_text()) for f in project.latest.glob("jobs/*/1/progress.json"))
+    assert max(each["allocated"] - each["started"] for each in waits) > 16
+
+
+@pytest.mark.alone
 def test_a_job_that_waits_holds_no_gpu(project, site):
     container = {"name": "c", "image": "localhost/base:1", "command": ["sleep", "600"]}
     container["resources"] = {"limits": {"nvidia.com/gpu": 20}}
@@ -200,3 +211,39 @@ def test_an_api_restart_and_a_token_that_stops_working(project, site):
     assert "Unauthorized" in said
     assert [(row["status"], row["attempts"]) for row in project.results()] == [("ok", 1)] * 3
     site.assert_nothing_left()
+
+
+def test_a_sidecar_that_is_put_first_blocks_nothing(project, site):
+    sidecar = {"name": "mesh", "image": "localhost/base:1", "command": ["sleep", "3600"]}
+    site.configure(
+        overlay={"containers": [sidecar | {"imagePullPolicy": "Never"}]},
+        labels={"team": "a"},
+        annotations={"kubectl.kubernetes.io/default-container": "mesh"},
+    )
+    project.recipe(eval={"tasks": project.sums_task(questions=2)})
+    cli = project.start_run("--twins-only", "--no-check")
+    (pod,) = wait_for(lambda: site.pods(f"{SERVERS},team=a"), "the server's pod")
+    assert list(pod["metadata"]["annotations"].values()) == ["mesh"]
+    project.finish(cli)
+    site.assert_nothing_left()
+
+
+def test_a_deleted_namespace_ends_the_run(project, site):
+    project.env["KUBECONFIG"] = str(site.admin)  # The user's own account would go with it.
+    project.recipe({"never-completes": True})
+    cli = project.start_run()
+    project.await_log("holding a request")
+    site.kubectl("delete", "namespace", site.namespace, "--wait=false")
+    project.finish(cli, status=1)
+    assert project.cli("cancel", "runs/latest").stdout in ("1 cancelled\n", "1 failed\n")
+
+
+@pytest.mark.alone
+def test_with_an_autoscaler_a_job_that_half_fits_keeps_its_pods(project, site):
+    site.configure(autoscaled=True)
+    project.recipe(
+        topologies=[{"shape": "agg", "tp": 40, "concurrency": 1}], timeouts={"queue": "10s"}
+    )
+    assert failure(project, site)[0] == "queue_timeout"
+    assert "-agg-0-1 " in project.logs("pods")
+    assert "-agg-0-2 " not in project.logs("pods")  # which a second round would have

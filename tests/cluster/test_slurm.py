@@ -1,7 +1,6 @@
 """What is particular to Slurm."""
 
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from support import images
 from support.project import ROOT, ROUTER, SERVER, wait_for
+from support.sites import shim
 
 pytestmark = pytest.mark.on("slurm", "slurm-no-sacct")
 
@@ -19,13 +19,6 @@ def outcomes(project):
 
 def flag(server, name):
     return server["argv"][server["argv"].index(f"--{name}") + 1]
-
-
-def shim(project, name, script):
-    """A Slurm command that misbehaves. `$real` is the true one."""
-    path = project.write(f"bin/{name}", f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n")
-    path.chmod(0o755)
-    project.env["PATH"] = f"{path.parent}:{project.env['PATH']}"
 
 
 def test_placement_in_an_awkward_folder_and_shell(project, site):

@@ -31,11 +31,15 @@ class MemoryBackend(Backend):
         super().__init__(None, root)
         self.requests, self.statuses, self.cancelled, self.avoided = [], {}, [], ()
         self.refusal = None  # what `submit` raises
+        self._points = {}
 
     def submit(self, request):
         if self.refusal:
             raise self.refusal
         self.requests.append(request)
+        self._points[request.name] = storage.read(
+            self._folder(request).assignment, Assignment
+        ).job.points
         self.statuses[request.name] = JobStatus(State.PENDING, "Priority")
         return request.name
 
@@ -61,7 +65,7 @@ class MemoryBackend(Backend):
         return [r for r in self.requests if self.statuses[r.name].state is not State.ENDED]
 
     def points(self, request):
-        return storage.read(self._folder(request).assignment, Assignment).job.points
+        return self._points[request.name]
 
     def measure(self, request, count=None, throughput=100):
         """Its first points, and it is then at the next."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,13 @@ from support.project import ROOT, wait_for
 
 TESTBEDS = Path(os.environ.get("TESTBED_DIR", "/tmp/testbed"))
 TOOLS = ROOT / ".venv/tools/bin"
+
+
+def shim(project, name, script):
+    """A Slurm command that misbehaves. `$real` is the true one."""
+    path = project.write(f"bin/{name}", f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n")
+    path.chmod(0o755)
+    project.env["PATH"] = f"{path.parent}:{project.env['PATH']}"
 
 
 class Local:
@@ -153,4 +161,4 @@ class Kubernetes(Local):
 
     def close(self):
         super().close()
-        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false", "--ignore-not-found")

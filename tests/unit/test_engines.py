@@ -29,6 +29,27 @@ def named(job):
     return {process.name: process for process in job.server.processes}
 
 
+def test_on_slurm_every_trtllm_worker_is_an_mpi_job_with_its_own_file(jobs, project):
+    (job,) = jobs("trtllm", {"shape": "2agg", "tp": 2}, router=ROUTER, args={"own": "${port}"})
+    for index, worker in enumerate(job.server.processes[:2]):
+        ((name, text),) = worker.files.items()
+        assert (worker.mpi, worker.argv[0]) == (True, "trtllm-llmapi-launch")
+        assert f"${{scratch}}/{name}" in worker.argv
+        assert (name, json.loads(text)["own"]) == (
+            f"trtllm-agg-{index}.yaml",
+            f"${{agg-{index}.port}}",
+        )
+    (here,) = plan(project.folder / "r.yaml")
+    assert here.server.processes[0].argv[0] == "trtllm-serve"  # With no srun, its MPI can spawn.
+
+
+def test_nginx_gets_no_flag_that_old_releases_lack(jobs):
+    (job,) = jobs("vllm", {"shape": "2agg"}, router={"type": "vllm", "replicas": 2})
+    nginx = named(job)["nginx"]
+    assert nginx.argv == ("nginx", "-c", "${scratch}/nginx.conf")
+    assert "error_log stderr;" in nginx.files["nginx.conf"]
+
+
 def test_vllm_alone_over_two_nodes(jobs):
     (job,) = jobs("vLLM", {"shape": "agg", "tp": 4, "pp": 2}, thinking=False)
     head, follower = job.server.processes
@@ -169,7 +190,7 @@ def test_trtllm_gets_a_file_and_spans_nodes_by_mpi(jobs):
         "tensor_parallel_size": 8,
     }
     (alone,) = jobs("trtllm", {"shape": "agg"})[0].server.processes
-    assert alone.argv[:3] == ("trtllm-serve", "org/model", "--extra_llm_api_options")
+    assert alone.argv[1:4] == ("trtllm-serve", "org/model", "--extra_llm_api_options")
 
 
 def test_only_slurm_starts_an_mpi_worker(jobs, project):

@@ -151,17 +151,59 @@ def test_an_accuracy_benchmark_is_a_twin(project):
 def test_nothing_is_dropped_silently(project):
     project.write("r.yaml", SRT)
     assert {rule for rule, *_ in findings(project, "r.yaml")} == {"not-comparable", "context-unset"}
-    more = "sbatch_directives: {segment: 1}\nfrontend: {type: dynamo, novelty: 1}\nname: other\n"
+    more = "slurm: {time_limit: 1h}\nfrontend: {type: dynamo, novelty: 1}\nname: other\n"
     agentic = "{type: custom, command: bash agentic_srt.sh}"
     text = SRT.replace("hf:org/model", "alias").replace(
         SRT.splitlines()[-1], f"benchmark: {agentic}"
     )
     project.write("r-c16.yaml", text + more)
     found = {(rule, line): text for rule, line, text in findings(project, "r-c16.yaml")}
-    assert "under `sbatch`" in found["not-honoured", 12]
+    assert "`time_limit` in a native cluster profile" in found["not-honoured", 12]
     assert "`frontend.novelty`" in found["not-honoured", 13]
     assert "`other` here wins over `job`" in found["repeated-key", 14]
     assert found.keys() >= {("assumed", 11), ("model-alias", 2)}
+
+
+def test_the_advice_for_a_missing_context_can_be_followed(project):
+    project.write("r.yaml", SRT)
+    advice = {text for rule, _, text in findings(project, "r.yaml") if rule == "context-unset"}
+    assert advice == {"nothing sets `context-length` for 1k1k; set it among the engine's flags"}
+    project.write("r.yaml", SRT.replace("{tp-size", "{context-length: 4096, tp-size"))
+    assert [rule for rule, *_ in findings(project, "r.yaml")] == ["not-comparable"]
+
+
+def test_an_empty_container_is_no_image_and_too_few_nodes_are_a_finding(project):
+    text = SRT.replace('"example.com#engine:1.2"', '""')
+    text = text.replace("prefill_workers: 2", "prefill_workers: 4, gpus_per_prefill: 2")
+    (job,) = plan(project.write("r.yaml", text))
+    assert (job.image, job.nodes) == (None, 4)
+    (said,) = (text for rule, _, text in findings(project, "r.yaml") if rule == "node-count")
+    assert said.startswith("it asks for 3 node(s), but its workers need 4")
+
+
+def test_slurms_options_and_mounts_are_honoured_and_imported(project):
+    project.env["DATA"] = "/data"
+    own = {
+        "sbatch_directives": {"cpus-per-task": 144, "comment": """'{"a": 1}'""", "contiguous": ""},
+        "srun_options": {"container-remap-root": ""},
+        "container_mounts": {"$DATA/sets": "/sets", "./here": "/here"},
+        "extra_mount": ["/cache:/cache:ro"],
+    }
+    project.write("r.yaml", SRT + yaml.safe_dump(own))
+    profile = {"default_partition": "gpu", "default_sbatch_directives": {"cpus-per-task": 8}}
+    project.write("srtslurm.yaml", profile | {"default_mounts": {"/models": "/models"}, "novel": 1})
+    project.cli("import", "srtslurm.yaml", "r.yaml", "--out", "new")
+    assert "# `novel` is not honoured" in (project.folder / "new/cluster.yaml").read_text()
+    assert "`./here:/here` in `container_mounts`" in (project.folder / "new/job.yaml").read_text()
+    theirs, ours = (
+        project.cli("plan", recipe, "--cluster", cluster, "--render").stdout
+        for recipe, cluster in (("r.yaml", "srtslurm.yaml"), ("new/job.yaml", "new/cluster.yaml"))
+    )
+    assert ours == theirs
+    for line in ("--cpus-per-task=144", """--comment='{"a": 1}'""", "--contiguous"):
+        assert f"#SBATCH {line}\n" in ours
+    assert " --container-remap-root " in ours
+    assert "--container-mounts=/cache:/cache:ro,/models:/models,/data/sets:/sets," in ours
 
 
 def test_what_is_missing_blocks_a_run_until_it_is_supplied(project):

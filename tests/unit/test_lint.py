@@ -79,6 +79,14 @@ CASES = [
         ["env.HF_TOKEN=null", "env.MAX_TOKEN=1000000000"],
     ),
     ("plain-secret", ["setup=pip install -i https://me:pw@example.com x"], ["setup=pip install x"]),
+    ("context-short", ["args.max-model-len=2k", "eval=null"], ["args.max-model-len=2K"]),
+    ("context-unset", ["args.max-model-len=false"], ["args.max-model-len=25.6k"]),
+    (
+        "mutable-image",
+        ["image=lmsysorg/sglang:latest-gb200"],
+        ["image=lmsysorg/sglang:v0.5.8-gb200"],
+    ),
+    ("install-index", ["router.install=true"], ["router.index=https://example.com/simple"]),
     ("client-args", ["workloads.w.client_args.concurrency=9"], ["workloads.w.client_args=null"]),
     (
         "client-args",
@@ -90,14 +98,35 @@ CASES = [
 ]
 
 
-def findings(project, settings):
-    cluster = load_cluster(
-        str(
-            project.write(
-                "c/c.yaml", "backend: slurm\ncontainer: pyxis\ngpus_per_node: 8\nnodes: 2"
-            )
-        )
-    )
+SLURM = {"backend": "slurm", "container": "pyxis", "gpus_per_node": 8, "nodes": 2}
+PODS = {
+    "backend": "kubernetes",
+    "gpus_per_node": 8,
+    "runner_image": "r:1",
+    "storage": {"claim": "c"},
+}
+# The rule, a profile that breaks it, and the keys that mend it.
+PROFILE_CASES = [
+    ("no-rdma", PODS, {"resources": {"rdma/ib": "1"}}),
+    (
+        "no-rdma",
+        PODS | {"resources": {"memory": "1Gi"}},
+        {"resources": {"vpc.amazonaws.com/efa": 4}},
+    ),
+    ("shared-devices", SLURM | {"gres": "none", "exclusive": False}, {"gres": "gpu"}),
+    ("plain-secret", SLURM | {"sbatch": {"export": "ALL,MY_TOKEN=hunter2hunter2"}}, {"sbatch": {}}),
+]
+KEY = "hunter2-hunter2"
+
+
+@pytest.fixture(autouse=True)
+def no_index_is_inherited(monkeypatch):
+    for name in ("PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "PIP_FIND_LINKS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def findings(project, settings, profile=SLURM):
+    cluster = load_cluster(profile)
     files = load_recipes([str(project.write("r.yaml", CLEAN))], settings)
     return lint(files, cluster, make_drafts(files, cluster))
 
@@ -108,6 +137,53 @@ def test_a_rule_fails_passes_and_can_be_waived(project, rule, broken, mended):
     assert findings(project, [*broken, *mended]) == []
     waived = findings(project, [*broken, f"waive.{rule}=we know"])
     assert rule not in {finding.rule for finding in waived}
+
+
+@pytest.mark.parametrize(("rule", "broken", "mended"), PROFILE_CASES)
+def test_a_rule_about_the_cluster(project, rule, broken, mended):
+    assert [finding.rule for finding in findings(project, [], broken)] == [rule]
+    assert findings(project, [], broken | mended) == []
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"command": f"serve --api-key {KEY}"},
+        {"command": ["serve", "--api-key", KEY]},
+        {"command": ["sh", "-c", f"serve --api_key='{KEY}' --port 1"]},
+        {"router.type": "command", "router.command": f"route --token={KEY}"},
+        {"setup": f"export HF_TOKEN={KEY}"},
+        {"setup": f'curl -H "Authorization: Bearer {KEY}" example.com'},
+        {"workloads.w.client_args.header": f"Authorization:Bearer {KEY}"},
+        {"workloads.w.client_args.header": ["Accept:text/plain", f"X-API-Key: {KEY}"]},
+        {"workloads.w.body.metadata.api_key": KEY},
+        {"eval.body.headers.Authorization": f"Basic {KEY}"},
+        {"args.kv-transfer-config": f'{{"password": "{KEY}"}}'},
+        {"labels.access_key": KEY},
+        {"mooncake.options": [f"--password={KEY}"]},
+    ],
+    ids=str,
+)
+def test_a_secret_is_found_wherever_text_is_and_a_variable_is_none(project, typed):
+    def secrets(key):
+        own = {"engine": "command", "router": None} if "command" in typed else {}
+        settings = json.loads(json.dumps(own | typed).replace(KEY, key)).items()
+        return [f.message for f in findings(project, list(settings)) if f.rule == "plain-secret"]
+
+    (message,) = secrets(KEY)
+    assert KEY not in message
+    assert secrets("$MY_KEY") == []
+
+
+def test_a_recipe_that_cannot_be_read_hides_nothing_of_its_folder(project):
+    replay = CLEAN.replace("{type: fixed, isl: 1024, osl: 1024}", "{type: replay, trace: no.jsonl}")
+    project.write("all/a.yaml", replay)
+    project.write("all/b.yaml", "name: [")
+    project.write("all/c.yaml", CLEAN.replace("v0.19.1", "latest"))
+    done = project.cli("lint", "all", status=2)
+    assert "all/c.yaml:4: warning" in done.stdout
+    assert "all/a.yaml:9: there is no" in done.stderr
+    assert "all/b.yaml:" in done.stderr
 
 
 def test_a_setting_that_all_siblings_have(project):
@@ -124,8 +200,8 @@ def test_a_setting_that_all_siblings_have(project):
 def test_every_rule_is_tested_and_documented():
     elsewhere = {"sibling-setting", "model-alias"}  # The last, and these, are in test_foreign.py.
     elsewhere |= {"image-unused"}  # in test_results.py
-    elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed"}
-    assert {rule for rule, *_ in CASES} | elsewhere == set(RULES)
+    elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed", "node-count"}
+    assert {rule for rule, *_ in CASES + PROFILE_CASES} | elsewhere == set(RULES)
     manual = (ROOT / "docs/lint.md").read_text()
     for rule in (RULES | CHECK_RULES).values():
         assert f"| `{rule.id}` | {rule.severity} |" in manual

@@ -1,16 +1,21 @@
 """What Slurm and its container runtimes are sent. None of it needs a cluster."""
 
 import os
+import platform
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from infersweep.backends.base import BackendError, Cause
-from infersweep.backends.slurm import containers
+from infersweep.backends.base import BackendError, Cause, Command, JobRequest, Slot
+from infersweep.backends.slurm import containers, steps
 from infersweep.backends.slurm.profile import SlurmProfile
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.runners.routers import dynamo
+from support.project import ROOT
 
 
 def directives(project, **profile):
@@ -72,6 +77,8 @@ def test_pyxis_gets_its_documented_flags():
         ("nvcr.io/nvidia/trtllm:1.2", "docker://nvcr.io#nvidia/trtllm:1.2"),
         ("nvcr.io#nvidia/trtllm:1.2", "docker://nvcr.io#nvidia/trtllm:1.2"),
         ("ubuntu:22.04", "docker://ubuntu:22.04"),
+        ("nvcr.io/nvidia/trtllm:1.2@sha256:ab", "docker://nvcr.io#nvidia/trtllm:sha256:ab"),
+        ("ubuntu:22.04@sha256:ab", "docker://library/ubuntu:sha256:ab"),
     ],
 )
 def test_enroot_sets_the_registry_apart(image, uri):
@@ -110,3 +117,56 @@ def test_each_srun_is_shown_with_its_image_and_mounts_and_stays_a_comment(projec
         assert f"--nodelist=NODE{node} --job-name=agg-{node}" in step
         assert "--container-image=/images/a.sqsh --container-mounts=/data:/data," in step
     assert node == 1
+
+
+def test_the_cpus_that_are_asked_for_are_a_nodes_however_many_tasks_mpi_has(project):
+    project.recipe(
+        engine="trtllm",
+        command=None,
+        args=None,
+        topologies=[{"shape": "agg", "tp": 8, "concurrency": 1}],
+    )
+    script = project.cli("plan", "recipe.yaml", "--cluster", "gb300", "--render").stdout
+    assert "#SBATCH --ntasks-per-node=4\n" in script
+    assert "#SBATCH --cpus-per-task=18\n" in script
+
+
+def test_this_machines_python_is_refused_for_nodes_of_another_architecture(monkeypatch, tmp_path):
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    monkeypatch.setenv("PATH", "/nowhere")
+
+    def objection(**keys):
+        cluster = load_cluster("gb300").model_copy(update=keys)
+        return cluster.connect(tmp_path).objection(JobRequest("", "", "", (), 0))
+
+    assert "`srun make node-python` builds" in objection()
+    assert "`srun make node-python` builds" in objection(python=sys.executable)
+    assert "no Slurm login node" in objection(python="/shared/.venv-aarch64/bin/python")
+    assert "no Slurm login node" in objection(arch="amd64")
+    assert "\nnode-python:\n" in (ROOT / "Makefile").read_text()
+
+
+def test_the_links_of_a_hub_snapshot_lead_somewhere_in_the_container(project):
+    blob = project.write("hub/models--a--b/blobs/1234", "weights")
+    snapshot = blob.parents[1] / "snapshots/abc"
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.safetensors").symlink_to("../../blobs/1234")
+    (alias := project.folder / "x/models/b").parent.mkdir(parents=True)
+    alias.symlink_to(snapshot)
+    profile = SlurmProfile(gpus_per_node=8, container="pyxis")
+    for path, inside in ((snapshot, blob.parent), (alias, project.folder / "x/blobs")):
+        slot = Slot("agg-0", 0, (0,), (), "a:1")
+        request = JobRequest("", "", "", (slot,), 0, paths=(str(path),))
+        site = steps.Site(["node"], ["0"], "/tmp")
+        argv = steps.step(profile, Path("/run"), request, slot, Command(("serve",)), site)
+        assert f"{blob.parent}:{inside}:ro" in " ".join(argv)
+
+
+def test_the_tasks_of_a_container_install_dynamo_once(project):
+    script = f'[ "$1" = -c ] && echo {project.folder} || echo "$PIP_BREAK_SYSTEM_PACKAGES $*"'
+    project.write("bin/python3", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    install = dynamo.install_command("1.4.0", "https://example.com/simple", once=True)
+    env = {"PATH": f"{project.folder}/bin:{os.defpath}"}
+    said = [subprocess.check_output(["sh", "-ec", install], env=env, text=True) for _ in range(2)]
+    options = "--quiet --extra-index-url https://example.com/simple"
+    assert said == [f"1 -m pip install {options} ai-dynamo==1.4.0 ai-dynamo-runtime==1.4.0\n", ""]
