@@ -10,7 +10,10 @@ from subprocess import STDOUT, TimeoutExpired
 import psutil
 import pytest
 
-from support.project import TINY, wait_for
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.runs import storage
+from support.project import TINY, Project, wait_for
+from support.sites import TESTBEDS
 
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 
@@ -32,14 +35,13 @@ def victims(project, site, word):
 
 
 @pytest.fixture
-def disk(project, site):
-    """The runs are on the small disk that tests/cluster/run mounts, or on one of their own."""
-    folder = Path(tempfile.mkdtemp(dir=TESTBEDS / "small-disk"))
-    (project.folder / "runs").symlink_to(folder)
-    yield folder
+def project(request, tokenizer):
+    """Its runs are on a small disk, which was mounted before the nodes booted."""
+    folder = TESTBEDS / "chaos" / request.node.callspec.params["site"]
+    assert (folder / "runs").is_mount(), "use `make chaos`"
+    project = Project(folder, tokenizer)
+    yield project
     project.close()
-    site.close()
-    shutil.rmtree(folder)
 
 
 def fill(disk, cli):
@@ -92,13 +94,14 @@ def strike(project, site, cli, kind, chance):
 
 
 @pytest.mark.on("local", "slurm", "kubernetes")
-@pytest.mark.parametrize("kills", [4, pytest.param(12, marks=pytest.mark.full_range)])
+@pytest.mark.parametrize("kills", [4, pytest.param(14, marks=pytest.mark.full_range)])
 def test_chaos(project, site, kills):
     chance = random.Random(SEED)
     site.configure(max_jobs=1)
     workloads = {f"w{n}": {**TINY, "isl": 16 + n} for n in range(kills // 4 + 1)}
     project.recipe({"ttft": 0.1}, concurrency=[1, 2], workloads=workloads, retries=3)
-    kinds = ["cli", "monitor", "worker"] * 3 + ["node"] * (site.keys["backend"] == "slurm")
+    kinds = ["cli", "monitor", "worker", "tear", "hang-up", "disk"]
+    kinds += ["node"] * (site.keys["backend"] == "slurm")
     plan = [kinds[n % len(kinds)] for n in range(kills)]
     chance.shuffle(plan)
     quiet = {"stdout": (project.folder / "cli.log").open("a"), "stderr": STDOUT}
@@ -117,7 +120,7 @@ def test_chaos(project, site, kills):
                 cli = project.start("resume", "runs/latest", **quiet)
         with suppress(TimeoutExpired):
             cli.wait(chance.uniform(0.2, 10))
-        struck += strike(project, site, cli, plan[struck])
+        struck += strike(project, site, cli, plan[struck], chance)
     cli.wait(600)
     for _ in range(2):  # The first may only be following a job that was dying.
         project.start("resume", "runs/latest", **quiet).wait(600)
@@ -129,9 +132,10 @@ def check(project, site):
     rows = project.results()
     assert {row["status"] for row in rows} == {"ok"}
     for row in rows:
-        (result,) = project.latest.glob(f"jobs/*/*/points/{row['id']}.json")
-        finished = json.loads(result.read_text())["finished"]
+        files = project.latest.glob(f"jobs/*/*/points/{row['id']}.json")
+        (result,) = filter(None, (storage.read_if_whole(file, Result) for file in files))
         lines = (x for file in project.latest.glob("jobs/*/*/commands.jsonl") for x in file.open())
-        starts = [c["time"] for c in map(json.loads, lines) if c["name"] == f"client-{row['id']}"]
-        assert max(starts) < finished
+        whole = (json.loads(line) for line in lines if line.endswith("\n"))
+        starts = [each["time"] for each in whole if each["name"] == f"client-{row['id']}"]
+        assert max(starts) < result.finished
     site.assert_nothing_left()

@@ -52,17 +52,14 @@ def test_a_configuration_that_slurm_grumbles_about_and_a_qos_with_limits(project
 
 def test_a_job_waits_behind_its_own_run_and_a_preempted_one_is_retried(project, site, spare):
     whole = [{"shape": "agg", "tp": 8, "concurrency": 1, "name": name} for name in "ab"]
-    server = {
-        "never-completes": True,
-        "flawed-starts": 1,
-        "pids": f"{project.folder}/pids${{rank}}",
-    }
     whole[1]["env"] = {"OTHER": "1"}
-    twin(project, server, topologies=whole, retries=1, timeouts={"queue": "15s"})
+    hold = f"[ -e {project.folder}/go ] || {{ echo holding; exec sleep 3600; }}"
+    twin(project, topologies=whole, setup=hold, retries=1, timeouts={"queue": "15s"})
     cli = project.start_run()
-    project.await_log("holding a request")
+    project.await_log("holding")
     receipts = [json.loads(file.read_text()) for file in project.latest.glob("**/receipt.json")]
     wait_for(lambda: time.time() > max(each["time"] for each in receipts) + 17, "the queue's limit")
+    project.write("go", "")
     site.sh("srun", "--partition=high", "--nodes=1", "--exclusive", "true")
     assert "preempted: Slurm says PREEMPTED" in project.finish(cli).stderr
     assert sorted((row["status"], row["attempts"]) for row in project.results()) == [

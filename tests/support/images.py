@@ -50,6 +50,7 @@ def use_apptainer(site, mounts):
         "tar", "-cf", "image.tar", "manifest.json", "config.json", "layer.tar", cwd=project.folder
     )
     project.env["APPTAINER_CACHEDIR"] = str(project.folder / "apptainer")
+    project.env["APPTAINER_NO_HTTPS"] = "true"  # for the registry on loopback
     site.configure(
         container="apptainer",
         container_options=["--no-privs"],  # Root on a test machine may lack a capability.

@@ -18,8 +18,9 @@ TOOLS = ROOT / ".venv/tools/bin"
 
 
 def shim(project, name, script):
-    """A Slurm command that misbehaves. `$real` is the true one."""
-    path = project.write(f"bin/{name}", f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n")
+    """A command that misbehaves. `$real` is the true one."""
+    real = shutil.which(name, path=project.env["PATH"])
+    path = project.write(f"bin/{name}", f"#!/bin/sh\nreal={real}\n{script}\n")
     path.chmod(0o755)
     project.env["PATH"] = f"{path.parent}:{project.env['PATH']}"
 

@@ -1,6 +1,8 @@
 """Failing fast, resuming, and running only what has to be run."""
 
 import json
+import os
+import pty
 import signal
 import subprocess
 
@@ -8,7 +10,7 @@ import pytest
 
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import read_states
-from support.project import TINY
+from support.project import TINY, wait_for
 
 TOPOLOGIES = [{"shape": "agg", "tp": tp, "concurrency": [2, 1]} for tp in (4, 2, 1)]
 
@@ -150,3 +152,25 @@ def test_a_server_that_is_to_be_held_and_dies_says_why(project):
     project.recipe({"crash-at-start": True, "last-words": "CUDA out of memory"}, retries=3)
     said = project.cli("serve", "recipe.yaml", status=1)
     assert (said.stdout, "  | agg-0: CUDA out of memory" in said.stderr) == ("", True)
+
+
+def test_a_dropped_terminal_stops_nothing_in_a_folder_that_looks_like_a_pattern(project):
+    project.recipe(eval={"tasks": project.sums_task(questions=2)})
+    folder = project.folder / "night[1]"
+    folder.mkdir()
+    for name in ("recipe.yaml", "tasks"):
+        (project.folder / name).rename(folder / name)
+    terminal, own = pty.openpty()
+    arguments = ("night[1]/recipe.yaml", "--twins-only", "--runs", folder / "runs")
+    cli = project.start("run", *arguments, stdout=own, stderr=own)
+    wait_for(lambda: list(folder.glob("runs/*/events.jsonl")), "the submission")
+    for descriptor in (terminal, own):
+        os.close(descriptor)
+    cli.send_signal(signal.SIGHUP)
+    assert cli.wait(600) == 0
+    report = folder / "runs/latest/report.html"
+    report.unlink()
+
+    resumed = project.start("resume", report.parent, preexec_fn=lambda: os.close(1))
+    project.finish(resumed)
+    assert report.exists()

@@ -22,7 +22,7 @@ class Runner:
     """Runs the action's own shell steps as GitHub's runner would. The upload needs GitHub."""
 
     def __init__(self, project, **inputs):
-        self.project = project
+        self.project, self.action = project, ROOT
         inputs = {"environment": sys.prefix, **inputs}
         self.values = {
             f"inputs.{k}": inputs.get(k, v.get("default")) for k, v in ACTION["inputs"].items()
@@ -35,7 +35,7 @@ class Runner:
         env |= {
             "GITHUB_ACTIONS": "true",
             "GITHUB_STEP_SUMMARY": self.summary,
-            "GITHUB_ACTION_PATH": ROOT,
+            "GITHUB_ACTION_PATH": self.action,
         }
         env["GITHUB_OUTPUT"] = self.project.write(f"output-{index}", "")
         argv = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
@@ -179,3 +179,28 @@ def test_power_comes_through_aiperf(project, listener):
     listener.interval = 30
     (row,) = project.run("--cluster", "c.yaml")
     assert noted(row, "samples too slowly")
+
+
+def test_a_kept_environment_follows_the_action(project):
+    """Its pip only keeps count, since a real installation takes minutes."""
+    for name in ("__init__.py", "pyproject.toml", "constraints.txt"):
+        project.write(f"action/{name}", "")
+    for name in ("backends", "orchestrator", "recipes", "runners"):
+        source = project.write(f"action/{name}/a.py", "")
+    calls = project.write("calls", "")
+    project.write("venv/bin/pip", f'#!/bin/sh\necho "$1" >> {calls}\n').chmod(0o755)
+    runner = Runner(project, environment=str(project.folder / "venv"))
+    runner.action = project.folder / "action"
+    for text, installs in (("", 1), ("", 1), ("a later commit", 2)):
+        source.write_text(text)
+        runner.step(0)
+        assert calls.read_text().split() == ["install"] * installs
+
+
+def test_the_upload_leaves_out_aiperfs_prompts_and_a_pull_requests_sweep_is_bounded():
+    assert ACTION["runs"]["steps"][-1]["with"]["path"].endswith("/artifacts/*/inputs.json\n")
+    example = yaml.safe_load((ROOT / "docs/examples/pull-request.yml").read_text())
+    job = example["jobs"]["sweep"]
+    assert ("concurrency" in example, "concurrency" in job) == (False, True)
+    assert job["timeout-minutes"] > 360  # GitHub's default, which a long sweep would meet
+    assert "github.event.label.name == 'sweep'" in job["if"]
