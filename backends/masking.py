@@ -1,7 +1,7 @@
 """Masks secrets in a program's output before it reaches a file.
 
 As a script, `masking.py NAME,NAME COMMAND...` runs a command and masks the values of those
-variables. It then runs in a server's image, so it uses only what any Python 3 has.
+variables. It then runs in a server's image, so it uses only what Python 3.8 has.
 """
 
 import os

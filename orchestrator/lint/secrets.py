@@ -1,9 +1,10 @@
 """Finds secrets that were typed, wherever a recipe or a profile holds text."""
 
 import re
-from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
+from infersweep.backends.masking import MIN_LENGTH
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.lint.subject import Found, Subject
@@ -29,25 +30,24 @@ def plain_secret(subject: Subject) -> Found:
 
 
 def _found(value: Any, name: str, where: Where) -> Found:
-    where = where_of(value, where)
-    if isinstance(value, Mapping):
+    if isinstance(value, str):
+        if holder := _holder(name, value):
+            yield where_of(value, where), f"`{holder}` holds a secret in plain text"
+    elif isinstance(value, dict):
         for key, item in value.items():
             own = value.get("name", key) if key == "value" else key  # as in a pod's `env`
-            if key not in _NAMING:
-                yield from _found(item, str(own), where_of(key, where))
+            if key not in _NAMING and not (isinstance(item, str) and len(item) < MIN_LENGTH):
+                yield from _found(item, str(own), where)
     elif isinstance(value, list | tuple):
         for before, item in zip(("", *value), value, strict=False):
             flag = isinstance(before, str) and re.fullmatch(r"--[\w-]+", before)
             yield from _found(item, before if flag else name, where)
-    elif isinstance(value, str) and (holder := next(_holders(name, value), None)):
-        yield where, f"`{holder}` holds a secret in plain text"
 
 
-def _holders(name: str, text: str) -> Iterator[str]:
-    if looks_secret(name, text):
-        yield name
-    for *names, value in _PAIR.findall(text):
-        if looks_secret(own := "".join(names), value):
-            yield own
-    if _CREDENTIALS.search(_CLOSERS.sub("\n", f"{name}: {text}")):
-        yield name
+@lru_cache(maxsize=4096)  # The recipes of a folder have most of their text in common.
+def _holder(name: str, text: str) -> str | None:
+    """The name under which the text has a secret."""
+    if looks_secret(name, text) or _CREDENTIALS.search(_CLOSERS.sub("\n", f"{name}: {text}")):
+        return name
+    pairs = (("".join(names), value) for *names, value in _PAIR.findall(text))
+    return next((own for own, value in pairs if looks_secret(own, value)), None)

@@ -142,7 +142,8 @@ class Router(RouterLayer, frozen=True):
 
 class Timeouts(Section, frozen=True):
     queue: Duration = Field(
-        default=4 * 3600, description="The wait for the scheduler to start a job, while no job of the run is running"
+        default=4 * 3600,
+        description="The wait for the scheduler to start a job, while no job of the run is running",
     )
     startup: Duration = Field(
         default=1800,

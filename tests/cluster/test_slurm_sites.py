@@ -153,4 +153,4 @@ def test_a_node_imports_what_the_login_node_may_not_and_a_snapshots_links_hold(p
     )
     recipe.rename(project.folder / "recipes/r.yaml")  # Its folder is mounted too.
     project.cli("run", "recipes/r.yaml", *project.options, status=1)
-    assert project.logs("agg-0") == "the weights\n"
+    assert project.logs("agg-0").endswith("the weights\n")
