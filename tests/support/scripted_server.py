@@ -77,7 +77,7 @@ def note(args, event):
 class Server:
     def __init__(self, args):
         self.args = args
-        self.in_flight = self.streamed = self.read = 0
+        self.in_flight = self.loads = self.streamed = self.read = 0
         self.busy_until = 0.0
         self.held = args.never_completes
 
@@ -112,21 +112,25 @@ class Server:
             return web.json_response({"error": f"bad key: {sent}"}, status=401)
         body = await request.json()
         self.in_flight += 1
+        self.loads += is_load(request)
+        # A probe that overlaps a request at concurrency 1 must not set a flaw off.
+        at_once = max(1, self.loads)
         try:
             if args.journal:
                 with args.journal.open("a") as journal:
                     print(json.dumps({**body, "load": is_load(request)}), file=journal)
-            if args.say_from and self.in_flight >= args.say_from:
+            if args.say_from and at_once >= args.say_from:
                 print(args.say, flush=True)
-            if args.crash_from and self.in_flight >= args.crash_from:
+            if args.crash_from and at_once >= args.crash_from:
                 die(args)
-            self.held |= bool(args.hold_from and self.in_flight >= args.hold_from)
+            self.held |= bool(args.hold_from and at_once >= args.hold_from)
             if self.held:
                 print("holding a request", flush=True)
                 await asyncio.Event().wait()
             return await self.answer(request, body)
         finally:
             self.in_flight -= 1
+            self.loads -= is_load(request)
             self.busy_until = time.monotonic() + args.linger
 
     async def answer(self, request, body):
