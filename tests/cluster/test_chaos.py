@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 from contextlib import suppress
 from subprocess import STDOUT, TimeoutExpired
@@ -39,7 +40,7 @@ def project(request, tokenizer):
     """Its runs are on a small disk, which was mounted before the nodes booted."""
     folder = TESTBEDS / "chaos" / request.node.callspec.params["site"]
     assert (folder / "runs").is_mount(), "use `make chaos`"
-    project = Project(folder, tokenizer)
+    project = Project(folder, shutil.copytree(tokenizer, folder / "tokenizer"))
     yield project
     project.close()
 
@@ -108,8 +109,9 @@ def test_chaos(project, site, kills):
     cli = project.start("run", "recipe.yaml", *project.options, **quiet)
     wait_for(project.latest.exists, "the run's folder")
 
-    struck = 0
+    struck = missed = 0
     while struck < kills:
+        assert missed < 100, (project.folder / "cli.log").read_text()
         if cli.poll() is not None:
             if all(row["status"] == "ok" for row in project.results()):
                 check(project, site)  # The sweep outran the chaos, so there is another.
@@ -120,7 +122,8 @@ def test_chaos(project, site, kills):
                 cli = project.start("resume", "runs/latest", **quiet)
         with suppress(TimeoutExpired):
             cli.wait(chance.uniform(0.2, 10))
-        struck += strike(project, site, cli, plan[struck], chance)
+        hit = strike(project, site, cli, plan[struck], chance)
+        struck, missed = struck + hit, 0 if hit else missed + 1
     cli.wait(600)
     for _ in range(2):  # The first may only be following a job that was dying.
         project.start("resume", "runs/latest", **quiet).wait(600)
