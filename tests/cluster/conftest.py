@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -15,10 +16,14 @@ SITES = {
 
 
 def pytest_generate_tests(metafunc):
-    """A test runs on the sites that its `on` mark names, or else on all."""
+    """A test runs on the sites that its `on` mark names, or else on all.
+
+    CI has no time for the mark's `also`, where the same code runs again. EVERY_SITE adds those.
+    """
     if "site" in metafunc.fixturenames:
-        mark = metafunc.definition.get_closest_marker("on")
-        metafunc.parametrize("site", mark.args if mark else list(SITES), indirect=True)
+        mark = metafunc.definition.get_closest_marker("on") or pytest.mark.on(*SITES).mark
+        also = mark.kwargs.get("also", ()) if os.environ.get("EVERY_SITE") else ()
+        metafunc.parametrize("site", [*mark.args, *also], indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)

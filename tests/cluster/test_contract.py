@@ -18,12 +18,14 @@ from support.project import ROOT, ROUTER, SERVER, TINY, wait_for
 from support.sites import TESTBEDS
 
 AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
+on_each_backend = pytest.mark.on("local", "slurm", "kubernetes", also=["slurm-no-sacct"])
 
 
 def statuses(project):
     return [row["status"] for row in project.results()]
 
 
+@on_each_backend
 def test_a_sweep_gives_rows_and_keeps_text_as_text_and_secrets_out(project, site):
     project.env["SHOW_SECRET"] = "hunter2-hunter2"  # which the server prints
     site.configure(secrets=["SHOW_SECRET"])
@@ -89,6 +91,7 @@ def test_a_crash_frees_the_allocation(project, site):
     site.assert_nothing_left()
 
 
+@on_each_backend
 @pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
 def test_stopping_keeps_finished_points(project, site, how):
     site.configure(max_jobs=1)
@@ -112,6 +115,7 @@ def test_stopping_keeps_finished_points(project, site, how):
     site.assert_nothing_left()
 
 
+@pytest.mark.on("local", "slurm-no-sacct", "kubernetes", also=["slurm"])
 def test_a_killed_cli_strands_nothing(project, site):
     site.configure(max_jobs=1)
     project.recipe(workloads={"tiny": TINY}, eval={"tasks": project.sums_task()})

@@ -13,7 +13,7 @@ def derived(project, **keys):
     project.write("recipe.yaml", {"extends": "mocker-disagg", "retries": 0, **keys})
 
 
-@pytest.mark.on("local", "slurm", "kubernetes")
+@pytest.mark.on("slurm", also=["local", "kubernetes"])
 def test_the_shipped_disaggregated_sweep(project, site, smol):
     site.configure(models=smol, max_jobs=2)
     derived(project)
@@ -85,7 +85,7 @@ def test_a_frontend_that_finds_no_address_is_not_waited_for(project, site, smol)
     assert "Failed to resolve local IP address" in row["evidence"][0]
 
 
-@pytest.mark.on("local")
+@pytest.mark.on("local", "kubernetes")
 def test_ready_takes_every_planned_worker(project, site, smol):
     site.configure(models=smol)
     # The third decode worker waits to be let in. The others could serve without it.

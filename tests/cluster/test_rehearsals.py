@@ -35,7 +35,7 @@ def test_a_rehearsal(project, site, smol, name, filters, points):
     site.assert_nothing_left()
 
 
-@pytest.mark.on("local", "kubernetes")
+@pytest.mark.on("kubernetes", also=["local"])
 def test_nginx_keeps_each_session_on_one_router_after_set_up(project, site):
     seen = project.folder / "seen"
     replay = {

@@ -66,6 +66,7 @@ def hold_second_point(project, **keys):
     return cli
 
 
+@pytest.mark.on("slurm-no-sacct", also=["slurm"])
 def test_a_time_limit(project, site):
     cli = hold_second_point(project)
     ((job, _, _),) = site.jobs()
@@ -75,6 +76,7 @@ def test_a_time_limit(project, site):
     site.assert_nothing_left()
 
 
+@pytest.mark.on("slurm", also=["slurm-no-sacct"])
 def test_a_node_loses_power(project, site):
     starts = {"pids": f"{project.folder}/pids-${{rank}}"}  # Each node counts its own.
     topology = {"shape": "agg", "tp": 8, "concurrency": [1, 4], "args": starts}
