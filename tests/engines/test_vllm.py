@@ -57,7 +57,7 @@ def test_a_traces_prefixes_hit_as_it_says_in_each_point(project, site):
         assert row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
 
 
-@pytest.mark.parametrize("size", ["tp", "dp"])
+@pytest.mark.parametrize("size", ["tp", pytest.param("dp", marks=pytest.mark.full_range)])
 def test_a_worker_of_two_ranks(project, site, size):
     project.env["TMPDIR"] = tmp = f"/tmp/isw-test-{os.getpid()}"
     Path(tmp).mkdir()
@@ -78,7 +78,7 @@ def test_a_worker_of_two_ranks(project, site, size):
 @pytest.mark.parametrize(
     ("router", "release", "notes"),
     [
-        ("vllm", "vllm-router 0.1.17", ()),
+        pytest.param("vllm", "vllm-router 0.1.17", (), marks=pytest.mark.full_range),
         (
             "dynamo",
             "ai-dynamo 1.6.1",
