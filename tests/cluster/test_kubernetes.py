@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 import yaml
@@ -96,10 +97,19 @@ def test_waiting_behind_the_runs_own_job_is_no_timeout(project, site):
     topologies = [{"shape": "agg", "tp": 1, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
     quota(site, {"requests.nvidia.com/gpu": 1})
     evaluation = {"tasks": project.sums_task(questions=2)}
-    project.recipe({"ttft": 4}, topologies=topologies, eval=evaluation, timeouts={"queue": "16s"})
-    assert [row["status"] for row in project.run("--twins-only")] == ["ok", "ok"]
-    waits = (json.loads(f.read_text()) for f in project.latest.glob("jobs/*/1/progress.json"))
-    assert max(each["allocated"] - each["started"] for each in waits) > 16
+    hold = f"until [ -e {project.folder}/go ]; do sleep 1; done"
+    project.recipe(topologies=topologies, eval=evaluation, setup=hold, timeouts={"queue": "16s"})
+
+    def progress():
+        return [json.loads(f.read_text()) for f in project.latest.glob("jobs/*/1/progress.json")]
+
+    cli = project.start_run("--twins-only")
+    wait_for(lambda: len(progress()) == 2, "both monitors")
+    wait_for(lambda: all(time.time() > x["started"] + 24 for x in progress()), "the queue's limit")
+    project.write("go", "")
+    project.finish(cli)
+    assert [row["status"] for row in project.results()] == ["ok", "ok"]
+    assert max(each["allocated"] - each["started"] for each in progress()) > 24
 
 
 @pytest.mark.alone
