@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from support import sites
 
@@ -45,7 +45,6 @@ def site(request, project):
 @pytest.fixture(scope="session")
 def smol(tmp_path_factory):
     """A real tokenizer for Dynamo, staged because nodes have no route out."""
-    snapshot = snapshot_download(MODEL, allow_patterns=["*config.json", "tokenizer.json"])
     folder = tmp_path_factory.mktemp("smol")
     for name in (
         "config.json",
@@ -53,5 +52,5 @@ def smol(tmp_path_factory):
         "tokenizer.json",
         "tokenizer_config.json",
     ):
-        shutil.copyfile(f"{snapshot}/{name}", folder / name)
+        shutil.copyfile(hf_hub_download(MODEL, name), folder / name)
     return {MODEL: str(folder)}

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import IncompleteSnapshotError
 
 from support import engines
 from support.engines import SHORT, SMOL, VLLM, notes_of
@@ -24,7 +26,8 @@ def own_mean(project, row, histogram):
 
 def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     """Offline, and the hub's cache holds only the files that vLLM reads."""
-    assert not list(engines.HOME.glob("hub/*/snapshots/*/README.md"))
+    with pytest.raises(IncompleteSnapshotError):
+        snapshot_download(SMOL, cache_dir=engines.HOME / "hub", local_files_only=True)
     replay = {"type": "replay", "trace": str(ROOT / "recipes/traces/demo"), "max_osl": 4}
     twin = {"tasks": [str(ROOT / "recipes/tasks/capitals.yaml")], "max_tokens": 16, "context": 512}
     keys = {"model": SMOL, "workloads": {"short": SHORT, "agent": replay}, "eval": twin}
