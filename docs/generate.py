@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import infersweep
 from infersweep.orchestrator.cli.app import app
 from infersweep.orchestrator.model import metrics, names
-from infersweep.orchestrator.recipe import schema, topologies, workloads
+from infersweep.orchestrator.recipe import evals, schema, topologies, workloads
 from infersweep.orchestrator.recipe.json_schema import recipe_schema
 
 DOCS = Path(__file__).parent
@@ -23,7 +23,8 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`model`": schema.Model,
     "`topologies`": topologies.Topology,
     "`workloads`": workloads.Workload,
-    "`eval`": workloads.Eval,
+    "`goodput`, in a workload": workloads.Goodput,
+    "`eval`": evals.Eval,
     "`router`": schema.Router,
     "`roles`": topologies.Roles,
     "`overrides`": topologies.Override,
@@ -108,8 +109,9 @@ def metric_names() -> Iterator[str]:
     )
     yield "## Latencies"
     yield (
-        "`*` is `mean`, `median`, `p90`, `p99` or `p99.9`, and a target may name any of those. "
-        "All but `intvty` also have `std`."
+        "`*` is `mean`, `median`, `p90`, `p95`, `p99` or `p99.9`, and a target may name any of "
+        "those. All but `intvty` also have `std`. At a concurrency, a request is due when it is "
+        "sent."
     )
     yield table(headings, rows(metrics.DISTRIBUTIONS, "*_"))
     yield from ("## Throughput and the rest", table(headings, rows(metrics.SINGLES)))

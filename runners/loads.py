@@ -1,28 +1,33 @@
 """What a point sends to the server, with nothing left to decide."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from infersweep.runners import json_files
+from infersweep.runners.clients import traces
+from infersweep.runners.pace import Pace
 
 # For a client that is only checked or prepared, and sends nothing.
 NO_SERVER = "http://127.0.0.1:1"
+# How long a request rate is kept up, if its load has no end of its own.
+RATE_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Files:
     """Files that a client reads, by their paths below `root`. The first is the one it is given.
 
-    Those in `parsed` are JSON, and what is copied and hashed is their plain form.
+    Of those in `parsed`, what is copied and hashed is the plain form, or else the `excerpt`.
     """
 
     root: str
     names: tuple[str, ...]
     digest: str
     parsed: tuple[str, ...] = ()
+    excerpt: traces.Excerpt | None = None
 
     @property
     def folder(self) -> str:
@@ -33,24 +38,34 @@ class Files:
         """A run's copy of the one that the client is given."""
         return run / self.folder / self.names[0]
 
+    def plain(self, source: Path) -> Iterator[bytes]:
+        return traces.plain(source, self.excerpt) if self.excerpt else json_files.plain(source)
+
     def copy_into(self, run: Path) -> None:
         for name in self.names:
             source, copy = Path(self.root, name), run / self.folder / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if name in self.parsed:
                 with copy.open("wb") as file:
-                    file.writelines(json_files.plain(source))
+                    file.writelines(self.plain(source))
             elif source.is_file():
                 shutil.copyfile(source, copy)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
-    """`body` is merged into every request; `args` and `env` go to aiperf."""
+    """`body` is merged into every request; `args` and `env` go to aiperf.
+
+    `goodput` has limits in seconds. `burstiness` is the shape of the gaps at a request rate, which
+    are even with None. `requests` is their number at every pace.
+    """
 
     body: Mapping[str, Any] = field(default_factory=dict)
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    goodput: Mapping[str, float] = field(default_factory=dict)
+    burstiness: float | None = 1.0
+    requests: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +76,12 @@ class FixedLoad(Traffic):
     range_ratio: float
     requests_per_user: int
     warmup_per_user: int
+    prefix_length: int = 0
+    duration: float | None = None
+
+    @property
+    def prompt_length(self) -> int:
+        return self.prefix_length + self.isl
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +89,8 @@ class ReplayLoad(Traffic):
     """`source` is a file format when there are `files`, and else one of aiperf's data sets.
 
     `cache_bust` is what may share a prefix. `starts` are the shares of a conversation between
-    which the scenario joins it.
+    which the scenario joins it. A file of prompts has `requests_per_user`. One pass through a trace
+    has `turns` requests within `span` seconds, where that is known.
     """
 
     type: Literal["replay"] = "replay"
@@ -82,6 +104,11 @@ class ReplayLoad(Traffic):
     max_context: int | None
     cache_bust: str = "conversation"
     starts: tuple[float, float] | None = None
+    requests_per_user: int = 0
+    warmup_per_user: int = 0
+    stamped: bool = False  # It is played at its timestamps.
+    turns: int = 0
+    span: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +125,28 @@ class EvalLoad:
 
 
 Load = FixedLoad | ReplayLoad | EvalLoad
+
+
+def planned_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
+    """How many are measured. None where the server's speed decides it, or a trace's."""
+    if load.requests:
+        return max(load.requests, pace.concurrency or 0)
+    if pace.concurrency:
+        return None if load.duration else load.requests_per_user * pace.concurrency or None
+    if isinstance(load, ReplayLoad) and (
+        pace.speed or not (load.duration or load.requests_per_user)
+    ):
+        return load.turns
+    return max(1, round(pace.level * (load.duration or RATE_SECONDS)))
+
+
+def planned_seconds(load: Load, pace: Pace) -> float | None:
+    """None where the server's speed decides it."""
+    if isinstance(load, EvalLoad):
+        return None
+    if pace.speed and isinstance(load, ReplayLoad):
+        return load.span / pace.speed
+    return (planned_requests(load, pace) or 0) / pace.level if pace.is_open else load.duration
 
 
 def files_of(load: Load) -> Files | None:

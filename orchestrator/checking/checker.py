@@ -41,7 +41,7 @@ class Checker:
             if place and question.role and subject.engine.release_in:
                 version = self._recall(place).releases.versions.get(subject.engine.package or "")
                 if version and is_known(version):
-                    found[subject.file.source, subject.recipe.name] = version
+                    found[subject.file.release_key] = version
         return found
 
     def ask(self, questions: Sequence[Question]) -> None:

@@ -17,7 +17,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.runners import json_files
-from infersweep.runners.clients import aiperf, client, lm_eval
+from infersweep.runners.clients import aiperf, client, lm_eval, traces
 from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
 from infersweep.runners.signatures import exceptions
 
@@ -47,17 +47,18 @@ class Case:
 
 
 def cases(files: Sequence[RecipeFile], jobs: Sequence[Job]) -> list[Case]:
-    """Each load that holds more than we have checked ourselves, at its lowest concurrency."""
+    """Each load that holds more than we have checked ourselves, at its lowest pace of each kind."""
     by_source = {(file.source, file.recipe.name): file for file in files}
     found: dict[object, Case] = {}
     points = ((job, point) for job in jobs for point in job.points)
-    for job, point in sorted(points, key=lambda pair: pair[1].concurrency):
+    for job, point in sorted(points, key=lambda pair: pair[1].pace.level):
         load, case = point.load, Case(by_source[job.source, job.recipe], job, point)
         if isinstance(load, EvalLoad):
             found.setdefault(point.measure, case)
         elif load.args or load.env or load.type == "replay":
             server = job.server
-            found.setdefault((point.measure, server.trust_remote_code, server.session_header), case)
+            given = (server.trust_remote_code, server.session_header)
+            found.setdefault((point.measure, point.pace.kind, *given), case)
     return list(found.values())
 
 
@@ -84,13 +85,13 @@ class _DryRun:
     def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Note | None:
         case, target, tmp = self._case, self._target, self._tmp
         driver = aiperf.driver(load, None, target.tokenizer, False, tmp)
-        arguments = aiperf.arguments(target, load, case.point.concurrency, 0, tmp, tmp)
+        arguments = aiperf.arguments_at(target, load, case.point.pace, 0, tmp, tmp)
         if not (output := self._objection(driver, arguments, tmp)):
             return None
         if not (refusal := client.refusal_in(output)):
             return case.unchecked(_exception(output))
         said = f"aiperf refuses {case.point.workload}: {refusal.said}"
-        return Problem(_line_of(refusal) or case.where, said)
+        return Problem(_line_of(refusal, load) or case.where, said)
 
     def task(self, load: EvalLoad) -> Problem | Note | None:
         case, tmp = self._case, self._tmp
@@ -133,12 +134,16 @@ class _DryRun:
         return output if done.returncode else None
 
 
-def _line_of(refusal: client.Refusal) -> Where | None:
+def _line_of(refusal: client.Refusal, load: FixedLoad | ReplayLoad) -> Where | None:
     """In the file as the user saved it."""
     if not refusal.file:
         return None
-    records = json_files.values(Path(refusal.file))
-    return Where(refusal.file, next(itertools.islice(records, refusal.record, None))[0])
+    path, files = Path(refusal.file), files_of(load)
+    if files and files.excerpt:
+        lines = traces.lines_played(path, files.excerpt)
+    else:
+        lines = (line for line, _ in json_files.items(path))
+    return Where(refusal.file, next(itertools.islice(lines, refusal.record, None)))
 
 
 def _exception(output: str) -> str:

@@ -34,6 +34,10 @@ Reuse = Annotated[bool, Option("--reuse", help="Take ok points from earlier runs
 NoCheck = Annotated[
     bool, Option("--no-check", help="Do not have the engine and the clients check their input.")
 ]
+Price = Annotated[
+    list[str] | None,
+    Option(metavar="[HARDWARE=]DOLLARS", help="The price of a GPU-hour: 1.95, or b200=1.95."),
+]
 _DRIVING = ("run", "resume", "nightly", "serve", "supervise", "cancel")
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
@@ -87,24 +91,27 @@ def plan(
         bool, Option("--commands", help="Show the command of each server and client.")
     ] = False,
     reuse: Reuse = False,
+    price: Price = None,
 ) -> None:
     """Show a sweep's jobs, points and cost. Submit nothing."""
     from infersweep.orchestrator.cli import plan_view
     from infersweep.orchestrator.planning.sweep import plan_sweep
 
     sweep, reused = plan_sweep(options), set[str]()
+    prices = plan_view.prices_for(sweep, price or ())
     plan_view.note_repeats(sweep)
+    plan_view.warn_of_targets(sweep)
     if reuse:
         from infersweep.orchestrator.checking.pinning import pinned
         from infersweep.orchestrator.history.reuse import find_reusable
 
         reused.update(find_reusable(runs, pinned(sweep.cluster, sweep.jobs)[0], sweep.jobs))
     if as_json:
-        print(json.dumps(plan_view.as_json(sweep, runs, reused, commands), indent=1))
+        print(json.dumps(plan_view.as_json(sweep, runs, reused, commands, prices), indent=1))
     elif render:
         print(plan_view.as_submissions(sweep))
     else:
-        print(plan_view.as_text(sweep, runs, reused, commands))
+        print(plan_view.as_text(sweep, runs, reused, commands, prices))
 
 
 @_command()
@@ -289,11 +296,20 @@ def results(
     format: Annotated[
         Format, Option(case_sensitive=False, help="The output's format.")
     ] = Format.TABLE,
+    columns: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Only these fields, metrics or matrix keys: tp,p99_ttft."),
+    ] = None,
+    sort: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Order by these columns. With a - before one, downwards."),
+    ] = None,
+    price: Price = None,
 ) -> None:
     """Print a row for every planned point."""
     from infersweep.orchestrator.cli import inspecting
 
-    inspecting.results(run, format)
+    inspecting.results(run, format, columns or (), sort or (), price or ())
 
 
 @_command()
@@ -304,11 +320,12 @@ def report(
         list[str] | None,
         Option(metavar="LIMIT", help="Print the best throughput that meets it: 'p99_ttft<2s'."),
     ] = None,
+    price: Price = None,
 ) -> None:
     """Write one HTML file, or a picture of the Pareto chart."""
     from infersweep.orchestrator.cli import reporting
 
-    reporting.write_report(sources, out, target or ())
+    reporting.write_report(sources, out, target or (), price or ())
 
 
 @_command()

@@ -1,6 +1,7 @@
 """What a run says and writes as it ends."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from infersweep.orchestrator.cli import (
     EXIT_FAILED,
@@ -15,6 +16,7 @@ from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row
 from infersweep.orchestrator.runs.state import read_states
@@ -23,7 +25,7 @@ from infersweep.orchestrator.runs.state import read_states
 def conclude(run: RunFolder) -> int:
     write_report(run)
     found = conclusion_of(run, read_states(run))
-    tables.print_results(found.rows, tables.console())
+    tables.print_results(found.rows, tables.console(), targets_of(run.manifest.jobs))
     if found.comparison:
         print(*reporting.comparison_lines(found.comparison), sep="\n")
     progress.say(str(found.spent))
@@ -38,9 +40,7 @@ def conclude(run: RunFolder) -> int:
 def _tell_actions(run: RunFolder, rows: Sequence[Row], comparison: gate.Comparison | None) -> None:
     failed = [row for row in rows if row.status is Status.FAILED]
     for row in failed:
-        message = (
-            f"{row.recipe}, {row.topology}, {row.workload} at {row.concurrency}: {row.message}"
-        )
+        message = f"{row.recipe}, {row.topology}, {row.workload} at {row.pace}: {row.message}"
         print(actions.annotation("error", row.fault or "failed", one_line(message)))
     lines = [f"### infersweep: {tables.tally(rows)}", ""]
     if comparison:  # First, since the summary may be cut short.
@@ -48,7 +48,8 @@ def _tell_actions(run: RunFolder, rows: Sequence[Row], comparison: gate.Comparis
         lines += [
             f"{exports.markdown_text(line)}\n" for line in reporting.comparison_lines(comparison)
         ]
-    actions.summarise("\n".join([*lines, exports.as_markdown(rows)]))
+    targets = chain(*targets_of(run.manifest.jobs).values())
+    actions.summarise("\n".join([*lines, exports.as_markdown(rows, targets)]))
     ok = sum(row.status is Status.OK for row in rows)
     regressions = len(comparison.regressions) if comparison else 0
     actions.set_outputs(report=run.report, ok=ok, failed=len(failed), regressions=regressions)

@@ -47,7 +47,7 @@ def of_job(job: Job, cluster: Cluster) -> Iterator[str]:
             yield f"    with ${{scratch}}/{name}:"
             yield from (f"      {line}" for line in text.splitlines())
     for point in job.points:
-        yield f"  client of {point.workload} at {point.concurrency}:"
+        yield f"  client of {point.workload} at {point.pace}:"
         yield f"    {_line(client(job, point, cluster))}"
 
 

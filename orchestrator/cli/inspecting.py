@@ -5,15 +5,17 @@ import json
 import sys
 import time
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
-from infersweep.orchestrator.control.run import Run
+from infersweep.orchestrator.control.run import priced_rows
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
-from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.reporting import columns, exports
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.secrets import Secrets
 
@@ -31,18 +33,33 @@ def status(path: Path) -> None:
         out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
 
 
-def results(path: Path, format: str) -> None:
+def results(
+    path: Path,
+    format: str,
+    wanted: Sequence[str] = (),
+    order: Sequence[str] = (),
+    prices: Sequence[str] = (),
+) -> None:
     run = RunFolder.open(path)
+    rows = columns.ordered(priced_rows(run, prices), order)
+    chosen, targets = columns.named(rows, wanted), targets_of(run.manifest.jobs)
     if format == "json":
-        print(json.dumps(Run(run).rows(), indent=1))
-        return
-    rows = read_rows(run, current_states(run))
-    if format == "inferencex":
+        picked = [{column.heading: column.value(row) for column in chosen} for row in rows]
+        print(json.dumps(picked if chosen else exports.as_dicts(rows), indent=1))
+    elif format == "inferencex":
+        if chosen:
+            raise refuse(Where("--columns"), "InferenceX's format has its own; choose another")
         print(json.dumps(exports.as_inferencex(run.manifest, rows), indent=1))
-    elif format in ("csv", "markdown"):
-        print(exports.as_csv(rows) if format == "csv" else exports.as_markdown(rows), end="")
+    elif format == "csv":
+        print(exports.as_csv(rows, chosen), end="")
+    elif format == "markdown":
+        print(exports.as_markdown(rows, chain(*targets.values()), chosen), end="")
+    elif chosen:
+        out = tables.console()
+        out.print(tables.chosen_table(rows, chosen), "")
+        tables.print_remarks(rows, out)
     else:
-        tables.print_results(rows, tables.console())
+        tables.print_results(rows, tables.console(), targets)
 
 
 def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:

@@ -27,6 +27,13 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key: args.max-num-seqs=64."),
 ]
+Matrix = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=A,B", help="Try each of these values: args.max-num-seqs=64,256."),
+]
+RequestRate = Annotated[
+    str | None, Option(metavar="LIST", help="Give each topology these rates: 0.5,2 or 1..16.")
+]
 Shapes = Annotated[
     list[str] | None, Option("--shape", metavar="SHAPE", help="Keep only these shapes.")
 ]
@@ -63,6 +70,8 @@ _DECLARED = {
     "isolate": Isolate,
     "rehearse": Rehearse,
     "changed_since": ChangedSince,
+    "matrix": Matrix,
+    "request_rate": RequestRate,
 }
 
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.cli import commands_view
-from infersweep.orchestrator.history.estimate import Estimate, estimate
+from infersweep.orchestrator.history.estimate import Estimate, estimate_on
+from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.prices import NO_PRICES, Prices, parse_prices
 from infersweep.orchestrator.planning.planner import Plan, without
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.logs import printable
-from infersweep.orchestrator.runs.provenance import tidy
+from infersweep.orchestrator.runs.provenance import hardware_of, tidy
 
 PLAN_VERSION = 1
 _JOB_FIELDS = ("id", "recipe", "source", "kind", "shape", "topology", "image", "nodes", "gpus")
@@ -23,7 +25,11 @@ _COORDINATES = ("recipe", "topology", "workload", "concurrency")
 
 
 def as_json(
-    sweep: Sweep, runs: Path, reused: Container[str] = (), commands: bool = False
+    sweep: Sweep,
+    runs: Path,
+    reused: Container[str] = (),
+    commands: bool = False,
+    prices: Prices = NO_PRICES,
 ) -> dict[str, Any]:
     """With `commands`, each point has its client's."""
 
@@ -32,7 +38,7 @@ def as_json(
 
     def points(job: Job) -> Iterator[dict[str, Any]]:
         for point in job.points:
-            found = pick(point, _POINT_FIELDS)
+            found = pick(point, _POINT_FIELDS) | _if_any(point.coordinates[0])
             if commands:
                 found["client"] = asdict(commands_view.client(job, point, sweep.cluster))
             yield found
@@ -45,7 +51,7 @@ def as_json(
             ],
             "points": list(points(job)),
             "coordinates": {
-                point.id: [pick(each, _COORDINATES) for each in point.coordinates]
+                point.id: [pick(each, _COORDINATES) | _if_any(each) for each in point.coordinates]
                 for point in job.points
             },
             "reused": [point.id for point in job.points if point.id in reused],
@@ -54,17 +60,42 @@ def as_json(
         }
         for job in sweep.jobs
     ]
-    cost = estimate(_left(sweep, reused), runs)
+    cost = estimate_on(sweep.cluster, _left(sweep, reused), runs, prices)
     return {"version": PLAN_VERSION, "jobs": jobs, "estimate": asdict(cost)}
 
 
-def as_text(sweep: Sweep, runs: Path, reused: Container[str] = (), commands: bool = False) -> str:
+def _if_any(at: Coordinates) -> dict[str, Any]:
+    found = {"request_rate": at.request_rate, "speed": at.speed, "matrix": at.matrix_values}
+    return {name: value for name, value in found.items() if value}
+
+
+def prices_for(sweep: Sweep, typed: Sequence[str]) -> Prices:
+    prices = parse_prices(typed)
+    prices.check(hardware_of(job, sweep.cluster) for job in sweep.jobs)
+    return prices
+
+
+def warn_of_targets(sweep: Sweep) -> None:
+    if any(file.recipe.target for file in sweep.files):
+        from infersweep.orchestrator.cli.linting import show
+        from infersweep.orchestrator.lint.linter import findings_of
+
+        show(findings_of("undecidable-target", sweep.drafts, sweep.cluster), sys.stderr)
+
+
+def as_text(
+    sweep: Sweep,
+    runs: Path,
+    reused: Container[str] = (),
+    commands: bool = False,
+    prices: Prices = NO_PRICES,
+) -> str:
     cluster = sweep.cluster
     place = "this machine" if cluster.backend == "local" else cluster.backend.capitalize()
     lines = [f"{summary(sweep.jobs)}, on {place} ({tidy(cluster.hardware or '')})"]
     if taken := sum(point.id in reused for job in sweep.jobs for point in job.points):
         lines.append(f"{count(taken, 'point')} would be reused")
-    lines.append(_cost(estimate(_left(sweep, reused), runs)))
+    lines.append(_cost(estimate_on(cluster, _left(sweep, reused), runs, prices)))
     for job in sweep.jobs:
         lines += ["", *_job(job, reused)]
         if commands:
@@ -109,7 +140,8 @@ def _cost(found: Estimate) -> str:
         else "a rough guess until it has run once"
     )
     starts = count(found.server_starts, "server start")
-    return f"{starts}, about {found.gpu_hours:,.2f} GPU-hours, {basis}"
+    dollars = "" if found.cost is None else f" or ${found.cost:,.2f}"
+    return f"{starts}, about {found.gpu_hours:,.2f} GPU-hours{dollars}, {basis}"
 
 
 def _job(job: Job, reused: Container[str]) -> Iterator[str]:
@@ -117,9 +149,10 @@ def _job(job: Job, reused: Container[str]) -> Iterator[str]:
     yield f"{job.id}: {job.recipe}, {job.label}, {size}"
     paces = defaultdict(list)
     for point in job.points:
-        paces[point.workload].append(f"{point.concurrency}{' (reused)' * (point.id in reused)}")
-    for workload, listed in paces.items():
-        yield f"  {workload} at concurrency {', '.join(listed)}"
+        level = f"{point.pace.level:.10g}{' (reused)' * (point.id in reused)}"
+        paces[point.workload, point.measure, point.pace.kind].append(level)
+    for (workload, _, kind), listed in paces.items():
+        yield f"  {workload} at {kind} {', '.join(listed)}"
     if not job.server.processes:
         yield f"  endpoint {job.server.entry}"
     for blocker in job.blockers:

@@ -12,6 +12,7 @@ from rich.text import Text
 from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows, point_row
 from infersweep.orchestrator.runs.state import JobState
@@ -46,15 +47,16 @@ def _describe(row: Row) -> str:
     elif row.kind == "eval":
         text = f"ok, score {metrics['score']:.3f}"
     else:
-        text = f"ok, {metrics['tput_per_gpu']:,.1f} tok/s/GPU"
-    return f"{row.workload} at {row.concurrency}: {text}" + (
-        " (simulated)" if row.simulated else ""
-    )
+        text = (
+            f"{'overloaded' if row.overloaded else 'ok'}, {metrics['tput_per_gpu']:,.1f} tok/s/GPU"
+        )
+    return f"{row.workload} at {row.pace}: {text}" + (" (simulated)" if row.simulated else "")
 
 
 class Board:
     def __init__(self, states: Sequence[JobState]) -> None:
         self._states = states
+        self._targets = [t for own in targets_of(s.job for s in states).values() for t in own]
         self._console = tables.console(sys.stderr)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._live.start()
@@ -76,7 +78,7 @@ class Board:
         rows = [row for state in self._states for row in job_rows(state)]
         parts: list[RenderableType] = [tables.jobs_table(states[:room], False), ""]
         if done := [r for r in rows if r.kind == "benchmark" and r.status is not Status.PENDING]:
-            parts += [tables.points_table(done[-room:]), ""]
+            parts += [tables.points_table(done[-room:], self._targets, self._console.width), ""]
         return Group(*parts, Text(tables.tally(rows)))
 
 

@@ -10,6 +10,7 @@ from infersweep.orchestrator.control import api
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.reporting import report, targets
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -18,18 +19,20 @@ from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import current_states
 
 
-def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str]) -> None:
+def write_report(
+    paths: Sequence[Path], out: Path | None, wanted: Sequence[str], prices: Sequence[str] = ()
+) -> None:
     try:
         limits = list(map(parse_target, wanted))
     except ValueError as error:
         raise refuse(Where("--target"), str(error)) from error
-    samples, spent = _read(paths)
+    samples, spent = _read(paths, parse_prices(prices))
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
             names = filter(None, (sample.system, sample.recipe, sample.topology))
-            by = f"{', '.join(names)} at {sample.concurrency}"
-            found = f"{sample.metrics['tput_per_gpu']:,.1f} tok/s/GPU, by {by}"
+            by = f"{', '.join(names)} at {sample.pace}"
+            found = f"{targets.achievement(sample.metrics)}, by {by}"
             found += f"; {sample.spread}" if sample.spread else ""
         print(one_line(f"{name}: {found}"))
     if limits and not out:
@@ -48,17 +51,18 @@ def write_report(paths: Sequence[Path], out: Path | None, wanted: Sequence[str])
     print(out)
 
 
-def _read(paths: Sequence[Path]) -> tuple[list[Sample], dict[str, GpuTime]]:
+def _read(paths: Sequence[Path], prices: Prices) -> tuple[list[Sample], dict[str, GpuTime]]:
     """Each run is looked at once, since that may mean fetching its files from a cluster."""
     samples, spent = [], {}
     for path in paths:
         if path.is_dir():
             run = RunFolder.open(path)
             states = current_states(run)
-            samples += run_samples(run, states)
+            samples += run_samples(run, states, prices)
             spent[run.path.name] = gpu_time(states)
         else:
-            samples += load_samples(path)
+            samples += load_samples(path, prices)
+    prices.check(sample.hardware for sample in samples)
     return samples, spent
 
 

@@ -60,7 +60,7 @@ def _held(sweep: Sweep, topology: str | None, seconds: float) -> Sweep:
 
 
 def _demands(draft: Draft) -> tuple[float, int]:
-    return draft.situation.context or float("inf"), draft.situation.concurrency
+    return draft.situation.context or float("inf"), draft.situation.concurrency or 0
 
 
 def _of_one_topology(drafts: Sequence[Draft], wanted: str | None) -> list[Draft]:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import IO
 
 from rich import box
@@ -11,13 +12,18 @@ from rich.table import Table
 from rich.text import Text
 
 from infersweep.orchestrator.history.listing import Entry
-from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.reporting import columns, exports
+from infersweep.orchestrator.reporting.columns import Column
+from infersweep.orchestrator.reporting.targets import answers
 from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.ranking import Targets
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows
 from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
 
+PIPE_WIDTH = 10_000
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
 
 
@@ -26,7 +32,7 @@ def console(file: IO[str] | None = None) -> Console:
     file = file or sys.stdout
     if file.isatty():
         return Console(file=file, markup=False, highlight=False, emoji=False)
-    return Console(file=file, markup=False, emoji=False, width=10_000, force_terminal=False)
+    return Console(file=file, markup=False, emoji=False, width=PIPE_WIDTH, force_terminal=False)
 
 
 def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Table:
@@ -37,32 +43,58 @@ def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Ta
 
 
 def _status(row: Row) -> Text:
-    return Text(exports.status_text(row), _STYLES.get(row.status, "yellow"))
+    style = None if row.overloaded else _STYLES.get(row.status)
+    return Text(exports.status_text(row), style or "yellow")
 
 
-def points_table(rows: Sequence[Row]) -> Table:
-    """For rows of one kind."""
+def points_table(
+    rows: Sequence[Row], targets: Sequence[Target] = (), width: int = PIPE_WIDTH
+) -> Table:
+    """For rows of one kind. Where it is too wide, the label alone shows the matrix."""
+    table = _points(rows, targets, columns.of_the_matrix(rows))
+    fits = width >= PIPE_WIDTH or Console(width=PIPE_WIDTH).measure(table).maximum <= width
+    return table if fits else _points(rows, targets, ())
+
+
+def _points(rows: Sequence[Row], targets: Sequence[Target], matrix: Sequence[Column]) -> Table:
     twins = rows[0].kind == "eval"
-    columns = exports.EVAL_COLUMNS if twins else exports.LOAD_COLUMNS
-    numbers = ("GPUs", "conc", *(heading for heading, *_ in columns))
-    left = ("topology", "twin" if twins else "workload")
-    table = _table(left, numbers, ("status",) if twins else ("status", "Pareto"))
+    left = (
+        *columns.of_fields("topology"),
+        *matrix,
+        Column("twin" if twins else "workload", attrgetter("workload")),
+    )
+    figures = columns.of_the_twins() if twins else columns.of_the_load(rows, targets)
+    right = (Column("GPUs", attrgetter("gpus")), *columns.of_the_pace(rows), *figures)
+    last = ("status",) if twins else ("status", "Pareto")
+    table = _table([c.heading for c in left], [c.heading for c in right], last)
     for row in rows:
-        cells = exports.figures(row, columns)
-        mark = () if twins else ("*" if row.pareto else "",)
-        size = (str(row.gpus), str(row.concurrency))
-        table.add_row(row.topology, row.workload, *size, *cells, _status(row), *mark)
+        cells = (one_line(column.text(row)) for column in (*left, *right))
+        table.add_row(*cells, _status(row), *(() if twins else ("*" * row.pareto,)))
     return table
 
 
-def print_results(rows: Sequence[Row], out: Console) -> None:
+def chosen_table(rows: Sequence[Row], chosen: Sequence[Column]) -> Table:
+    table = _table([column.heading for column in chosen], (), ())
+    for row in rows:
+        table.add_row(*(one_line(column.text(row)) for column in chosen))
+    return table
+
+
+def print_results(rows: Sequence[Row], out: Console, targets: Targets | None = None) -> None:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.recipe, row.kind), []).append(row)
     for (recipe, kind), group in groups.items():
+        own = (targets or {}).get(recipe, ())
         out.print(Text(recipe + (": accuracy" if kind == "eval" else ""), "bold"))
-        out.print(points_table(group))
+        out.print(points_table(group, own, out.width))
+        for line in answers(group, own):
+            out.print(Text(one_line(line), "bold"), soft_wrap=True)
         out.print()
+    print_remarks(rows, out)
+
+
+def print_remarks(rows: Sequence[Row], out: Console) -> None:
     for line in (*_remarks(rows), tally(rows)):
         out.print(Text(line), soft_wrap=True)
 
@@ -80,7 +112,7 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
             text = f"{row.fault or row.status}: {row.message}{advice}"
             shared.setdefault((row.job, text, row.evidence), []).append(row)
     for (job, text, evidence), group in shared.items():
-        points = ", ".join(dict.fromkeys(f"{r.workload} at {r.concurrency}" for r in group))
+        points = ", ".join(dict.fromkeys(f"{r.workload} at {r.pace}" for r in group))
         yield one_line(f"{job} ({points}): {text}")
         yield from (f"  | {one_line(line)}" for line in evidence)
 

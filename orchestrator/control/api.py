@@ -39,13 +39,15 @@ def plan(
     rehearse: bool = False,
     changed_since: str | None = None,
     runs: StrPath = "runs",
+    matrix: Mapping[str, Iterable[Any]] | None = None,
+    request_rate: float | str | Iterable[float] | None = None,
 ) -> Plan:
     """Expand recipes into jobs and points. It starts nothing, and reaches no cluster.
 
     A recipe is a file, a folder, a shipped name, or a dict with a file's keys. So is `cluster`,
     which defaults to this machine. Paths in a dict are relative to the working directory. `set`
-    changes keys, as in `{"args.max-num-seqs": 64}`. The other options are those of
-    `infersweep plan`.
+    changes keys, as in `{"args.max-num-seqs": 64}`, and `matrix` gives keys several values. The
+    other options are those of `infersweep plan`.
 
     Raises `InputError` for input that cannot be planned. Lint errors are left in `findings`.
     """
@@ -64,6 +66,8 @@ def plan(
         isolate=isolate,
         rehearse=rehearse,
         changed_since=changed_since,
+        matrix=list((matrix or {}).items()),
+        request_rate=_counts(request_rate),
     )
     return Plan(plan_sweep(options), runs)
 
@@ -106,7 +110,7 @@ def _source(given: Source) -> str | Mapping[str, Any]:
     return given if isinstance(given, Mapping) else os.fspath(given)
 
 
-def _counts(given: Counts | None) -> str | None:
+def _counts(given: float | str | Iterable[float] | None) -> str | None:
     """As the command line spells them."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         return ",".join(map(str, given))

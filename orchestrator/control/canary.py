@@ -12,8 +12,8 @@ def cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
     """None once any point has shown that the set-up works."""
 
     def cost(pair: tuple[JobState, Point]) -> tuple[float, ...]:
-        job, load, users = pair[0].job, pair[1].load, pair[1].concurrency
-        tokens = load.isl + load.osl if load.type == "fixed" else math.inf
+        job, load, users = pair[0].job, pair[1].load, pair[1].pace.level
+        tokens = load.prompt_length + load.osl if load.type == "fixed" else math.inf
         return job.kind == "eval", tokens == math.inf, job.gpus, users, tokens
 
     rows = [(state, p, point_row(state, p)) for state in states for p in state.job.points]

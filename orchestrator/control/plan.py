@@ -7,7 +7,7 @@ from pathlib import Path
 
 from infersweep.orchestrator.control.creating import create
 from infersweep.orchestrator.control.run import Run
-from infersweep.orchestrator.history.estimate import Estimate, estimate
+from infersweep.orchestrator.history.estimate import Estimate, estimate_on
 from infersweep.orchestrator.lint.linter import Finding, lint
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.planning.sweep import Sweep
@@ -30,7 +30,8 @@ class Plan:
     def jobs(self) -> Sequence[Job]:
         """The jobs, each with an `id`, `recipe`, `topology`, `gpus`, `nodes` and `points`.
 
-        A point has an `id`, `workload`, `concurrency` and `coordinates`.
+        A point has an `id`, `workload`, `coordinates`, and a `concurrency`, `request_rate` or
+        `speed`.
         """
         return self._sweep.jobs
 
@@ -41,8 +42,8 @@ class Plan:
 
     @cached_property
     def estimate(self) -> Estimate:
-        """The server starts and GPU-hours of the whole plan, timed by earlier runs if it can be."""
-        return estimate(self.jobs, self._runs)
+        """The server starts, GPU-hours and cost of the plan, timed by earlier runs if it can be."""
+        return estimate_on(self._sweep.cluster, self.jobs, self._runs)
 
     def submit(
         self,

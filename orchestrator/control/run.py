@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,17 +13,27 @@ from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.concluding import conclusion_of
 from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.model.prices import parse_prices
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
-from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.results import Row, read_rows
 from infersweep.orchestrator.runs.state import read_states
 
 if TYPE_CHECKING:
     import pandas
 
 WAIT_TICK_SECONDS = 0.1
+
+Price = float | Mapping[str, float] | Sequence[str] | None
+
+
+def priced_rows(folder: RunFolder, price: Price) -> list[Row]:
+    prices = parse_prices(price)
+    rows = read_rows(folder, current_states(folder), prices)
+    prices.check(row.hardware for row in rows)
+    return rows
 
 
 class Run:
@@ -54,18 +64,19 @@ class Run:
         """Whether every point is `ok` or `skipped`, and none has fallen behind the baseline."""
         return conclusion_of(self._folder, current_states(self._folder)).ok
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self, price: Price = None) -> list[dict[str, Any]]:
         """A dict for every planned point as it stands now, as in `results --format json`.
 
-        It does not wait for the run, and changes nothing in it.
+        It does not wait for the run, and changes nothing in it. `price` is for a GPU-hour, in place
+        of the profile's: `1.95`, or by hardware `{"b200": 1.95}`.
         """
-        return exports.as_dicts(read_rows(self._folder, current_states(self._folder)))
+        return exports.as_dicts(priced_rows(self._folder, price))
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """The rows with a column for each metric, size and label, as in `results --format csv`."""
+    def to_pandas(self, price: Price = None) -> "pandas.DataFrame":
+        """The rows with a column for each metric and the like, as in `results --format csv`."""
         import pandas
 
-        headings, cells = exports.as_table(read_rows(self._folder, current_states(self._folder)))
+        headings, cells = exports.as_table(priced_rows(self._folder, price))
         return pandas.DataFrame(cells, columns=headings)
 
     def wait(

@@ -1,5 +1,6 @@
 """Tells the formats apart."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -34,4 +35,4 @@ def translate(root: Table, repeats: list[Repeat], selector: str | None) -> list[
 
 def _noted(translations: list[Translation], repeats: list[Repeat]) -> list[Translation]:
     notes = [repeat_note(key, first, last) for key, first, last in repeats if first != last]
-    return [Translation(each.document, [*each.notes, *notes]) for each in translations]
+    return [replace(each, notes=[*each.notes, *notes]) for each in translations]

@@ -173,7 +173,8 @@ def _joined(line: Translation, recipe: Translation) -> Translation:
     if typed["type"] == workload["type"]:
         lengths = {key: workload[key] for key in ("isl", "osl") if key in workload}
         workload = merge(typed, located(lengths, workload.where))
-    given = {"concurrency": ours["topologies"][0]["concurrency"]}
+    capped = theirs["topologies"][0].get("request_rate")
+    given = {"max_concurrency" if capped else "concurrency": ours["topologies"][0]["concurrency"]}
     topology = merge(theirs["topologies"][0], located(given, ours.where))
     topology["missing"] = {
         k: v for k, v in topology.get("missing", {}).items() if k not in ("concurrency", "workload")

@@ -18,6 +18,7 @@ _Steps = tuple[str, ...]
 class Translation:
     document: Table
     notes: list[Note] = field(default_factory=list)
+    sweep: str = ""  # the same for all that one `sweep` stands for
 
 
 class Reader:

@@ -34,6 +34,7 @@ class Benchmark:
     concurrency: Any = None
     eval: dict[str, Any] | None = None
     missing: dict[str, str] = field(default_factory=dict)
+    request_rate: Any = None
 
 
 def benchmark(reader: Reader) -> Benchmark:
@@ -54,7 +55,7 @@ def benchmark(reader: Reader) -> Benchmark:
         found.concurrency = (
             rewritten(typed, typed.replace("x", ",")) if isinstance(typed, Text) else typed
         )
-    if not found.concurrency:
+    if not (found.concurrency or found.request_rate):
         found.concurrency = 1
         found.missing["concurrency"] = "the recipe names no concurrency; give --concurrency"
     return found
@@ -78,13 +79,13 @@ def _fixed(reader: Reader) -> Benchmark:
         "range_ratio": reader.take("benchmark.random_range_ratio", "0.8"),
         "requests_per_user": reader.take("benchmark.num_prompts_mult"),
         "warmup_per_user": reader.take("benchmark.num_warmup_mult"),
-        "client_args": None if rate.lower() in ("inf", ".inf") else {"request-rate": rate},
     }
     message = (
         "sa-bench runs as aiperf, which sends text as chat and not random tokens as completions"
     )
     reader.note("not-comparable", "benchmark.type", message)
-    return Benchmark(fixed_name(isl, osl), workload)
+    endless = rate.lower() in ("inf", ".inf")
+    return Benchmark(fixed_name(isl, osl), workload, request_rate=None if endless else rate)
 
 
 def _accuracy(reader: Reader, kind: str) -> Benchmark:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,9 @@ def translate(root: Table) -> Translation:
     per_node = reader.number("resources.gpus_per_node", 4) or 4
     roles, load = srt_workers.roles(reader, engine, per_node), benchmark(reader)
     topology = _topology(reader, roles, per_node)
-    topology |= {"concurrency": load.concurrency, "kinds": ["eval"] if load.eval else None}
+    users = "max_concurrency" if load.request_rate else "concurrency"
+    topology |= {users: load.concurrency, "request_rate": load.request_rate}
+    topology["kinds"] = ["eval"] if load.eval else None
     missing, model = dict(load.missing), _model(reader, roles)
     native = {
         "version": 1,
@@ -84,7 +87,8 @@ def translate(root: Table) -> Translation:
     reader.accept("profiling.type", "none")
     reader.accept("frontend.orchestrator_placement", "head")
     reader.accept("benchmark.client_placement", "head")
-    return reader.finish(native, HINTS)
+    sweep = reader.take("sweep") if isinstance(reader.peek("sweep"), str) else ""
+    return replace(reader.finish(native, HINTS), sweep=sweep)
 
 
 def _first_layout(root: Table) -> Table:

@@ -80,6 +80,7 @@ def _slice(value: Any, index: int) -> Any:
 
 
 def _swept(recipe: Table) -> Iterator[Table]:
+    """In each, `sweep` has become the name that they had in common."""
     sweep = recipe.get("sweep")
     if not isinstance(sweep, dict):
         yield recipe
@@ -96,6 +97,7 @@ def _swept(recipe: Table) -> Iterator[Table]:
         if one.get("name") == recipe.get("name"):
             suffix = "_".join(f"{key}{value}" for key, value in chosen.items())
             one["name"] = located(f"{recipe.get('name')}_{suffix}", recipe.where)
+        one["sweep"] = located(str(recipe.get("name")), recipe.where)
         yield one
 
 

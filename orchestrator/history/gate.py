@@ -10,6 +10,7 @@ from statistics import NormalDist, fmean, median
 from infersweep.orchestrator.history.matching import match
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model import metrics
+from infersweep.orchestrator.model.repeats import is_overloaded
 
 # The chance that a whole sweep with no real change raises any alarm.
 FALSE_ALARMS = 0.05
@@ -55,7 +56,7 @@ class Comparison:
     """The verdict on new results against a baseline.
 
     `matched` counts the points that were compared. `regressions` and `improvements` are changes
-    beyond the noise, and `newly_failed` are points that were ok. `missing` are the baseline's
+    beyond the noise, and `newly_failed` were ok and kept up. `missing` are the baseline's
     points with no new result, `added` are new points, and `changed` are the settings that differ.
     """
 
@@ -82,7 +83,10 @@ def compare(
     partners = match({s.key: s for s in base}, {s.key: s for s in new})
     shared = {partners[key]: before[key] for key in before if key in partners}
     statuses = {key: {sample.status for sample in after[key]} for key in shared}
-    ready = {key: (old, after[key]) for key, old in shared.items() if statuses[key] == {"ok"}}
+    ok = {key: (old, after[key]) for key, old in shared.items() if statuses[key] == {"ok"}}
+    # An overloaded point was cut short, so its figures say only that.
+    ready = {key: pair for key, pair in ok.items() if not any(map(is_overloaded, pair))}
+    swamped = [key for key, (old, now) in ok.items() if is_overloaded(now) > is_overloaded(old)]
     groups = _groups(after[key][0] for key in shared)
     noise = _Noise([*before.values(), *(pair[1] for pair in ready.values())], [*history, *base])
     changes, tests = [], 0
@@ -98,10 +102,13 @@ def compare(
     judged = {key for key in shared if statuses[key] & {"ok", "failed"}}
     changed = (line for key, old in shared.items() for line in _differences(old[0], after[key][0]))
     return Comparison(
-        matched=len(ready),
+        matched=len(ok),
         regressions=tuple(change for change in changes if change.z < -limit),
         improvements=tuple(change for change in reversed(changes) if change.z > limit),
-        newly_failed=tuple(dict.fromkeys(f"{s.key}: {s.message}" for s in failed)),
+        newly_failed=(
+            *dict.fromkeys(f"{s.key}: {s.message}" for s in failed),
+            *(f"{key}: it is now overloaded" for key in swamped),
+        ),
         missing=tuple(key for key in before if partners.get(key) not in judged),
         added=tuple(key for key in after if key not in shared),
         changed=tuple(dict.fromkeys(changed)),

@@ -45,6 +45,14 @@ def size_fields(job: Job) -> dict[str, Any]:
     return found
 
 
+def output_per_gpu(row: Mapping[str, Any]) -> float | None:
+    """Divided by all GPUs. Under fixed load, a disaggregated row's own is by those that decode."""
+    own = row["metrics"].get("output_tput_per_gpu")
+    if not (own and row["disagg"] and row.get("isl")):
+        return float(own) if own else None
+    return float(own * row["num_decode_gpu"] / (row["num_decode_gpu"] + row["num_prefill_gpu"]))
+
+
 def size_text(row: Mapping[str, Any]) -> str:
     """Such as `1p3d tp4 / dp8 ep8 (28 GPUs)`."""
 

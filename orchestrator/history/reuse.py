@@ -28,7 +28,7 @@ def earlier_runs(runs: Path) -> Iterator[RunFolder]:
 
 
 def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
-    wanted = {point.id: point for job in jobs if _is_pinned(job, cluster) for point in job.points}
+    wanted = {p.id: (job, p) for job in jobs if _is_pinned(job, cluster) for p in job.points}
     found: dict[str, Reused] = {}
     tools = tool_versions()
     for run in earlier_runs(runs):
@@ -37,7 +37,7 @@ def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str
         with swallowing(InputError, ValueError, doing=f"reading {run.path}"):
             for attempt in _of_the_same_engine(run, cluster):
                 for id, result in attempt.results.items():
-                    if id in wanted and id not in found and _passes(result, wanted[id]):
+                    if id in wanted and id not in found and _passes(result, *wanted[id]):
                         found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
     return found
 
@@ -62,6 +62,9 @@ def _is_pinned(job: Job, cluster: Cluster) -> bool:
     return bool(job.server.processes) and not any(map(is_mutable, map(cluster.pinned_source, own)))
 
 
-def _passes(result: Result, point: Point) -> bool:
-    """Gates are not in an id, and may have become stricter."""
+def _passes(result: Result, job: Job, point: Point) -> bool:
+    """Gates are not in an id, and may have become stricter. Nor are targets, which may name a
+    statistic that an earlier release did not keep."""
+    if job.stop and any(each.metric not in result.metrics for each in job.stop.targets):
+        return False
     return result.method == METHOD and not (result.failure or gates.breach(point, result.metrics))

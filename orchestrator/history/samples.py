@@ -13,8 +13,10 @@ from typing import Any
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.history import published
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job
-from infersweep.orchestrator.model.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
+from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states
@@ -22,6 +24,7 @@ from infersweep.orchestrator.runs.provenance import framework_of, image_of, mode
 from infersweep.orchestrator.runs.results import placed_rows
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners import json_files
+from infersweep.runners.pace import Pace
 
 _SIMULATED = " (simulated)"
 
@@ -40,7 +43,7 @@ class Sample:
     variant: str
     topology: str
     workload: str
-    concurrency: int
+    concurrency: int | None
     twin: bool
     metrics: Mapping[str, float]
     date: str = ""
@@ -56,10 +59,19 @@ class Sample:
     experiment: str = ""
     sizes: str = ""
     lengths: str = ""
+    request_rate: float | None = None
+    speed: float | None = None
+    overloaded: bool = False
+    hardware: str = ""
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace() if self.twin else Pace(self.concurrency, self.request_rate, self.speed)
 
     @property
-    def pace(self) -> int | None:
-        return None if self.twin else self.concurrency
+    def paced_by(self) -> str:
+        """What sets its curve apart from that of the concurrencies."""
+        return "" if self.twin or self.pace.kind == "concurrency" else f"by {self.pace.kind}"
 
     @property
     def coordinates(self) -> Hashable:
@@ -83,23 +95,25 @@ class Sample:
 
     @cached_property
     def curve(self) -> str:
-        return ", ".join(filter(None, (self.pool, self.variant, self.recipe, self.topology)))
+        return ", ".join(
+            filter(None, (self.pool, self.variant, self.recipe, self.topology, self.paced_by))
+        )
 
     @cached_property
     def key(self) -> str:
         """What it measures."""
-        return self.curve if self.twin else f"{self.curve} at {self.concurrency}"
+        return self.curve if self.twin else f"{self.curve} at {self.pace}"
 
 
-def load_samples(path: Path) -> list[Sample]:
+def load_samples(path: Path, prices: Prices = NO_PRICES) -> list[Sample]:
     """From a run's folder, or from a file of InferenceX's JSON."""
     if path.is_dir():
         run = RunFolder.open(path)
-        return run_samples(run, current_states(run))
+        return run_samples(run, current_states(run), prices)
     samples = []
     for number, row in enumerate(published.read(path), 1):
         try:
-            samples.append(_published(path.name, row))
+            samples.append(_published(path.name, row, prices))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             message = f"row {number} is not an InferenceX result ({error!r}); see docs/results.md"
             raise refuse(Where(str(path)), message) from error
@@ -110,13 +124,16 @@ def baseline_of(run: RunFolder) -> list[Sample] | None:
     return storage.read(run.baseline, list[Sample])
 
 
-def _published(source: str, row: Mapping[str, Any]) -> Sample:
+def _published(source: str, row: Mapping[str, Any], prices: Prices) -> Sample:
     metrics = {
         k: v for k, v in row["metrics"].items() if isinstance(v, int | float) and math.isfinite(v)
     }
     for ours in ("score", "stderr"):
         if published.TWIN_NAMES[ours] in metrics and "samples" not in metrics:
             metrics[ours] = metrics[published.TWIN_NAMES[ours]]
+    if (price := prices.of(str(row["hardware"]))) is not None:
+        metrics |= costs(price, metrics.get(THROUGHPUT), published.output_per_gpu(row))
+    rate, speed = (float(row[key]) if row.get(key) else None for key in ("request_rate", "speed"))
     named_load = row.get("task") or row.get("workload")
     sample = Sample(
         source=source,
@@ -125,7 +142,10 @@ def _published(source: str, row: Mapping[str, Any]) -> Sample:
         variant=_variant(row["precision"], row.get("spec_method")),
         topology=published.size_text(row),
         workload=str(named_load or f"{row['isl']}/{row['osl']}"),
-        concurrency=int(row["conc"]),
+        concurrency=None if (rate or speed) and not row["conc"] else int(row["conc"]),
+        request_rate=rate,
+        speed=speed,
+        hardware=str(row["hardware"]),
         twin="task" in row,
         metrics=metrics,
         date=str(row.get("date", "")),
@@ -155,7 +175,9 @@ def medians(samples: Sequence[Sample]) -> list[Sample]:
             spread = spread_of(metrics)
             said = dict.fromkeys(filter(None, (*(sample.message for sample in ok), spread)))
             commands = dict.fromkeys(command for sample in ok for command in sample.commands)
-            median = replace(ok[0], metrics=median_of(metrics), spread=spread)
+            median = replace(
+                ok[0], metrics=median_of(metrics), spread=spread, overloaded=is_overloaded(ok)
+            )
             found.append(replace(median, message="; ".join(said), commands=tuple(commands)))
         found += (sample for sample in point if sample.status != "ok")
     return found
@@ -175,14 +197,16 @@ def lined_up(samples: Sequence[Sample]) -> list[Sample]:
     return found
 
 
-def run_samples(run: RunFolder, states: Sequence[JobState]) -> list[Sample]:
+def run_samples(
+    run: RunFolder, states: Sequence[JobState], prices: Prices = NO_PRICES
+) -> list[Sample]:
     cluster = run.manifest.cluster
     date = datetime.fromtimestamp(run.manifest.created, UTC).date().isoformat()
     commands = {state.job.id: _commands(state) for state in states}
     settings = {s.job.id: _settings(s.job, ran=bool(image_of(s.job, cluster))) for s in states}
     experiments: dict[Hashable, str] = {}
     samples = []
-    for job, point, at, row in placed_rows(run, states):
+    for job, point, at, row in placed_rows(run, states, prices):
         failure = row.fault and f"{row.fault}: {row.message}"
         sample = Sample(
             source=run.path.name,
@@ -193,8 +217,12 @@ def run_samples(run: RunFolder, states: Sequence[JobState]) -> list[Sample]:
             topology=at.topology,
             workload=at.workload,
             concurrency=point.concurrency,
+            request_rate=point.request_rate,
+            speed=point.speed,
+            overloaded=row.overloaded,
+            hardware=row.hardware or "",
             named=at.named,
-            experiment=experiments.setdefault((job.id, point.measure, point.concurrency), point.id),
+            experiment=experiments.setdefault((job.id, point.measure, point.pace), point.id),
             sizes=published.size_text(published.size_fields(job)),
             lengths=f"{row.isl}/{row.osl}" if row.isl else "",
             twin=job.kind == "eval",

@@ -1,5 +1,6 @@
 """Values that people spell in several ways, as field types."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from infersweep.runners.launch import Role
 
 MAX_CONCURRENCY = 1_000_000
 MAX_WORKERS = 1024
+LEAST_RATE, MAX_RATE = 0.001, 100_000
 
 _RANGE = re.compile(r"(\d{1,9}) *(?:\.\.\.?|[-\u2010-\u2015\u2026\u2212]) *(\d{1,9})")
+_RATES = re.compile(r"(\d*\.?\d+)x?(?: *(?:\.\.\.?|[-\u2013\u2026]) *(\d+(?:\.\d+)?)x?)?(?: ?/s)?")
 _SPAN = re.compile(r"(\d+(?:\.\d+)?) *([a-z]*) *")
 _SECONDS_IN = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -61,6 +64,41 @@ def _doubling(text: str) -> list[int]:
     if low < 1 or high > MAX_CONCURRENCY:
         raise ValueError(f"`{text}` is out of range; stay between 1 and {MAX_CONCURRENCY:,}")
     return [*(low << n for n in range(high.bit_length()) if low << n < high), high]
+
+
+def rates(value: Any) -> tuple[float, ...]:
+    """As concurrencies are written, but with fractions too. It serves for speeds as well."""
+    found: set[float] = set()
+    for item in value if isinstance(value, list | tuple) else [value]:
+        for text in str(item).strip("[] ").split(","):
+            if not (ends := _RATES.fullmatch(text.strip())):
+                raise ValueError(f"`{text}` is not a number; write it like 2, [0.5, 4] or 1..16")
+            low, high = float(ends[1]), float(ends[2] or ends[1])
+            if not LEAST_RATE <= low <= high <= MAX_RATE:
+                raise ValueError(
+                    f"`{text}` is out of range; go up from {LEAST_RATE} to {MAX_RATE:,}"
+                )
+            found.update((low * 2**n for n in range(math.ceil(math.log2(high / low)))), [high])
+    if not found:
+        raise ValueError("the list is empty; write it like [1, 2.5, 4] or 1..16")
+    return tuple(sorted(found))
+
+
+def latency(value: Any) -> float:
+    """In seconds."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+) *(ms|s|)", str(value).strip().lower())):
+        raise ValueError(f"`{value}` is not a latency; write it like 80ms or 2s")
+    if not float(match[1]):
+        raise ValueError("no request takes no time; give more than zero")
+    if not match[2] and float(match[1]) >= 10:
+        raise ValueError(f"`{value}` has no unit; write {value}ms or {value}s")
+    return float(match[1]) / (1000 if match[2] == "ms" else 1)
+
+
+def price(value: Any) -> float:
+    if not re.fullmatch(r"\$? *\d*\.?\d+", text := str(value).strip()):
+        raise ValueError(f"`{value}` is not a price; write it like 1.95")
+    return float(text.lstrip("$"))
 
 
 @dataclass(frozen=True)
@@ -157,6 +195,14 @@ Concurrencies = Annotated[
     PlainValidator(concurrencies),
     WithJsonSchema({"anyOf": [_COUNT_SCHEMA, {"type": "array", "items": _COUNT_SCHEMA}]}),
 ]
+_RATE_SCHEMA = {"type": ["number", "string"]}
+Rates = Annotated[
+    tuple[float, ...],
+    PlainValidator(rates),
+    WithJsonSchema({"anyOf": [_RATE_SCHEMA, {"type": "array", "items": _RATE_SCHEMA}]}),
+]
+Latency = Annotated[float, BeforeValidator(latency), WithJsonSchema(_RATE_SCHEMA)]
+Price = Annotated[float, BeforeValidator(price), WithJsonSchema(_RATE_SCHEMA)]
 ShapeName = Annotated[Shape, PlainValidator(shape), WithJsonSchema({"type": "string"})]
 LocalPath = Annotated[Path, PlainValidator(path), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, AfterValidator(_name)]

@@ -9,6 +9,7 @@ from infersweep.runners.loads import EvalLoad, Target
 _ANY_SERVER = Target("", "", "", False, 0)
 # aiperf adds what is typed to what we give.
 _ADDITIVE = ("--extra-inputs", "--no-server-metrics", "--no-gpu-telemetry")
+_PACING = ("--concurrency", "--arrival-", "--request-rate", "--benchmark-", "--fixed-schedule")
 _OTHER_FILES = "would change the files that results are read from"
 _OURS = "is set by infersweep, from the recipe's own keys"
 _UNFIT = {
@@ -24,13 +25,17 @@ _UNFIT = {
 
 
 def clashes(subject: Subject) -> Found:
-    for demand in subject.demands:
+    for demand, pace in {
+        (d.demand.name, d.pace.kind): (d.demand, d.pace) for d in subject.drafts
+    }.values():
         if isinstance(load := demand.load, EvalLoad) or not load.args:
             continue
-        given = aiperf.arguments(_ANY_SERVER, load, 1, 0, Path(), Path())[: -len(load.args)]
+        given = aiperf.arguments_at(_ANY_SERVER, load, pace, 0, Path(), Path())[: -len(load.args)]
         ours = {word for word in given if word.startswith("--") and word not in _ADDITIVE}
         for flag, value in zip(load.args, (*load.args[1:], ""), strict=True):
             why = _UNFIT.get(flag) or _UNFIT.get(f"{flag} {value}")
+            if pace.is_open and flag.startswith(_PACING):
+                why = "would change the pace of an open loop"
             if why := why or (_OURS if flag in ours else None):
                 where = subject.file.where(
                     "workloads", demand.name, "client_args", flag.lstrip("-")

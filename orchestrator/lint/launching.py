@@ -45,7 +45,7 @@ def dynamo_lacks_flag(subject: Subject) -> Found:
 def _needed(demand: Demand, role: Role) -> int:
     """The least that can work. A prefill worker writes one token."""
     if demand.load.type == "fixed":
-        return demand.load.isl + (1 if role == "prefill" else demand.load.osl)
+        return demand.load.prompt_length + (1 if role == "prefill" else demand.load.osl)
     return demand.least_context or 0
 
 

@@ -55,6 +55,15 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft])
     )
 
 
+def findings_of(rule: str, drafts: Sequence[Draft], cluster: Cluster) -> list[Finding]:
+    """Those of one rule alone."""
+    check = RULES[rule].check
+    subjects = (each for each in subjects_of(drafts, cluster) if rule not in each.recipe.waive)
+    return sorted(
+        {_finding(RULES[rule], *found) for each in subjects if check for found in check(each)}
+    )
+
+
 def finding_of(note: Note) -> Finding:
     return _finding(CHECK_RULES[note.rule], note.where, note.message)
 

@@ -103,8 +103,9 @@ def parsers_incomplete(subject: Subject) -> Found:
 
 def prefix_caching(subject: Subject) -> Found:
     caches = subject.engine.caches_prefixes
+    unshared = any(d.load.type == "fixed" and not d.load.prefix_length for d in subject.demands)
     # A decode worker is handed its prompts, so only the first role matters.
-    for worker in subject.workers[:1] if caches and subject.has_load("fixed") else ():
+    for worker in subject.workers[:1] if caches and unshared else ():
         if caches and caches(worker.args):
             where = subject.where(
                 worker.role, "enable-prefix-caching", default=subject.file.where("engine")

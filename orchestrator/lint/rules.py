@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from infersweep.orchestrator.lint import clients, launching, modes, sites
+from infersweep.orchestrator.lint import clients, launching, loads, matrices, modes, sites
 from infersweep.orchestrator.lint.subject import Found, Subject
 
 Severity = Literal["error", "warning"]
@@ -128,6 +128,41 @@ RULES = {
             "aiperf would refuse it, or measure something else than the recipe says.",
             "remove it from `client_args`",
             clients.clashes,
+        ),
+        Rule(
+            "throttled-schedule",
+            "warning",
+            "Requests would wait in the client, and that waiting is in no metric.",
+            "use `pace: timestamps` in its place",
+            loads.throttled_schedule,
+        ),
+        Rule(
+            "undecidable-target",
+            "warning",
+            "A point could meet the target by luck.",
+            "",
+            loads.few_requests,
+        ),
+        Rule(
+            "left-out",
+            "warning",
+            "Less is played than the trace holds.",
+            "",
+            loads.left_out,
+        ),
+        Rule(
+            "list-for-one",
+            "warning",
+            "A list is one flag with several values, and not a value for each of several servers.",
+            "to try each of them, move the list to `matrix`",
+            matrices.list_for_one,
+        ),
+        Rule(
+            "matrix-overridden",
+            "error",
+            "Rows would be labelled with a value that their server never got.",
+            "remove this setting, or move the key to the `matrix` of the other topologies",
+            matrices.overridden,
         ),
         Rule(
             "plain-secret",

@@ -1,9 +1,11 @@
 """A point's coordinates: the question that it answers, in the words that the user declared."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 MAX_SHOWN = 40
 
@@ -13,9 +15,9 @@ Facts = Mapping[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Coordinates:
-    """Unlike an id, these survive a new image or flag. An accuracy twin has no `concurrency`.
+    """Unlike an id, these survive a new image or flag. An accuracy twin has no pace.
 
-    `named` is whether the user gave the topology its name.
+    `named` is whether the user gave the topology its name. `matrix` has each value as JSON.
     """
 
     recipe: str
@@ -23,6 +25,13 @@ class Coordinates:
     workload: str
     concurrency: int | None
     named: bool = False
+    request_rate: float | None = None
+    speed: float | None = None
+    matrix: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def matrix_values(self) -> dict[str, Any]:
+        return {key: json.loads(value) for key, value in self.matrix}
 
 
 def telling_keys(groups: Sequence[Sequence[Facts]]) -> list[str]:
@@ -52,8 +61,9 @@ def fingerprint(value: str) -> str:
     return "#" + hashlib.sha256(value.encode(errors="replace")).hexdigest()[:6]
 
 
+def shown(value: str, longest: int = MAX_SHOWN) -> str:
+    return value if len(value) <= longest and value.isprintable() else fingerprint(value)
+
+
 def _setting(key: str, value: str) -> str:
-    if value == "true":
-        return key
-    fits = len(value) <= MAX_SHOWN and value.isprintable()
-    return f"{key}={value if fits else fingerprint(value)}"
+    return key if value == "true" else f"{key}={shown(value)}"

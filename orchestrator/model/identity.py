@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import MISSING, fields
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,7 @@ _LEFT_OUT = (
     "paths",
     "reset_path",
     "caches",
+    *("turns", "span"),  # These follow from a trace, which is in the id itself.
 )
 
 
@@ -53,15 +54,22 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def files_digest(root: Path, names: Iterable[str], parsed: Container[str] = ()) -> str:
+def files_digest(
+    root: Path,
+    names: Iterable[str],
+    parsed: Container[str] = (),
+    plain: Callable[[Path], Iterable[bytes]] = json_files.plain,
+) -> str:
     """Those in `parsed` count by their plain form, however they were saved."""
     files = (name for name in names if not (root / name).is_dir())
-    return digest([(_plain_digest if n in parsed else file_digest)(root / n) for n in files])
+    return digest(
+        [_of_lines(plain(root / n)) if n in parsed else file_digest(root / n) for n in files]
+    )
 
 
-def _plain_digest(path: Path) -> str:
+def _of_lines(lines: Iterable[bytes]) -> str:
     found = hashlib.sha256()
-    for line in json_files.plain(path):
+    for line in lines:
         found.update(line)
     return found.hexdigest()
 

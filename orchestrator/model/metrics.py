@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
+ATTAINMENT = "slo_attainment"
 
 
 class Better(IntEnum):
@@ -34,14 +35,16 @@ class Metric:
 
 
 _UP, _DOWN, _FLAT = Better.HIGHER, Better.LOWER, Better.NEITHER
-_LEVELS = ("mean", "median", "p90", "p99", "p99.9")
+_LEVELS = ("mean", "median", "p90", "p95", "p99", "p99.9")
 
 # Each of these is reported as STATISTIC_NAME.
 DISTRIBUTIONS = (
-    Metric("ttft", "time to first token", "s", _DOWN, "From sending a request to its first token"),
+    Metric(
+        "ttft", "time to first token", "s", _DOWN, "From when a request is due to its first token"
+    ),
     Metric("tpot", "time per output token", "s", _DOWN, "A request's mean, after its first chunk"),
     Metric("itl", "inter-token latency", "s", _DOWN, "The time between two streamed chunks"),
-    Metric("e2el", "request latency", "s", _DOWN, "From sending a request to its last token"),
+    Metric("e2el", "request latency", "s", _DOWN, "From when a request is due to its last token"),
     Metric("intvty", "interactivity", "tok/s/user", _UP, "1 / the same statistic of `tpot`"),
 )
 
@@ -57,6 +60,17 @@ SINGLES = (
     Metric("input_tput", "server input throughput", "tok/s", _UP, "Input tokens"),
     Metric("output_tput", "server output throughput", "tok/s", _UP, "Output tokens"),
     Metric("request_throughput", "request throughput", "req/s", _UP, "Completed requests"),
+    Metric(ATTAINMENT, "SLO attainment", "0 to 1", _UP,
+           "The share of requests within the workload's `goodput`. One that failed is a miss"),
+    Metric("request_goodput", "goodput", "req/s", _UP, "Requests within the workload's `goodput`"),
+    Metric("sent_rate", "rate sent", "req/s", _FLAT,
+           "At a rate or a speed, the requests that the client really sent"),
+    Metric("send_lag", "send lag", "s", _DOWN,
+           "In an open loop, how late the client sent a request, at the 99th percentile"),
+    Metric("cost_per_million_tokens", "cost", "$/Mtok", _DOWN,
+           "Of all the job's GPUs, for a million input and output tokens"),
+    Metric("cost_per_million_output_tokens", "output cost", "$/Mtok", _DOWN,
+           "Of all the job's GPUs, for a million output tokens"),
     Metric("requests", "requests", "", _FLAT, "Those that were measured, without the warm-up"),
     Metric("failed_requests", "failed requests", "", _DOWN, "Those that did not finish"),
     Metric("duration", "duration", "s", _FLAT, "The length of the measured load"),
@@ -96,4 +110,4 @@ def _statistics(of: Metric, levels: tuple[str, ...]) -> Iterator[Metric]:
 _LATENCIES = [metric for each in DISTRIBUTIONS for metric in _statistics(each, _LEVELS)]
 _SPREADS = [metric for each in DISTRIBUTIONS[:-1] for metric in _statistics(each, ("std",))]
 METRICS = {metric.name: metric for metric in (*SINGLES, *_LATENCIES, *_SPREADS)}
-TARGETABLE = tuple(metric.name for metric in _LATENCIES)
+TARGETABLE = (*(metric.name for metric in _LATENCIES), ATTAINMENT)

@@ -14,7 +14,8 @@ from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners import loads
 from infersweep.runners.launch import Parallelism
-from infersweep.runners.loads import Load
+from infersweep.runners.loads import Load, planned_seconds
+from infersweep.runners.pace import Pace
 
 
 @dataclass(frozen=True)
@@ -120,16 +121,24 @@ class Point:
     """One measurement. Points with one `measure` were given the same load, and so can be compared.
 
     It has several `coordinates` where recipes ask for the same experiment under several names.
+    An open loop has no `concurrency`. `notes` are what was known of it before it was measured.
     """
 
     id: str
     workload: str
-    concurrency: int
+    concurrency: int | None
     load: Annotated[Load, Field(discriminator="type")]
     measure: str
     gates: Gates
     repeat: int = 0
     coordinates: tuple[Coordinates, ...] = ()
+    request_rate: float | None = None
+    speed: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(self.concurrency, self.request_rate, self.speed)
 
 
 @dataclass(frozen=True)
@@ -156,7 +165,7 @@ class Deadlines:
 
 @dataclass(frozen=True)
 class Stop:
-    """When higher concurrencies are skipped. Jobs with one `topology` share their evidence."""
+    """When higher paces are skipped. Jobs with one `topology` share their evidence."""
 
     topology: str
     targets: tuple[Target, ...]
@@ -230,5 +239,4 @@ class Job:
         )
 
     def point_deadline(self, point: Point) -> float:
-        replay = point.load.duration if point.load.type == "replay" else None
-        return self.deadlines.point + (replay or 0)
+        return self.deadlines.point + (planned_seconds(point.load, point.pace) or 0)

@@ -12,6 +12,11 @@ class Repeat(Protocol):
     def repeat(self) -> int: ...
 
 
+class Loaded(Protocol):
+    @property
+    def overloaded(self) -> bool: ...
+
+
 R = TypeVar("R", bound=Repeat)
 
 
@@ -34,6 +39,11 @@ def median_of(repeats: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
         return repeats[0]
     shared = (name for name in repeats[0] if all(name in each for each in repeats))
     return {name: statistics.median(each[name] for each in repeats) for name in shared}
+
+
+def is_overloaded(repeats: Sequence[Loaded]) -> bool:
+    """It takes most of them."""
+    return 2 * sum(each.overloaded for each in repeats) > len(repeats)
 
 
 def spread_of(repeats: Sequence[Mapping[str, float]]) -> str | None:

@@ -27,6 +27,7 @@ class Result:
     started: float = 0.0
     finished: float = 0.0
     method: int = 0
+    overloaded: bool = False
 
     def __post_init__(self) -> None:
         if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:

@@ -1,11 +1,16 @@
-"""A latency target, as typed."""
+"""A target on a latency or on attainment, as typed."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 
 from infersweep.orchestrator.inputs.errors import suggest
-from infersweep.orchestrator.model.metrics import TARGETABLE
+from infersweep.orchestrator.model.metrics import ATTAINMENT, TARGETABLE
+
+CONFIDENCE = 0.95
+_PER = {"ms": 1000, "%": 100}
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,24 @@ class Target:
         found = metrics.get(self.metric)
         return found is not None and (found <= self.value if self.at_most else found >= self.value)
 
+    @property
+    def requests_needed(self) -> int:
+        """The fewest that show, if none of them misses, that its share of all requests is met."""
+        tail = re.match(r"p([\d.]+)_", self.metric)
+        share = self.value if self.metric == ATTAINMENT else float(tail[1]) / 100 if tail else 0
+        return math.ceil(math.log(1 - CONFIDENCE, share)) if 0 < share < 1 else 1
+
 
 def parse_target(text: str) -> Target:
-    match = re.fullmatch(r"\s*([\w.]+)\s*([<>])=?\s*(\d+(?:\.\d+)?)\s*(ms|s)?\s*", text.lower())
+    match = re.fullmatch(r"\s*([\w.]+)\s*([<>])=?\s*(\d+(?:\.\d+)?)\s*(ms|s|%)?\s*", text.lower())
     if not match:
         raise ValueError(f"`{text}` is not a target; write it like p99_ttft<2s or median_intvty>50")
-    if match[1] not in TARGETABLE:
-        raise ValueError(f"`{match[1]}` is no latency; {suggest(match[1], TARGETABLE)}")
-    return Target(match[1], match[2] == "<", float(match[3]) / (1000 if match[4] == "ms" else 1))
+    metric, unit = match[1], match[4]
+    if metric not in TARGETABLE:
+        raise ValueError(f"`{metric}` is no latency; {suggest(metric, TARGETABLE)}")
+    target = Target(metric, match[2] == "<", float(Decimal(match[3]) / _PER.get(unit, 1)))
+    if metric == ATTAINMENT and (target.at_most or target.value > 1 or unit in ("ms", "s")):
+        raise ValueError(f"`{text}` is not a least share; write it like {ATTAINMENT}>99%")
+    if metric != ATTAINMENT and unit == "%":
+        raise ValueError(f"`{metric}` is no share; give its limit without the %")
+    return target

@@ -1,17 +1,19 @@
 """Turns a client's report into a result. Nothing here touches a process or a file."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor import gates, notes, scores
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.runners.clients import aiperf_output, lm_eval
-from infersweep.runners.loads import EvalLoad, FixedLoad
+from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, planned_requests
 from infersweep.runners.signatures import CONTEXT_TEXTS
 
 _PACE = re.compile(r"_(tpot|itl|intvty)$")
@@ -42,9 +44,12 @@ def judge_load(
         # With no pace, it is on no frontier and meets no target for one.
         metrics = {name: value for name, value in metrics.items() if not _PACE.search(name)}
         said.append(notes.BUFFERED)
+    if not isinstance(point.load, EvalLoad) and report.succeeded:
+        metrics |= _of_the_load(point.load, point, report, metrics)
     if report.succeeded:
         said += notes.of_load(job, point, report, metrics, shown)
-    result = Result(point.id, None, metrics, tuple(said), f"aiperf {report.version}".strip())
+    client, overloaded = f"aiperf {report.version}".strip(), bool(report.signs.overloaded)
+    result = Result(point.id, None, metrics, tuple(said), client, overloaded=overloaded)
     breach = gates.breach(point, result.metrics)
     if breach and breach.fault is Fault.REQUEST_ERRORS:
         return replace(result, failure=_with_errors(breach.message, report.errors))
@@ -53,16 +58,38 @@ def judge_load(
     return replace(result, failure=shown.failure or breach)
 
 
+def _of_the_load(
+    load: FixedLoad | ReplayLoad,
+    point: Point,
+    report: aiperf_output.Report,
+    metrics: Mapping[str, float],
+) -> dict[str, float]:
+    """The metrics that only some loads have."""
+    signs, found = report.signs, {}
+    if signs.sent_rate and (point.request_rate or point.speed):
+        found["sent_rate"] = signs.sent_rate
+    if load.goodput and not notes.lacks_pace(load, metrics):
+        found[ATTAINMENT] = signs.good / (metrics["requests"] + signs.abandoned)
+        found["request_goodput"] = signs.good / (metrics.get("duration") or math.nan)
+    if isinstance(load, FixedLoad) and load.prefix_length and metrics.get("mean_isl"):
+        found["theoretical_cache_hit_rate"] = min(1, load.prefix_length / metrics["mean_isl"])
+    return found
+
+
 def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, float]) -> str | None:
     """What keeps the report from being of a whole measurement."""
     sent, load = report.succeeded + report.errors.total(), point.load
-    planned = load.requests_per_user * point.concurrency if isinstance(load, FixedLoad) else sent
+    planned = None
+    if isinstance(load, FixedLoad) or (isinstance(load, ReplayLoad) and load.turns):
+        planned = planned_requests(load, point.pace)
     if not report.succeeded:
         return "no request completed"
     if not report.complete:
         return "aiperf was cut short"
-    if sent != planned:
+    if planned and sent != planned and not report.signs.overloaded:
         return f"{sent} requests were measured, of {planned} planned"
+    if point.pace.is_open and "send_lag" not in metrics:
+        return "aiperf did not say when its requests were due"
     if not all(metrics.get(name) for name in ("total_tput", "mean_isl", "mean_osl")):
         return "aiperf gave no throughput or no lengths"
     return None

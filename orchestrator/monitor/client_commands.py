@@ -24,9 +24,9 @@ def arguments(
 ) -> tuple[str, ...]:
     """`attempt` is a name that no other attempt has."""
     if isinstance(point.load, EvalLoad):
-        return lm_eval.arguments(target, point.load, point.concurrency, run, out)
+        return lm_eval.arguments(target, point.load, point.concurrency or 1, run, out)
     seed = _seed(job, point, attempt)
-    return aiperf.arguments(target, point.load, point.concurrency, seed, run, out)
+    return aiperf.arguments_at(target, point.load, point.pace, seed, run, out)
 
 
 def _seed(job: Job, point: Point, attempt: str) -> int:
@@ -38,4 +38,4 @@ def _seed(job: Job, point: Point, attempt: str) -> int:
     if isinstance(point.load, ReplayLoad):
         return aiperf.REPLAY_SEED
     once = "" if job.server.processes else attempt + point.id
-    return int(digest(point.measure, point.concurrency, once or point.repeat or "")[:7], 16)
+    return int(digest(point.measure, *point.pace.parts, once or point.repeat or "")[:7], 16)

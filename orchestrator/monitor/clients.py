@@ -43,7 +43,7 @@ class Clients:
         replays: dict[object, tuple[Point, ReplayLoad]] = {}
         for point in self._context.job.points:
             if isinstance(load := point.load, ReplayLoad):
-                size = load.conversations and max(load.conversations, point.concurrency)
+                size = load.conversations and max(load.conversations, point.concurrency or 0)
                 replays.setdefault((point.measure, size), (point, load))
         if replays:
             self._datasets = self._make_room(tokenizer)
@@ -97,8 +97,8 @@ class Clients:
         """The prompts of a large trace take many minutes. If this fails, the point will say why."""
         context, tmp = self._context, self._context.tmp
         target = context.job.target(NO_SERVER)
-        arguments = aiperf.arguments(
-            target, load, point.concurrency, aiperf.REPLAY_SEED, context.folder.run, tmp
+        arguments = aiperf.arguments_at(
+            target, load, point.pace, aiperf.REPLAY_SEED, context.folder.run, tmp
         )
         log, status = context.folder.log("datasets"), tmp / f"built-{point.id}"
         child = self._fork(self._driver(point), ("--build", *arguments), tmp, log, status)

@@ -36,16 +36,19 @@ def wrong_answers(point: Point, tokens: float, off_percent: float) -> Failure | 
 
 
 def _prompts(point: Point, load: FixedLoad, metrics: Metrics) -> Failure | None:
-    isl, nominal = metrics["mean_isl"], load.isl * (1 + load.range_ratio) / 2
-    low, high = load.isl * load.range_ratio, load.isl + TEMPLATE_TOKENS
-    if not low * (1 - ISL_TOLERANCE) <= isl <= high + load.isl * ISL_TOLERANCE:
+    low, high = load.prefix_length + load.isl * load.range_ratio, load.prompt_length
+    isl, nominal = metrics["mean_isl"], (low + high) / 2
+    if not low * (1 - ISL_TOLERANCE) <= isl <= high * (1 + ISL_TOLERANCE) + TEMPLATE_TOKENS:
         return Failure(
             Fault.LENGTH_MISMATCH, f"prompts had {isl:.0f} tokens, for {nominal:.0f} sent"
         )
     # All requests share the chat template, and the block in which it ends.
     shared = min(max(0, isl - nominal) + BLOCK_TOKENS, isl / 2)
     rate = metrics.get("cache_hit_rate", 0)
-    if rate * isl > max(shared, isl - nominal) + point.gates.max_cache_hit * isl:
+    if (
+        rate * isl - load.prefix_length
+        > max(shared, isl - nominal) + point.gates.max_cache_hit * isl
+    ):
         return Failure(Fault.WARM_CACHE, f"{rate:.0%} of prompt tokens came from a cache")
     return None
 

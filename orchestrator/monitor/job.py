@@ -84,7 +84,7 @@ class JobRun:
         for point in context.job.points:
             if point.id in skipped([context.job], results):
                 continue
-            context.report(f"measuring {point.workload} at {point.concurrency}", point.id)
+            context.report(f"measuring {point.workload} at {point.pace}", point.id)
             started = time.time()
             result = self._point(serving, point)
             if result.failure and not storage.has_room(context.folder.path):
@@ -129,4 +129,4 @@ class JobRun:
         powered = serving.target.power_urls and context.job.kind == "benchmark" and not failure
         if powered and "avg_power_w" not in result.metrics:
             notes.append("the DCGM exporter gave no power figure")
-        return replace(result, notes=(*result.notes, *notes))
+        return replace(result, notes=(*result.notes, *notes, *point.notes))

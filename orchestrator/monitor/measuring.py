@@ -46,7 +46,7 @@ def measure(
     try:
         if isinstance(load, EvalLoad):
             return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
-        report = _with_sharing(aiperf_output.read(out), load, run)
+        report = _with_sharing(aiperf_output.read(out, load.goodput), load, run)
         return checks.judge_load(context.job, point, report, shown)
     except NoArtifact as error:
         words = tail(log) or tail(context.folder.log("standby"))
@@ -58,13 +58,16 @@ def measure(
 
 def _with_sharing(report: aiperf_output.Report, load: Load, run: Path) -> aiperf_output.Report:
     """aiperf says what a cache could have hit only for a WEKA trace."""
-    if not (isinstance(load, ReplayLoad) and load.files and load.source == "mooncake"):
+    if not (isinstance(load, ReplayLoad) and load.files) or load.source == "weka":
         return report
+    if load.source == "burst_gpt":  # It has lengths alone.
+        return replace(report, metrics={**report.metrics, "theoretical_cache_hit_rate": 0})
     share = traces.shared_share(
         load.files.given_in(run),
         report.signs.conversations,
         across=load.cache_bust != "conversation",
-        block=aiperf.block_size(load.args),
+        block=aiperf.block_size(load.args, load.source),
+        format=load.source,
     )
     found = {} if share is None else {"theoretical_cache_hit_rate": share}
     return replace(report, metrics={**report.metrics, **found})

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.runners.clients.aiperf_output import Report, Signs
 from infersweep.runners.drivers.streams import BUNDLED
-from infersweep.runners.loads import FixedLoad, ReplayLoad
+from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, Traffic
 
 BUFFERED = (
     "answers came in bursts and not as they were written, so there is no TPOT; "
@@ -29,6 +30,8 @@ UNSTEADY, UNSTEADY_SECONDS = 2, 0.1
 # A cache is far below what a trace allows at this part of it, if that is this share of the tokens.
 FAR_BELOW, FAR_BELOW_SHARE = 0.5, 0.05
 POWER_SAMPLES = 10
+# A client has fallen behind when it sends this late, or under this share of a capped rate.
+LATE_SECONDS, KEPT_RATE = 0.05, 0.95
 
 Metrics = Mapping[str, float]
 
@@ -37,8 +40,9 @@ def of_load(
     job: Job, point: Point, report: Report, metrics: Metrics, shown: Evidence
 ) -> Iterator[str]:
     signs = report.signs
+    yield from _schedule(point, signs, metrics)
     yield from _cache(job, point, metrics)
-    yield from _requests(point, report)
+    yield from _requests(point, report, metrics)
     yield from _client(point, signs, metrics)
     yield from _pace(point, signs, metrics, shown)
     yield from _power(job, signs, metrics)
@@ -56,23 +60,52 @@ def of_load(
         )
 
 
-def _requests(point: Point, report: Report) -> Iterator[str]:
+def lacks_pace(load: Traffic, metrics: Metrics) -> bool:
+    """Whether its goodput limits a TPOT that was not measured. One token has none to limit."""
+    return (
+        "tpot" in load.goodput and "median_tpot" not in metrics and metrics.get("mean_osl", 0) > 1
+    )
+
+
+def _schedule(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
+    if signs.overloaded:
+        yield f"the server was overloaded: {signs.overloaded}"
+    if (lag := metrics.get("send_lag", 0)) > LATE_SECONDS:
+        blame = ", and may be what was overloaded" if signs.overloaded else ""
+        yield (
+            f"the client fell behind its schedule, by up to {lag:.2f} s, which is in the "
+            f"latencies{blame}; give it more CPUs"
+        )
+    sent, asked = metrics.get("sent_rate", 0), point.request_rate or 0
+    if point.concurrency and sent < KEPT_RATE * asked:
+        yield (
+            f"{sent:.3g} requests a second were sent, of {asked:g}; "
+            "what `max_concurrency` held back waited in no metric"
+        )
+    if not isinstance(point.load, EvalLoad) and "--fixed-schedule" in point.load.args:
+        yield "what the concurrency held back waited in no metric; use `pace: timestamps`"
+
+
+def _requests(point: Point, report: Report, metrics: Metrics) -> Iterator[str]:
     signs, failed = report.signs, report.errors.total()
-    sent = report.succeeded + failed
+    sent, but = report.succeeded + failed, " but attainment" * (ATTAINMENT in metrics)
     if 0 < failed <= point.gates.max_error_rate * sent:
         error = report.errors.most_common(1)[0][0][:200]
-        yield f"{failed} of {sent} requests failed, and are in no figure ({error})"
+        yield f"{failed} of {sent} requests failed, and are in no figure{but} ({error})"
+    if not isinstance(point.load, EvalLoad) and lacks_pace(point.load, metrics):
+        yield "with no TPOT, `goodput` could not be judged"
     if signs.abandoned:
-        yield f"{signs.abandoned} request(s) were still open at the end, and are in no figure"
+        yield f"{signs.abandoned} request(s) were still open at the end, and are in no figure{but}"
     if point.gates.exact_length and 0 < signs.off_length < report.succeeded:
         yield f"{signs.off_length} of {report.succeeded} answers were not of the length asked for"
 
 
 def _client(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
     strain = _strain(signs, metrics)
-    reached = metrics.get("mean_concurrency", point.concurrency)
-    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * point.concurrency:
-        peaked = metrics.get("peak_concurrency", 0) >= point.concurrency
+    users = 0 if point.request_rate else point.concurrency or 0
+    reached = metrics.get("mean_concurrency", users)
+    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * users:
+        peaked = metrics.get("peak_concurrency", 0) >= users
         why = strain or (_THINNED_OUT if peaked else _NEVER_FULL)
         yield f"the client sustained a concurrency of only {reached:.1f}: {why}"
     elif strain:
@@ -99,7 +132,8 @@ def _pace(point: Point, signs: Signs, metrics: Metrics, shown: Evidence) -> Iter
     name, scale = ("e2el", 1.0) if isinstance(point.load, FixedLoad) else ("tpot", tokens)
     paces = signs.paces.get(name) or [0]
     least, most = min(paces), max(paces)
-    if most > UNSTEADY * least and (most - least) * scale > UNSTEADY_SECONDS:
+    unsteady = most > UNSTEADY * least and (most - least) * scale > UNSTEADY_SECONDS
+    if unsteady and not signs.overloaded:
         how = "slowed down" if paces.index(most) > paces.index(least) else "sped up"
         course = ", ".join(f"{pace:.3g}" for pace in paces)
         yield f"the server {how} during the point: its median {name} went {course} s"
@@ -109,7 +143,7 @@ def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[str]:
     if job.server.caches is False:
         return
     rate, allowed = metrics.get("cache_hit_rate"), metrics.get("theoretical_cache_hit_rate")
-    if isinstance(point.load, FixedLoad):
+    if isinstance(point.load, FixedLoad) and (rate is None or allowed is None):
         if rate is None:
             yield "the server gives no cache figure, so a warm cache was not ruled out"
     elif rate is None or allowed is None:
@@ -117,8 +151,9 @@ def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[str]:
             lacking = "server" if rate is None else "trace"
             yield f"the {lacking} gives no cache figure, so the hit rate was not checked"
     elif rate < FAR_BELOW * allowed and allowed - rate > FAR_BELOW_SHARE:
+        load = "prefix" if isinstance(point.load, FixedLoad) else "trace"
         yield (
-            f"the prefix cache hit {rate:.0%} of prompt tokens, where the trace allows "
+            f"the prefix cache hit {rate:.0%} of prompt tokens, where the {load} allows "
             f"{allowed:.0%}; check the routing, and that the cache is on and large enough"
         )
 

@@ -1,21 +1,25 @@
-"""Topologies, workloads and concurrencies become drafts of points, which is enough to lint."""
+"""Topologies, workloads and paces become drafts of points, which is enough to lint."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.model.coordinates import Coordinates
-from infersweep.orchestrator.planning import tasks, workloads
-from infersweep.orchestrator.planning.labels import labels_of
+from infersweep.orchestrator.planning import labels, tasks
 from infersweep.orchestrator.planning.layers import Situation
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher
+from infersweep.orchestrator.planning.situations import paces_of, situations
+from infersweep.orchestrator.planning.trace_reading import read_trace
 from infersweep.orchestrator.planning.workloads import Demand
+from infersweep.orchestrator.recipe.cells import Choice, spelled
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.pace import Pace
 
 MAX_POINTS = 100_000
+_NO_PACE = Pace()
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,28 @@ class Draft:
     launch: Launch
     blockers: tuple[Problem, ...]
     label: str = ""
+    pace: Pace = _NO_PACE
 
     @property
     def coordinates(self) -> Coordinates:
         situation, topology = self.situation, self.situation.topology
-        pace = situation.concurrency if situation.kind == "benchmark" else None
-        label = self.label or topology.label
+        pace = self.pace if situation.kind == "benchmark" else _NO_PACE
+        choices = _choices(self.file, situation)
         return Coordinates(
-            situation.recipe.name, label, self.demand.name, pace, bool(topology.name)
+            recipe=situation.recipe.name,
+            topology=" ".join([self.label or topology.label, *labels.of_loads(choices)]),
+            workload=self.demand.name,
+            named=bool(topology.name),
+            matrix=tuple((choice.key, labels.recorded(choice)) for choice in choices),
+            concurrency=pace.concurrency,
+            request_rate=pace.request_rate,
+            speed=pace.speed,
         )
+
+
+def _choices(file: RecipeFile, situation: Situation) -> list[Choice]:
+    workload = situation.demand.name if situation.kind == "benchmark" else None
+    return file.cell.bearing_on(workload) if file.cell else []
 
 
 def make_drafts(
@@ -49,52 +66,41 @@ def make_drafts(
     """All that is wrong with the input is refused here, or noted in `problems` if it is given."""
     selection = selection or Selection()
     _check_size(files, selection)
-    drafts, labels = [], labels_of(files)
+    drafts, named, read = [], labels.labels_of(files), cache(read_trace)
+    drafted: dict[object, RecipeFile] = {}
     for file in files:
         with collecting(problems):
             launcher = Launcher(file, cluster)
-            for index, situation, demand in _situations(file, selection):
+            for index, situation, demand, pace in situations(file, selection, read):
+                if file.cell and drafted.setdefault(_question(file, situation), file) is not file:
+                    continue
                 launch = launcher.launch(situation, index)
                 blockers = _blockers(file, index, launch, selection)
-                label = labels[id(situation.topology)]
-                drafts.append(Draft(file, index, situation, demand, launch, blockers, label))
+                label = named[id(situation.topology)]
+                drafts.append(Draft(file, index, situation, demand, launch, blockers, label, pace))
     if not problems:
         _check_filters(drafts, files, selection)
     return drafts
 
 
-def _situations(file: RecipeFile, selection: Selection) -> Iterator[tuple[int, Situation, Demand]]:
-    """For each selected point: its topology's index, its situation and its load."""
-    recipe = file.recipe
-    demands = {name: workloads.demand(file, name) for name in recipe.workloads}
-    evals = list(tasks.demands(file))
-    for index, topology in enumerate(recipe.topologies):
-        own = [demands[name] for name in topology.workloads or demands]
-        concurrencies = selection.concurrency or topology.concurrency
-        points = [
-            (Situation(recipe, topology, demand, concurrency, "benchmark", demand.context), demand)
-            for demand in own
-            for concurrency in concurrencies
-        ]
-        longest = max(own, key=lambda demand: demand.context or math.inf)
-        for demand in evals:
-            room = demand.context or 0
-            context = longest.context and max(longest.context, room)
-            twin = Situation(recipe, topology, longest, concurrencies[-1], "eval", context, room)
-            points.append((twin, demand))
-        for situation, demand in points:
-            shape = str(topology.shape)
-            if situation.kind in topology.kinds and selection.admits(
-                shape, demand.name, situation.concurrency, situation.kind
-            ):
-                yield index, situation, demand
+def _question(file: RecipeFile, situation: Situation) -> object:
+    """Of the cells that share one, only the first is measured.
+
+    So a workload is not repeated for the values of another, and twins multiply only when asked to.
+    """
+    choices, twins = _choices(file, situation), file.recipe.eval
+    if situation.kind == "eval" and twins and "all" not in twins.for_each:
+        choices = [choice for choice in choices if ".".join(choice.place) in twins.for_each]
+    values = tuple((choice.place, spelled(choice.value)) for choice in choices)
+    name = situation.demand.name if situation.kind == "benchmark" else None
+    return file.family, file.cell and file.cell.topology, name, values
 
 
 def _blockers(
     file: RecipeFile, index: int, launch: Launch, selection: Selection
 ) -> tuple[Problem, ...]:
     topology = file.recipe.topologies[index]
-    given = {"concurrency"} if selection.concurrency else set()
+    given = {"concurrency"} if selection.concurrency or selection.request_rate else set()
     messages = [text for key, text in topology.missing.items() if key not in given]
     if launch.front.entry is None and not topology.missing.keys() & {"flags", "router"}:
         messages.append(
@@ -108,10 +114,9 @@ def _check_size(files: Sequence[RecipeFile], selection: Selection) -> None:
     for file in files:
         recipe = file.recipe
         for index, topology in enumerate(recipe.topologies):
-            concurrencies = selection.concurrency or topology.concurrency
-            total += (
-                recipe.repeats * len(concurrencies) * len(topology.workloads or recipe.workloads)
-            )
+            own = (recipe.workloads[name] for name in topology.workloads or recipe.workloads)
+            paces = selection.paces(topology)
+            total += recipe.repeats * sum(len(paces_of(each, paces)) for each in own)
             total += len(recipe.eval.tasks) if recipe.eval else 0
             if total > MAX_POINTS:
                 message = f"the sweep is over the limit of {MAX_POINTS:,} points; split it"

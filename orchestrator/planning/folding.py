@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from infersweep.orchestrator.inputs.document import Text
+from infersweep.orchestrator.planning.gathering import as_matrix
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
@@ -17,6 +18,18 @@ _OWN = ("name", "topologies", "workloads", "eval", "timeouts", "acceptance")
 
 def fold(files: Sequence[RecipeFile]) -> list[tuple[Document, list[RecipeFile]]]:
     """Each folded recipe, with those that went into it."""
+    sweeps: dict[tuple[str, str], list[RecipeFile]] = {}
+    for file in (file for file in files if file.sweep):
+        sweeps.setdefault((file.source, file.sweep), []).append(file)
+    matrices = []
+    for swept in sweeps.values():
+        if recipe := as_matrix(swept, _common_name([file.recipe.name for file in swept])):
+            matrices.append((dict(_pruned(recipe)), swept))
+    gathered = {id(file) for _, swept in matrices for file in swept}
+    return [*matrices, *_fold_alike([file for file in files if id(file) not in gathered])]
+
+
+def _fold_alike(files: Sequence[RecipeFile]) -> list[tuple[Document, list[RecipeFile]]]:
     families: dict[str, list[RecipeFile]] = {}
     for file in files:
         families.setdefault(
@@ -164,5 +177,8 @@ def _pruned(value: Any, settings: bool = False) -> Any:
         return list(map(_pruned, value))
     if not isinstance(value, dict) or settings:
         return value
-    kept = {key: _pruned(item, key in ("args", "config", "body")) for key, item in value.items()}
+    kept = {
+        key: _pruned(item, key in ("args", "config", "body", "matrix"))
+        for key, item in value.items()
+    }
     return {key: item for key, item in kept.items() if key == "mooncake" or item not in (None, {})}

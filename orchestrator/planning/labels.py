@@ -1,6 +1,7 @@
-"""The label of each topology: its name or its sizes and, where two share those, what differs."""
+"""The label of each topology: its name or its sizes, its matrix values, and what else differs."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,8 @@ from pydantic import BaseModel
 
 from infersweep.orchestrator.model import coordinates
 from infersweep.orchestrator.model.coordinates import Facts
+from infersweep.orchestrator.recipe.axes import UNVARYING
+from infersweep.orchestrator.recipe.cells import Choice, spelled
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve
 from infersweep.orchestrator.recipe.topologies import Topology
@@ -16,32 +19,63 @@ from infersweep.orchestrator.runs.secrets import looks_secret
 
 _SIZES = ("tp", "pp", "dp", "ep", "gpus")
 # The keys of a recipe or a topology that do not bear on how its server is launched.
-_BESIDE_THE_LAUNCH = frozenset(
-    (
-        *("version", "name", "description", "extends", "waive", "timeouts", "retries", "repeats"),
-        *("topologies", "workloads", "eval", "target", "stop_at_saturation"),
-        *("concurrency", "kinds", "missing"),
-    )
-)
+_BESIDE_THE_LAUNCH = frozenset((*UNVARYING, "workloads", "total_gpus"))
+# A topology with no name has these in its label already.
+_IN_THE_SIZES = re.compile(r"shape|((prefill|decode)\.)?[tpde]p")
+_UNSAID = ("args", "roles", "workloads")
+MAX_SHOWN = 100
 
 
 def labels_of(files: Sequence[RecipeFile]) -> dict[int, str]:
     """By the `id` of each topology. They come from whole recipes, so no filter changes one."""
-    alike: dict[tuple[str, str], list[tuple[Recipe, Topology]]] = defaultdict(list)
-    for recipe in (file.recipe for file in files):
-        for topology in recipe.topologies:
-            alike[recipe.name, topology.label].append((recipe, topology))
-    labels = {}
+    # For each label, the topologies as they were written, and all that each has become.
+    alike: dict[tuple[str, str], dict[object, list[tuple[RecipeFile, Topology]]]] = defaultdict(
+        dict
+    )
+    for file in files:
+        for topology in file.recipe.topologies:
+            written = (file.family, file.cell.topology) if file.cell else id(topology)
+            name = " ".join([topology.label, *_of_the_server(file, topology)])
+            alike[file.recipe.name, name].setdefault(written, []).append((file, topology))
+    labels: dict[int, str] = {}
     for (_, name), rivals in alike.items():
-        if len(rivals) == 1:
-            labels[id(rivals[0][1])] = name
-            continue
-        shared = set.intersection(*(set(recipe.workloads) for recipe, _ in rivals))
-        declared = [_declared(recipe, topology, shared) for recipe, topology in rivals]
-        keys = coordinates.telling_keys([declared])
-        for (_, topology), facts in zip(rivals, declared, strict=True):
-            labels[id(topology)] = coordinates.label(name, facts, keys)
+        told = _told_apart(name, [cells[0] for cells in rivals.values()])
+        for cells, label in zip(rivals.values(), told, strict=True):
+            labels |= {id(topology): label for _, topology in cells}
     return labels
+
+
+def of_loads(choices: Sequence[Choice]) -> list[str]:
+    """What a matrix adds to a label for one workload alone."""
+    return [_setting(choice) for choice in choices if choice.workload]
+
+
+def recorded(choice: Choice) -> str:
+    """Its value as JSON."""
+    text = _text(choice.key, choice.value)
+    return json.dumps(text) if text.startswith("#") else spelled(choice.value)
+
+
+def _of_the_server(file: RecipeFile, topology: Topology) -> Iterator[str]:
+    for choice in file.cell.bearing_on(None) if file.cell else ():
+        if topology.name or not _IN_THE_SIZES.fullmatch(".".join(choice.place)):
+            yield _setting(choice)
+
+
+def _setting(choice: Choice) -> str:
+    key = ".".join(x for x in choice.place if x not in _UNSAID)
+    return f"{key}={coordinates.shown(_text(choice.key, choice.value), MAX_SHOWN)}"
+
+
+def _told_apart(name: str, rivals: Sequence[tuple[RecipeFile, Topology]]) -> list[str]:
+    if len(rivals) == 1:
+        return [name]
+    shared = set.intersection(*(set(file.recipe.workloads) for file, _ in rivals))
+    if len({file.family for file, _ in rivals}) == 1:
+        shared.clear()
+    declared = [_declared(file.recipe, topology, shared) for file, topology in rivals]
+    keys = coordinates.telling_keys([declared])
+    return [coordinates.label(name, facts, keys) for facts in declared]
 
 
 def _declared(recipe: Recipe, topology: Topology, workloads: Container[str]) -> Facts:
@@ -69,6 +103,6 @@ def _flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _text(key: str, value: Any) -> str:
     typed = resolve(value, str)
-    spelled = isinstance(typed, bool | list | tuple)
-    text = json.dumps(typed, default=str, separators=(",", ":")) if spelled else str(typed)
+    as_json = isinstance(typed, bool | list | tuple | dict | None)
+    text = json.dumps(typed, default=str, separators=(",", ":")) if as_json else str(typed)
     return coordinates.fingerprint(text) if looks_secret(key.rpartition(".")[2], text) else text

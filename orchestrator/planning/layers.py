@@ -24,7 +24,7 @@ class Situation:
     recipe: Recipe
     topology: Topology
     demand: Demand
-    concurrency: int
+    concurrency: int | None
     kind: str
     context: int | None
     eval_context: int = 0

@@ -23,3 +23,5 @@ class SweepOptions:
     isolate: bool = False
     rehearse: bool = False
     changed_since: str | None = None
+    matrix: Sequence[str | tuple[str, Any]] | None = None
+    request_rate: str | None = None

@@ -15,6 +15,7 @@ from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, pools_of
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.pace import Pace
 
 ENDPOINT_STARTUP_SECONDS = 30.0
 
@@ -35,7 +36,7 @@ def make_plan(
 
 
 def plan_drafts(drafts: Sequence[Draft], cluster: Cluster, isolate: bool) -> Plan:
-    recipes = itertools.groupby(drafts, lambda draft: id(draft.file))
+    recipes = itertools.groupby(drafts, lambda draft: draft.file.family)
     planned = [each for _, own in recipes for each in _jobs(own, cluster, isolate)]
     first: dict[str, Point] = {}
     kept: list[tuple[Job, list[str]]] = []
@@ -74,24 +75,28 @@ def _jobs(
     measures: dict[int, str] = {}
     groups: dict[object, tuple[Job, list[Point]]] = {}
     for draft in drafts:
-        situation, demand, concurrency = draft.situation, draft.demand, draft.situation.concurrency
+        situation, demand = draft.situation, draft.demand
+        pace = draft.pace if draft.pace.level else Pace(situation.concurrency)
         if (draft.launch, draft.index) not in servers:
             servers[draft.launch, draft.index] = _server(draft, cluster)
         if id(demand) not in measures:
             measures[id(demand)] = digest(demand.load)
         (server, launch), measure = servers[draft.launch, draft.index], measures[id(demand)]
-        point_id = digest(launch, measure, concurrency)
+        point_id = digest(launch, measure, *pace.parts)
         key = point_id if isolate else (launch, situation.kind, *situation.topology.missing)
         if key not in groups:
             groups[key] = _job(draft, server, cluster), []
-        _, points = groups[key]
+        job, points = groups[key]
+        if not job.stop and pace.is_open:
+            groups[key] = replace(job, stop=_stop(draft)), points
         gates = demand.gates
         if server.simulated:  # Its answers are random, so nothing is asked of them.
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
         for repeat in range(situation.recipe.repeats if situation.kind == "benchmark" else 1):
             own = digest(point_id, repeat) if repeat else point_id
-            asked = (demand.name, concurrency, demand.load, measure, gates, repeat)
-            points.append(Point(own, *asked, (draft.coordinates,)))
+            asked = (demand.name, pace.concurrency, demand.load, measure, gates, repeat)
+            more = ((draft.coordinates,), pace.request_rate, pace.speed, demand.notes)
+            points.append(Point(own, *asked, *more))
     return sorted(groups.values(), key=lambda group: group[0].kind)
 
 
@@ -124,6 +129,7 @@ def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
     deadlines = Deadlines(**dict(recipe.timeouts))
     if recipe.endpoint and "startup" not in recipe.timeouts.model_fields_set:
         deadlines = replace(deadlines, startup=ENDPOINT_STARTUP_SECONDS)
+    stops = recipe.target or recipe.stop_at_saturation
     return Job(
         id="",
         recipe=recipe.name,
@@ -143,14 +149,13 @@ def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
         blockers=draft.blockers,
         retries=recipe.retries,
         labels=recipe.labels,
-        stop=_stop(file, draft.index) if situation.kind == "benchmark" else None,
+        stop=_stop(draft) if stops and situation.kind == "benchmark" else None,
         slurm=_slurm(draft, cluster),
     )
 
 
-def _stop(file: RecipeFile, index: int) -> Stop | None:
-    recipe = file.recipe
-    if not (recipe.target or recipe.stop_at_saturation):
-        return None
-    topology, targets = digest(file.source, recipe.name, index), map(parse_target, recipe.target)
+def _stop(draft: Draft) -> Stop:
+    file, recipe = draft.file, draft.file.recipe
+    which = (file.cell.topology, draft.label) if file.cell else (draft.index,)
+    topology, targets = digest(file.source, recipe.name, *which), map(parse_target, recipe.target)
     return Stop(topology, tuple(targets), recipe.stop_at_saturation, recipe.repeats)

@@ -6,14 +6,15 @@ from typing import TypeVar
 
 from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
-from infersweep.orchestrator.recipe.topologies import KINDS, Bounds, bounds
+from infersweep.orchestrator.recipe.topologies import KINDS, Bounds, Topology, bounds
+from infersweep.runners.pace import Pace
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`concurrency` replaces each topology's list. An empty filter lets everything through."""
+    """`concurrency` or `request_rate` replaces each topology's. An empty filter keeps all."""
 
     concurrency: tuple[int, ...] = ()
     shapes: tuple[str, ...] = ()
@@ -21,8 +22,18 @@ class Selection:
     only_concurrency: Bounds | None = None
     kinds: tuple[str, ...] = ()
     isolate: bool = False
+    request_rate: tuple[float, ...] = ()
 
-    def admits(self, shape: str, workload: str, concurrency: int, kind: str) -> bool:
+    def paces(self, topology: Topology) -> list[Pace]:
+        if self.request_rate:
+            own: dict[str, object] = {"concurrency": (), "request_rate": self.request_rate}
+        elif self.concurrency and topology.max_concurrency:
+            own = {"max_concurrency": self.concurrency}
+        else:
+            own = {"concurrency": self.concurrency, "request_rate": ()} if self.concurrency else {}
+        return (topology.model_copy(update=own) if own else topology).paces()
+
+    def admits(self, shape: str, workload: str, concurrency: int | None, kind: str) -> bool:
         return (
             (not self.shapes or shape in self.shapes)
             and (not self.workloads or workload in self.workloads)
@@ -39,9 +50,12 @@ def parse_selection(
     only_concurrency: str | None = None,
     kinds: Sequence[str] = (),
     isolate: bool = False,
+    request_rate: str | None = None,
 ) -> Selection:
     """From the command line's spelling."""
     only = None
+    if concurrency is not None and request_rate is not None:
+        raise refuse(Where("--request-rate"), "is in place of --concurrency; keep one")
     if only_concurrency is not None:
         only = Bounds.model_validate(_option("--only-concurrency", bounds, only_concurrency))
     chosen = tuple(_option("--kind", _kind, kind) for kind in kinds)
@@ -54,6 +68,7 @@ def parse_selection(
         only,
         chosen,
         isolate,
+        () if request_rate is None else _option("--request-rate", values.rates, request_rate),
     )
 
 

@@ -17,7 +17,7 @@ from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
-# The engine's release for a recipe, by the recipe's source and name.
+# The engine's release for a recipe, by its `release_key`.
 Releases = Mapping[tuple[str, str], str]
 
 
@@ -52,8 +52,10 @@ def outline_sweep(
         only_concurrency=options.only_concurrency,
         kinds=[kind for kind in kinds if kind],
         isolate=options.isolate,
+        request_rate=options.request_rate,
     )
-    files = _following(load_recipes(options.recipes, options.settings or (), problems), releases)
+    read = load_recipes(options.recipes, options.settings or (), problems, options.matrix or ())
+    files = _following(read, releases)
     if not files:
         raise InputError(*problems or ())
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
@@ -84,9 +86,7 @@ def _following(files: Sequence[RecipeFile], releases: Releases | None) -> list[R
     """What a recipe says itself stays."""
 
     def follow(file: RecipeFile) -> RecipeFile:
-        version = file.recipe.engine_version or (releases or {}).get(
-            (file.source, file.recipe.name)
-        )
+        version = file.recipe.engine_version or (releases or {}).get(file.release_key)
         return replace(file, recipe=file.recipe.model_copy(update={"engine_version": version}))
 
     return list(map(follow, files) if releases else files)
@@ -103,14 +103,18 @@ def _ids_at(
     """What could not be planned then counts as new."""
     ids: set[str] = set()
     sources = list(dict.fromkeys(file.source for file in outline.files))
-    unfiltered = Selection(concurrency=outline.selection.concurrency)
+    unfiltered = Selection(
+        outline.selection.concurrency, request_rate=outline.selection.request_rate
+    )
     with snapshot(ref, sources) as then:
         profile = options.cluster
         if isinstance(profile, str) and Path(profile).is_file():
             profile = then.name(profile)
         for source in sources:
             with swallowing(InputError, doing=f"planning {source} as it was at {ref}"):
-                old = load_recipes([then.name(source)], options.settings or ())
+                old = load_recipes(
+                    [then.name(source)], options.settings or (), None, options.matrix or ()
+                )
                 old = _following(list(map(then.at_home, old)), releases)
                 cluster = load_cluster(profile, old[0].recipe.gpus_per_node)
                 if options.rehearse:

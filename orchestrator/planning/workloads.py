@@ -2,27 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.model.identity import files_digest
 from infersweep.orchestrator.model.plan import Gates
+from infersweep.orchestrator.planning.trace_reading import TRACE_DRIFT as TRACE_DRIFT
+from infersweep.orchestrator.planning.trace_reading import Asked, Reader, Trace, read_trace
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload
 from infersweep.runners import flags, thinking
-from infersweep.runners.clients import aiperf, traces
-from infersweep.runners.clients.aiperf import SCENARIO, WEKA_DATASETS
+from infersweep.runners.clients import aiperf
+from infersweep.runners.clients.aiperf import SCENARIO
 from infersweep.runners.engines import ENGINES
-from infersweep.runners.loads import Files, FixedLoad, Load, ReplayLoad
+from infersweep.runners.loads import FixedLoad, Load, ReplayLoad
 
 # Room for the chat template, as InferenceX leaves it.
 CONTEXT_MARGIN = 256
-# A trace's text is made from token counts, and grows a little when it is tokenized again.
-TRACE_DRIFT = 1.05
+# The most by which the guess of a text's tokens may be too high.
+GUESS_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Demand:
     osl: int | None
     context: int | None
     least_context: int | None = None  # with no margin
+    notes: tuple[str, ...] = ()
 
 
 def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, Any]) -> Any:
@@ -46,7 +47,8 @@ def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, An
     return resolve_now(merge(body, dict(typed)))
 
 
-def demand(file: RecipeFile, name: str) -> Demand:
+def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
+    """`read` may remember traces, which the cells of a matrix share."""
     recipe = file.recipe
     workload = recipe.workloads[name]
     exact_length = ENGINES[recipe.engine or "command"].exact_length
@@ -54,64 +56,87 @@ def demand(file: RecipeFile, name: str) -> Demand:
         "body": request_body(recipe, exact_length, workload.body),
         "args": flags.render(resolve_now(workload.client_args)),
         "env": {key: templates.expand_now(v) for key, v in workload.client_env.items() if v},
+        "goodput": workload.goodput.model_dump(exclude_none=True) if workload.goodput else {},
+        "burstiness": workload.gap_shape,
+        "requests": workload.requests,
+        "duration": workload.duration,
     }
+    if workload.type != "replay":
+        traffic |= {key: getattr(workload, key) for key in ("requests_per_user", "warmup_per_user")}
     gates = Gates(
         max_error_rate=workload.max_error_rate,
         exact_length=exact_length.items() <= traffic["body"].items(),
         thinking=recipe.thinking,
     )
-    if workload.type == "replay":
-        return _replay(file, name, workload, traffic, gates)
-    isl, osl = workload.isl, workload.osl
+    if workload.type != "fixed":
+        where = file.where("workloads", name, "file" if workload.file else "trace")
+        trace = read(_asked(workload, traffic["args"]), where) if not workload.dataset else None
+        return _replay(file, name, trace, traffic, gates)
     load = FixedLoad(
-        isl=isl,
-        osl=osl,
+        isl=workload.isl,
+        osl=workload.osl,
         range_ratio=float(workload.range_ratio),
-        requests_per_user=workload.requests_per_user,
-        warmup_per_user=workload.warmup_per_user,
+        prefix_length=workload.prefix_length,
         **traffic,
     )
+    isl, osl = load.prompt_length, load.osl
     gates = replace(gates, longest=(isl, osl), max_cache_hit=workload.max_cache_hit)
     return Demand(name, load, gates, isl, osl, isl + osl + CONTEXT_MARGIN)
 
 
+def _asked(workload: Workload, args: tuple[str, ...]) -> Asked:
+    path = workload.file or workload.trace
+    assert path
+    return Asked(
+        path=path,
+        format="prompts" if workload.file else workload.format,
+        args=args,
+        stamped=bool(workload.speeds),
+        duration=workload.duration,
+        conversations=workload.conversations,
+        max_context=workload.max_context,
+        osl=workload.osl or None,
+        max_osl=workload.max_osl,
+    )
+
+
 def _replay(
-    file: RecipeFile, name: str, workload: Workload, traffic: dict[str, Any], gates: Gates
+    file: RecipeFile, name: str, trace: Trace | None, traffic: dict[str, Any], gates: Gates
 ) -> Demand:
-    isl = osl = files = None
+    workload, isl, osl = file.recipe.workloads[name], None, None
     context, conversations = workload.max_context, workload.conversations
     least = context
-    source = (workload.dataset or "").replace("-", "_")
-    if trace := workload.trace:
-        source = workload.format or ("mooncake" if trace.suffix.lower() == ".jsonl" else "weka")
-        where = file.where("workloads", name, "trace")
-        block = aiperf.block_size(traffic["args"])
-        files, extent = _read_trace(trace, source, workload.max_context, block, where)
+    source = trace.loader if trace else (workload.dataset or "").replace("-", "_")
+    if trace:
+        extent = trace.extent
         if extent.verbatim and workload.cache_bust != "none":
             message = "a `payload` is sent as it is, with no marker; set `cache_bust: none`"
-            raise refuse(Where(str(trace), extent.verbatim), message)
+            raise refuse(Where(str(workload.trace), extent.verbatim), message)
         isl, osl, least = extent.isl, extent.osl, extent.context
         context = context or int(extent.context * TRACE_DRIFT) + CONTEXT_MARGIN
-        conversations = conversations or (None if workload.duration else extent.conversations)
+        if workload.type == "replay" and not (workload.duration or workload.requests):
+            conversations = conversations or extent.conversations
+        traffic = {**traffic, "turns": trace.requests, "span": extent.span}
 
     if least:
         longest = isl or max(1, least - 2 * CONTEXT_MARGIN)
         answer = min(
             least - longest, workload.max_osl or least, CONTEXT_MARGIN if not isl else least
         )
+        if trace and trace.extent.guessed:  # Nothing is refused on a generous guess.
+            longest, answer = (
+                max(1, longest // GUESS_FACTOR),
+                workload.osl or answer // GUESS_FACTOR,
+            )
+            least = longest + answer
         gates = replace(gates, longest=(longest, max(1, answer)))
-    can_run_scenario = traffic["body"].get("ignore_eos") is True
-    if workload.scenario == SCENARIO and not can_run_scenario:
-        message = "the scenario needs a server that takes `ignore_eos`; set `scenario: none`"
-        raise refuse(file.where("workloads", name, "scenario"), message)
-    agentic = source == "weka" or source.startswith(WEKA_DATASETS)
-    suits = agentic and can_run_scenario and workload.duration and workload.think_time
-    suits = suits and workload.cache_bust in (None, "conversation")
-    scenario = SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None
+    if workload.speeds and not (trace and source != "weka"):
+        fix = "remove `pace` and `speed`, or use a trace of another format"
+        message = f"aiperf plays this only at a concurrency; {fix}"
+        raise refuse(file.where("workloads", name, "pace"), message)
+    scenario = _scenario(file, name, source, traffic["body"])
     load = ReplayLoad(
         source=source,
-        files=files,
-        duration=workload.duration,
         conversations=conversations,
         scenario=scenario,
         cache_bust=workload.cache_bust or ("conversation" if scenario else "point"),
@@ -119,27 +144,18 @@ def _replay(
         think_time=workload.think_time,
         max_osl=workload.max_osl,
         max_context=workload.max_context,
+        stamped=bool(workload.speeds),
+        files=trace.files if trace else None,
         **traffic,
     )
-    return Demand(name, load, gates, isl, osl, context, least)
+    return Demand(name, load, gates, isl, osl, context, least, trace.notes if trace else ())
 
 
-def _read_trace(
-    trace: Path, format: str, max_context: int | None, block: int, where: Where
-) -> tuple[Files, traces.Extent]:
-    if not trace.exists():
-        raise refuse(where, f"there is no {trace}; give a path relative to this file")
-    members = sorted(trace.glob("*.json")) if trace.is_dir() else [trace]
-    if not members or (trace.is_dir() and format != "weka"):
-        message = f"{trace} is no {format} trace; name a file, or a folder of WEKA *.json files"
-        raise refuse(where, message)
-    try:
-        extent = traces.measure(format, members, max_context, block)
-        names = tuple(dict.fromkeys(str(p.relative_to(trace.parent)) for p in (trace, *members)))
-        parsed = names[-len(members) :]
-        digest = files_digest(trace.parent, names, parsed)
-        return Files(str(trace.parent), names, digest, parsed), extent
-    except traces.BadTrace as error:
-        raise refuse(Where(str(error.file), error.line), str(error)) from error
-    except OSError as error:
-        raise refuse(where, f"{error.filename}: {error.strerror}; make it readable") from error
+def _scenario(file: RecipeFile, name: str, source: str, body: Mapping[str, Any]) -> str | None:
+    workload, can_run = file.recipe.workloads[name], body.get("ignore_eos") is True
+    if workload.scenario == SCENARIO and not can_run:
+        message = "the scenario needs a server that takes `ignore_eos`; set `scenario: none`"
+        raise refuse(file.where("workloads", name, "scenario"), message)
+    suits = aiperf.is_agentic(source) and can_run and workload.duration and workload.think_time
+    suits = suits and workload.cache_bust in (None, "conversation")
+    return SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None

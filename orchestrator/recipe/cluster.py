@@ -21,6 +21,7 @@ from infersweep.orchestrator.inputs.values import (
     Interpreter,
     LocalPath,
     Name,
+    Price,
     Several,
     Source,
     Variable,
@@ -38,6 +39,7 @@ class LogSignature(Section, frozen=True):
 
 class CommonKeys(Section, frozen=True):
     hardware: Name | None = None
+    gpu_hour_price: Price | None = Field(default=None, description="Dollars for a GPU and an hour")
     models: dict[str, Source] = Field(default={}, description="Where each model's weights are")
     env: dict[Variable, str] = {}
     secrets: Several[Variable] = ()

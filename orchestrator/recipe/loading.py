@@ -1,4 +1,4 @@
-"""From names on a command line to checked recipes: `extends`, then `--set`, then the schema."""
+"""From names on a command line to checked recipes: `extends`, `--set`, the matrix, the schema."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,34 +7,35 @@ from typing import Any, cast
 
 from infersweep.orchestrator.foreign import formats
 from infersweep.orchestrator.inputs import document, shipped
-from infersweep.orchestrator.inputs.document import Items, Repeat, Table, Text, locate, merge
-from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
+from infersweep.orchestrator.inputs.document import Repeat, Table, Text, locate, merge
+from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse
 from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import validate
+from infersweep.orchestrator.recipe import matrix
+from infersweep.orchestrator.recipe.changing import Change, changed, read_setting, spelled_out
+from infersweep.orchestrator.recipe.changing import Setting as Setting
+from infersweep.orchestrator.recipe.references import check_references
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
-from infersweep.orchestrator.recipe.settings import FLAG_KEYS, normalise
-from infersweep.runners.flags import flag_name
+from infersweep.orchestrator.recipe.settings import normalise
 
 MAX_FILES_EXTENDED = 64
 _SUFFIXES = (".yaml", ".yml")
-# Sections that a lone value may stand for, which must be spelled out before they can merge.
-_SHORTHANDS = {"model": "id", "router": "type"}
-
-
-# `key=value`, or a key and a Python value.
-Setting = str | tuple[str, Any]
 
 
 def load_recipes(
     names: Sequence[str | Mapping[str, Any]],
     settings: Sequence[Setting] = (),
     problems: list[Problem] | None = None,
+    varied: Sequence[Setting] = (),
 ) -> list[RecipeFile]:
     """Each name is a file, a folder or a shipped recipe, or else it is a recipe's own keys.
 
     A file of srt-slurm or InferenceX may be followed by a colon and the part of it to take.
-    Given `problems`, a file that cannot be read is noted there and left out.
+    Given `problems`, a file that cannot be read is noted there and left out. A recipe with a
+    matrix, to which `varied` adds, comes back as a recipe for each topology and combination.
     """
+    changes = list(map(read_setting, settings))
+    axes = [read_setting(each, "matrix") for each in varied]
     found: list[_Source] = []
     for number, name in enumerate(names):
         if isinstance(name, str):
@@ -47,13 +48,13 @@ def load_recipes(
     files: list[RecipeFile] = []
     for source in sources.values():
         with collecting(problems):
-            files += _load(source, settings)
+            files += _load(source, changes, axes)
     return files
 
 
 def load_recipe(path: Path, settings: Sequence[Setting] = ()) -> RecipeFile:
-    """A native recipe."""
-    return _checked(path, _extended(path, (), []), settings)
+    """A native recipe, or the first combination of its matrix."""
+    return _checked(path, _extended(path, (), []), list(map(read_setting, settings)))[0]
 
 
 @dataclass(frozen=True)
@@ -71,25 +72,35 @@ def _read(path: Path, selector: str | None = None) -> _Source:
     return _Source(path, selector, root, repeats)
 
 
-def _load(source: _Source, settings: Sequence[Setting]) -> Iterator[RecipeFile]:
+def _load(
+    source: _Source, settings: Sequence[Change], varied: Sequence[Change]
+) -> Iterator[RecipeFile]:
     if formats.is_foreign(source.root):
         for each in formats.translate(source.root, source.repeats, source.selector):
-            file = _checked(source.path, normalise(each.document), settings)
-            yield replace(file, foreign=True, notes=tuple(each.notes))
+            for file in _checked(source.path, normalise(each.document), settings, varied):
+                yield replace(file, foreign=True, notes=tuple(each.notes), sweep=each.sweep)
     elif source.selector:
         raise refuse(Where(str(source.path)), "has no parts to pick; use --shape and its like")
     elif source.is_file:
-        yield load_recipe(source.path, settings)
+        yield from _checked(source.path, _extended(source.path, (), []), settings, varied)
     else:
-        yield _checked(source.path, _over_its_bases(source.root, (), []), settings)
+        yield from _checked(source.path, _over_its_bases(source.root, (), []), settings, varied)
 
 
-def _checked(path: Path, merged: Table, settings: Sequence[Setting]) -> RecipeFile:
+def _checked(
+    path: Path, merged: Table, settings: Sequence[Change], varied: Sequence[Change] = ()
+) -> list[RecipeFile]:
     for setting in settings:
-        merged = _apply(merged, setting)
-    file = RecipeFile(str(path), validate(Recipe, merged), merged)
-    _check_references(file)
-    return file
+        merged = changed(merged, setting.key.split("."), setting.value, setting.where)
+    if matrix.has_topologies(merged) and (varied or matrix.has_cells(merged)):
+        cells = matrix.expand(merged, varied, settings)
+        files = [
+            RecipeFile(str(path), validate(Recipe, doc), doc, cell=cell) for doc, cell in cells
+        ]
+    else:
+        files = [RecipeFile(str(path), validate(Recipe, merged), merged)]
+    check_references(files)
+    return files
 
 
 def _sources(name: str, problems: list[Problem] | None) -> list[_Source]:
@@ -147,70 +158,4 @@ def _over_its_bases(root: Table, chain: tuple[Path, ...], seen: list[Path]) -> T
             limit = f"the limit of {MAX_FILES_EXTENDED} files"
             raise refuse(where, f"`extends` is over {limit}; fold some together")
         merged = merge(merged, _extended(base, chain, seen))
-    return cast(Table, merge(merged, _spelled_out(own)))
-
-
-def _spelled_out(table: Table) -> Table:
-    for section, key in _SHORTHANDS.items():
-        if isinstance(value := table.get(section), Text):
-            table[section] = Table(value.where, [(Text(key, value.where), value)])
-    return table
-
-
-def _apply(root: Table, setting: Setting) -> Table:
-    typed = isinstance(setting, str)
-    path, equals, text = (
-        setting.partition("=") if isinstance(setting, str) else (setting[0], "=", "")
-    )
-    where = Where(f"--set {path}" if typed else f"set[{path!r}]")
-    steps = path.strip().split(".")
-    if not equals or not all(steps) or len(steps) > document.MAX_DEPTH:
-        raise refuse(where, "expected key=value; write it like args.max-num-seqs=64")
-    if steps[0] == "extends":
-        raise refuse(where, "`extends` cannot be set from here; write it in a file")
-    if not typed:
-        value = document_of(setting[1], where.file)
-    elif steps[-2:-1] in (["env"], ["client_env"]) and text != "null":
-        value = Text(text, where, quoted=True)
-    else:
-        value = document.parse(text, where)
-    return cast(Table, merge(root, _spelled_out(normalise(_patch(root, steps, value, where)))))
-
-
-def _patch(base: Any, steps: list[str], value: Any, where: Where, flags: bool = False) -> Any:
-    """The layer that puts `value` at `steps` when it is merged over `base`."""
-    if not steps:
-        return value
-    if isinstance(base, list):
-        if not steps[0].isdecimal() or (index := int(steps[0])) >= len(base):
-            raise refuse(where, f"`{steps[0]}` is no index of that list; count from 0")
-        entry = merge(base[index], normalise(_patch(base[index], steps[1:], value, where)))
-        kept = [] if entry is None else [entry]
-        return Items(where, [*base[:index], *kept, *base[index + 1 :]])
-    known = base if isinstance(base, dict) else {}
-    if flags:
-        steps = [flag_name(steps[0]), *steps[1:]]
-    # A key may hold dots itself. One that exists wins; a new flag takes all that is left.
-    lengths = (n for n in range(len(steps), 0, -1) if ".".join(steps[:n]) in known)
-    length = next(lengths, len(steps) if flags else 1)
-    key = ".".join(steps[:length])
-    below = _patch(known.get(key), steps[length:], value, where, key in FLAG_KEYS)
-    return Table(where, [(Text(key, where), below)])
-
-
-def _check_references(file: RecipeFile) -> None:
-    recipe = file.recipe
-    labels = [topology.label for topology in recipe.topologies]
-
-    def check(names: Sequence[str] | None, known: Sequence[str], *path: str | int) -> None:
-        for name in names or ():
-            if name not in known:
-                message = f"`{name}` is not in this recipe; {suggest(name, known)}"
-                raise refuse(file.where(*path), message)
-
-    for index, topology in enumerate(recipe.topologies):
-        check(topology.workloads, list(recipe.workloads), "topologies", index, "workloads")
-    for index, override in enumerate(recipe.overrides):
-        when = ("overrides", index, "when")
-        check(override.when.topology, labels, *when, "topology")
-        check(override.when.workload, list(recipe.workloads), *when, "workload")
+    return cast(Table, merge(merged, spelled_out(own)))

@@ -9,11 +9,16 @@ from infersweep.orchestrator.recipe.loading import load_recipe
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile, Router
 from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 
+OPEN_LOOP_USERS = 4
+_SIZING = ("shape", "tp", "pp", "dp", "ep", "gpus", "total_gpus", "placement", "replicas")
 _BARE: dict[str, Any] = {"args": {}, "env": {}}
 
 
 def rehearsal(file: RecipeFile) -> RecipeFile:
-    """Shapes, sizes, placement, concurrencies and the number of routers stay as they are."""
+    """Shapes, sizes, placement, concurrencies and the number of routers stay as they are.
+
+    An open loop becomes a few users.
+    """
     recipe = file.recipe
     if recipe.endpoint:
         raise refuse(file.where("endpoint"), "an endpoint has no topology to rehearse; just run it")
@@ -21,7 +26,7 @@ def rehearsal(file: RecipeFile) -> RecipeFile:
     short = stand_in.workloads["short"].model_copy(
         update={"requests_per_user": 1, "warmup_per_user": 0}
     )
-    loads = {"fixed": short, "replay": stand_in.workloads["agent"]}
+    loads = {"fixed": short, "prompts": short, "replay": stand_in.workloads["agent"]}
     own = recipe.router or Router(type="dynamo")
     rehearsed = Recipe.model_construct(
         version=recipe.version,
@@ -36,7 +41,10 @@ def rehearsal(file: RecipeFile) -> RecipeFile:
         eval=recipe.eval and stand_in.eval,
         timeouts=recipe.timeouts,
     )
-    return replace(file, recipe=rehearsed)
+    if not (cell := file.cell):
+        return replace(file, recipe=rehearsed)
+    kept = tuple(choice for choice in cell.choices if choice.place[-1] in _SIZING)
+    return replace(file, recipe=rehearsed, cell=replace(cell, choices=kept))
 
 
 def _bare(topology: Topology) -> Topology:
@@ -44,7 +52,9 @@ def _bare(topology: Topology) -> Topology:
         role: getattr(topology, role).model_copy(update=_BARE) for role in ("prefill", "decode")
     }
     missing = {key: text for key, text in topology.missing.items() if key == "concurrency"}
+    users = topology.concurrency or topology.max_concurrency or (OPEN_LOOP_USERS,)
+    pace = {"concurrency": users, "request_rate": (), "max_concurrency": ()}
     router = RouterLayer(replicas=topology.router.replicas)
     return topology.model_copy(
-        update={**_BARE, **roles, "router": router, "dp_launch": None, "missing": missing}
+        update={**_BARE, **roles, "router": router, "dp_launch": None, "missing": missing, **pace}
     )

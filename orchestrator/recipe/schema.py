@@ -21,7 +21,10 @@ from infersweep.orchestrator.inputs.values import (
     Variable,
     one_of,
 )
+from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.recipe.cells import Cell
+from infersweep.orchestrator.recipe.evals import Eval
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
     DpLaunch,
@@ -32,7 +35,7 @@ from infersweep.orchestrator.recipe.topologies import (
     RouterLayer,
     Topology,
 )
-from infersweep.orchestrator.recipe.workloads import Eval, Workload
+from infersweep.orchestrator.recipe.workloads import Workload
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.routers import ROUTERS
 
@@ -158,7 +161,7 @@ class Timeouts(Section, frozen=True):
         description="A start-up with no new line in any log. Unset, it is three times `stall`",
     )
     request: Duration = Field(default=1800, description="One request")
-    point: Duration = Field(default=2 * 3600, description="One point, beyond a replay's `duration`")
+    point: Duration = Field(default=2 * 3600, description="One point, beyond its planned duration")
 
 
 def _base_url(url: str) -> str:
@@ -266,6 +269,13 @@ class Recipe(Layer, frozen=True):
     topologies: tuple[Topology, ...] = Field(
         min_length=1, description="The ways to lay the model out on GPUs"
     )
+    matrix: Settings = Field(
+        default={},
+        description="Keys as for `--set`, each with the values to try. Every combination is run",
+    )
+    exclude: tuple[Settings, ...] = Field(
+        default=(), description="Combinations of the matrix to leave out: `[{tp: 2, image: a:1}]`"
+    )
     overrides: tuple[Override, ...] = Field(
         default=(), description="Flags and variables for only some points"
     )
@@ -278,8 +288,8 @@ class Recipe(Layer, frozen=True):
     )
     target: Several[Annotated[str, AfterValidator(_target)]] = Field(
         default=(),
-        description="Latency limits, such as `p99_ttft<2s`. When a point misses one, the "
-        "higher concurrencies of that topology and workload are skipped",
+        description="Limits such as `p99_ttft<2s` or `slo_attainment>99%`. When a point misses "
+        "one, the higher paces of that topology and workload are skipped",
     )
     stop_at_saturation: bool = Field(
         default=False,
@@ -296,6 +306,13 @@ class Recipe(Layer, frozen=True):
         if isinstance(data, Table) and data.get("command") and not data.get("engine"):
             return Table(data.where, [*data.items(), ("engine", "command")])
         return data
+
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        asked = any(parse_target(each).metric == ATTAINMENT for each in self.target)
+        if asked and not any(workload.goodput for workload in self.workloads.values()):
+            raise BadKey("target", f"`{ATTAINMENT}` needs limits; give the workload a `goodput`")
+        return self
 
     @model_validator(mode="after")
     def _has_one_server(self) -> Self:
@@ -325,13 +342,29 @@ class Recipe(Layer, frozen=True):
 
 @dataclass(frozen=True)
 class RecipeFile:
-    """A recipe, with the document that says where each of its values was typed."""
+    """A recipe, with the document that says where each of its values was typed.
+
+    `cell` is its place in a matrix, and `sweep` names the srt-slurm sweep that it is a part of.
+    """
 
     source: str
     recipe: Recipe
     document: Table
     foreign: bool = False
     notes: tuple[Note, ...] = ()
+    cell: Cell | None = None
+    sweep: str = ""
+
+    @property
+    def family(self) -> object:
+        """The same for the cells of one recipe."""
+        return self.cell.family if self.cell else id(self)
+
+    @property
+    def release_key(self) -> tuple[str, str]:
+        """The same for recipes that start the same engine. A matrix may change the image."""
+        image = f" {self.recipe.engine} {self.recipe.image} {self.recipe.setup}" * bool(self.cell)
+        return self.source, self.recipe.name + image
 
     def where(self, *path: str | int) -> Where:
         return locate(self.document, path)

@@ -15,6 +15,7 @@ from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import (
     Concurrencies,
     Name,
+    Rates,
     Several,
     ShapeName,
     concurrencies,
@@ -22,6 +23,7 @@ from infersweep.orchestrator.inputs.values import (
 )
 from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.launch import Parallelism, Role
+from infersweep.runners.pace import Pace
 
 MAX_WORKER_GPUS = 4096
 KINDS = ("benchmark", "eval")
@@ -87,11 +89,28 @@ class Workers(Layer, frozen=True):
 class Topology(Workers, frozen=True):
     shape: ShapeName = Field(
         description="The workers: `agg`, `4agg` (four replicas), or prefill and decode, as in"
-        " `1p1d` or `2p5d`"
+        ' `1p1d` or `2p5d`. With `total_gpus`, `"*p*d"` is every split'
     )
     concurrency: Concurrencies = Field(
-        description="`8`, `[1, 8, 64]` or `1..512`. A range doubles, and includes both ends"
+        default=(),
+        description="`8`, `[1, 8, 64]` or `1..512`. A range doubles, and includes both ends",
     )
+    request_rate: Rates = Field(
+        default=(),
+        description="Requests a second, in place of `concurrency`: `[1, 2.5]` or `1..16`",
+    )
+    max_concurrency: Concurrencies = Field(
+        default=(),
+        description="Caps the requests in flight at a `request_rate`, as sa-bench does. That is "
+        "no open loop",
+    )
+    total_gpus: PositiveInt | None = Field(
+        default=None, description="The GPUs that a shape with a `*` shares out"
+    )
+    matrix: Settings = Field(
+        default={}, description="As the recipe's, for this topology: `{tp: [2, 4]}`"
+    )
+    exclude: tuple[Settings, ...] = Field(default=(), description="Combinations to leave out")
     name: Name | None = Field(
         default=None, description="The topology's name in results. Runs are matched by it"
     )
@@ -137,6 +156,11 @@ class Topology(Workers, frozen=True):
         ep = self.ep if own.ep is None else own.ep
         return Parallelism(tp, pp, dp, 1 if ep is None else ep or tp * dp, own.gpus or self.gpus)
 
+    def paces(self) -> list[Pace]:
+        caps = self.concurrency or self.max_concurrency or (None,)
+        found = (Pace(cap, rate) for rate in self.request_rate or (None,) for cap in caps)
+        return [pace for pace in found if pace.level]
+
     @property
     def label(self) -> str:
         sizes = " / ".join(str(self.parallelism(role)) for role, _ in self.shape.workers)
@@ -145,6 +169,13 @@ class Topology(Workers, frozen=True):
     @model_validator(mode="after")
     def _fits_its_shape(self) -> Self:
         roles = dict(self.shape.workers)
+        if self.concurrency and self.request_rate:
+            fix = "give each a topology, or cap the rate with `max_concurrency`"
+            raise BadKey("request_rate", f"`request_rate` is in place of `concurrency`; {fix}")
+        if self.max_concurrency and not self.request_rate:
+            raise BadKey(
+                "max_concurrency", "this caps a `request_rate`; add one, or use `concurrency`"
+            )
         for key in ("prefill", "decode"):
             if key in self.model_fields_set and key not in roles:
                 raise BadKey(key, f"`{self.shape}` has no {key} workers; use a shape like 1p1d")
@@ -164,8 +195,8 @@ class Bounds(Section, frozen=True):
     at_least: int | None = None
     among: Concurrencies | None = None
 
-    def holds(self, value: int) -> bool:
-        return (
+    def holds(self, value: int | None) -> bool:
+        return value is not None and (
             (self.below is None or value < self.below)
             and (self.above is None or value > self.above)
             and (self.at_most is None or value <= self.at_most)

@@ -1,42 +1,67 @@
-"""The `workloads` and `eval` sections of a recipe."""
+"""The `workloads` of a recipe."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
     Field,
     NonNegativeInt,
-    PlainValidator,
     PositiveInt,
-    WithJsonSchema,
     model_validator,
 )
 
 from infersweep.orchestrator.inputs.sections import BadKey, Section
-from infersweep.orchestrator.inputs.values import Duration, Fraction, LocalPath, Several, one_of
+from infersweep.orchestrator.inputs.values import (
+    Duration,
+    Fraction,
+    Latency,
+    LocalPath,
+    Rates,
+    one_of,
+)
 from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.clients.aiperf import SCENARIO
+from infersweep.runners.clients.trace_formats import FORMATS
 
+_COUNTS = ("requests_per_user", "warmup_per_user")
 _KEYS_OF_TYPE = {
-    "fixed": ("isl", "osl", "range_ratio", "requests_per_user", "warmup_per_user", "max_cache_hit"),
+    "fixed": ("isl", "osl", "range_ratio", "prefix_length", "max_cache_hit", *_COUNTS),
     "replay": (
-        *("trace", "format", "dataset", "duration", "conversations"),
+        *("trace", "format", "dataset", "conversations", "pace", "speed"),
         *("scenario", "think_time", "max_osl", "max_context", "cache_bust"),
     ),
+    "prompts": ("file", "osl", "max_context", "cache_bust", *_COUNTS),
 }
+# The shape of the gamma distribution of the gaps between requests.
+_BURSTINESS = {"poisson": 1.0, "constant": None, "bursty": 0.25}
+
+
+class Goodput(Section, frozen=True):
+    """A request is good if it finishes within all that are given."""
+
+    ttft: Latency | None = Field(default=None, description="The time to its first token: `2s`")
+    tpot: Latency | None = Field(default=None, description="Its mean time for a token: `80ms`")
+    e2el: Latency | None = Field(default=None, description="The time to its last token")
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("it has no limit; write it like {ttft: 2s, tpot: 80ms}")
+        return self
 
 
 class Workload(Section, frozen=True):
-    """Fixed-length load, or the replay of a trace."""
+    """Fixed-length load, the replay of a trace, or prompts of one's own."""
 
     type: Annotated[str, *one_of(_KEYS_OF_TYPE)] = Field(
-        description="`fixed` sends prompts of a set length, and `replay` plays conversations back"
+        description="`fixed` sends prompts of a set length, `replay` plays conversations back, "
+        "and `prompts` sends your own"
     )
 
     isl: PositiveInt = Field(
         default=0, description="Fixed, required: the input tokens of each request"
     )
     osl: PositiveInt = Field(
-        default=0, description="Fixed, required: the output tokens of each request"
+        default=0, description="Fixed and prompts, required: the output tokens of each request"
     )
     range_ratio: Fraction = Field(
         default=1,
@@ -45,11 +70,17 @@ class Workload(Section, frozen=True):
         description="Fixed: draw both lengths evenly from this share of them up. InferenceX "
         "uses 0.8",
     )
+    prefix_length: NonNegativeInt = Field(
+        default=0, description="Fixed: tokens that all requests share, ahead of their own `isl`"
+    )
     requests_per_user: PositiveInt = Field(
-        default=10, description="Fixed: the measured requests for each unit of concurrency"
+        default=10,
+        description="Fixed and prompts: the measured requests for each unit of concurrency",
     )
     warmup_per_user: NonNegativeInt = Field(
-        default=2, description="Fixed: the requests before those, which are not measured"
+        default=2,
+        description="Fixed and prompts: the requests before those, which are not measured. At a "
+        "rate, for each request a second",
     )
     max_cache_hit: Fraction = Field(
         default=0.05,
@@ -59,19 +90,32 @@ class Workload(Section, frozen=True):
         "template",
     )
 
-    trace: LocalPath | None = Field(
-        default=None, description="Replay: a WEKA file, a folder of them, or a Mooncake `.jsonl`"
-    )
-    format: Annotated[str, *one_of(("weka", "mooncake"))] | None = Field(
+    file: LocalPath | None = Field(
         default=None,
-        description="Replay: `weka` or `mooncake`, if the trace's suffix does not tell",
+        description="Prompts, required: JSON Lines, JSON or CSV, with `prompt`, `text` or "
+        "`messages`",
+    )
+
+    trace: LocalPath | None = Field(
+        default=None, description="Replay: a file of one of the formats, or a folder of WEKA files"
+    )
+    format: Annotated[str, *one_of(FORMATS)] | None = Field(
+        default=None,
+        description="Replay: `weka`, `mooncake`, `bailian`, `azure`, `burstgpt` or `sharegpt`. "
+        "Unset, the trace shows it",
+    )
+    pace: Annotated[str, *one_of(("topology", "timestamps"), concurrency="topology")] | None = (
+        Field(
+            default=None,
+            description="Replay: `timestamps` sends each request at its time in the trace. Unset, "
+            "the topology sets the pace",
+        )
+    )
+    speed: Rates = Field(
+        default=(), description="Replay: how many times as fast as its timestamps: `[1, 2]`"
     )
     dataset: str | None = Field(
         default=None, description="Replay: one of aiperf's public data sets, in place of `trace`"
-    )
-    duration: Duration | None = Field(
-        default=None,
-        description="Replay: stop after this long. Unset, each conversation is played once",
     )
     conversations: PositiveInt | None = Field(
         default=None,
@@ -90,14 +134,34 @@ class Workload(Section, frozen=True):
     )
     max_context: PositiveInt | None = Field(
         default=None,
-        description="Replay: the context to serve. Longer WEKA conversations are left out",
+        description="Replay and prompts: the context to serve. What is longer may be left out of "
+        "a replay",
     )
     cache_bust: Annotated[str, *one_of(("point", "conversation", "none"))] | None = Field(
         default=None,
-        description="Replay: what starts with a cold cache: each `point`, each "
+        description="Replay and prompts: what starts with a cold cache: each `point`, each "
         "`conversation`, or `none`",
     )
 
+    duration: Duration | None = Field(
+        default=None,
+        description="Send for this long. At its timestamps, play this much of the trace",
+    )
+    requests: PositiveInt | None = Field(
+        default=None, description="Send this many at every pace, in place of a `duration`"
+    )
+    arrival: Annotated[str, *one_of(_BURSTINESS, gamma="bursty")] = Field(
+        default="poisson", description="At a request rate: `poisson`, `constant` or `bursty`"
+    )
+    burstiness: float | None = Field(
+        default=None,
+        ge=0.01,
+        le=100,
+        description="For `bursty`, as vLLM has it: 1 is Poisson, and less is burstier. Unset, 0.25",
+    )
+    goodput: Goodput | None = Field(
+        default=None, description="Limits for each request, which give `slo_attainment`"
+    )
     max_error_rate: Fraction = Field(
         default=0.01, ge=0, lt=1, description="The share of requests that may fail"
     )
@@ -105,18 +169,42 @@ class Workload(Section, frozen=True):
     client_args: Settings = Field(default={}, description="More flags for aiperf")
     client_env: Env = Field(default={}, description="Environment variables for aiperf")
 
+    @property
+    def speeds(self) -> tuple[float, ...]:
+        """None of them, unless it is played at its timestamps."""
+        return self.speed or ((1.0,) if self.pace == "timestamps" else ())
+
+    @property
+    def gap_shape(self) -> float | None:
+        return self.burstiness or _BURSTINESS[self.arrival]
+
+    @model_validator(mode="after")
+    def _has_one_pace(self) -> Self:
+        given = self.model_fields_set
+        if self.requests and (other := given & {"duration", "conversations"}):
+            raise BadKey("requests", f"`requests` and `{min(other)}` are both an end; keep one")
+        if self.burstiness and "arrival" in given and self.arrival != "bursty":
+            raise BadKey("burstiness", "this is for `arrival: bursty`; set that, or remove it")
+        if self.speed and self.pace == "topology":
+            raise BadKey("speed", "a speed is of timestamps; set `pace: timestamps`")
+        for key in ("requests", "arrival", "burstiness", "think_time") if self.speeds else ():
+            if key in given:
+                raise BadKey(key, f"the timestamps set the pace, so `{key}` is idle; remove it")
+        return self
+
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
-        given = self.model_fields_set
         for other, keys in _KEYS_OF_TYPE.items():
             for key in keys:
-                if other != self.type and key in given:
+                if key in self.model_fields_set and key not in _KEYS_OF_TYPE[self.type]:
                     raise BadKey(key, f"`{key}` belongs to a {other} workload; remove it")
+        if self.type == "prompts" and not (self.file and self.osl):
+            raise BadKey("type", "prompts need a `file` and an `osl`; add them")
         if self.type == "fixed" and not (self.isl and self.osl):
             raise BadKey("type", "a fixed workload needs `isl` and `osl`; add them")
         if self.type == "replay" and bool(self.trace) == bool(self.dataset):
             raise BadKey("type", "a replay needs a `trace` or a `dataset`; give exactly one")
-        if self.dataset and not (self.duration or self.conversations):
+        if self.dataset and not (self.duration or self.conversations or self.requests):
             raise BadKey("dataset", "a data set has no set end; add `duration` or `conversations`")
         if self.scenario == SCENARIO and not (self.duration and self.think_time):
             raise BadKey(
@@ -125,57 +213,4 @@ class Workload(Section, frozen=True):
         if self.scenario == SCENARIO and self.cache_bust not in (None, "conversation"):
             message = "the scenario keeps conversations apart; remove this, or set `scenario: none`"
             raise BadKey("cache_bust", message)
-        return self
-
-
-def _task(value: Any) -> Any:
-    if not isinstance(value, str):
-        raise ValueError("expected a task's name or the path of its file; write just that")
-    return value
-
-
-class Eval(Section, frozen=True):
-    """The accuracy twin of each topology."""
-
-    tasks: Several[Annotated[str, PlainValidator(_task), WithJsonSchema({"type": "string"})]] = (
-        Field(
-            min_length=1,
-            description="lm_eval's tasks or `inferencex-gsm8k` by name, or task files by path. "
-            "They must generate text",
-        )
-    )
-    min_score: Fraction | None = Field(
-        default=None, ge=0, le=1, description="A lower score fails the twin"
-    )
-    metric: str | None = Field(
-        default=None,
-        description="The score: a metric, a filter, or `metric,filter`. Unset, the task's "
-        "first that can be met",
-    )
-    limit: PositiveInt | None = Field(
-        default=None, description="Score only this many of the first questions"
-    )
-    num_fewshot: NonNegativeInt | None = Field(
-        default=None, description="The number of examples in a prompt, in place of the task's"
-    )
-    max_tokens: PositiveInt = Field(
-        default=12288, description="The longest answer, with its reasoning"
-    )
-    context: PositiveInt | None = Field(
-        default=None,
-        description="The context to serve the twin with. Unset, it is `max_tokens` + 4096",
-    )
-    max_empty_rate: Fraction = Field(
-        default=0.05,
-        ge=0,
-        lt=1,
-        description="The share of answers that may be empty, and of questions that may fail",
-    )
-    body: Settings = Field(default={}, description="Fields to add to every request")
-
-    @model_validator(mode="after")
-    def _has_room(self) -> Self:
-        if self.context and self.context <= self.max_tokens:
-            fix = f"raise it, or lower `max_tokens` ({self.max_tokens})"
-            raise BadKey("context", f"`context` leaves no room for the question; {fix}")
         return self

@@ -5,14 +5,15 @@ import io
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
-from enum import StrEnum
 from typing import Any
 
 from infersweep.orchestrator.history.published import TWIN_NAMES, size_fields
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.reporting import columns
+from infersweep.orchestrator.reporting.columns import Column
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, image_of, model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
@@ -26,13 +27,15 @@ _LAST_COLUMNS = (
     *("spread", "run", "finished", "model", "precision", "engine", "hardware"),
     *("image", "image_digest", "nodes", "isl", "osl"),
 )
-# Heading, metric, scale and format.
+_PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best")
+# For `figures`: heading, metric, scale and format. Our own tables are built in `columns`.
 LOAD_COLUMNS = (
     (METRICS[THROUGHPUT].unit, THROUGHPUT, 1, ",.1f"),
     (METRICS[INTERACTIVITY].unit, INTERACTIVITY, 1, ",.1f"),
-    ("TTFT ms", "median_ttft", 1000, ",.0f"),
+    ("median TTFT ms", "median_ttft", 1000, ",.0f"),
 )
 EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
+_COORDINATES = ("recipe", "topology", "workload", "concurrency", "named")
 _FILTERS = {
     "exact_match,strict-match": "em_strict",
     "exact_match_stderr,strict-match": "em_strict_se",
@@ -49,7 +52,8 @@ def figures(row: Row, columns: Iterable[tuple[str, str, int, str]]) -> list[str]
 
 
 def status_text(row: Row) -> str:
-    return (row.fault or row.status) + (" (simulated)" if row.simulated and row.metrics else "")
+    status = row.fault or ("overloaded" if row.overloaded else row.status)
+    return status + (" (simulated)" if row.simulated and row.metrics else "")
 
 
 def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -58,31 +62,33 @@ def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 
 def as_table(rows: Sequence[Row]) -> tuple[list[str], list[list[Any]]]:
-    """Headings and cells, with a column for each metric, size and label."""
+    """Headings and cells, with a column for each metric, size, label and matrix key."""
     metrics = sorted({name for row in rows for name in row.metrics})
     sizes = list(dict.fromkeys(name for row in rows for name in row.sizes))
     labels = sorted({name for row in rows for name in row.labels})
     headings = [*_COLUMNS, *metrics, "notes", *_LAST_COLUMNS, *sizes]
+    first = columns.of_fields(*_COLUMNS)
+    last = [*columns.of_fields(*_PACE_COLUMNS), *columns.of_the_matrix(rows, "matrix.")]
     cells = [
         [
-            *(_plain(getattr(row, name)) for name in _COLUMNS),
+            *(column.value(row) for column in first),
             *map(row.metrics.get, metrics),
             " | ".join(row.notes),
             *(getattr(row, name) for name in _LAST_COLUMNS),
             *map(row.sizes.get, sizes),
             *map(row.labels.get, labels),
+            *(column.value(row) for column in last),
         ]
         for row in rows
     ]
-    return [*headings, *(f"labels.{name}" for name in labels)], cells
+    return [*headings, *(f"labels.{name}" for name in labels), *(c.heading for c in last)], cells
 
 
-def _plain(value: object) -> object:
-    return str(value) if isinstance(value, StrEnum) else value
-
-
-def as_csv(rows: Sequence[Row]) -> str:
-    headings, cells = as_table(rows)
+def as_csv(rows: Sequence[Row], chosen: Sequence[Column] = ()) -> str:
+    if chosen:
+        headings, cells = [c.heading for c in chosen], [[c.value(r) for c in chosen] for r in rows]
+    else:
+        headings, cells = as_table(rows)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_inert, x) for x in (headings, *cells))
     return text.getvalue()
@@ -101,32 +107,33 @@ def markdown_text(text: object) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$@#!:])", r"\\\1", one_line(str(text)))
 
 
-def as_markdown(rows: Sequence[Row]) -> str:
-    columns = (*LOAD_COLUMNS, *EVAL_COLUMNS[:1])
-    head = (
-        "recipe",
-        "topology",
-        "workload",
-        "conc",
-        *(c[0] for c in columns),
-        "status",
-        "Pareto",
-        "remarks",
+def as_markdown(
+    rows: Sequence[Row], targets: Iterable[Target] = (), chosen: Sequence[Column] = ()
+) -> str:
+    shown = chosen or (
+        *columns.of_fields("recipe", "topology"),
+        *columns.of_the_matrix(rows),
+        *columns.of_fields("workload"),
+        *columns.of_the_pace(rows),
+        *columns.of_the_load(rows, targets),
+        columns.of_the_twins()[0],
+        Column("status", status_text),
+        Column("Pareto", lambda row: "yes" * row.pareto),
+        Column("best", lambda row: "yes" * row.best),
+        Column(
+            "remarks", lambda row: "; ".join(filter(None, (row.message, *row.notes, row.spread)))
+        ),
     )
-    lines: list[Sequence[str]] = [head, ["---"] * len(head)]
-    for row in rows:
-        remarks = "; ".join(filter(None, (row.message, *row.notes, row.spread)))
-        cells = (row.recipe, row.topology, row.workload, row.concurrency, *figures(row, columns))
-        lines.append(
-            list(map(markdown_text, (*cells, status_text(row), "yes" * row.pareto, remarks)))
-        )
+    lines = [[markdown_text(column.heading) for column in shown], ["---"] * len(shown)]
+    lines += ([markdown_text(column.text(row)) for column in shown] for row in rows)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def as_inferencex(manifest: Manifest, rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """Only ok points, since the format has no status."""
+    """Only ok points that kept up, since the format has no status."""
     points = {point.id: (job, point) for job in manifest.jobs for point in job.points}
-    return [inferencex_row(manifest, *points[r.id], r) for r in rows if r.status is Status.OK]
+    sound = (row for row in rows if row.status is Status.OK and not row.overloaded)
+    return [inferencex_row(manifest, *points[row.id], row) for row in sound]
 
 
 def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict[str, Any]:
@@ -142,7 +149,7 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
     if "total_power_w" not in metrics:  # Earlier releases stored the total under this name.
         metrics.pop("avg_power_w", None)
     if point.load.type == "fixed":
-        found |= {"isl": point.load.isl, "osl": point.load.osl}
+        found |= {"isl": point.load.prompt_length, "osl": point.load.osl}
     elif point.load.type == "eval":
         found["task"] = point.load.task
         metrics |= {theirs: metrics[ours] for ours, theirs in TWIN_NAMES.items() if ours in metrics}
@@ -155,8 +162,9 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
     found |= {"conc": point.concurrency, "image": image, "metrics": metrics, "date": date}
     for at in job.coordinates_of(point):
         if (at.recipe, at.topology, at.workload) == (row.recipe, row.topology, row.workload):
-            found["coordinates"] = asdict(at)
+            found["coordinates"] = {name: getattr(at, name) for name in _COORDINATES}
     ours = {"simulated": row.simulated, "repeat": row.repeat, "notes": list(row.notes)}
+    ours |= {"request_rate": row.request_rate, "speed": row.speed, "matrix": row.matrix}
     return found | {name: value for name, value in ours.items() if value}
 
 

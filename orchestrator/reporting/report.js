@@ -13,7 +13,7 @@ const loads = ok.filter((s) => !s.twin);
 const sources = unique(samples.map((s) => s.source));
 const viewOf = (s) => s.view;
 const curveOf = (s) => s.curve;
-const nameOf = (s) => `${curveOf(s)}, ${s.workload} at ${s.concurrency}`;
+const nameOf = (s) => `${curveOf(s)}, ${s.workload} at ${s.pace}${s.overloaded ? " (overloaded)" : ""}`;
 const about = (metric) => DATA.metrics[metric] || { label: metric };
 const isLatency = (metric) => about(metric).unit === "s" && about(metric).better < 0;
 const sign = (metric) => about(metric).better || 1;
@@ -51,14 +51,15 @@ function trace(name, points, x, y, more) {
 function curves(points, x, y) {
   const names = unique(points.map(curveOf));
   const more = { mode: "lines+markers", showlegend: names.length <= MAX_LEGEND };
-  const of = (name) => points.filter((s) => curveOf(s) === name).sort((a, b) => a.concurrency - b.concurrency);
+  const of = (name) => points.filter((s) => curveOf(s) === name).sort((a, b) => a.level - b.level);
   return names.map((name) => trace(name, of(name), x, y, more));
 }
 
 function frontier(points, across, up) {
   const at = (s, metric) => sign(metric) * s.metrics[metric];
   let best = -Infinity;
-  return [...points]
+  return points
+    .filter((s) => !s.overloaded)
     .sort((a, b) => at(b, across) - at(a, across) || at(b, up) - at(a, up))
     .filter((s) => at(s, up) > best && ((best = at(s, up)), true));
 }
@@ -83,11 +84,12 @@ function drawLatency() {
   const metric = byId("latency").value;
   const points = shown().filter((s) => metric in s.metrics);
   const axis = (text) => ({ title: { text }, type: "log" });
-  const layout = { xaxis: { ...axis("concurrency"), dtick: Math.log10(4), tickformat: "d" }, yaxis: axis(label(metric)) };
-  plot("scaling", curves(points, (s) => s.concurrency, (s) => s.metrics[metric]), layout);
+  const paces = unique(points.map((s) => (s.concurrency ? "concurrency" : s.speed ? "speed" : "requests a second"))).join(", or ");
+  const layout = { xaxis: { ...axis(paces), dtick: Math.log10(4), tickformat: "~g" }, yaxis: axis(label(metric)) };
+  plot("scaling", curves(points, (s) => s.level, (s) => s.metrics[metric]), layout);
 
   const target = byId("target").valueAsNumber;
-  const [best] = points.filter((s) => s.metrics[metric] <= target).sort((a, b) => b.metrics.tput_per_gpu - a.metrics.tput_per_gpu);
+  const [best] = points.filter((s) => !s.overloaded && s.metrics[metric] <= target).sort((a, b) => b.metrics.tput_per_gpu - a.metrics.tput_per_gpu);
   const answer = best ? `Best: ${figure(best.metrics.tput_per_gpu)} tokens/s per GPU, by ${nameOf(best)}.` : "No point meets it.";
   byId("answer").textContent = Number.isNaN(target) ? "Give a target to see the best throughput that meets it." : answer;
 }

@@ -12,7 +12,7 @@ from infersweep.orchestrator.history.samples import Sample, lined_up, medians
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import GpuTime
-from infersweep.orchestrator.runs.results import frontier
+from infersweep.orchestrator.runs.ranking import frontier
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +26,8 @@ def curve_names(samples: Sequence[Sample]) -> list[str]:
     sources = len({sample.source for sample in samples}) > 1
     recipes = len({sample.recipe for sample in samples} - {""}) > 1
     parts = (
-        (sources * s.source, s.system, s.variant, recipes * s.recipe, s.topology) for s in samples
+        (sources * s.source, s.system, s.variant, recipes * s.recipe, s.topology, s.paced_by)
+        for s in samples
     )
     return [" ".join(filter(None, each)) for each in parts]
 
@@ -39,6 +40,8 @@ def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTim
             **{each.name: getattr(s, each.name) for each in fields(s)},
             "view": s.view,
             "curve": curve,
+            "pace": str(s.concurrency if s.twin else s.pace),
+            "level": s.pace.level,
             "settings": None,
             "commands": [commands.setdefault(c, len(commands)) for c in s.commands],
         }
@@ -82,10 +85,8 @@ def write_picture(path: Path, samples: Sequence[Sample]) -> None:
 def _draw(axes: "Axes", curves: Mapping[str, Sequence[Sample]]) -> None:
     for name, curve in curves.items():
         label = name if len(curves) <= MAX_LEGEND else None
-        axes.plot(
-            *_coordinates(sorted(curve, key=lambda s: s.concurrency)), marker="o", label=label
-        )
-    points = [sample for curve in curves.values() for sample in curve]
+        axes.plot(*_coordinates(sorted(curve, key=lambda s: s.pace.level)), marker="o", label=label)
+    points = [sample for curve in curves.values() for sample in curve if not sample.overloaded]
     axes.plot(
         *_coordinates(list(frontier(points))),
         color="black",

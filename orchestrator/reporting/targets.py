@@ -1,20 +1,49 @@
-"""The best throughput that meets a latency target."""
+"""The best throughput that meets the targets."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from infersweep.orchestrator.history.samples import Sample, lined_up, medians
+from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.runs.ranking import server_label, winner
+from infersweep.orchestrator.runs.records import Status
+from infersweep.orchestrator.runs.rows import Row
+
+_WRONG = f"{Fault.ACCURACY}: "
 
 
 def best(samples: Sequence[Sample], targets: Sequence[Target]) -> dict[str, Sample | None]:
-    """For each model and workload. Repeats count as their median."""
-    found: dict[str, Sample | None] = {}
-    for sample in (
-        s for s in medians(lined_up(samples)) if s.status == "ok" and THROUGHPUT in s.metrics
-    ):
-        leader = found.setdefault(sample.view, None)
-        ahead = not leader or sample.metrics[THROUGHPUT] > leader.metrics[THROUGHPUT]
-        if ahead and all(target.met_by(sample.metrics) for target in targets):
-            found[sample.view] = sample
-    return found
+    """For each model and workload. Repeats count as their median, and a failed twin rules out."""
+    wrong = {(s.source, s.recipe, s.topology) for s in samples if s.message.startswith(_WRONG)}
+    rivals: dict[str, list[Sample]] = {}
+    for s in medians(lined_up(samples)):
+        if s.status == "ok" and THROUGHPUT in s.metrics:
+            own = rivals.setdefault(s.view, [])
+            right = (s.source, s.recipe, server_label(s.topology, s.workload)) not in wrong
+            if right and not s.overloaded and all(each.met_by(s.metrics) for each in targets):
+                own.append(s)
+    return {view: winner(own) if own else None for view, own in rivals.items()}
+
+
+def achievement(metrics: Mapping[str, float]) -> str:
+    cost = metrics.get("cost_per_million_tokens")
+    priced = "" if cost is None else f" at ${cost:,.{2 if cost >= 1 else 3}f} a million tokens"
+    return f"{metrics[THROUGHPUT]:,.1f} tok/s/GPU{priced}"
+
+
+def answers(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
+    """A sentence for each load of one recipe, if it has a target or a matrix."""
+    loads = defaultdict(list)
+    for row in rows if targets or any(row.matrix for row in rows) else ():
+        if row.kind == "benchmark":
+            loads[row.model, row.measure].append(row)
+    for own in loads.values():
+        so_far = " so far" * any(row.status is Status.PENDING for row in own)
+        if won := next((row for row in own if row.best), None):
+            by = f"{won.topology} at {won.pace}"
+            yield f"best for {won.workload}{so_far}: {by}, with {achievement(won.metrics)}"
+        elif any(row.status is Status.OK for row in own):
+            lack = "meets the target" if targets else "keeps up and is accurate"
+            yield f"no point of {own[0].workload}{so_far} {lack}"

@@ -1,93 +1,61 @@
-"""A row for every planned point, and the Pareto frontier among them."""
+"""A row for every planned point."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point
-from infersweep.orchestrator.model.repeats import by_point, median_of, spread_of
+from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import digest_of, hardware_of, image_of, sizes_of
+from infersweep.orchestrator.runs.ranking import targets_of, with_best
+from infersweep.orchestrator.runs.ranking import with_frontier as with_frontier
 from infersweep.orchestrator.runs.records import Status
+from infersweep.orchestrator.runs.rows import Row as Row
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 
 _TORN = Failure(Fault.CRASHED, "the file of its result is damaged, and `resume` measures it again")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Row:
-    """A point under one of its names. docs/results.md explains each field."""
-
-    id: str
-    recipe: str
-    kind: str
-    shape: str
-    workload: str
-    concurrency: int
-    gpus: int
-    status: Status
-    fault: Fault | None = None
-    message: str | None = None
-    attempts: int = 0
-    reused: bool = False
-    metrics: Mapping[str, float] = field(default_factory=dict)
-    job: str
-    model: str
-    topology: str
-    measure: str
-    simulated: bool = False
-    pareto: bool = False
-    notes: tuple[str, ...] = ()
-    evidence: tuple[str, ...] = ()
-    artifacts: str | None = None
-    reused_from: str | None = None
-    measured: bool = False
-    repeat: int = 0
-    spread: str | None = None
-    run: str | None = None
-    finished: str | None = None
-    hardware: str | None = None
-    engine: str | None = None
-    precision: str | None = None
-    image: str | None = None
-    image_digest: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    nodes: int | None = None
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    isl: int | None = None
-    osl: int | None = None
-
-
-def read_rows(run: RunFolder, states: Sequence[JobState] | None = None) -> list[Row]:
-    return [row for *_, row in placed_rows(run, states)]
+def read_rows(
+    run: RunFolder, states: Sequence[JobState] | None = None, prices: Prices = NO_PRICES
+) -> list[Row]:
+    return [row for *_, row in placed_rows(run, states, prices)]
 
 
 def placed_rows(
-    run: RunFolder, states: Sequence[JobState] | None = None
+    run: RunFolder, states: Sequence[JobState] | None = None, prices: Prices = NO_PRICES
 ) -> Iterator[tuple[Job, Point, Coordinates, Row]]:
     """A point that has several names is measured once, and has a row under each."""
     states = read_states(run) if states is None else states
-    rows = with_frontier([row for state in states for row in _with_origin(run, state)])
-    by_id = {row.id: row for row in rows}
+    rows = with_frontier([row for state in states for row in _with_origin(run, state, prices)])
+    placed = list(_under_each_name(states, {row.id: row for row in rows}))
+    judged = with_best([row for *_, row in placed], targets_of(run.manifest.jobs))
+    return ((job, point, at, row) for (job, point, at, _), row in zip(placed, judged, strict=True))
+
+
+def _under_each_name(
+    states: Sequence[JobState], by_id: Mapping[str, Row]
+) -> Iterator[tuple[Job, Point, Coordinates, Row]]:
     for job in (state.job for state in states):
         further = []
         for point in job.points:
             row, (first, *others) = by_id[point.id], job.coordinates_of(point)
             yield job, point, first, row
             for at in others:
-                named = replace(row, recipe=at.recipe, topology=at.topology, workload=at.workload)
+                names = {name: getattr(at, name) for name in ("recipe", "topology", "workload")}
+                named = replace(row, matrix=at.matrix_values, **names)
                 further.append((job, point, at, named))
         yield from further
 
 
-def _with_origin(run: RunFolder, state: JobState) -> Iterator[Row]:
+def _with_origin(run: RunFolder, state: JobState, prices: Prices) -> Iterator[Row]:
     job, cluster = state.job, run.manifest.cluster
     origin: dict[str, Any] = {
         "run": run.path.name,
@@ -100,11 +68,23 @@ def _with_origin(run: RunFolder, state: JobState) -> Iterator[Row]:
         "nodes": job.nodes,
         "sizes": sizes_of(job),
     }
+    price = prices.of(origin["hardware"], cluster.gpu_hour_price)
     for row in job_rows(state, run.cancelled.exists()):
-        notes = row.notes
+        notes, metrics = (*row.notes, *_undecided(job, row)), row.metrics
+        output = metrics.get("output_tput", 0) / job.gpus
+        if spent := costs(price, metrics.get(THROUGHPUT), output):
+            metrics = {**metrics, **spent}
         if row.measured and job.image and not origin["image"]:
             notes += (f"the image {job.image} did not run, but what is installed on the node",)
-        yield replace(row, notes=notes, **origin)
+        yield replace(row, notes=notes, metrics=metrics, **origin)
+
+
+def _undecided(job: Job, row: Row) -> Iterator[str]:
+    sent = row.metrics.get("requests", math.inf)
+    for target in job.stop.targets if job.stop and row.status is Status.OK else ():
+        if sent < target.requests_needed and target.metric in row.metrics and not row.overloaded:
+            few = f"{sent:.0f} requests are too few to decide the target on {target.metric}"
+            yield f"{few}, which takes {target.requests_needed}"
 
 
 def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
@@ -120,7 +100,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     artifacts = reused.artifacts if reused else None
     if last and last.folder.artifacts(point.id).is_dir():
         artifacts = str(last.folder.artifacts(point.id).relative_to(last.folder.run))
-    failure = result.failure
+    failure, at = result.failure, job.coordinates_of(point)[0]
     return Row(
         id=point.id,
         recipe=job.recipe,
@@ -140,14 +120,18 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         metrics=result.metrics,
         job=job.id,
         model=job.model,
-        topology=job.coordinates_of(point)[0].topology,
+        topology=at.topology,
+        matrix=at.matrix_values,
+        request_rate=point.request_rate,
+        speed=point.speed,
+        overloaded=result.overloaded,
         measure=point.measure,
         simulated=job.server.simulated,
         notes=result.notes,
         evidence=failure.evidence if failure else (),
         artifacts=artifacts,
         finished=timestamp(result.finished) if result.finished else None,
-        isl=point.load.isl if point.load.type == "fixed" else None,
+        isl=point.load.prompt_length if point.load.type == "fixed" else None,
         osl=point.load.osl if point.load.type == "fixed" else None,
     )
 
@@ -176,47 +160,3 @@ def _outcome(
         return Status.PENDING, blank
     failure = _TORN if point.id in last.torn else ending.failure
     return Status.FAILED if failure else Status.CANCELLED, Result(point.id, failure)
-
-
-def with_frontier(rows: Sequence[Row]) -> list[Row]:
-    """Mark the ok points that no other point of their model and load beats on both axes.
-
-    Repeats compete as their median, and the one that is nearest to it gets the mark.
-    """
-    curves, changed = defaultdict(list), dict[str, Row]()
-    for point in by_point(rows, lambda row: (row.job, row.measure, row.concurrency)):
-        if ok := [row for row in point if row.status is Status.OK]:
-            metrics = [row.metrics for row in ok]
-            if spread := spread_of(metrics):
-                changed |= {row.id: replace(row, spread=spread) for row in ok}
-            if INTERACTIVITY in (median := median_of(metrics)):
-                row = min(ok, key=lambda r: abs(r.metrics[THROUGHPUT] - median[THROUGHPUT]))
-                curves[row.model, row.measure, row.simulated].append(_Point(row, median))
-    for best in (point.row for curve in curves.values() for point in frontier(curve)):
-        changed[best.id] = replace(changed.get(best.id, best), pareto=True)
-    return [changed.get(row.id, row) for row in rows]
-
-
-@dataclass(frozen=True)
-class _Point:
-    row: Row
-    metrics: Mapping[str, float]
-
-
-class Measured(Protocol):
-    @property
-    def metrics(self) -> Mapping[str, float]: ...
-
-
-M = TypeVar("M", bound=Measured)
-
-
-def frontier(rows: Iterable[M]) -> Iterator[M]:
-    def position(row: M) -> tuple[float, float]:
-        return row.metrics[INTERACTIVITY], row.metrics[THROUGHPUT]
-
-    best = (math.inf, -math.inf)
-    for row in sorted(rows, key=position, reverse=True):
-        if position(row) == best or position(row)[1] > best[1]:
-            best = position(row)
-            yield row

@@ -82,10 +82,13 @@ def _ids(points: Sequence[Point]) -> tuple[str, ...]:
 
 
 def _below_the_oom(unfinished: Sequence[Point], attempt: Attempt) -> list[Point]:
-    """At start-up it ends all points. Under load, that concurrency of that load and those above."""
+    """At start-up it ends all points. Under load, that pace of that load and those above."""
     at = next((p for p in unfinished if attempt.progress and p.id == attempt.progress.point), None)
     return [
-        p for p in unfinished if at and (p.measure != at.measure or p.concurrency < at.concurrency)
+        p
+        for p in unfinished
+        if at
+        and ((p.measure, p.pace.kind) != (at.measure, at.pace.kind) or p.pace.level < at.pace.level)
     ]
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point, Stop
-from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.repeats import is_overloaded, median_of
 from infersweep.orchestrator.model.results import Result
 
 # Saturation takes two such steps running: published curves climb again after one.
@@ -19,45 +19,47 @@ LEAST_GAIN = 0.05
 
 def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str]:
     """The reason for each point that has no result and needs none."""
-    curves: dict[tuple[Stop, str], list[Point]] = defaultdict(list)
+    curves: dict[tuple[Stop, str, str], list[Point]] = defaultdict(list)
     for job in jobs:
         if job.stop:
             for point in job.points:
-                curves[job.stop, point.measure].append(point)
+                curves[job.stop, point.measure, point.pace.kind].append(point)
     reasons: dict[str, str] = {}
-    for (stop, _), points in curves.items():
-        if end := _end(stop, points, results):
+    for (stop, _, kind), points in curves.items():
+        if end := _end(stop, kind, points, results):
             last, reason = end
-            reasons |= {
-                p.id: reason for p in points if p.concurrency > last and p.id not in results
-            }
+            reasons |= {p.id: reason for p in points if p.pace.level > last and p.id not in results}
     return reasons
 
 
 def _end(
-    stop: Stop, points: Sequence[Point], results: Mapping[str, Result]
-) -> tuple[int, str] | None:
-    """The lowest concurrency that is past the stop, and how it is."""
+    stop: Stop, kind: str, points: Sequence[Point], results: Mapping[str, Result]
+) -> tuple[float, str] | None:
+    """The lowest pace that is past the stop, and how it is."""
     repeats = defaultdict(list)
     for point in points:
-        if (result := results.get(point.id)) and not result.failure:
-            repeats[point.concurrency].append(result.metrics)
-    medians = {users: median_of(all) for users, all in repeats.items() if len(all) == stop.repeats}
-    for users, metrics in sorted(medians.items()):
+        if (result := results.get(point.id)) and (result.overloaded or not result.failure):
+            repeats[point.pace.level].append(result)
+    whole = (pair for pair in repeats.items() if len(pair[1]) == stop.repeats)
+    medians = {level: median_of([each.metrics for each in all]) for level, all in whole}
+    for level, metrics in sorted(medians.items()):
+        at = f"{kind} {level:.10g}"
+        if is_overloaded(repeats[level]):
+            return level, f"the server was overloaded at {at}"
         for target in stop.targets:
             if target.metric in metrics and not target.met_by(metrics):
                 found = f"{target.metric} was {metrics[target.metric]:.3g}"
-                return users, f"{found} at concurrency {users}, past the target of {target.value:g}"
-        for half in _flat_from(users, medians) if stop.saturation else ():
-            for fewer in _flat_from(half, medians):
-                gain = metrics[THROUGHPUT] / medians[fewer][THROUGHPUT] - 1
-                said = f"{gain:+.0%} throughput from concurrency {fewer} to {users}"
-                return users, f"saturated: {said}"
+                return level, f"{found} at {at}, past the target of {target.value:g}"
+        for half in _flat_from(level, medians) if stop.saturation else ():
+            for lower in _flat_from(half, medians):
+                gain = metrics[THROUGHPUT] / medians[lower][THROUGHPUT] - 1
+                said = f"{gain:+.0%} throughput from {kind} {lower:.10g} to {level:.10g}"
+                return level, f"saturated: {said}"
     return None
 
 
-def _flat_from(users: int, medians: Mapping[int, Mapping[str, float]]) -> list[int]:
-    """The concurrencies of half this one or less, from which it has gained next to nothing."""
-    reached = medians[users].get(THROUGHPUT, math.inf)
-    lower = (fewer for fewer in sorted(medians, reverse=True) if 2 * fewer <= users)
+def _flat_from(level: float, medians: Mapping[float, Mapping[str, float]]) -> list[float]:
+    """The paces of half this one or less, from which it has gained next to nothing."""
+    reached = medians[level].get(THROUGHPUT, math.inf)
+    lower = (each for each in sorted(medians, reverse=True) if 2 * each <= level)
     return [n for n in lower if reached < (1 + LEAST_GAIN) * medians[n].get(THROUGHPUT, 0)]

@@ -2,12 +2,15 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from infersweep.runners.clients import client, traces
-from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of
+from infersweep.runners.drivers import open_loop
+from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of, planned_requests
+from infersweep.runners.pace import Pace
 
 SCENARIO = "inferencex-agentx-mvp"
 SCENARIO_SECONDS = 900
@@ -60,10 +63,16 @@ def _name(tokenizer: str) -> str:
 def arguments(
     target: Target, load: FixedLoad | ReplayLoad, concurrency: int, seed: int, run: Path, out: Path
 ) -> tuple[str, ...]:
+    return arguments_at(target, load, Pace(concurrency), seed, run, out)
+
+
+def arguments_at(
+    target: Target, load: FixedLoad | ReplayLoad, pace: Pace, seed: int, run: Path, out: Path
+) -> tuple[str, ...]:
     options: list[Any] = [
         *("--model", target.model, "--tokenizer", _name(target.tokenizer), "--url", target.url),
         *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
-        *("--concurrency", concurrency, "--random-seed", seed),
+        *(*_pace(load, pace, seed), "--random-seed", seed),
         *("--request-timeout-seconds", target.request_timeout),
         *("--ui-type", "none", "--artifact-dir", out),
     ]
@@ -83,27 +92,57 @@ def arguments(
     else:
         options.append("--no-server-metrics")
     if isinstance(load, FixedLoad):
-        options += _fixed(load, concurrency)
+        options += _fixed(load, pace)
     else:
-        options += _replay(load, concurrency, run)
+        options += _replay(load, pace, run)
     return "profile", *map(str, options), *load.args
 
 
-def _fixed(load: FixedLoad, concurrency: int) -> Iterator[Any]:
-    requests, warmup = load.requests_per_user * concurrency, load.warmup_per_user * concurrency
-    yield from ("--isl", load.isl, "--osl", load.osl, "--request-count", requests)
+def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
+    if pace.concurrency:
+        yield from ("--concurrency", pace.concurrency)
+    if rate := pace.request_rate:
+        yield from ("--request-rate", rate)
+    if pace.is_open:
+        count = planned_requests(load, pace)
+        arrivals = {"count": count, "rate": rate, "burstiness": load.burstiness, "seed": seed}
+        yield from (open_loop.OPTION, json.dumps(arrivals if rate else {"speed": pace.speed}))
+    elif rate and load.burstiness is None:
+        yield from ("--arrival-pattern", "constant")
+    elif rate and load.burstiness != 1:
+        yield from ("--arrival-smoothness", load.burstiness)
+
+
+def _warmup(load: FixedLoad | ReplayLoad, pace: Pace) -> tuple[int, list[Any]]:
+    """Its requests, and its flags. An open loop warms up with a user for each request a second."""
+    users = math.ceil(pace.level)
+    count = load.warmup_per_user * users
+    flags: list[Any] = ["--warmup-request-count", count]
+    if pace.is_open:
+        flags += ["--warmup-concurrency", users, "--warmup-request-rate", max(20, 2 * users)]
+    return count, flags if count else []
+
+
+def _fixed(load: FixedLoad, pace: Pace) -> Iterator[Any]:
+    requests, (warmup, warming) = planned_requests(load, pace), _warmup(load, pace)
+    yield from ("--isl", load.isl, "--osl", load.osl)
+    if requests:
+        yield from ("--request-count", requests)
+    else:  # The prompts go round, and a marker keeps each use of one out of the cache.
+        yield from ("--benchmark-duration", load.duration, "--cache-bust", "first_turn_prefix")
+        requests = load.requests_per_user * math.ceil(pace.level)
     # One pass over as many prompts as there are requests, so that none is sent twice.
     yield from ("--num-dataset-entries", requests + warmup)
-    yield from ("--dataset-sampling-strategy", "sequential")
-    if warmup:
-        yield from ("--warmup-request-count", warmup)
+    yield from ("--dataset-sampling-strategy", "sequential", *warming)
+    if load.prefix_length:
+        yield from ("--shared-system-prompt-length", load.prefix_length)
     if load.range_ratio < 1:
         yield from ("--random-range-ratio", load.range_ratio, "--random-corpus-style", "sglang")
     else:
         yield from ("--isl-stddev", 0, "--osl-stddev", 0)
 
 
-def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
+def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
     if load.files:
         yield from ("--input-file", load.files.given_in(run))
         yield from ("--custom-dataset-type", f"{load.source}_trace")
@@ -119,23 +158,39 @@ def _replay(load: ReplayLoad, concurrency: int, run: Path) -> Iterator[Any]:
     else:
         # With no system prompt, the marker opens the first turn.
         marker = "none" if load.cache_bust == "none" else "system_prefix"
-        yield from ("--no-fixed-schedule", "--cache-bust", marker)
-    if load.duration:
-        yield from ("--benchmark-duration", load.duration)
-    if load.conversations:
-        yield from ("--num-conversations", max(load.conversations, concurrency))
+        yield from (
+            "--fixed-schedule" if pace.speed else "--no-fixed-schedule",
+            "--cache-bust",
+            marker,
+        )
+    if not pace.speed:  # or else it plays all of its excerpt
+        yield from (*_end(load, pace), *_warmup(load, pace)[1])
     if not load.think_time:
         yield "--ignore-trace-delays"
     if load.max_osl:
         yield from ("--synthesis-max-osl", load.max_osl)
-    if load.max_context and (load.source == "weka" or load.source.startswith(WEKA_DATASETS)):
+    if load.max_context and is_agentic(load.source):
         yield from ("--max-context-length", load.max_context)
 
 
-def block_size(args: Sequence[str]) -> int:
-    """The tokens that one of a Mooncake trace's hash_ids stands for."""
+def _end(load: ReplayLoad, pace: Pace) -> Iterator[Any]:
+    if requests := planned_requests(load, pace):
+        yield from ("--request-count", requests)
+        return
+    if load.duration:
+        yield from ("--benchmark-duration", load.duration)
+    if load.conversations:
+        yield from ("--num-conversations", max(load.conversations, pace.concurrency or 0))
+
+
+def is_agentic(source: str) -> bool:
+    return source == "weka" or source.startswith(WEKA_DATASETS)
+
+
+def block_size(args: Sequence[str], loader: str = "mooncake") -> int:
+    """The tokens that one of a trace's hash_ids stands for."""
     typed = (b for a, b in itertools.pairwise(args) if a.endswith("-block-size") and b.isdecimal())
-    return int(next(typed, traces.MOONCAKE_BLOCK))
+    return int(next(typed, traces.BAILIAN_BLOCK if loader == "bailian" else traces.MOONCAKE_BLOCK))
 
 
 def stage_tokenizer(folder: Path, tmp: Path) -> None:

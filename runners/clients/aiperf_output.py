@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,17 +11,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners.clients import aiperf_power, aiperf_records
+from infersweep.runners.clients import aiperf_power, aiperf_records, schedule
 from infersweep.runners.clients.aiperf import RECORDS
 from infersweep.runners.clients.aiperf_power import Power
-from infersweep.runners.clients.aiperf_records import LATENCIES, Requests
+from infersweep.runners.clients.aiperf_records import FROM_WHEN_DUE, LATENCIES, Requests
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.drivers.standby import UNPATCHED
 
 SUMMARY = "profile_export_aiperf.json"
-STATISTICS = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99", "std": "std"}
+STATISTICS = {
+    "mean": "avg",
+    "median": "p50",
+    "p90": "p90",
+    "p95": "p95",
+    "p99": "p99",
+    "std": "std",
+}
+QUANTILES = {"median": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
 # The statistics that interactivity has too.
-LEVELS = ("mean", "median", "p90", "p99", "p99.9")
+LEVELS = ("mean", *QUANTILES)
 SECONDS_IN = {"ms": 1e-3, "sec": 1.0}
 AVERAGES = {
     "request_throughput": "request_throughput",
@@ -49,6 +58,7 @@ class Signs:
 
     `paces` has a latency's median for each span of the point. `stalled` is the seconds for which
     aiperf's worst event loop was late, and `cpu` the highest percentage of which it warned.
+    `good` counts the requests within the goodput limits.
     """
 
     buffered: int = 0
@@ -61,6 +71,9 @@ class Signs:
     cpu: int = 0
     power: Power = field(default_factory=Power)
     unpatched: str | None = None
+    good: int = 0
+    overloaded: str | None = None
+    sent_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,8 +89,8 @@ class Report:
     signs: Signs = field(default_factory=Signs)
 
 
-def read(folder: Path) -> Report:
-    requests = aiperf_records.read(folder / RECORDS)
+def read(folder: Path, goodput: Mapping[str, float] | None = None) -> Report:
+    requests = aiperf_records.read(folder / RECORDS, schedule.read(folder), goodput)
     errors = requests.errors
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
@@ -123,12 +136,32 @@ def _metrics(summary: Mapping[str, Any], requests: Requests) -> dict[str, float]
                 # Single floats may round it to just below the summary's p99.
                 tail = requests.tail(name, 0.999)
                 metrics[f"p99.9_{name}"] = max(tail, metrics.get(f"p99_{name}", 0))
+    if requests.lags:
+        metrics |= _from_when_due(requests)
     for statistic in LEVELS:
         if tpot := metrics.get(f"{statistic}_tpot"):
             metrics[f"{statistic}_intvty"] = 1 / tpot
     if (peak := summary.get("effective_concurrency", {}).get("max")) is not None:
         metrics["peak_concurrency"] = peak
     return metrics
+
+
+def _from_when_due(requests: Requests) -> dict[str, float]:
+    """In place of aiperf's figures, which count from when a request was sent."""
+    lags = sorted(requests.lags)
+    metrics = {"send_lag": lags[math.ceil(0.99 * len(lags)) - 1] / 1000}
+    for name in FROM_WHEN_DUE:
+        if samples := requests.latencies[name]:
+            metrics[f"mean_{name}"] = statistics.fmean(samples) / 1000
+            metrics[f"std_{name}"] = statistics.pstdev(samples) / 1000
+            metrics |= {f"{level}_{name}": requests.tail(name, x) for level, x in QUANTILES.items()}
+    return metrics
+
+
+def _sent_rate(requests: Requests) -> float | None:
+    starts = requests.starts
+    span = (max(starts, default=0) - min(starts, default=0)) / 1e9
+    return (len(starts) - 1) / span if span else None
 
 
 def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Signs:
@@ -148,6 +181,9 @@ def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Sign
         cpu=max(map(int, _BUSY.findall(log)), default=0),
         power=aiperf_power.read(folder, summary),
         unpatched=_text(folder / UNPATCHED) or None,
+        good=requests.good,
+        overloaded=requests.schedule.overloaded,
+        sent_rate=_sent_rate(requests),
     )
 
 

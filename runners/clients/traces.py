@@ -1,23 +1,49 @@
 """Checks a trace before a GPU is held for it, and finds its lengths and what it shares."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.runners import json_files
+from infersweep.runners.clients import trace_formats
+from infersweep.runners.clients.trace_formats import COLUMNS, READERS, Turn
 
 BadTrace = json_files.BadJson
-MOONCAKE_BLOCK = 512
+MOONCAKE_BLOCK, BAILIAN_BLOCK = 512, 16
+# The loader of aiperf's that takes each format, once it is in its plain form.
+LOADERS = {
+    **{"weka": "weka", "bailian": "bailian"},
+    **dict.fromkeys(("mooncake", "sharegpt", "prompts"), "mooncake"),
+    **dict.fromkeys(COLUMNS, "burst_gpt"),
+}
+_BURSTGPT_ROW = "{timestamp:.6f},{input_length},{output_length}\n"
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The part of a file that a load plays: the first `conversations`, up to the time `until`.
+
+    A conversation ends before a request of over `longest` tokens. Answers have `osl` tokens, or are
+    capped at `max_osl`.
+    """
+
+    format: str
+    conversations: int | None = None
+    until: float | None = None
+    longest: int | None = None
+    osl: int | None = None
+    max_osl: int | None = None
 
 
 @dataclass(frozen=True)
 class Extent:
     """How many conversations there are, and the longest input, output and sum of both.
 
-    `verbatim` is a line with a whole request body, which aiperf cannot add anything to.
+    `verbatim` is a line with a whole request body, which aiperf cannot add anything to, and
+    `unstamped` one that opens a conversation at no known time. `span` is in seconds. With text of
+    its own, the lengths are `guessed`. `left_out` counts requests by the reason.
     """
 
     conversations: int
@@ -25,92 +51,152 @@ class Extent:
     osl: int
     context: int
     verbatim: int | None = None
-
-
-@dataclass(frozen=True)
-class _Turn:
-    """One line of a Mooncake trace. `literal` names the key that holds its own text, if any."""
-
-    line: int
-    session: str | int
-    history: int
-    read: int
-    written: int
-    blocks: Sequence[int]
-    literal: str | None
+    requests: int = 0
+    span: float = 0
+    unstamped: int | None = None
+    guessed: bool = False
+    left_out: Counter[str] = field(default_factory=Counter)
 
 
 def measure(
     format: str, files: Sequence[Path], max_context: int | None = None, block: int = MOONCAKE_BLOCK
 ) -> Extent:
-    """A WEKA trace longer than `max_context` is left out, as aiperf leaves it out."""
-    verbatim = None
-    if format == "weka":
-        conversations = [list(_weka(_document(file), file)) for file in files]
-        if max_context:
-            conversations = [c for c in conversations if all(i + o <= max_context for i, o in c)]
-    else:
-        sessions: dict[str | int, list[tuple[int, int]]] = {}
-        for turn in _mooncake(files[0], block):
-            sessions.setdefault(turn.session, []).append((turn.history + turn.read, turn.written))
-            verbatim = verbatim or (turn.line if turn.literal == "payload" else None)
-        conversations = list(sessions.values())
-    requests = [request for conversation in conversations for request in conversation]
-    if not requests:
+    """Of a whole trace. A WEKA file longer than `max_context` is left out, as aiperf leaves it."""
+    if format != "weka":
+        return extent(files[0], Excerpt(format), block)
+    conversations = [list(_weka(_document(file), file)) for file in files]
+    if max_context:
+        conversations = [c for c in conversations if all(i + o <= max_context for i, o in c)]
+    if not (requests := [request for conversation in conversations for request in conversation]):
         limit = f" within max_context ({max_context})" if max_context else ""
         raise BadTrace(files[0], 1, f"the trace has no conversation{limit}; supply one that has")
     inputs, outputs = zip(*requests, strict=True)
-    return Extent(len(conversations), max(inputs), max(outputs), max(map(sum, requests)), verbatim)
+    return Extent(len(conversations), max(inputs), max(outputs), max(map(sum, requests)))
 
 
-def shared_share(file: Path, conversations: int, across: bool, block: int) -> float | None:
-    """What an endless cache would hit in the first conversations of a Mooncake trace.
+def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
+    left_out = Counter[str]()
+    conversations = requests = isl = osl = context = 0
+    first = last = verbatim = unstamped = None
+    guessed = False
+    for turn, history, opens in _played(file, excerpt, left_out):
+        if turn.blocks and turn.read <= (len(turn.blocks) - 1) * block:
+            said = f"{len(turn.blocks)} hash_ids are too many for {turn.read} tokens"
+            fix = "set `isl-block-size` in `client_args`"
+            raise BadTrace(file, turn.line, f"{said}, in blocks of {block}; {fix}")
+        conversations, requests = conversations + opens, requests + 1
+        isl, osl = max(isl, history + turn.read), max(osl, turn.written)
+        context = max(context, history + turn.read + turn.written)
+        guessed |= bool(turn.literal)
+        verbatim = verbatim or (turn.line if turn.literal == "payload" else None)
+        if turn.at is None:
+            unstamped = unstamped or (turn.line if opens else None)
+        else:
+            first = turn.at if first is None else min(first, turn.at)
+            last = turn.at if last is None else max(last, turn.at)
+    if not requests:
+        why = "".join(f", since {count} request(s) {why}" for why, count in left_out.items())
+        raise BadTrace(file, 1, f"the trace has no conversation{why}; supply one that has")
+    span = (last or 0) - (first or 0)
+    sizes = (conversations, isl, osl, context)
+    return Extent(*sizes, verbatim, requests, span, unstamped, guessed, left_out)
+
+
+def start_of(file: Path, format: str) -> float:
+    """The time of the earliest request. A trace need not be in order."""
+    times = (turn.at for turn in READERS[format](file) if not turn.failed)
+    return min((at for at in times if at is not None), default=0)
+
+
+def plain(file: Path, excerpt: Excerpt) -> Iterator[bytes]:
+    """What aiperf's loader is given."""
+    if tabular := LOADERS[excerpt.format] == "burst_gpt":
+        yield ",".join(COLUMNS["burstgpt"]).encode() + b"\n"
+    for turn, *_ in _played(file, excerpt, Counter()):
+        yield (
+            _BURSTGPT_ROW.format(**turn.record).encode()
+            if tabular
+            else json_files.line(turn.record)
+        )
+
+
+def lines_played(file: Path, excerpt: Excerpt) -> Iterator[int]:
+    """Where each record of the plain form is in the file itself."""
+    return (turn.line for turn, *_ in _played(file, excerpt, Counter()))
+
+
+def shared_share(
+    file: Path, conversations: int, across: bool, block: int, format: str = "mooncake"
+) -> float | None:
+    """What an endless cache would hit in the first conversations of a trace.
 
     With `across`, conversations share blocks with each other. None where the trace has its own
     text, of which the tokens are not known.
     """
-    sessions: set[str | int] = set()
     prefixes: set[int] = set()
-    hits = total = 0
-    for turn in _mooncake(file, block):
-        sessions.add(turn.session)
-        if len(sessions) > conversations:
-            break
+    hits = total = lone = 0
+    for turn, history, _ in _played(file, Excerpt(format, conversations), Counter()):
         if turn.literal:
             return None
-        prefix = known = 0
-        if across and not turn.history:
-            for each in turn.blocks:
-                prefix = hash((prefix, each))
-                known += prefix in prefixes
-                prefixes.add(prefix)
-        hits += turn.history + min(turn.read, known * block)
-        total += turn.history + turn.read
+        prefix, known = 0 if across else hash(turn.session or turn.line), 0
+        for each in () if history else turn.blocks:
+            prefix = hash((prefix, each))
+            known += prefix in prefixes
+            prefixes.add(prefix)
+        hits += history + min(turn.read, known * block)
+        total += history + turn.read
+        lone += turn.session is None
+        if lone == conversations:  # None has a later turn, so the rest of the file can stay unread.
+            break
     return hits / total if total else None
 
 
-def _objects(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for line, value in json_files.values(file):
-        if not isinstance(value, dict):
-            raise BadTrace(file, line, "expected a JSON object; check the workload's `format`")
-        yield line, value
+def _played(
+    file: Path, excerpt: Excerpt, left_out: Counter[str]
+) -> Iterator[tuple[Turn, int, bool]]:
+    """Each turn, with the tokens of its history, and whether it opens a conversation."""
+    histories: dict[str | None, int] = {}
+    ended: dict[str | None, str] = {}
+    opened = 0
+    for turn in _answering(READERS[excerpt.format](file), excerpt):
+        history, opens = histories.get(turn.session, 0), turn.session not in histories
+        tokens = history + turn.read + turn.written
+        late = excerpt.until is not None and turn.at is not None and turn.at > excerpt.until
+        if turn.session in ended:
+            why = ended[turn.session]
+        elif late or (opens and opened == excerpt.conversations):
+            why = ""
+        elif turn.failed:
+            why = "had failed, with no tokens"
+        elif tokens > (excerpt.longest or tokens):
+            why = "would not fit `max_context`"
+        else:
+            opened += opens
+            if turn.session:
+                histories[turn.session] = tokens * turn.keeps_history
+            yield turn, history, opens
+            continue
+        if why:
+            left_out[why] += 1
+        if turn.session:
+            ended[turn.session] = why
+
+
+def _answering(turns: Iterable[Turn], excerpt: Excerpt) -> Iterator[Turn]:
+    for turn in turns:
+        written = excerpt.osl or min(turn.written, excerpt.max_osl or turn.written)
+        if written != turn.written:
+            turn = replace(turn, written=written, record={**turn.record, "output_length": written})
+        yield turn
 
 
 def _document(file: Path) -> dict[str, Any]:
-    found = list(_objects(file))
-    if len(found) > 1:
+    found = trace_formats.objects(file)
+    first, second = next(found, (0, {})), next(found, None)
+    if second:
         message = "a WEKA trace is one JSON object; for one request a line, set `format: mooncake`"
-        raise BadTrace(file, found[1][0], message)
-    return found[0][1] if found else {}
-
-
-def _length(request: Any, key: str, file: Path, line: int) -> int:
-    value = request.get(key) if isinstance(request, dict) else None
-    if isinstance(value, float) and value.is_integer():  # as pandas writes a column with gaps
-        value = int(value)
-    if type(value) is not int or value < 0:
-        raise BadTrace(file, line, f'a request lacks "{key}"; give it as a number of tokens')
-    return value
+        raise BadTrace(file, second[0], message)
+    return first[1]
 
 
 def _weka(trace: dict[str, Any], file: Path) -> Iterator[tuple[int, int]]:
@@ -120,24 +206,5 @@ def _weka(trace: dict[str, Any], file: Path) -> Iterator[tuple[int, int]]:
         if isinstance(request, dict) and request.get("type") == "subagent":
             yield from _weka(request, file)
         else:
-            yield _length(request, "in", file, 1), _length(request, "out", file, 1)
-
-
-def _mooncake(file: Path, block: int) -> Iterator[_Turn]:
-    history: Counter[str | int] = Counter()
-    for line, request in _objects(file):
-        session = str(request["session_id"]) if request.get("session_id") else line
-        literal = next((k for k in ("text_input", "messages", "payload") if request.get(k)), None)
-        if literal:  # With no tokenizer at hand, a generous guess.
-            read = len(json.dumps(request[literal])) // 2
-        else:
-            read = _length(request, "input_length", file, line)
-        written = _length({"output_length": 0, **request}, "output_length", file, line)
-        blocks = request.get("hash_ids") or []
-        if not isinstance(blocks, list) or any(isinstance(each, list | dict) for each in blocks):
-            raise BadTrace(file, line, '"hash_ids" is a list of numbers; write it like [1, 2]')
-        if blocks and read <= (len(blocks) - 1) * block:
-            said = f"{len(blocks)} hash_ids are too many for {read} tokens, in blocks of {block}"
-            raise BadTrace(file, line, f"{said}; set `isl-block-size` in `client_args`")
-        yield _Turn(line, session, history[session], read, written, blocks, literal)
-        history[session] += read + written
+            read, written = (trace_formats.length(request, key, file, 1) for key in ("in", "out"))
+            yield read, written

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import aiperf_open_loop
 import streams
 
 WRITTEN_FOR = "0.13."
@@ -35,6 +36,7 @@ def apply() -> str | None:
         return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
     try:
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
+        patches += [*_loaders(), *aiperf_open_loop.patches()]
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
     for patch in patches:
@@ -134,6 +136,27 @@ def _tagged_system() -> list[Patch]:
         return [first, *rest]
 
     return [(ChatEndpoint, "_format_messages", staticmethod(format_messages))]
+
+
+def _loaders() -> list[Patch]:
+    """A Bailian turn holds its conversation so far, which aiperf would put before it once more.
+
+    A ShareGPT turn has its `recorded_answer`, and is to be answered at that length.
+    """
+    from aiperf.common.enums import ConversationContextMode
+    from aiperf.dataset.loader.bailian_trace import BailianTraceDatasetLoader
+    from aiperf.dataset.loader.mooncake_trace import MooncakeTraceDatasetLoader
+
+    def count_answer(self: Any, turn: Any) -> None:
+        if isinstance(answer := getattr(turn, "recorded_answer", None), str) and turn.output_length:
+            tokens = len(self.prompt_generator.tokenizer.encode(answer))
+            turn.output_length = max(1, min(tokens, turn.output_length))
+
+    whole = ConversationContextMode.MESSAGE_ARRAY_WITH_RESPONSES
+    return [
+        (BailianTraceDatasetLoader, "_infer_context_mode", lambda *_: whole),
+        (MooncakeTraceDatasetLoader, "_preprocess_trace", count_answer),
+    ]
 
 
 def preload(name: str, trust: bool, skip_prefetch: bool) -> None:

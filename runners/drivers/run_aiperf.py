@@ -12,7 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import aiperf_open_loop
 import aiperf_patches
+import open_loop
 import standby
 
 # transformers imports torch wherever it is installed. That takes seconds, and no tokenizer of
@@ -34,6 +36,11 @@ def prepare(options: str) -> None:
 
 
 def run(argv: list[str]) -> None:
+    if open_loop.OPTION in argv:
+        if why := why_unpatched():
+            standby.refuse(f"an open loop needs our patches to aiperf, but {why}")
+        at = argv.index(open_loop.OPTION)
+        os.environ[aiperf_open_loop.VARIABLE], argv = argv[at + 1], argv[:at] + argv[at + 2 :]
     if argv[0] == "--check":
         _check_trace(_accepted(argv[1:]))
     elif argv[0] == "--build":
@@ -90,11 +97,15 @@ def _plan(argv: list[str]) -> Any:
 
 def _check_trace(planned: Any) -> None:
     import orjson
-    from aiperf.dataset.loader.models import MooncakeTrace
+    from aiperf.dataset.loader.models import BailianTrace, MooncakeTrace
     from aiperf.dataset.loader.weka_trace_models import WekaTrace
 
     dataset = planned.cfg.get_default_dataset()
-    models = {"mooncake_trace": MooncakeTrace, "weka_trace": WekaTrace}
+    models = {
+        "mooncake_trace": MooncakeTrace,
+        "weka_trace": WekaTrace,
+        "bailian_trace": BailianTrace,
+    }
     if not (model := models.get(str(getattr(dataset, "format", None)))):
         return
     trace = Path(dataset.path)

@@ -16,6 +16,7 @@ import pytest
 from support import images
 from support.project import ROOT, ROUTER, SERVER, TINY, wait_for
 from support.sites import TESTBEDS
+from support.traffic import CHAT, SLOTS
 
 AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
 on_each_backend = pytest.mark.on("local", "slurm", "kubernetes", also=["slurm-no-sacct"])
@@ -227,3 +228,20 @@ def test_only_a_servers_own_files_are_removed_after_it(project, site, ending):
     assert not Path(
         project.logs("agg-0").partition("temporary file: ")[2].split()[0]
     ).parent.exists()
+
+
+@pytest.mark.on("slurm", "kubernetes", also=["local"])
+def test_a_matrix_with_a_rate_sweep(project, site):
+    """One slot cannot keep up with 8 requests a second, and 64 can."""
+    load = {**CHAT, "arrival": "constant", "duration": 4, "goodput": {"ttft": "5s"}}
+    topology = {"shape": "agg", "request_rate": [1, 8, 16], "matrix": {"args.slots": [1, 64]}}
+    project.recipe(SLOTS, workloads={"chat": load}, topologies=[topology])
+    rows = project.run()
+    assert [(row["matrix"], row["status"], row["overloaded"]) for row in rows] == [
+        ({"args.slots": 1}, "ok", False),
+        ({"args.slots": 1}, "ok", True),
+        ({"args.slots": 1}, "skipped", False),
+        *[({"args.slots": 64}, "ok", False)] * 3,
+    ]
+    assert [row["best"] for row in rows] == [False] * 5 + [True]
+    site.assert_nothing_left()

@@ -29,6 +29,8 @@ def options():
     add("--ttft", type=float, default=0.0)
     add("--tpot", type=float, default=0.0)
     add("--bundle", type=int, default=1, help="tokens in each chunk after the first")
+    add("--slots", type=int, default=10**6, help="answer so many at once, and queue the rest")
+    add("--served", type=Path, help="append here when each of aiperf's came, began and ended")
     add("--journal", type=Path, help="append every request's body here")
     add("--pids", type=Path, help="append this process's id, and its children's, here")
     add("--key-env", help="the variable that holds the key that requests must carry")
@@ -79,6 +81,7 @@ class Server:
         self.args = args
         self.in_flight = self.loads = self.streamed = self.read = 0
         self.busy_until = 0.0
+        self.slots = asyncio.Semaphore(args.slots)
         self.held = args.never_completes
 
     async def health(self, request):
@@ -127,7 +130,16 @@ class Server:
             if self.held:
                 print("holding a request", flush=True)
                 await asyncio.Event().wait()
-            return await self.answer(request, body)
+            request["came"] = time.time()
+            async with self.slots:
+                if request.transport is None:  # Its client has left.
+                    return web.Response(status=499)
+                response = await self.answer(request, body)
+            if args.served and is_load(request):
+                with args.served.open("a") as file:
+                    times = {key: request.get(key) for key in ("came", "began")}
+                    print(json.dumps({**times, "ended": time.time()}), file=file)
+            return response
         finally:
             self.in_flight -= 1
             self.loads -= is_load(request)
@@ -168,6 +180,7 @@ class Server:
         await response.prepare(request)
         for index in range(0, written if "max_completion_tokens" in body else 1, args.bundle):
             await asyncio.sleep(first + index * args.tpot - time.monotonic())
+            request.setdefault("began", time.time())
             text = "the " * (args.bundle if index else 1)
             await send(response, choices=[{"index": 0, "delta": {"content": text}}])
         await send(response, choices=[], usage=usage)

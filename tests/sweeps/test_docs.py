@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 import infersweep
 from infersweep.orchestrator.cli.app import app
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from support.project import ROOT, SHARING_TRACE, TINY
+from support.project import ROOT, TINY
+from support.traffic import lines, stamped
 
 PAGES = sorted((*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")))
 # What a few lines of a recipe are added to.
@@ -28,8 +29,10 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "yaml")], ids=lambda p: p.stem)
-def test_every_recipe_plans_with_no_lint_error_and_every_profile_loads(project, page):
-    project.write("prod.jsonl", SHARING_TRACE)
+def test_every_recipe_plans_with_no_lint_error_and_every_profile_loads(project, page, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.write("prod.jsonl", stamped(0, 1))
+    project.write("prompts.jsonl", lines({"prompt": "Hello"}))
     for text in blocks(page, "yaml"):
         name, keys = re.match(r"(?:# (\S+)\n)?", text)[1], yaml.safe_load(text)
         file = project.write(name or "part.yaml", text)
@@ -57,9 +60,9 @@ def test_the_python_examples_run(project):
 
 def test_every_command_and_option_exists():
     shown = (text for page in PAGES for kind in ("sh", "console") for text in blocks(page, kind))
-    lines = re.findall(r"^(?:\$ )?infersweep ([^|#\n]*)", "".join(shown), re.M)
-    assert lines
-    for command, *words in map(shlex.split, lines):
+    typed = re.findall(r"^(?:\$ )?infersweep ([^|#\n]*)", "".join(shown), re.M)
+    assert typed
+    for command, *words in map(shlex.split, typed):
         usage = CliRunner().invoke(app, [command, "--help"])
         assert usage.exit_code == 0, command
         assert {word for word in words if word.startswith("--")} <= set(

@@ -119,7 +119,7 @@ def test_a_bad_trace_names_its_own_line(project):
     [
         (b"", 1, "is empty"),
         (b'{"question": "a"}\n{"quest', 2, "not valid JSON"),
-        ('{"question": "a"}\r\n{"question": "b"}\r\n'.encode("utf-16"), 2, "as UTF-8"),
+        ('{"question": "a"}\r\n{"question": "\xe9"}\r\n'.encode("cp1252"), 2, "as UTF-8"),
     ],
 )
 def test_a_tasks_bad_data_names_its_own_line(project, data, line, said):

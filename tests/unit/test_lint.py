@@ -32,6 +32,49 @@ PARSER = "args.reasoning-parser=m3"
 DATASET = "workloads={w: null, a: {type: replay, dataset: sharegpt, duration: 1h}}"
 # The rule, settings that break it, and more settings that mend them.
 CASES = [
+    (
+        "matrix-overridden",
+        ["matrix={placement: [packed, spread]}", "topologies.0={placement: packed}"],
+        ["topologies.0={placement: null}"],
+    ),
+    (
+        "matrix-overridden",
+        ["matrix={router.args.a: [1, 2]}", "topologies.0.router={args: {a: 1}}"],
+        ["topologies.0.router=null"],
+    ),
+    (
+        "list-for-one",
+        ["args.max-num-seqs=[64, 256]"],
+        ["args={max-num-seqs: 64, cudagraph-capture-sizes: [1, 2]}"],
+    ),
+    (
+        "matrix-overridden",
+        ["matrix={args.seed: [1, 2]}", "topologies.0.args={seed: 3}"],
+        ["topologies.0.args=null"],
+    ),
+    (
+        "matrix-overridden",
+        ["matrix={tp: [1, 2]}", "topologies.0.decode.tp=4", "topologies.0.prefill.tp=4"],
+        ["topologies.0.prefill=null"],
+    ),
+    (
+        "undecidable-target",
+        ["target=p99_ttft<2s", "workloads.w.requests=298"],
+        ["workloads.w.requests=299"],
+    ),
+    (
+        "throttled-schedule",
+        ["workloads.w.client_args.fixed-schedule=true"],
+        ["workloads.w.client_args=null"],
+    ),
+    (
+        "client-args",
+        [
+            "topologies.0={concurrency: null, request_rate: 2}",
+            "workloads.w.client_args.concurrency=8",
+        ],
+        ["workloads.w.client_args=null"],
+    ),
     ("thinking-arms", ["workloads.w.body.thinking=true"], ["thinking=true"]),
     (
         "thinking-arms",
@@ -200,6 +243,7 @@ def test_a_setting_that_all_siblings_have(project):
 def test_every_rule_is_tested_and_documented():
     elsewhere = {"sibling-setting", "model-alias"}  # The last, and these, are in test_foreign.py.
     elsewhere |= {"image-unused"}  # in test_results.py
+    elsewhere |= {"left-out"}  # in test_traces.py
     elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed", "node-count"}
     assert {rule for rule, *_ in CASES + PROFILE_CASES} | elsewhere == set(RULES)
     manual = (ROOT / "docs/lint.md").read_text()

@@ -1,0 +1,158 @@
+"""Takes the place of aiperf's timing for the measured part of an open loop.
+
+aiperf's own starts afresh when it falls behind, and does not say when a request was due.
+"""
+
+import asyncio
+import json
+import os
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import open_loop
+
+VARIABLE = "INFERSWEEP_SCHEDULE"
+# How often in a point the backlog is judged, and the fewest seconds between.
+LOOKS, LOOK_SECONDS = 100, 0.1
+# Once it is overloaded, so many answers are awaited before the rest are dropped.
+LEAST_ANSWERS = 5
+
+
+def patches() -> list[tuple[Any, str, Any]]:
+    from aiperf.timing.phase.runner import PhaseRunner
+    from aiperf.workers import worker
+
+    build, needs = PhaseRunner._build_strategy, worker._phase_needs_first_token_callback
+
+    def tells_of_first_tokens(phase: Any) -> bool:
+        return VARIABLE in os.environ or needs(phase)
+
+    def build_strategy(self: Any) -> Any:
+        if not (typed := os.environ.get(VARIABLE)) or self.phase != "profiling":
+            return build(self)
+        schedule = json.loads(typed)
+        return (AtItsTimestamps if "speed" in schedule else AtARate)(self, schedule)
+
+    return [
+        (PhaseRunner, "_build_strategy", build_strategy),
+        (worker, "_phase_needs_first_token_callback", tells_of_first_tokens),
+    ]
+
+
+class _Sender:
+    """aiperf calls the methods that have no underscore. Times are seconds from the start."""
+
+    def __init__(self, runner: Any, schedule: dict[str, Any]) -> None:
+        self._runner, self._schedule = runner, schedule
+        self._source, self._clock = runner._conversation_source, runner._lifecycle
+        self._backlog = open_loop.Backlog(0, 0)
+        self._overloaded = False
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def execute_phase(self) -> None:
+        self._ledger = Path(open_loop.LEDGER).open("w", buffering=1)  # noqa: SIM115
+        self._watcher = asyncio.create_task(self._watch())
+        await self._send_all()
+
+    async def finalize_phase(self) -> None:
+        if self._watcher and not self._watcher.cancel():
+            self._watcher.result()  # It has ended, and an error in it must not pass unseen.
+
+    async def handle_first_token(self, first: Any) -> None:
+        self._backlog.begun.setdefault(first.credit_id, self._now())
+
+    async def handle_credit_result(self, returned: Any) -> None:
+        for times in (self._backlog.begun, self._backlog.ended):
+            times.setdefault(returned.credit.id, self._now())
+
+    async def _send_all(self) -> None:
+        raise NotImplementedError
+
+    def _now(self) -> float:
+        return float(time.perf_counter() - self._clock.started_at_perf_sec)
+
+    def _record(self, **entry: object) -> None:
+        print(json.dumps(entry), file=self._ledger)
+
+    async def _send(self, turn: Any, due: float, free: float = 0) -> None:
+        """`free` is when the conversation's last answer ended."""
+        if self._overloaded:
+            return
+        lag = self._now() - max(due, free)  # Our own, for which the server is not to blame.
+        self._backlog.due.append(due + lag)
+        due_ns, free_ns = (self._clock.started_at_ns + round(at * 1e9) for at in (due, free))
+        self._record(session=turn.x_correlation_id, turn=turn.turn_index, due=due_ns, free=free_ns)
+        await self._runner._credit_issuer.issue_credit(turn)
+
+    async def _watch(self) -> None:
+        backlog = self._backlog
+        while not (how := backlog.overload(self._now())):
+            await asyncio.sleep(max(LOOK_SECONDS, backlog.span / LOOKS))
+        self._overloaded = True
+        self._record(overloaded=how)
+        self._runner._credit_issuer.mark_sending_complete()
+        while len(backlog.ended) < min(LEAST_ANSWERS, len(backlog.due)):
+            await asyncio.sleep(LOOK_SECONDS)
+        await self._runner._credit_router.cancel_all_credits()
+
+    def _following(self, credit: Any) -> tuple[Any, Any]:
+        """The conversation's next turn, and what the trace says of it."""
+        from aiperf.credit.structs import TurnToSend
+
+        about = self._source.get_next_turn_metadata(credit)
+        return TurnToSend.from_previous_credit(credit, about), about
+
+
+class AtARate(_Sender):
+    """Each arrival is the next turn of a conversation that is ready for it, or else a new one."""
+
+    async def setup_phase(self) -> None:
+        self._arrivals = open_loop.arrivals(**self._schedule)
+        self._backlog = open_loop.Backlog(len(self._arrivals), self._arrivals[-1])
+        self._ready: deque[Any] = deque()
+
+    async def _send_all(self) -> None:
+        for due in self._arrivals:
+            await asyncio.sleep(due - self._now())
+            turn = self._ready.popleft() if self._ready else self._source.next().build_first_turn()
+            await self._send(turn, due)
+
+    async def handle_credit_return(self, credit: Any, error: str | None = None) -> None:
+        if not credit.is_final_turn:
+            turn, about = self._following(credit)
+            pause = (about.delay_ms or 0) / 1000
+            asyncio.get_running_loop().call_later(pause, self._ready.append, turn)
+
+
+class AtItsTimestamps(_Sender):
+    """A turn cannot be sent before the last one has its answer, but is due all the same."""
+
+    async def setup_phase(self) -> None:
+        conversations = self._source.dataset_metadata.conversations
+        self._conversations = sorted(conversations, key=lambda each: each.turns[0].timestamp_ms)
+        self._origin = self._conversations[0].turns[0].timestamp_ms
+        stamps = [turn.timestamp_ms for each in conversations for turn in each.turns]
+        last = max(stamp for stamp in stamps if stamp is not None)
+        self._backlog = open_loop.Backlog(len(stamps), self._scaled(last - self._origin))
+
+    def _scaled(self, milliseconds: float) -> float:
+        return float(milliseconds / 1000 / self._schedule["speed"])
+
+    async def _send_all(self) -> None:
+        for each in self._conversations:
+            turn = self._source.session_for_conversation(each.conversation_id).build_first_turn()
+            due = self._scaled(each.turns[0].timestamp_ms - self._origin)
+            await asyncio.sleep(due - self._now())
+            await self._send(turn, due)
+
+    async def handle_credit_return(self, credit: Any, error: str | None = None) -> None:
+        if credit.is_final_turn:
+            return
+        (turn, about), now = self._following(credit), self._now()
+        if about.timestamp_ms is None:
+            due = now + self._scaled(about.delay_ms or 0)
+        else:
+            due = self._scaled(about.timestamp_ms - self._origin)
+        self._runner._scheduler.schedule_later(max(0, due - now), self._send(turn, due, now))
