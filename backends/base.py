@@ -107,6 +107,7 @@ class JobRequest:
     errand: bool = False  # It is short and needs no GPU, whatever the profile asks for its jobs.
     slurm: SlurmOptions | None = None
     behind: float = 0  # how long the other jobs of its run may keep it waiting
+    shun: tuple[str, ...] = ()  # nodes to keep off, if others can take it
 
     @property
     def nodes(self) -> int:

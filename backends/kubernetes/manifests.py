@@ -164,17 +164,8 @@ def _pod_spec(
             for index, (_, target, read_only) in enumerate(sources)
         ],
     }
-    avoided = [
-        {"key": "metadata.name", "operator": "NotIn", "values": [node]}
-        for node in (request.exclude if request else ())
-    ]
-    required = {
-        "requiredDuringSchedulingIgnoredDuringExecution": {
-            "nodeSelectorTerms": [{"matchFields": avoided}]
-        }
-    }
     return {
-        "affinity": {"nodeAffinity": required} if avoided else {},
+        "affinity": _keeping_off(request) if request else {},
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
@@ -188,6 +179,21 @@ def _pod_spec(
         "volumes": [{"name": f"volume-{i}", **source} for i, (source, _, _) in enumerate(sources)],
         "containers": [container],
     }
+
+
+def _keeping_off(request: JobRequest) -> Object:
+    def term(nodes: Sequence[str]) -> Object:
+        fields = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in nodes]
+        return {"matchFields": fields}
+
+    rules: Object = {}
+    if request.exclude:
+        required = {"nodeSelectorTerms": [term(request.exclude)]}
+        rules["requiredDuringSchedulingIgnoredDuringExecution"] = required
+    if request.shun:
+        preferred = [{"weight": 100, "preference": term(request.shun)}]
+        rules["preferredDuringSchedulingIgnoredDuringExecution"] = preferred
+    return {"nodeAffinity": rules} if rules else {}
 
 
 def _affinity(request: JobRequest, slot: Slot) -> Object:

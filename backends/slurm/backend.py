@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -102,6 +103,19 @@ class SlurmBackend(Backend[SlurmProfile]):
         if self.profile.runs_images and containers.can_import(self.profile):
             for image in {slot.image for slot in request.slots if slot.image} - self._left_to_nodes:
                 self._import(image)
+        if request.shun and self._has_other_nodes(request):
+            # Only sbatch knows whether they meet the profile's constraints.
+            with swallowing(BackendError, doing="asking for other nodes"):
+                return self._send(replace(request, exclude=(*request.exclude, *request.shun)))
+        return self._send(request)
+
+    def _has_other_nodes(self, request: JobRequest) -> bool:
+        vars(self).pop("_nodes", None)  # Some may have been drained since.
+        off = {*request.exclude, *request.shun}
+        nodes = self._partition(self.profile.of(request))
+        return sum(node.usable and node.name not in off for node in nodes) >= request.nodes
+
+    def _send(self, request: JobRequest) -> str:
         batch = self._batch(request)
         self._script(request).write_text(batch.script())
         return batch.submit()

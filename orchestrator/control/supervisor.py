@@ -108,12 +108,12 @@ class Supervisor:
         """Make due again every point that was never measured, and with `failed` the failed ones."""
         self.take_up_lost()
         self.observe()
-        self.run.cancelled.unlink(missing_ok=True)
+        for outdated in (self.run.cancelled, self.run.summary, self.run.comparison):
+            outdated.unlink(missing_ok=True)
         self.stopping = False
         for state in self.states:
             if (last := state.last) and last.ending:
-                rows = (row for row in job_rows(state) if not row.status.is_well)
-                if again := tuple(row.id for row in rows if failed or not row.measured):
+                if again := tuple(_unfinished(state, failed)):
                     last.ending = replace(last.ending, retry=again, reopened=True)
                     storage.write(last.folder.ending, last.ending)
         self._canary = cheapest(self.states) if self.run.manifest.fail_fast else None
@@ -199,7 +199,8 @@ class Supervisor:
         job = replace(state.job, points=tuple(points))
         request = request_for(job, manifest.cluster, manifest.id, number)
         others = (limit for id, limit in self._time_limits.items() if id != job.id)
-        request = replace(request, exclude=self._bad_nodes(), behind=sum(others))
+        shun = tuple(sorted(state.nodes(slice(max(state.doubts.values(), default=0)))))
+        request = replace(request, exclude=self._bad_nodes(), behind=sum(others), shun=shun)
         attempt.folder.make()
         storage.write(attempt.folder.assignment, Assignment(manifest.cluster, request, job))
         return attempt
@@ -289,3 +290,10 @@ class Supervisor:
             storage.append(self.run.events, event)
         _log.debug("%s %s: %s", event.type, event.job, event.message)
         self.listener(event)
+
+
+def _unfinished(state: JobState, failed: bool) -> Iterator[str]:
+    for row in job_rows(state):
+        unconfirmed = state.doubted(row.id) and not row.first_metrics
+        if unconfirmed or (not row.status.is_well and (failed or not row.measured)):
+            yield row.id

@@ -1,121 +1,113 @@
 """Is NEW worse than BASE by more than noise? docs/how-to/regressions.md gives the method."""
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist, fmean, median
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from statistics import NormalDist
 
-from infersweep.orchestrator.history.matching import match
+from infersweep.orchestrator.history import differences
+from infersweep.orchestrator.history.comparison import OVERLOADED, Loss
+from infersweep.orchestrator.history.comparison import Change as Change
+from infersweep.orchestrator.history.comparison import Comparison as Comparison
+from infersweep.orchestrator.history.coverage import Coverage
+from infersweep.orchestrator.history.expected import Expected
+from infersweep.orchestrator.history.gated import GATED, default_deviation, gated_for
+from infersweep.orchestrator.history.matching import Points, match
 from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.history.shifts import Pair, Test, judged, kinder, of_scores, shifts_of
+from infersweep.orchestrator.history.summaries import Summary, by_day
 from infersweep.orchestrator.model import metrics
 from infersweep.orchestrator.model.repeats import is_overloaded
 
-# The chance that a whole sweep with no real change raises any alarm.
+# The chance that a whole sweep with no real change raises any alarm, if its noise is Gaussian.
 FALSE_ALARMS = 0.05
-# The default noise counts for as many degrees of freedom as this, beside what was observed.
-PRIOR_WEIGHT = 4
-# The part of the noise that all points of a curve share, such as the node and the day.
-SHARED = 0.5
-LEAST_CHANGE = 0.01
-# The metrics that are gated, with the default standard deviation of one measurement.
-_NOISE = {"tput_per_gpu": 0.02, "median_intvty": 0.02, "median_ttft": 0.10}
-METRICS = {name: (metrics.METRICS[name].better, noise) for name, noise in _NOISE.items()}
-# What may differ between two runs' points that match, beside their settings.
-_DESCRIPTIONS = (
-    "recipe",
-    "topology",
-    "workload",
-    "lengths",
-    "concurrency",
-    "model",
-    "system",
-    "variant",
-)
+# The same for the nights of a nightly, where an alarm takes two measurements.
+NIGHTLY_ALARMS = 0.005
+# The metrics that are always gated, with the default standard deviation of one measurement.
+METRICS = {name: (metrics.METRICS[name].better, default_deviation(name)) for name in GATED}
 
-
-@dataclass(frozen=True)
-class Change:
-    """`change` is relative, except for a score. `z` is below zero where NEW is worse."""
-
-    what: str
-    metric: str
-    points: int
-    change: float
-    z: float
-
-    def __str__(self) -> str:
-        size = f"{self.change:+.3f}" if self.metric == "score" else f"{self.change:+.1%}"
-        over = f" over {self.points} points" if self.points > 1 else ""
-        return f"{self.what}: {self.metric} {size}{over} (z = {self.z:.1f})"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The verdict on new results against a baseline.
-
-    `matched` counts the points that were compared. `regressions` and `improvements` are changes
-    beyond the noise, and `newly_failed` were ok and kept up. `missing` are the baseline's
-    points with no new result, `added` are new points, and `changed` are the settings that differ.
-    """
-
-    matched: int
-    regressions: tuple[Change, ...]
-    improvements: tuple[Change, ...]
-    newly_failed: tuple[str, ...]
-    missing: tuple[str, ...]
-    added: tuple[str, ...]
-    changed: tuple[str, ...]
-
-    @property
-    def failed(self) -> bool:
-        """Whether anything regressed or newly failed."""
-        return bool(self.regressions or self.newly_failed)
+Pairing = Callable[[Points, Points], Mapping[str, str]]
 
 
 def compare(
-    base: Sequence[Sample], new: Sequence[Sample], history: Sequence[Sample] = ()
+    base: Sequence[Sample],
+    new: Sequence[Sample],
+    history: Sequence[Sample] = (),
+    *,
+    expected: Expected | None = None,
+    final: bool = False,
+    pairing: Pairing = match,
 ) -> Comparison:
-    """Points of NEW that are pending count towards the correction, and are judged once they end."""
-    before, after = _latest(s for s in base if s.status == "ok"), _latest(new)
+    """Points of NEW that are pending count towards the correction, and are judged once they end.
+
+    With `final` they are lost. `expected` is in place of `history`.
+    """
+    expected = expected or noise_in(by_day(history), base)
+    before, after = _latest(s for s in base if s.status == "ok"), _latest(map(kinder, new))
     # A point that failed in BASE keeps its partner from being paired with another.
-    partners = match({s.key: s for s in base}, {s.key: s for s in new})
-    shared = {partners[key]: before[key] for key in before if key in partners}
+    partners = pairing({s.key: s for s in base}, {s.key: s for s in new})
+    shared = {
+        partners[key]: (old, after[partners[key]]) for key, old in before.items() if key in partners
+    }
     statuses = {key: {sample.status for sample in after[key]} for key in shared}
-    ok = {key: (old, after[key]) for key, old in shared.items() if statuses[key] == {"ok"}}
-    # An overloaded point was cut short, so its figures say only that.
-    ready = {key: pair for key, pair in ok.items() if not any(map(is_overloaded, pair))}
-    swamped = [key for key, (old, now) in ok.items() if is_overloaded(now) > is_overloaded(old)]
+    ok = {key: pair for key, pair in shared.items() if statuses[key] == {"ok"}}
+    coverage = Coverage(expected, after)
+    for pair in shared.values():
+        coverage.check(*pair, final)
+    for key in before.keys() - partners.keys() if expected.coverage == "all" else ():
+        coverage.lose(before[key][0], "was ok, and is no longer in the sweep")
+    swamped = tuple(
+        key
+        for key, (old, now) in ok.items()
+        if is_overloaded(now) > is_overloaded(old)
+        and not coverage.excuses(old[0], now[0], OVERLOADED)
+    )
+    ready = {key: pair for key, pair in ok.items() if _is_comparable(pair)}
+    pending = {key for key in shared if "pending" in statuses[key] and not final}
     groups = _groups(after[key][0] for key in shared)
-    noise = _Noise([*before.values(), *(pair[1] for pair in ready.values())], [*history, *base])
-    changes, tests = [], 0
-    for what, keys in groups.items():
-        twin = after[keys[0]][0].twin
-        tests += 1 if twin else len(METRICS)
-        if not any("pending" in statuses[key] for key in keys):
-            pairs = [ready[key] for key in keys if key in ready]
-            changes += list(_scores(what, pairs) if twin else _changes(what, pairs, noise))
-    limit = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(1, tests))
-    changes = sorted((c for c in changes if abs(c.change) >= LEAST_CHANGE), key=lambda c: c.z)
+    tests = list(
+        _tests({k: v for k, v in groups.items() if pending.isdisjoint(v)}, ready, expected)
+    )
+    count = sum(
+        1 if after[own[0]][0].twin else len(gated_for(after[own[0]])) for own in groups.values()
+    )
+    beyond = sorted(_beyond_the_noise(tests, count, expected.confirmed), key=lambda c: c.z)
     failed = (s for key in shared for s in after[key] if s.status == "failed")
-    judged = {key for key in shared if statuses[key] & {"ok", "failed"}}
-    changed = (line for key, old in shared.items() for line in _differences(old[0], after[key][0]))
+    changed = (
+        line for old, now in shared.values() for line in differences.of_samples(old[0], now[0])
+    )
+    nothing = () if shared else (Loss("the baseline", "has no ok point in common with this run"),)
     return Comparison(
         matched=len(ok),
-        regressions=tuple(change for change in changes if change.z < -limit),
-        improvements=tuple(change for change in reversed(changes) if change.z > limit),
+        regressions=tuple(change for change in beyond if change.z < 0),
+        improvements=tuple(change for change in reversed(beyond) if change.z > 0),
         newly_failed=(
             *dict.fromkeys(f"{s.key}: {s.message}" for s in failed),
-            *(f"{key}: it is now overloaded" for key in swamped),
+            *(f"{key}: {OVERLOADED}" for key in swamped),
         ),
-        missing=tuple(key for key in before if partners.get(key) not in judged),
+        missing=tuple(
+            k for k in before if not statuses.get(partners.get(k, ""), set()) & {"ok", "failed"}
+        ),
         added=tuple(key for key in after if key not in shared),
         changed=tuple(dict.fromkeys(changed)),
+        lost=coverage.lost + (() if expected.coverage == "any" else nothing),
+        overloaded=swamped,
+        notes=coverage.notes + (tuple(map(str, nothing)) if expected.coverage == "any" else ()),
+        points=tuple(c for c in (t.change for t in tests) if c.what in shared and not c.since),
     )
 
 
-Pair = tuple[list[Sample], list[Sample]]
+def noise_in(nights: Sequence[Summary], base: Sequence[Sample] = ()) -> Expected:
+    """What these nights tell of the noise, with those that a published baseline holds."""
+    if len({sample.date for sample in base}) > 1 or nights:
+        known = {(night.date, night.run) for night in nights}
+        own = (night for night in by_day(base) if (night.date, night.run) not in known)
+        nights = sorted((*nights, *own), key=lambda night: night.date)
+    if len(nights) < 2:
+        return Expected()
+    from infersweep.orchestrator.history.noise import learn_noise  # numpy is slow to import.
+
+    return Expected(learn_noise(nights))
 
 
 def _latest(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
@@ -125,6 +117,13 @@ def _latest(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
         found[sample.key].append(sample)
     days = {key: max(sample.date for sample in group) for key, group in found.items()}
     return {key: [s for s in group if s.date == days[key]] for key, group in found.items()}
+
+
+def _is_comparable(pair: Pair) -> bool:
+    """An overloaded point was cut short, and one that is reused from BASE would hide others."""
+    old, new = pair
+    copied = new[0].reused and old[0].metrics == new[0].metrics
+    return not (copied or is_overloaded(old) or is_overloaded(new))
 
 
 def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
@@ -139,88 +138,35 @@ def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
     return {name: list(keys) for keys, name in unique.items()}
 
 
-def _logs(samples: Iterable[Sample], metric: str) -> list[float]:
-    return [math.log(s.metrics[metric]) for s in samples if s.metrics.get(metric, 0) > 0]
+def _tests(
+    groups: Mapping[str, Sequence[str]], ready: Mapping[str, Pair], expected: Expected
+) -> Iterator[Test]:
+    loads = {key: pair for key, pair in ready.items() if not pair[1][0].twin}
+    shifts = defaultdict(list)
+    for metric in gated_for(side[0] for pair in loads.values() for side in pair):
+        own = {
+            key: p
+            for key, p in loads.items()
+            if metric in GATED or metric in gated_for([p[0][0], p[1][0]])
+        }
+        for shift in shifts_of(own, metric, expected):
+            shifts[shift.key].append((metric, shift))
+    for what, keys in groups.items():
+        together = defaultdict(list)
+        for metric, shift in (each for key in keys for each in shifts[key]):
+            together[metric, bool(shift.since)].append(shift)
+        yield from (judged(what, metric, alike) for (metric, _), alike in together.items())
+        if twins := {key: ready[key] for key in keys if key in ready and key not in loads}:
+            yield from of_scores(what, twins, expected)
 
 
-def _kind(sample: Sample) -> str:
-    """Its pool, by lengths in place of a name, so that published rows can tell of a run's noise."""
-    return f"{sample.model}, {sample.system}, {sample.lengths or sample.workload}"
-
-
-class _Noise:
-    """The variance of one measurement's logarithm, for each pool and metric."""
-
-    def __init__(self, repeats: Sequence[list[Sample]], history: Sequence[Sample]) -> None:
-        self._squares: dict[tuple[str, str], float] = defaultdict(float)
-        self._freedom: dict[tuple[str, str], int] = defaultdict(int)
-        for group, metric in itertools.product((g for g in repeats if len(g) > 1), METRICS):
-            if logs := _logs(group, metric):
-                self._add(
-                    _kind(group[0]),
-                    metric,
-                    sum((x - fmean(logs)) ** 2 for x in logs),
-                    len(logs) - 1,
-                )
-        series: dict[str, dict[tuple[str, str], Sample]] = defaultdict(dict)
-        for sample in (sample for sample in history if sample.status == "ok"):
-            series[sample.key][sample.date, sample.source] = sample
-        steps: dict[tuple[str, str], list[float]] = defaultdict(list)
-        for days, metric in itertools.product((d for d in series.values() if len(d) > 1), METRICS):
-            ordered = [days[day] for day in sorted(days)]
-            steps[_kind(ordered[0]), metric] += [
-                abs(b - a) for a, b in itertools.pairwise(_logs(ordered, metric))
-            ]
-        for (pool, metric), sizes in steps.items():
-            # By the median, since a history also holds real changes.
-            deviation = median(sizes or [0]) / (NormalDist().inv_cdf(0.75) * math.sqrt(2))
-            self._add(pool, metric, len(sizes) * deviation**2, len(sizes))
-
-    def _add(self, pool: str, metric: str, squares: float, freedom: int) -> None:
-        self._squares[pool, metric] += squares
-        self._freedom[pool, metric] += freedom
-
-    def variance(self, pool: str, metric: str) -> float:
-        prior = PRIOR_WEIGHT * METRICS[metric][1] ** 2
-        return (prior + self._squares[pool, metric]) / (PRIOR_WEIGHT + self._freedom[pool, metric])
-
-
-def _changes(what: str, pairs: Sequence[Pair], noise: _Noise) -> Iterator[Change]:
-    for metric, (better, _) in METRICS.items():
-        logs = [
-            (a, b) for old, new in pairs if (a := _logs(old, metric)) and (b := _logs(new, metric))
-        ]
-        if logs:
-            shift = fmean(fmean(b) - fmean(a) for a, b in logs)
-            own = sum(1 / len(a) + 1 / len(b) for a, b in logs) / len(logs) ** 2
-            error = math.sqrt(noise.variance(_kind(pairs[0][0][0]), metric) * (own + SHARED**2))
-            yield Change(what, metric, len(logs), math.expm1(shift), better * shift / error)
-
-
-def _scores(what: str, pairs: Sequence[Pair]) -> Iterator[Change]:
-    """Against each twin's own standard error, which a perfect score would make zero."""
-    sides = ([[s.metrics for s in side if "score" in s.metrics] for side in pair] for pair in pairs)
-    if scored := [(old, new) for old, new in sides if old and new]:
-        means = [[fmean(m["score"] for m in side) for side in pair] for pair in scored]
-        shift = fmean(new - old for old, new in means)
-        errors = (fmean(map(_error, side)) for pair in scored for side in pair)
-        yield Change(what, "score", len(scored), shift, shift * len(scored) / math.hypot(*errors))
-
-
-def _error(twin: Mapping[str, float]) -> float:
-    questions = twin.get("samples") or twin.get("n_eff", 100)
-    return max(twin.get("stderr", 0), 1 / max(1, questions))
-
-
-def _differences(old: Sample, new: Sample) -> Iterator[str]:
-    if old.recipe and new.recipe:
-        for name in _DESCRIPTIONS:
-            if (was := getattr(old, name)) != (now := getattr(new, name)):
-                yield f"{name}: {was or 'unset'} -> {now or 'unset'}"
-    if old.settings and new.settings:
-        # InferenceX's rows have only the image.
-        both_runs = "load" in old.settings and "load" in new.settings
-        for name in sorted(old.settings.keys() | new.settings.keys()) if both_runs else ["image"]:
-            was, now = (sample.settings.get(name, "unset") for sample in (old, new))
-            if was != now:
-                yield f"{name}: {was} -> {now}"
+def _beyond_the_noise(tests: Sequence[Test], count: int, confirmed: bool) -> Iterator[Change]:
+    """A second measurement allows a lower limit. A drift is told only where no step is."""
+    strict = NormalDist().inv_cdf(1 - FALSE_ALARMS / max(1, count))
+    lax = NormalDist().inv_cdf(1 - math.sqrt(NIGHTLY_ALARMS / max(1, count)))
+    found: dict[tuple[str, str], Change] = {}
+    for test in tests:
+        change, limit = test.change, lax if confirmed and test.settled else strict
+        if test.counts and (change.z < -limit or (change.z > strict and not change.since)):
+            found.setdefault((change.what, change.metric), change)
+    return iter(found.values())

@@ -1,9 +1,8 @@
 """Points from run folders and from InferenceX's JSON, in one form."""
 
-import math
 import shlex
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,15 +11,15 @@ from typing import Any
 
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.history import published
-from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
+from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states
-from infersweep.orchestrator.runs.provenance import framework_of, image_of, model_of
+from infersweep.orchestrator.runs.provenance import digest_of, framework_of, image_of, model_of
 from infersweep.orchestrator.runs.results import placed_rows
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners import json_files
@@ -34,7 +33,9 @@ class Sample:
     """One measurement of a point. `settings` may differ between two measurements of one thing.
 
     A published row has no `recipe`, and its sizes and lengths are its topology and its workload.
-    `experiment` is the id of a point's first repeat.
+    `experiment` is the id of a point's first repeat, and `point` is this repeat's. `first` holds
+    the figures of an earlier measurement, if the gate has had it measured again. `origin` is what
+    is known of the software that it ran.
     """
 
     source: str
@@ -63,6 +64,12 @@ class Sample:
     speed: float | None = None
     overloaded: bool = False
     hardware: str = ""
+    point: str = ""
+    reused: bool = False
+    first: Mapping[str, float] = field(default_factory=dict)
+    targets: tuple[Target, ...] = ()
+    matrix: Mapping[str, Any] = field(default_factory=dict)
+    origin: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def pace(self) -> Pace:
@@ -100,6 +107,19 @@ class Sample:
         )
 
     @cached_property
+    def series(self) -> str:
+        """Its curve from night to night, whatever becomes of its model, precision or lengths."""
+        if not self.recipe:
+            return self.curve
+        names = (self.system, self.recipe, self.topology, self.workload, self.paced_by)
+        return ", ".join(filter(None, names)) + _SIMULATED * self.model.endswith(_SIMULATED)
+
+    @property
+    def kind(self) -> str:
+        """Its pool, by lengths and not by name, so that published rows can tell a run's noise."""
+        return f"{self.model}, {self.system}, {self.lengths or self.workload}"
+
+    @cached_property
     def key(self) -> str:
         """What it measures."""
         return self.curve if self.twin else f"{self.curve} at {self.pace}"
@@ -110,54 +130,53 @@ def load_samples(path: Path, prices: Prices = NO_PRICES) -> list[Sample]:
     if path.is_dir():
         run = RunFolder.open(path)
         return run_samples(run, current_states(run), prices)
-    samples = []
-    for number, row in enumerate(published.read(path), 1):
-        try:
-            samples.append(_published(path.name, row, prices))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            message = f"row {number} is not an InferenceX result ({error!r}); see docs/results.md"
-            raise refuse(Where(str(path)), message) from error
-    return samples
+    return [_measured(*each, prices) for each in published_points(path)]
 
 
 def baseline_of(run: RunFolder) -> list[Sample] | None:
     return storage.read(run.baseline, list[Sample])
 
 
-def _published(source: str, row: Mapping[str, Any], prices: Prices) -> Sample:
-    metrics = {
-        k: v for k, v in row["metrics"].items() if isinstance(v, int | float) and math.isfinite(v)
-    }
-    for ours in ("score", "stderr"):
-        if published.TWIN_NAMES[ours] in metrics and "samples" not in metrics:
-            metrics[ours] = metrics[published.TWIN_NAMES[ours]]
-    if (price := prices.of(str(row["hardware"]))) is not None:
-        metrics |= costs(price, metrics.get(THROUGHPUT), published.output_per_gpu(row))
-    rate, speed = (float(row[key]) if row.get(key) else None for key in ("request_rate", "speed"))
-    named_load = row.get("task") or row.get("workload")
+def published_points(path: Path) -> Iterator[tuple[Sample, published.Measurement]]:
+    """Each row, with a sample that has no figures. The rows of one point share that sample."""
+    known: dict[int, Sample] = {}
+    for row in published.measurements(path):
+        if id(row.point) not in known:
+            known[id(row.point)] = _published(path.name, row.point)
+        yield known[id(row.point)], row
+
+
+def _published(source: str, row: published.Point) -> Sample:
+    named_load = row.task or row.workload
     sample = Sample(
         source=source,
-        model=f"{row['model']}{_SIMULATED if row.get('simulated') else ''}",
-        system=f"{row['hardware']} {row['framework']}",
-        variant=_variant(row["precision"], row.get("spec_method")),
-        topology=published.size_text(row),
-        workload=str(named_load or f"{row['isl']}/{row['osl']}"),
-        concurrency=None if (rate or speed) and not row["conc"] else int(row["conc"]),
-        request_rate=rate,
-        speed=speed,
-        hardware=str(row["hardware"]),
-        twin="task" in row,
-        metrics=metrics,
-        date=str(row.get("date", "")),
-        settings={"image": str(row["image"])} if row.get("image") else {},
-        message="; ".join(map(str, row.get("notes") or ())),
-        repeat=int(row.get("repeat") or 0),
+        model=row.model + _SIMULATED * bool(row.simulated),
+        system=f"{row.hardware} {row.framework}",
+        variant=_variant(row.precision, row.spec_method),
+        topology=published.size_text(vars(row)),
+        workload=named_load or f"{row.isl}/{row.osl}",
+        concurrency=row.conc or None,
+        request_rate=row.request_rate or None,
+        speed=row.speed or None,
+        hardware=row.hardware,
+        twin=bool(row.task),
+        metrics={},
+        repeat=row.repeat or 0,
+        matrix=row.matrix or {},
     )
-    if not (at := row.get("coordinates")):  # Only our own exports have them.
+    if not (at := row.coordinates):  # Only our own exports have them.
         return sample
-    names: dict[str, Any] = {name: str(at[name]) for name in ("recipe", "topology", "workload")}
     lengths = "" if named_load else sample.workload
-    return replace(sample, **names, named=bool(at["named"]), sizes=sample.topology, lengths=lengths)
+    return replace(sample, **vars(at), sizes=sample.topology, lengths=lengths)
+
+
+def _measured(point: Sample, row: published.Measurement, prices: Prices) -> Sample:
+    metrics = row.figures()
+    if (price := prices.of(point.hardware)) is not None:
+        output = published.output_per_gpu({**vars(row.point), "metrics": metrics})
+        metrics |= costs(price, metrics.get(THROUGHPUT), output)
+    settings = {"image": row.image} if row.image else {}
+    return replace(point, metrics=metrics, date=row.date, settings=settings, message=row.notes)
 
 
 def _variant(precision: str | None, speculation: str | None) -> str:
@@ -204,6 +223,7 @@ def run_samples(
     date = datetime.fromtimestamp(run.manifest.created, UTC).date().isoformat()
     commands = {state.job.id: _commands(state) for state in states}
     settings = {s.job.id: _settings(s.job, ran=bool(image_of(s.job, cluster))) for s in states}
+    origins = {state.job.id: _origin(run, state) for state in states}
     experiments: dict[Hashable, str] = {}
     samples = []
     for job, point, at, row in placed_rows(run, states, prices):
@@ -234,6 +254,12 @@ def run_samples(
             evidence=row.evidence,
             commands=(*commands[job.id][""], *commands[job.id][point.id]),
             repeat=point.repeat,
+            point=point.id,
+            reused=row.reused,
+            first=row.first_metrics,
+            targets=job.stop.targets if job.stop else (),
+            matrix=row.matrix,
+            origin=origins[job.id],
         )
         samples.append(sample)
     return samples
@@ -245,6 +271,18 @@ def _settings(job: Job, ran: bool) -> dict[str, str]:
         settings |= {f"{process.role} {name}": value for name, value in process.env.items()}
         settings |= {f"{process.role} {flag}": v or "on" for flag, v in process.flags().items()}
     return settings
+
+
+def _origin(run: RunFolder, state: JobState) -> dict[str, str]:
+    tools: dict[str, str] = {}
+    for attempt in state.attempts:
+        tools |= storage.read_if_whole(attempt.folder.tools, dict[str, str]) or {}
+    found = {
+        "image digest": digest_of(state.job, run.manifest.cluster),
+        "engine version": tools.get("engine") or tools.get("server"),
+        "recipe commit": run.manifest.commits.get(state.job.source),
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def _commands(state: JobState) -> defaultdict[str, list[str]]:

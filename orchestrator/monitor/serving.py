@@ -40,7 +40,8 @@ class Serving:
         self._allocation, self._queued_for = allocation, ""
         self._queued_since = self._looked = time.monotonic()
         self.addresses = allocation.reserve(self._queue)
-        context.report("loading", allocated=time.time())
+        nodes = sorted({address.node for address in self.addresses.values() if address.node})
+        context.report("loading", allocated=time.time(), nodes=tuple(nodes))
         self._starter = Starter(
             context.folder, context.assignment, allocation, self.addresses, context.tmp
         )

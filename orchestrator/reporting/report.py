@@ -42,7 +42,7 @@ def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTim
             "curve": curve,
             "pace": str(s.concurrency if s.twin else s.pace),
             "level": s.pace.level,
-            "settings": None,
+            **dict.fromkeys(("settings", "first", "targets", "matrix", "origin")),
             "commands": [commands.setdefault(c, len(commands)) for c in s.commands],
         }
         for s, curve in zip(samples, curve_names(samples), strict=True)

@@ -91,6 +91,13 @@ class RunFolder:
         return run
 
     @classmethod
+    def imagined(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> Self:
+        """As it would read before anything is submitted. Nothing is written."""
+        run = cls(runs / "planned")
+        vars(run)["manifest"] = Manifest(FORMAT_VERSION, "", time.time(), {}, cluster, tuple(jobs))
+        return run
+
+    @classmethod
     def open(cls, path: Path) -> Self:
         run = cls(path.resolve())
         if not run.plan.is_file():
@@ -130,6 +137,30 @@ class RunFolder:
     def baseline(self) -> Path:
         """A copy of the points that the run is gated against."""
         return self.path / "baseline.json"
+
+    @property
+    def expected(self) -> Path:
+        """What earlier nights have taught the gate."""
+        return self.path / "expected.json"
+
+    @property
+    def doubts(self) -> Path:
+        """The points that the gate wants measured again."""
+        return self.path / "doubts.json"
+
+    @property
+    def comparison(self) -> Path:
+        """The gate's verdict, once the run has ended."""
+        return self.path / "comparison.json"
+
+    @property
+    def summary(self) -> Path:
+        """What later runs need to know of this one, once it has ended."""
+        return self.path / "summary.json"
+
+    @property
+    def accepted(self) -> Path:
+        return self.path / "accepted.json"
 
     @property
     def lock(self) -> Path:

@@ -59,6 +59,7 @@ class Progress:
     ready: float | None = None
     url: str | None = None  # of a server that is being held
     directions: str | None = None  # to it, from the user's machine
+    nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,16 @@ class Reused:
 
 
 @dataclass(frozen=True)
+class Acceptance:
+    """Why a run that failed its gate has become the baseline all the same."""
+
+    reason: str
+    time: float
+
+
+@dataclass(frozen=True)
 class Manifest:
-    """The frozen plan."""
+    """The frozen plan. `commits` has the commit of each recipe's file that is kept in git."""
 
     version: int
     id: str
@@ -98,3 +107,4 @@ class Manifest:
     jobs: tuple[Job, ...]
     fail_fast: bool = False
     reused: Mapping[str, Reused] = field(default_factory=dict)
+    commits: Mapping[str, str] = field(default_factory=dict)

@@ -95,7 +95,14 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     job = state.job
     attempts = [each for each in state.attempts if each.was_tried and point.id in each.points]
     last, reused = attempts[-1] if attempts else None, state.reused.get(point.id)
-    own = reused.result if reused else last.results.get(point.id) if last else None
+    own = last.results.get(point.id) if last else reused.result if reused else None
+    first, remarks = state.doubted(point.id), []
+    if first:
+        remarks.append(_of_the_second(state, point.id, first, own, cancelled))
+        if not own or own.failure or own is first:
+            last = next((each for each in attempts if each.results.get(point.id) is first), None)
+            own, first = first, None
+    reused = None if last else reused
     status, result = _outcome(point, own, last, cancelled, state)
     artifacts = reused.artifacts if reused else None
     if last and last.folder.artifacts(point.id).is_dir():
@@ -127,12 +134,30 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         overloaded=result.overloaded,
         measure=point.measure,
         simulated=job.server.simulated,
-        notes=result.notes,
+        notes=(*result.notes, *remarks),
+        first_metrics=first.metrics if first else {},
         evidence=failure.evidence if failure else (),
         artifacts=artifacts,
         finished=timestamp(result.finished) if result.finished else None,
         isl=point.load.prompt_length if point.load.type == "fixed" else None,
         osl=point.load.osl if point.load.type == "fixed" else None,
+    )
+
+
+def _of_the_second(
+    state: JobState, point: str, first: Result, latest: Result | None, cancelled: bool
+) -> str:
+    if latest and latest is not first and not latest.failure:
+        place = "on a fresh server" if state.job.server.processes else "on the same endpoint"
+        made = state.doubts[point]
+        if state.nodes(slice(made)) & state.nodes(slice(made, None)):
+            place += ", on a node that it had before"
+        return f"the gate flagged it, so it was measured again {place}; first_metrics has the first"
+    if not state.settled and not cancelled:
+        return "the gate flagged it, and it is yet to be measured again"
+    why = (latest and latest.failure) or (state.ending and state.ending.failure)
+    return "the gate flagged it, and it was not measured again" + (
+        f": {why.message}" if why else ""
     )
 
 

@@ -50,11 +50,9 @@ ENDS_THE_RUN = (Fault.DISK_FULL, Fault.UNREACHABLE)
 def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
     """Of the last attempt, which has just ended so."""
     *earlier, last = state.attempts
-    # `resume` is a fresh start.
-    fresh = max(
-        (n + 1 for n, each in enumerate(earlier) if each.ending and each.ending.reopened), default=0
-    )
-    earlier = earlier[fresh:]
+    # `resume` is a fresh start, and so is a second measurement.
+    resumed = (n + 1 for n, each in enumerate(earlier) if each.ending and each.ending.reopened)
+    earlier = earlier[max((0, *resumed, *state.doubts.values())) :]
     points = [point for point in state.points_of(last) if point.id not in state.skipped]
     unfinished = [point for point in points if point.id not in last.results]
     fault = ending.failure.fault if ending.failure else None

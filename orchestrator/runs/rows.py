@@ -56,6 +56,7 @@ class Row:
     speed: float | None = None
     overloaded: bool = False
     best: bool = False
+    first_metrics: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def pace(self) -> Pace:

@@ -83,13 +83,18 @@ def _finished(result: Result) -> float:
 
 @dataclass
 class JobState:
-    """`waiting` is why the job has not started, where the backend has said."""
+    """`waiting` is why the job has not started, where the backend has said.
+
+    `doubts` are the points that the gate wants measured again, each with the number of attempts
+    that had been made by then.
+    """
 
     job: Job
     reused: Mapping[str, Reused]
     attempts: list[Attempt] = field(default_factory=list)
     waiting: str = ""
     skipped: Mapping[str, str] = field(default_factory=dict)
+    doubts: dict[str, int] = field(default_factory=dict)
 
     @property
     def last(self) -> Attempt | None:
@@ -112,14 +117,27 @@ class JobState:
     @property
     def due(self) -> frozenset[str]:
         """The points that are waiting to be submitted."""
-        return frozenset(id for id in self._unsubmitted() if id not in self.skipped)
+        waiting = self._unsubmitted()
+        due = frozenset(id for id in waiting if id not in self.skipped)
+        # A second measurement may lift a skip, and its server then goes on to those points.
+        return waiting if due & self.doubts.keys() else due
 
     def _unsubmitted(self) -> frozenset[str]:
+        doubted = frozenset(id for id, made in self.doubts.items() if made == len(self.attempts))
         if not (last := self.last):
-            return frozenset(point.id for point in self.job.points if point.id not in self.reused)
+            return doubted | {point.id for point in self.job.points if point.id not in self.reused}
         if last.ending:
-            return frozenset(last.ending.retry)
+            return doubted.union(last.ending.retry)
         return frozenset() if last.receipt else last.points
+
+    def doubted(self, point: str) -> Result | None:
+        """The point's result as it stood when the gate wanted another."""
+        if point not in self.doubts:
+            return None
+        for attempt in reversed(self.attempts[: self.doubts[point]]):
+            if result := attempt.results.get(point):
+                return None if result.failure else result
+        return self.reused[point].result if point in self.reused else None
 
     @property
     def wanted(self) -> bool:
@@ -129,6 +147,10 @@ class JobState:
     @property
     def settled(self) -> bool:
         return not self.live and not self.wanted
+
+    def nodes(self, attempts: slice) -> set[str]:
+        """Those that these attempts ran on, where the scheduler names them."""
+        return {n for each in self.attempts[attempts] if each.progress for n in each.progress.nodes}
 
     def points_of(self, attempt: Attempt) -> list[Point]:
         return [point for point in self.job.points if point.id in attempt.points]
@@ -140,8 +162,14 @@ class JobState:
 
 def read_states(run: RunFolder) -> list[JobState]:
     states = [JobState(job, run.manifest.reused) for job in run.manifest.jobs]
-    for state in states:
-        for folder in run.attempts(state.job.id):
+    folders = [run.attempts(state.job.id) for state in states]
+    # Read after the attempts are listed, since a doubt is written before its attempt.
+    doubts = storage.read(run.doubts, dict[str, int]) or {}
+    for state, own in zip(states, folders, strict=True):
+        state.doubts = {
+            point.id: doubts[point.id] for point in state.job.points if point.id in doubts
+        }
+        for folder in own:
             if state.last and not state.last.ending:
                 state.last.refresh()  # It may have ended since.
                 state.last.ending = state.last.ending or _ending_before(folder)

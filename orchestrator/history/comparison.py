@@ -1,0 +1,83 @@
+"""The gate's verdict. A run keeps its own, so new fields need defaults."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+OVERLOADED = "it is now overloaded"
+
+
+@dataclass(frozen=True)
+class Change:
+    """`change` is relative, except for a score. `z` is below zero where NEW is worse.
+
+    `interval` holds the true change with 95% confidence, and `keys` name the points. One point has
+    its `base` and `new` values. A drift has the run `since` which it has added up.
+    """
+
+    what: str
+    metric: str
+    points: int
+    change: float
+    z: float
+    interval: tuple[float, float] | None = None
+    base: float | None = None
+    new: float | None = None
+    since: str | None = None
+    keys: tuple[str, ...] = ()
+
+    def size(self, change: float) -> str:
+        return f"{change:+.3f}" if self.metric == "score" else f"{change:+.1%}"
+
+    def __str__(self) -> str:
+        over = f" over {self.points} points" if self.points > 1 else ""
+        drift = f", a drift since {self.since}" if self.since else ""
+        return (
+            f"{self.what}: {self.metric} {self.size(self.change)}{over}{drift} (z = {self.z:.1f})"
+        )
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What the baseline could tell and the new results cannot. `keys` name the points to doubt."""
+
+    what: str
+    reason: str
+    keys: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The verdict on new results against a baseline.
+
+    `matched` counts the points that were compared. `regressions` and `improvements` are changes
+    beyond the noise, and `newly_failed` were ok and kept up. `missing` are the baseline's
+    points with no new result, `added` are new points, and `changed` are the settings that differ.
+    `lost` is the coverage that has gone, `overloaded` names the newly failed points that are only
+    that, and `notes` say what could not be judged. `points` has each point's every change.
+    """
+
+    matched: int
+    regressions: tuple[Change, ...]
+    improvements: tuple[Change, ...]
+    newly_failed: tuple[str, ...]
+    missing: tuple[str, ...]
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    lost: tuple[Loss, ...] = ()
+    overloaded: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    points: tuple[Change, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        """Whether anything regressed, newly failed or was lost."""
+        return bool(self.regressions or self.newly_failed or self.lost)
+
+
+def flags_of(comparison: Comparison) -> Iterator[Change | Loss]:
+    """Whatever a second measurement could clear."""
+    yield from (*comparison.regressions, *(loss for loss in comparison.lost if loss.keys))
+    yield from (Loss(key, OVERLOADED, (key,)) for key in comparison.overloaded)

@@ -1,0 +1,86 @@
+"""What the baseline could tell, and the new results cannot."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from infersweep.orchestrator.history.comparison import Loss
+from infersweep.orchestrator.history.expected import Expected
+from infersweep.orchestrator.history.gated import MAIN, SCORE, gated_for
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.history.shifts import Pair
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.repeats import is_overloaded, median_of
+
+
+class Coverage:
+    """Gathers losses and notes. The points of one curve that have one reason share a line."""
+
+    def __init__(self, expected: Expected, after: Mapping[str, Sequence[Sample]]) -> None:
+        self._expected = expected
+        self._curves = defaultdict(list)
+        for key, (sample, *_) in after.items():
+            self._curves[sample.curve].append(key)
+        self._lost: dict[tuple[str, str, tuple[str, ...]], list[Sample]] = defaultdict(list)
+        self._noted: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+
+    @property
+    def lost(self) -> tuple[Loss, ...]:
+        return tuple(Loss(_named(own), why, keys) for (_, why, keys), own in self._lost.items())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(f"{_named(own)}: {why}" for (_, why), own in self._noted.items())
+
+    def lose(self, sample: Sample, reason: str, keys: Sequence[str] = ()) -> None:
+        self._lost[sample.curve, reason, tuple(keys)].append(sample)
+
+    def note(self, sample: Sample, text: str) -> None:
+        self._noted[sample.curve, text].append(sample)
+
+    def excuses(self, old: Sample, new: Sample, reason: str) -> bool:
+        """A point at the edge of a target or of the server's capacity comes and goes."""
+        if wavers := str(old.pace) in self._expected.wavering.get(old.series, ()):
+            self.note(new, f"{reason}, but so it was on a recent good night")
+        return wavers
+
+    def check(self, old: list[Sample], new: list[Sample], final: bool) -> None:
+        """Of a point that was ok. Unless `final`, one that is pending may still come."""
+        statuses, sample = {each.status for each in new}, new[0]
+        if statuses == {"ok"}:
+            if not (is_overloaded(old) or is_overloaded(new)):
+                self._check_figures((old, new))
+        elif "skipped" in statuses:
+            # The cause lies lower on its curve.
+            if not self.excuses(old[0], sample, "now skipped"):
+                self.lose(sample, "was ok, and is now skipped", self._curves[sample.curve])
+        elif "cancelled" in statuses:
+            self.lose(sample, "was ok, and is now cancelled")
+        elif "pending" in statuses and final:
+            self.lose(sample, "was ok, and has not been measured")
+
+    def _check_figures(self, pair: Pair) -> None:
+        old, new = pair[0][0], pair[1][0]
+        before, after = (median_of([sample.metrics for sample in side]) for side in pair)
+        targets = new.targets or old.targets
+        needed = (*MAIN, SCORE, *(target.metric for target in targets))
+        for metric in (SCORE,) if new.twin else gated_for([old, new]):
+            had, has = (_is_usable(metric, x) for x in (before, after))
+            if not has and (metric == THROUGHPUT or (had and metric in needed)):
+                self.lose(new, f"{metric} is {after.get(metric, 'absent')}")
+            elif had != has:
+                self.note(new, f"{metric} is not compared, since one side has none")
+        for target in () if new.twin else targets:
+            if target.metric in after and target.met_by(before) and not target.met_by(after):
+                missed = f"{target.metric} now misses the target of {target.value:g}"
+                if not self.excuses(old, new, missed):
+                    values = f"{before[target.metric]:.3g} -> {after[target.metric]:.3g}"
+                    self.lose(new, f"{missed} ({values})", [new.key])
+
+
+def _named(points: Sequence[Sample]) -> str:
+    return ", ".join([points[0].key, *(str(sample.pace) for sample in points[1:])])
+
+
+def _is_usable(metric: str, figures: Mapping[str, float]) -> bool:
+    """A score may well be zero."""
+    return metric in figures and (figures[metric] > 0 or metric == SCORE)

@@ -1,0 +1,86 @@
+"""What earlier nights have taught the gate. A run keeps a copy, so new fields need defaults."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from infersweep.orchestrator.history.gated import default_deviation
+from infersweep.orchestrator.history.samples import Sample
+
+# The default noise counts for as many degrees of freedom as this, beside what was observed.
+PRIOR_WEIGHT = 4
+# The part of the default deviation that all points of a curve share, such as the node and the day.
+SHARED = 0.5
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Variances of one measurement's logarithm: a point's `own`, and what its curve `shared`.
+
+    `dip` is how far a lone point has been seen to fall and come back.
+    """
+
+    own: float
+    shared: float
+    dip: float = 0
+    freedom: float = 0
+
+    @classmethod
+    def default(cls, metric: str) -> "Noise":
+        return cls.of(default_deviation(metric) ** 2)
+
+    @classmethod
+    def of(cls, own: float, freedom: float = 0) -> "Noise":
+        """Where nothing shows how much is shared."""
+        return cls(own, own * SHARED**2 / 2, freedom=freedom)
+
+    def updated(self, seen: "Noise") -> "Noise":
+        weight = seen.freedom / (seen.freedom + PRIOR_WEIGHT)
+        own = self.own + weight * (seen.own - self.own)
+        shared = self.shared + weight * (seen.shared - self.shared)
+        return Noise(own, shared, max(self.dip, seen.dip), seen.freedom)
+
+
+@dataclass(frozen=True)
+class Level:
+    """Where a point has been, as a logarithm that is signed so that more is better.
+
+    `usual` and `anchor` are medians over so many nights. `recent` are the last nights since.
+    """
+
+    usual: float
+    nights: int
+    anchor: float
+    anchor_nights: int
+    since: str
+    recent: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class Expected:
+    """`noise` is by series or kind, and `levels` by series and pace. Then both are by metric.
+
+    `wavering` has the paces of each series that good nights have lately done without. `coverage`
+    is how many of the baseline's points the run has to have. With `confirmed`, whatever is flagged
+    is measured again.
+    """
+
+    noise: Mapping[str, Mapping[str, Noise]] = field(default_factory=dict)
+    levels: Mapping[str, Mapping[str, Mapping[str, Level]]] = field(default_factory=dict)
+    wavering: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    coverage: Literal["any", "some", "all"] = "any"
+    confirmed: bool = False
+
+    def noise_of(self, sample: Sample, metric: str) -> Noise:
+        for name in (sample.series, sample.kind):
+            if found := self.noise.get(name, {}).get(metric):
+                return found
+        return Noise.default(metric)
+
+    def level_of(self, sample: Sample, metric: str) -> Level | None:
+        return self.levels.get(sample.series, {}).get(str(sample.pace), {}).get(metric)
+
+
+def efficiency(count: int) -> float:
+    """The variance of a median of so many values, as a share of that of one."""
+    return (1 if count < 3 else 1.4) / count

@@ -1,0 +1,119 @@
+"""The little that later runs need to know of a run. New fields need defaults."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from infersweep.orchestrator.history.gated import SCORE, gated_for
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.model.repeats import is_overloaded, median_of
+from infersweep.orchestrator.runs.secrets import hidden
+
+Figures = Mapping[str, float]
+Columns = Mapping[str, Sequence[float | None]]
+# The states of a point that has figures of that night's own.
+MEASURED = ("ok", "missed")
+
+
+@dataclass(frozen=True, slots=True)
+class Curve:
+    """`facts` are its settings and its origin."""
+
+    series: str
+    name: str
+    kind: str
+    facts: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """One night. `curve`, `pace`, `state` and each metric are columns, with a row for each point.
+
+    A `state` is a status, or overloaded, reused, or missed for an ok point that misses a target.
+    `first` has the first measurements of the points that were measured again, by their row.
+    `baseline` names what it was gated against, and `unsound` lists the series that failed that.
+    `ids` are those of the points that it measured well.
+    """
+
+    run: str
+    created: float
+    date: str
+    curves: Sequence[Curve]
+    curve: Sequence[int]
+    pace: Sequence[str]
+    state: Sequence[str]
+    metrics: Columns
+    first: Mapping[int, Figures] = field(default_factory=dict)
+    baseline: str | None = None
+    passed: bool = True
+    unsound: Sequence[str] = ()
+    accepted: str | None = None
+    ids: Sequence[str] = ()
+    tools: Mapping[str, str] = field(default_factory=dict)
+    timings: Mapping[str, float] = field(default_factory=dict)
+
+
+def summarise(samples: Sequence[Sample], run: str, created: float, date: str) -> Summary:
+    """Of one night's samples. A point has the median of its repeats."""
+    points, curves = defaultdict(list), defaultdict(list)
+    for sample in samples:
+        points[sample.series, str(sample.pace)].append(sample)
+        curves[sample.series].append(sample)
+    numbers = {series: number for number, series in enumerate(curves)}
+    names = (*gated_for(samples), SCORE)
+    oks = [[sample for sample in point if sample.status == "ok"] for point in points.values()]
+    figures = [median_of([sample.metrics for sample in ok]) if ok else {} for ok in oks]
+    firsts = {row: [s.first for s in ok if s.first] for row, ok in enumerate(oks)}
+    return Summary(
+        run=run,
+        created=created,
+        date=date,
+        curves=[curve_of(own[0], _facts(own)) for own in curves.values()],
+        curve=[numbers[series] for series, _ in points],
+        pace=[pace for _, pace in points],
+        state=list(map(_state, points.values(), figures)),
+        metrics=columns_of([_kept(each, names) for each in figures], names),
+        first={row: _kept(median_of(own), names) for row, own in firsts.items() if own},
+    )
+
+
+def curve_of(sample: Sample, facts: Mapping[str, str]) -> Curve:
+    return Curve(sample.series, sample.curve, sample.kind, facts)
+
+
+def columns_of(rows: Sequence[Figures], names: Iterable[str]) -> Columns:
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    return {name: own for name, own in columns.items() if own.count(None) < len(own)}
+
+
+def by_day(samples: Iterable[Sample]) -> list[Summary]:
+    """The oldest first."""
+    days = defaultdict(list)
+    for sample in samples:
+        days[sample.date, sample.source].append(sample)
+    return [summarise(days[date, source], source, 0, date) for date, source in sorted(days)]
+
+
+def _kept(figures: Figures, names: Iterable[str]) -> Figures:
+    return {name: float(f"{figures[name]:.6g}") for name in names if name in figures}
+
+
+def _state(repeats: Sequence[Sample], figures: Figures) -> str:
+    if not (ok := [sample for sample in repeats if sample.status == "ok"]):
+        return str(repeats[0].status)
+    if is_overloaded(ok):
+        return "overloaded"
+    if all(sample.reused for sample in ok):
+        return "reused"
+    return "ok" if all(target.met_by(figures) for target in ok[0].targets) else "missed"
+
+
+def _facts(curve: Sequence[Sample]) -> dict[str, str]:
+    """A flag may follow the concurrency, and then has several values."""
+    values: dict[str, dict[str, None]] = defaultdict(dict)
+    for s in curve:
+        described = {"model": s.model, "variant": s.variant, "lengths": s.lengths}
+        for name, value in {**described, **s.settings, **s.origin}.items():
+            values[name][value] = None
+    shown = ((name, " | ".join(own)) for name, own in values.items())
+    return {name: hidden(name.rpartition(" ")[2], value) for name, value in shown if value}

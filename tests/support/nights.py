@@ -1,0 +1,104 @@
+"""A nightly with no process behind it: the real gate, on numbers that a test makes up."""
+
+import csv
+import datetime
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import flags_of
+from infersweep.orchestrator.history.levels import expect
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.history.summaries import summarise
+from support.project import CORPUS
+
+CURVES, POINTS = 3, 6
+SHAPE = (CURVES, POINTS)
+
+
+def day(number):
+    return str(datetime.date(2026, 1, 1) + datetime.timedelta(number))
+
+
+def samples_of(logs, number=0, metric="tput_per_gpu"):
+    """`logs` has a row for each curve, with how far each point is from its true value."""
+    names = {"source": f"night-{number}", "model": "m", "system": "s", "variant": "", "recipe": "r"}
+    names |= {"workload": "w", "twin": False, "named": True, "date": day(number)}
+    return [
+        Sample(
+            **names,
+            topology=f"t{curve}",
+            concurrency=2**point,
+            metrics={"tput_per_gpu": 100, metric: 100 * math.exp(x)},
+        )
+        for (curve, point), x in np.ndenumerate(logs)
+    ]
+
+
+class Nightly:
+    """`night` takes the first measurements, and what second ones would be."""
+
+    def __init__(self, metric="tput_per_gpu"):
+        self.metric, self.good, self.all, self.baseline, self.again = metric, [], [], None, 0
+
+    def night(self, first, second):
+        number, verdict = len(self.all), None
+        samples = samples_of(first, number, self.metric)
+        if self.baseline:
+            expected = expect(self.good)
+            verdict = gate.compare(self.baseline, samples, expected=expected)
+            if doubted := {key for flag in flags_of(verdict) for key in flag.keys}:
+                self.again += len(doubted)
+                samples = [
+                    replace(b, first=a.metrics) if a.key in doubted else a
+                    for a, b in zip(samples, samples_of(second, number, self.metric), strict=True)
+                ]
+                verdict = gate.compare(self.baseline, samples, expected=expected)
+        self.all.append(summarise(samples, f"night-{number}", number, day(number)))
+        if not (verdict and verdict.failed):
+            self.good.append(self.all[-1])
+            self.baseline = samples
+        return verdict
+
+    def fork(self):
+        other = Nightly(self.metric)
+        other.good, other.all, other.baseline = [*self.good], [*self.all], self.baseline
+        return other
+
+
+def real_curves(window=7):
+    """Of nightlies.csv: for each curve and date, each point's distance from its rolling median."""
+    series = defaultdict(dict)
+    with (CORPUS / "results/nightlies.csv").open() as file:
+        for row in csv.DictReader(file):
+            curve = row["model"], row["isl"], row["osl"]
+            series[curve, int(row["conc"])][row["date"]] = math.log(float(row["total_tput"]))
+    curves = defaultdict(lambda: defaultdict(dict))
+    for (curve, users), by_date in series.items():
+        dates = sorted(by_date)
+        logs = [by_date[date] for date in dates]
+        for n, date in enumerate(dates):
+            around = logs[max(0, n - window // 2) : n + window // 2 + 1]
+            curves[curve][date][users] = logs[n] - np.median(around)
+    return curves
+
+
+def real_nights(curves, chance):
+    """Three real curves of six points, on the 15 or more dates that have all 18."""
+    names = sorted(curves)
+    while True:
+        chosen = [curves[names[n]] for n in chance.choice(len(names), CURVES, replace=False)]
+        known = [sorted(set().union(*curve.values())) for curve in chosen]
+        if min(map(len, known)) < POINTS:
+            continue
+        picked = [
+            (c, chance.choice(k, POINTS, replace=False)) for c, k in zip(chosen, known, strict=True)
+        ]
+        dates = [
+            d for d in sorted(chosen[0]) if all({*own} <= c.get(d, {}).keys() for c, own in picked)
+        ]
+        if len(dates) >= 15:
+            return np.array([[[c[date][n] for n in own] for c, own in picked] for date in dates])
