@@ -10,11 +10,13 @@ from types import ModuleType
 _ORCHESTRATOR = {
     "cli.checking": ("checking.sweeps",),
     "cli.closing": ("history.samples",),
+    "cli.reporting": ("cli.comparing",),
     "cli.sweep": ("planning.sweep",),
     "cluster": ("recipe.cluster",),
     "estimate": ("history.estimate",),
     "faults": ("model.faults",),
     "foreign.folding": ("planning.folding",),
+    "history.gate": ("history.significance", "history.shifts", "history.expected"),
     "inputs.targets": ("model.targets",),
     "lint.launching": ("lint.secrets",),
     "locking": ("control.locking", "runs.looking"),

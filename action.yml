@@ -19,6 +19,9 @@ inputs:
   baseline:
     description: A run's folder, or InferenceX's JSON, that the results must not fall behind.
     default: ""
+  nightly:
+    description: Run as `infersweep nightly` does, against the good nights in `runs`. It is in place of fail-fast and baseline.
+    default: "false"
   runs:
     description: Where run folders go. On Slurm, the nodes must see it.
     default: runs
@@ -47,6 +50,9 @@ outputs:
   regressions:
     description: How many regressions the gate found.
     value: ${{ steps.sweep.outputs.regressions }}
+  comparison:
+    description: The comparison with the baseline, as Markdown for a pull request. Empty if there is none.
+    value: ${{ steps.sweep.outputs.comparison }}
 runs:
   using: composite
   # Inputs reach the scripts as variables, so that none is ever read as shell.
@@ -78,15 +84,17 @@ runs:
         CHECK: ${{ inputs.check }}
         CHANGED_SINCE: ${{ inputs.changed-since }}
         BASELINE: ${{ inputs.baseline }}
+        NIGHTLY: ${{ inputs.nightly }}
         RUNS: ${{ inputs.runs }}
       run: |
         mapfile -t recipes < <(grep . <<< "$RECIPES")
         options=("--runs=$RUNS" ${CLUSTER:+"--cluster=$CLUSTER"} ${BASELINE:+"--baseline=$BASELINE"})
         options+=(${CHANGED_SINCE:+"--changed-since=$CHANGED_SINCE"})
-        if [[ $FAIL_FAST == true ]]; then options+=(--fail-fast); fi
+        command=run
+        if [[ $NIGHTLY == true ]]; then command=nightly; elif [[ $FAIL_FAST == true ]]; then options+=(--fail-fast); fi
         if [[ $CHECK == false ]]; then options+=(--no-check); fi
         # With exec, the runner's signals reach the supervisor.
-        exec "$PROGRAM" run "${options[@]}" -- "${recipes[@]}"
+        exec "$PROGRAM" "$command" "${options[@]}" -- "${recipes[@]}"
     # The runner kills a cancelled step within seconds, which may be too soon for the cluster.
     - if: always() && steps.sweep.outputs.run != ''
       shell: bash

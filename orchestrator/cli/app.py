@@ -38,7 +38,7 @@ Price = Annotated[
     list[str] | None,
     Option(metavar="[HARDWARE=]DOLLARS", help="The price of a GPU-hour: 1.95, or b200=1.95."),
 ]
-_DRIVING = ("run", "resume", "nightly", "serve", "supervise", "cancel")
+_DRIVING = ("run", "resume", "nightly", "bisect", "serve", "supervise", "cancel")
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
 F = TypeVar("F", bound=Callable[..., None])
@@ -50,6 +50,12 @@ class Format(StrEnum):
     CSV = "csv"
     MARKDOWN = "markdown"
     INFERENCEX = "inferencex"
+
+
+class Verdict(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
 
 
 def _version(wanted: bool) -> None:
@@ -185,7 +191,7 @@ def nightly(
     ] = None,
     no_check: NoCheck = False,
 ) -> None:
-    """Run a fail-fast sweep against the last good one. Quiet when all is well."""
+    """Run a fail-fast sweep against the last good ones. Quiet when all is well."""
     from infersweep.orchestrator.cli import nightly
 
     raise typer.Exit(nightly.nightly(options, runs, webhook_env, not no_check))
@@ -331,16 +337,77 @@ def report(
 @_command()
 def compare(
     base: Annotated[Path, Argument(help="The baseline: a run, or InferenceX's JSON.")],
-    new: Annotated[Path, Argument(help="The run or the JSON to judge.")],
+    new: Annotated[Path | None, Argument(help="The run or the JSON to judge.")] = None,
     history: Annotated[
         list[Path] | None, Option(metavar="RUN", help="Earlier results, to learn the noise.")
     ] = None,
     as_json: AsJson = False,
+    format: Annotated[
+        Verdict, Option(case_sensitive=False, help="The output's format.")
+    ] = Verdict.TEXT,
+    key: Annotated[
+        str | None, Option(help="In place of NEW, compare two values of this key of BASE's matrix.")
+    ] = None,
+    values: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Those two values, the baseline first.")
+    ] = None,
 ) -> None:
     """Fail if NEW is worse than BASE by more than noise."""
-    from infersweep.orchestrator.cli import reporting
+    from infersweep.orchestrator.cli import comparing
 
-    raise typer.Exit(reporting.compare(base, new, history or (), as_json))
+    how = as_json or format is Verdict.JSON, format is Verdict.MARKDOWN
+    raise typer.Exit(comparing.compare(base, new, history or (), *how, key, values or ()))
+
+
+@_command()
+def trend(
+    sources: Annotated[
+        list[Path] | None,
+        Argument(metavar="[RUN]...", help="Runs, folders of runs, or dated InferenceX JSON."),
+    ] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Only these. Default: all that are gated.")
+    ] = None,
+    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw a chart: a .html, .png or .svg.")
+    ] = None,
+) -> None:
+    """Find the steps and drifts of each curve, and what changed with them."""
+    from infersweep.orchestrator.cli import trending
+
+    trending.trend(sources or [RUNS], metric or (), as_json, out)
+
+
+@_command()
+def accept(
+    reason: Annotated[str, Option(metavar="TEXT", help="Why the loss is accepted.")],
+    run: Run = LATEST,
+) -> None:
+    """Make a night that failed its gate the baseline, and record why."""
+    from infersweep.orchestrator.cli import comparing
+
+    comparing.accept(run, reason)
+
+
+@_command()
+@sweeping
+def bisect(
+    options: SweepOptions,
+    key: Annotated[str, Option(help="The key to change, as for --set: image.")],
+    values: Annotated[list[str], Option(metavar="A,B,C", help="Its values, the oldest first.")],
+    runs: Annotated[Path, Option(metavar="DIR", help="Holds the run that showed the loss.")] = RUNS,
+    confirm: Annotated[
+        bool, Option("--confirm", help="Call a value bad only if a second server shows it too.")
+    ] = False,
+    as_json: AsJson = False,
+    no_check: NoCheck = False,
+) -> None:
+    """Find the first bad value, by measuring only the cheapest point that showed the loss."""
+    from infersweep.orchestrator.cli import bisecting
+
+    how = {"check": not no_check, "confirm": confirm, "as_json": as_json}
+    raise typer.Exit(bisecting.bisect(options, key, values, runs, **how))
 
 
 @_command("import")

@@ -7,13 +7,13 @@ from infersweep.orchestrator.cli import (
     EXIT_FAILED,
     EXIT_INTERRUPTED,
     actions,
+    comparing,
     progress,
-    reporting,
     tables,
 )
 from infersweep.orchestrator.control.concluding import conclusion_of, write_report
 from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.reporting import exports, verdict
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
@@ -27,12 +27,12 @@ def conclude(run: RunFolder) -> int:
     found = conclusion_of(run, read_states(run))
     tables.print_results(found.rows, tables.console(), targets_of(run.manifest.jobs))
     if found.comparison:
-        print(*reporting.comparison_lines(found.comparison), sep="\n")
+        print(*verdict.lines(found.comparison), sep="\n")
     progress.say(str(found.spent))
     progress.say(f"report: {run.report}")
     if actions.in_actions():
         _tell_actions(run, found.rows, found.comparison)
-    if run.cancelled.exists() and not run.cancelled.read_text():
+    if run.was_interrupted:
         return EXIT_INTERRUPTED
     return 0 if found.ok else EXIT_FAILED
 
@@ -43,13 +43,13 @@ def _tell_actions(run: RunFolder, rows: Sequence[Row], comparison: gate.Comparis
         message = f"{row.recipe}, {row.topology}, {row.workload} at {row.pace}: {row.message}"
         print(actions.annotation("error", row.fault or "failed", one_line(message)))
     lines = [f"### infersweep: {tables.tally(rows)}", ""]
+    compared = verdict.as_markdown(comparison) if comparison else ""
     if comparison:  # First, since the summary may be cut short.
-        reporting.annotate(comparison)
-        lines += [
-            f"{exports.markdown_text(line)}\n" for line in reporting.comparison_lines(comparison)
-        ]
+        comparing.annotate(comparison)
+        lines.append(compared)
     targets = chain(*targets_of(run.manifest.jobs).values())
     actions.summarise("\n".join([*lines, exports.as_markdown(rows, targets)]))
     ok = sum(row.status is Status.OK for row in rows)
     regressions = len(comparison.regressions) if comparison else 0
     actions.set_outputs(report=run.report, ok=ok, failed=len(failed), regressions=regressions)
+    actions.set_outputs(comparison=compared)

@@ -33,13 +33,14 @@ def clean(runs: Path, older_than: str | None, keep: int | None, dry_run: bool) -
             before = time.time() - values.seconds(DEFAULT_AGE if older_than is None else older_than)
         except ValueError as error:
             raise refuse(Where("--older-than"), str(error)) from error
-    deleted = 0
-    for entry, reason in sort_out(list_runs(runs), keep or 0, before):
+    deleted, entries = 0, list_runs(runs)
+    nights = {name for each in entries if each.baseline for name in (each.run, each.baseline)}
+    for entry, reason in sort_out(entries, keep or 0, before):
         if reason:
             progress.say(f"keeping {entry.run}: {reason}")
             continue
         if not dry_run:
-            cleaning.delete(RunFolder.open(runs / entry.run))
+            cleaning.delete(RunFolder.open(runs / entry.run), entry.run in nights)
         print(runs / entry.run)
         deleted += 1
     progress.say(f"{'would delete' if dry_run else 'deleted'} {deleted} run(s)")

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.control.concluding import verdict_lines
 from infersweep.orchestrator.control.run import priced_rows
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.reporting import columns, exports
@@ -18,6 +19,7 @@ from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.secrets import Secrets
+from infersweep.orchestrator.runs.state import JobState, read_states
 
 FOLLOW_SECONDS = 0.5
 
@@ -28,6 +30,7 @@ def status(path: Path) -> None:
     out = tables.console()
     out.print(tables.jobs_table(states, cancelled))
     out.print(f"\n{tables.tally(read_rows(run, states))}")
+    _print_verdict(run, states)
     stranded = sum(state.wanted for state in states)
     if stranded and not cancelled and not is_supervised(run):
         out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
@@ -60,6 +63,14 @@ def results(
         tables.print_remarks(rows, out)
     else:
         tables.print_results(rows, tables.console(), targets)
+        _print_verdict(run, read_states(run))
+
+
+def _print_verdict(run: RunFolder, states: Sequence[JobState]) -> None:
+    """While it runs, what is flagged may yet be cleared."""
+    if lines := verdict_lines(run, states, brief=True):
+        ended = run.cancelled.exists() or all(state.settled for state in states)
+        print(*lines, sep="\n", end="\n" if ended else ", so far\n")
 
 
 def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:

@@ -1,19 +1,26 @@
-"""`nightly`: a fail-fast sweep against the last good one, fit for cron."""
+"""`nightly`: a fail-fast sweep against the last good ones, fit for cron."""
 
 import io
 import os
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+import traceback
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import IO
 
 import httpx
 
 from infersweep.backends.locks import try_lock
-from infersweep.orchestrator.cli import EXIT_BAD_INPUT, running
+from infersweep.orchestrator.cli import EXIT_BAD_INPUT, EXIT_FAILED, actions, running
+from infersweep.orchestrator.cli.progress import say
+from infersweep.orchestrator.control.accepting import BASELINE
+from infersweep.orchestrator.control.concluding import catch_up
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
+from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.secrets import Secrets
 
 WEBHOOK_CHARACTERS = 3000
 
@@ -21,45 +28,73 @@ WEBHOOK_CHARACTERS = 3000
 def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: bool = True) -> int:
     if webhook_env and not os.environ.get(webhook_env):
         raise refuse(Where("--webhook-env"), f"the variable {webhook_env} is not set; export it")
+    results, progress, status = io.StringIO(), io.StringIO(), None
+    secrets = [webhook_env]
+    try:
+        with ExitStack() as stack:
+            if not actions.in_actions():  # There the log is wanted, and mails nobody.
+                stack.enter_context(redirect_stderr(progress))
+            stack.enter_context(redirect_stdout(results))
+            status = _night(options, runs, check, secrets)
+    finally:
+        # Whatever went wrong is still raised, after this.
+        if error := sys.exception() if status is None else None:
+            said = traceback.format_exception_only(error)[-1].strip()
+            print(f"the nightly ended unexpectedly: {one_line(said)}", file=results)
+        text, before = (Secrets(secrets).mask(each.getvalue()) for each in (results, progress))
+        if status != 0 or actions.in_actions():
+            print(before, end="", file=sys.stderr)
+            print(text, end="")
+        if status != 0 and webhook_env:
+            _post(os.environ[webhook_env], status or EXIT_FAILED, text or before)
+    return status
+
+
+def _night(options: SweepOptions, runs: Path, check: bool, secrets: list[str | None]) -> int:
+    """Adds to `secrets` the variables that hold any."""
+    try:
+        if not (lock := _lock(runs)):
+            last = Path(os.path.realpath(runs / "unfinished"))
+            stop = f"; if it hangs, `infersweep cancel {last}` ends it" * last.exists()
+            say(f"the last nightly in {runs} is still running, so this one is skipped{stop}")
+            return EXIT_FAILED
+        with lock:
+            sweep = plan_sweep(options)
+            secrets += (*sweep.cluster.secret_names(), *(j.server.key_variable for j in sweep.jobs))
+            return _sweep(sweep, runs, check)
+    except InputError as error:
+        print(error)
+        return EXIT_BAD_INPUT
+
+
+def _lock(runs: Path) -> IO[str] | None:
     try:
         runs.mkdir(parents=True, exist_ok=True)
-        lock = try_lock(runs / "nightly.lock")
+        return try_lock(runs / "nightly.lock")
     except OSError as error:
         raise refuse(Where(str(runs)), f"{error.strerror}; choose another --runs") from error
-    if not lock:
-        print(
-            f"the last nightly in {runs} is still running, so this one is skipped", file=sys.stderr
-        )
-        return 0
-    results, progress = io.StringIO(), io.StringIO()
-    with lock, redirect_stdout(results), redirect_stderr(progress):
-        try:
-            status = _sweep(plan_sweep(options), runs, check)
-        except InputError as error:
-            status = EXIT_BAD_INPUT
-            print(error)
-    if status:
-        print(progress.getvalue(), end="", file=sys.stderr)
-        print(results.getvalue(), end="")
-        if webhook_env:
-            _post(os.environ[webhook_env], status, results.getvalue() or progress.getvalue())
-    return status
 
 
 def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
     if (runs / "unfinished").exists():  # That nightly was killed, and its jobs may live on.
         running.cancel(runs / "unfinished")
-    baseline = runs / "baseline"
-    run = running.create(
-        sweep, runs, fail_fast=True, baseline=baseline if baseline.exists() else None, check=check
-    )
+    link = runs / BASELINE
+    if link.is_symlink() and not link.exists():
+        message = (
+            "points to a run that is gone; `accept` another, or delete the link to start afresh"
+        )
+        raise refuse(Where(str(link)), message)
+    if link.is_dir():
+        catch_up(runs)
+    baseline = link if link.exists() else None
+    run = running.create(sweep, runs, fail_fast=True, baseline=baseline, nightly=True, check=check)
     if not isinstance(run, RunFolder):
         return run
     point_link(runs / "unfinished", run.path)
     status = running.supervise(run)
     (runs / "unfinished").unlink()
     if status == 0:
-        point_link(baseline, run.path)
+        point_link(link, run.path)
     return status
 
 

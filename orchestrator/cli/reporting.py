@@ -1,18 +1,16 @@
-"""`report` and `compare`."""
+"""`report`."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from contextlib import contextmanager
 from pathlib import Path
 
-from infersweep.orchestrator.cli import EXIT_FAILED, actions
-from infersweep.orchestrator.control import api
-from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.control.concluding import verdict_lines
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.reporting import report, targets
+from infersweep.orchestrator.reporting import report, targets, verdict
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.logs import one_line
@@ -26,7 +24,7 @@ def write_report(
         limits = list(map(parse_target, wanted))
     except ValueError as error:
         raise refuse(Where("--target"), str(error)) from error
-    samples, spent = _read(paths, parse_prices(prices))
+    samples, spent, verdicts = _read(paths, parse_prices(prices))
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
@@ -38,56 +36,43 @@ def write_report(
     if limits and not out:
         return
     out = out or Path("report.html")
+    with writing(out):
+        if out.suffix.lower() in (".png", ".svg"):
+            report.write_picture(out, samples)
+        else:
+            report.write_html(out, samples, spent, verdicts)
+    print(out)
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[None]:
+    """A page or a picture."""
     if out.suffix.lower() not in (".html", ".htm", ".png", ".svg"):
         raise refuse(Where("--out"), f"{out} is of no known kind; end it in .html, .png or .svg")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        if out.suffix.lower() in (".png", ".svg"):
-            report.write_picture(out, samples)
-        else:
-            report.write_html(out, samples, spent)
+        yield
     except OSError as error:
         raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
-    print(out)
 
 
-def _read(paths: Sequence[Path], prices: Prices) -> tuple[list[Sample], dict[str, GpuTime]]:
+def _read(
+    paths: Sequence[Path], prices: Prices
+) -> tuple[list[Sample], dict[str, GpuTime], dict[str, list[str]]]:
     """Each run is looked at once, since that may mean fetching its files from a cluster."""
-    samples, spent = [], {}
+    samples, spent, verdicts = [], {}, {}
     for path in paths:
         if path.is_dir():
             run = RunFolder.open(path)
             states = current_states(run)
             samples += run_samples(run, states, prices)
             spent[run.path.name] = gpu_time(states)
+            verdicts[run.path.name] = verdict_lines(run, states)
         else:
             samples += load_samples(path, prices)
     prices.check(sample.hardware for sample in samples)
-    return samples, spent
+    return samples, spent, verdicts
 
 
-def compare(base: Path, new: Path, history: Sequence[Path], as_json: bool) -> int:
-    comparison = api.comparison_of(base, new, history)
-    if as_json:
-        print(json.dumps(asdict(comparison), indent=1))
-    else:
-        print(*comparison_lines(comparison), sep="\n")
-        annotate(comparison)
-    api.require_overlap(comparison, base, new)
-    return EXIT_FAILED if comparison.failed else 0
-
-
-def comparison_lines(comparison: gate.Comparison) -> Iterator[str]:
-    for name in ("changed", "added", "missing", "improvements", "newly_failed", "regressions"):
-        if entries := getattr(comparison, name):
-            yield f"{name.replace('_', ' ')}:"
-            yield from (f"  - {one_line(str(entry))}" for entry in entries)
-    verdict = "worse than the baseline" if comparison.failed else "no regression"
-    yield f"{comparison.matched} points compared: {verdict}"
-
-
-def annotate(comparison: gate.Comparison) -> None:
-    for entry in (
-        (*comparison.regressions, *comparison.newly_failed) if actions.in_actions() else ()
-    ):
-        print(actions.annotation("error", "regression", one_line(str(entry))))
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    return verdict.lines(comparison)

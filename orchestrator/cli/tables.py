@@ -134,9 +134,9 @@ def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
 
 
 def runs_table(entries: Iterable[Entry]) -> Table:
-    table = _table(("run", "state", "points", "recipes", "links"), (), ())
+    table = _table(("run", "state", "points", "gate", "recipes", "links"), (), ())
     for entry in entries:
-        names = (", ".join(entry.recipes), ", ".join(entry.links))
+        names = (entry.verdict or "", ", ".join(entry.recipes), ", ".join(entry.links))
         table.add_row(entry.run, entry.state, _counted(entry.points), *map(one_line, names))
     return table
 
@@ -144,7 +144,7 @@ def runs_table(entries: Iterable[Entry]) -> Table:
 def _activity(state: JobState, cancelled: bool) -> Text:
     attempt = state.last
     if ending := state.ending:
-        again = "; to be tried again" if ending.retry and not cancelled else ""
+        again = "; to be tried again" if (ending.retry or state.wanted) and not cancelled else ""
         return Text(one_line(ending.summary) + again, "red" if ending.failure else "")
     if state.settled:
         return Text("skipped" if any(p.id in state.skipped for p in state.job.points) else "reused")

@@ -13,6 +13,7 @@ from infersweep.orchestrator.control.supervisor import Event as Event
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.estimate import Estimate as Estimate
 from infersweep.orchestrator.history.gate import Comparison as Comparison
+from infersweep.orchestrator.history.nights import load_nights
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs.errors import InputError as InputError
 from infersweep.orchestrator.inputs.errors import Where, refuse
@@ -86,7 +87,7 @@ def compare(base: StrPath, new: StrPath, history: Iterable[StrPath] = ()) -> Com
     """Whether `new` is worse than `base` by more than noise, as `infersweep compare` judges it.
 
     Each is a `Run`, a run's folder or a file of InferenceX's JSON. `history` holds earlier results
-    from which to learn the noise. It changes no run.
+    from which to learn the noise, and may name a whole folder of runs. It changes no run.
 
     Raises `InputError` if one cannot be read, or if the two have no point in common.
     """
@@ -96,8 +97,9 @@ def compare(base: StrPath, new: StrPath, history: Iterable[StrPath] = ()) -> Com
 
 
 def comparison_of(base: StrPath, new: StrPath, history: Iterable[StrPath]) -> Comparison:
-    past = [sample for path in history for sample in load_samples(Path(path))]
-    return gate.compare(load_samples(Path(base)), load_samples(Path(new)), past)
+    past, before = load_nights(map(Path, history)), load_samples(Path(base))
+    noise = gate.noise_in(past, before)
+    return gate.compare(before, load_samples(Path(new)), expected=noise, final=True)
 
 
 def require_overlap(comparison: Comparison, base: StrPath, new: StrPath) -> None:

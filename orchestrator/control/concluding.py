@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.control.accepting import BASELINE
 from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.samples import baseline_of, run_samples
-from infersweep.orchestrator.reporting import report
+from infersweep.orchestrator.history.nights import lineage, summarised
+from infersweep.orchestrator.history.samples import run_samples
+from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
+from infersweep.orchestrator.reporting import report, verdict
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.results import Row, read_rows
@@ -27,11 +33,31 @@ class Conclusion:
 
 
 def conclusion_of(run: RunFolder, states: Sequence[JobState]) -> Conclusion:
-    baseline = baseline_of(run)
-    comparison = gate.compare(baseline, run_samples(run, states)) if baseline else None
-    return Conclusion(read_rows(run, states), comparison, gpu_time(states))
+    return Conclusion(read_rows(run, states), verdict_of(run, states), gpu_time(states))
+
+
+def record(run: RunFolder) -> None:
+    """Of a run that has ended."""
+    run.comparison.unlink(missing_ok=True)
+    if found := verdict_of(run, read_states(run)):
+        storage.write(run.comparison, found)
+    storage.write(run.summary, summarised(run), indent=None)
+
+
+def catch_up(runs: Path) -> None:
+    """Give the good nights of earlier releases a summary, so that each is read whole only once."""
+    for night in lineage(runs / BASELINE):
+        if (run := RunFolder(runs / night.run)).plan.exists() and not run.summary.exists():
+            with swallowing(OSError, doing=f"summarising {run.path}"):
+                storage.write(run.summary, night, indent=None)
+
+
+def verdict_lines(run: RunFolder, states: Sequence[JobState], brief: bool = False) -> list[str]:
+    found = verdict_of(run, states)
+    return list(verdict.lines(found, acceptance_of(run), brief)) if found else []
 
 
 def write_report(run: RunFolder) -> None:
-    states = read_states(run)
-    report.write_html(run.report, run_samples(run, states), {run.path.name: gpu_time(states)})
+    states, name = read_states(run), run.path.name
+    samples, verdicts = run_samples(run, states), {name: verdict_lines(run, states)}
+    report.write_html(run.report, samples, {name: gpu_time(states)}, verdicts)

@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.checking.preflight import preflight
 from infersweep.orchestrator.checking.sweeps import Say, Warn, checked, with_digests
+from infersweep.orchestrator.control.gating import baseline_for
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import Sample, load_samples
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where
 from infersweep.orchestrator.lint.linter import Finding, lint
+from infersweep.orchestrator.planning.history import commits_of
 from infersweep.orchestrator.planning.sweep import Sweep
-from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -34,6 +33,7 @@ def create(
     fail_fast: bool = False,
     reuse: bool = False,
     baseline: Path | None = None,
+    nightly: bool = False,
     check: bool = True,
     say: Say = _log.info,
     warn: Warn,
@@ -45,15 +45,17 @@ def create(
     if errors := [each for each in findings if each.severity == "error"]:
         raise LintError(errors)
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
-    samples = load_samples(baseline) if baseline else None
+    against = baseline_for(sweep, baseline, nightly) if baseline else None
     sweep = with_digests(sweep, warn)
     if check:
         sweep = checked(sweep, runs, say, warn)
     if not sweep.jobs:
         return None
     reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
-    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, fail_fast=fail_fast, reused=reused)
-    if samples:
-        storage.write(run.baseline, [replace(each, commands=()) for each in samples], list[Sample])
+    commits = commits_of({job.source for job in sweep.jobs})
+    how = {"fail_fast": fail_fast, "reused": reused, "commits": commits}
+    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, **how)
+    if against:
+        against.freeze_in(run)
     _log.info("created %s, with %d point(s) reused", run.path, len(reused))
     return run

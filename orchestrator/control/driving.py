@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Sized
 
 from infersweep.backends.base import BackendError
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.control.concluding import record
+from infersweep.orchestrator.control.confirming import Gate
 from infersweep.orchestrator.control.locking import supervising, writing_to
 from infersweep.orchestrator.control.supervisor import Event, Supervisor
-from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
+from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -26,7 +28,8 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
     The first one cancels the jobs, and the second returns without waiting for them to end.
     """
     if baseline := baseline_of(supervisor.run):
-        supervisor.before_submitting = _Gate(supervisor, baseline).check
+        supervisor.before_submitting = Gate(supervisor, baseline).check
+        supervisor.before_submitting()  # Its jobs may all have ended unjudged.
     while not supervisor.finished:
         heard = len(interrupts)
         if heard and not supervisor.stopping:
@@ -40,6 +43,8 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
         wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
         while len(interrupts) == heard and time.monotonic() < wake:
             time.sleep(TICK_SECONDS)
+    with swallowing(OSError, doing="recording the verdict and the summary"):
+        record(supervisor.run)
 
 
 def _step(supervisor: Supervisor) -> None:
@@ -89,28 +94,3 @@ def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None
         if lost := sum(state.is_lost for state in supervisor.states):
             message = f"{lost} job(s) could not be reached; `cancel` again once the cluster answers"
             raise refuse(Where(str(run.path)), message)
-
-
-class _Gate:
-    """Judges results against the run's baseline as they arrive."""
-
-    def __init__(self, supervisor: Supervisor, baseline: list[Sample]) -> None:
-        self._supervisor, self._baseline = supervisor, baseline
-        self._results = 0
-        self._told: set[tuple[str, str]] = set()
-
-    def check(self) -> None:
-        supervisor = self._supervisor
-        results = sum(
-            len(attempt.results) for state in supervisor.states for attempt in state.attempts
-        )
-        if results == self._results or supervisor.stopping:
-            return
-        self._results = results
-        samples = run_samples(supervisor.run, supervisor.states)
-        for change in gate.compare(self._baseline, samples).regressions:
-            if (change.what, change.metric) not in self._told:
-                self._told.add((change.what, change.metric))
-                supervisor.tell(Event("regression", "", f"regression: {change}"))
-        if self._told and supervisor.run.manifest.fail_fast:
-            supervisor.cancel("regression")

@@ -112,10 +112,10 @@ class Supervisor:
             outdated.unlink(missing_ok=True)
         self.stopping = False
         for state in self.states:
-            if (last := state.last) and last.ending:
-                if again := tuple(_unfinished(state, failed)):
-                    last.ending = replace(last.ending, retry=again, reopened=True)
-                    storage.write(last.folder.ending, last.ending)
+            last = state.last
+            if last and last.ending and (again := tuple(_unfinished(state, failed))):
+                last.ending = replace(last.ending, retry=again, reopened=True)
+                storage.write(last.folder.ending, last.ending)
         self._canary = cheapest(self.states) if self.run.manifest.fail_fast else None
 
     def close(self) -> None:

@@ -79,5 +79,6 @@ class Comparison:
 
 def flags_of(comparison: Comparison) -> Iterator[Change | Loss]:
     """Whatever a second measurement could clear."""
-    yield from (*comparison.regressions, *(loss for loss in comparison.lost if loss.keys))
+    yield from comparison.regressions
+    yield from (loss for loss in comparison.lost if loss.keys)
     yield from (Loss(key, OVERLOADED, (key,)) for key in comparison.overloaded)

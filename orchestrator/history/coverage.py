@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from infersweep.orchestrator.history.comparison import Loss
+from infersweep.orchestrator.history.comparison import OVERLOADED, Loss
 from infersweep.orchestrator.history.expected import Expected
 from infersweep.orchestrator.history.gated import MAIN, SCORE, gated_for
 from infersweep.orchestrator.history.samples import Sample
@@ -11,12 +11,15 @@ from infersweep.orchestrator.history.shifts import Pair
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.repeats import is_overloaded, median_of
 
+_APART = Loss("the baseline", "has no ok point in common with these results")
+
 
 class Coverage:
     """Gathers losses and notes. The points of one curve that have one reason share a line."""
 
     def __init__(self, expected: Expected, after: Mapping[str, Sequence[Sample]]) -> None:
-        self._expected = expected
+        self.overloaded: list[str] = []
+        self._expected, self._apart = expected, False
         self._curves = defaultdict(list)
         for key, (sample, *_) in after.items():
             self._curves[sample.curve].append(key)
@@ -25,38 +28,51 @@ class Coverage:
 
     @property
     def lost(self) -> tuple[Loss, ...]:
-        return tuple(Loss(_named(own), why, keys) for (_, why, keys), own in self._lost.items())
+        lost = (Loss(_named(own), why, keys) for (_, why, keys), own in self._lost.items())
+        return (*lost, *[_APART] * (self._apart and self._expected.coverage != "any"))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(f"{_named(own)}: {why}" for (_, why), own in self._noted.items())
+        notes = (f"{_named(own)}: {why}" for (_, why), own in self._noted.items())
+        return (*notes, *[str(_APART)] * (self._apart and self._expected.coverage == "any"))
 
-    def lose(self, sample: Sample, reason: str, keys: Sequence[str] = ()) -> None:
+    def check(self, shared: Mapping[str, Pair], gone: Sequence[Sample], final: bool) -> None:
+        """Of the baseline's ok points. Unless `final`, one that is pending may still come."""
+        self._apart = not shared
+        for old, new in shared.values():
+            self._check_point(old, new, final)
+        for sample in gone if self._expected.coverage == "all" else ():
+            self._lose(sample, "was ok, and is no longer in the sweep")
+
+    def _lose(self, sample: Sample, reason: str, keys: Sequence[str] = ()) -> None:
         self._lost[sample.curve, reason, tuple(keys)].append(sample)
 
-    def note(self, sample: Sample, text: str) -> None:
+    def _note(self, sample: Sample, text: str) -> None:
         self._noted[sample.curve, text].append(sample)
 
-    def excuses(self, old: Sample, new: Sample, reason: str) -> bool:
+    def _excuses(self, old: Sample, new: Sample, reason: str) -> bool:
         """A point at the edge of a target or of the server's capacity comes and goes."""
         if wavers := str(old.pace) in self._expected.wavering.get(old.series, ()):
-            self.note(new, f"{reason}, but so it was on a recent good night")
+            self._note(new, f"{reason}, but so it was on a recent good night")
         return wavers
 
-    def check(self, old: list[Sample], new: list[Sample], final: bool) -> None:
-        """Of a point that was ok. Unless `final`, one that is pending may still come."""
+    def _check_point(self, old: list[Sample], new: list[Sample], final: bool) -> None:
         statuses, sample = {each.status for each in new}, new[0]
         if statuses == {"ok"}:
-            if not (is_overloaded(old) or is_overloaded(new)):
+            if is_overloaded(old):
+                self._note(sample, "not compared, since the baseline was overloaded")
+            elif not is_overloaded(new):
                 self._check_figures((old, new))
+            elif not self._excuses(old[0], sample, OVERLOADED):
+                self.overloaded.append(sample.key)
         elif "skipped" in statuses:
             # The cause lies lower on its curve.
-            if not self.excuses(old[0], sample, "now skipped"):
-                self.lose(sample, "was ok, and is now skipped", self._curves[sample.curve])
+            if not self._excuses(old[0], sample, "now skipped"):
+                self._lose(sample, "was ok, and is now skipped", self._curves[sample.curve])
         elif "cancelled" in statuses:
-            self.lose(sample, "was ok, and is now cancelled")
+            self._lose(sample, "was ok, and is now cancelled")
         elif "pending" in statuses and final:
-            self.lose(sample, "was ok, and has not been measured")
+            self._lose(sample, "was ok, and has not been measured")
 
     def _check_figures(self, pair: Pair) -> None:
         old, new = pair[0][0], pair[1][0]
@@ -66,15 +82,15 @@ class Coverage:
         for metric in (SCORE,) if new.twin else gated_for([old, new]):
             had, has = (_is_usable(metric, x) for x in (before, after))
             if not has and (metric == THROUGHPUT or (had and metric in needed)):
-                self.lose(new, f"{metric} is {after.get(metric, 'absent')}")
+                self._lose(new, f"{metric} is {after.get(metric, 'absent')}")
             elif had != has:
-                self.note(new, f"{metric} is not compared, since one side has none")
+                self._note(new, f"{metric} is not compared, since one side has none")
         for target in () if new.twin else targets:
             if target.metric in after and target.met_by(before) and not target.met_by(after):
                 missed = f"{target.metric} now misses the target of {target.value:g}"
-                if not self.excuses(old, new, missed):
+                if not self._excuses(old, new, missed):
                     values = f"{before[target.metric]:.3g} -> {after[target.metric]:.3g}"
-                    self.lose(new, f"{missed} ({values})", [new.key])
+                    self._lose(new, f"{missed} ({values})", [new.key])
 
 
 def _named(points: Sequence[Sample]) -> str:

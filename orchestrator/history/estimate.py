@@ -1,19 +1,16 @@
 """How long a plan will hold its GPUs."""
 
-import itertools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.backends.swallowing import swallowing
-from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.history.nights import nights_in
+from infersweep.orchestrator.history.timings import point_key, start_key
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import hardware_of
-from infersweep.orchestrator.runs.state import read_states
 from infersweep.runners.loads import planned_seconds
 
 RECENT_RUNS = 10
@@ -37,14 +34,14 @@ class Estimate:
 def estimate(
     jobs: Sequence[Job], runs: Path, price: Callable[[Job], float | None] = lambda _: None
 ) -> Estimate:
-    known = _timings(runs)
+    known = {k: v for night in nights_in(runs, RECENT_RUNS) for k, v in night.timings.items()}
     servers = [job for job in jobs if job.server.processes]
     hours = []
     for job in servers:
-        start = known.get(_server(job), GUESSED_START_SECONDS)
-        points = (known.get(_load(job, point), _guess(point)) for point in job.points)
+        start = known.get(start_key(job), GUESSED_START_SECONDS)
+        points = (known.get(point_key(job, point), _guess(point)) for point in job.points)
         hours.append(job.gpus * (start + sum(points)) / 3600)
-    timed = sum(_load(job, point) in known for job in servers for point in job.points)
+    timed = sum(point_key(job, point) in known for job in servers for point in job.points)
     prices = [each for each in map(price, servers) if each is not None]
     priced = prices and len(prices) == len(servers)
     cost = sum(map(operator.mul, hours, prices)) if priced else None
@@ -59,32 +56,5 @@ def estimate_on(
     )
 
 
-def _server(job: Job) -> Hashable:
-    """Looser than an id, so that a new image or flag keeps its estimate."""
-    return job.model, job.engine, job.topology, job.server.simulated
-
-
-def _load(job: Job, point: Point) -> Hashable:
-    return _server(job), point.measure, point.pace
-
-
 def _guess(point: Point) -> float:
     return planned_seconds(point.load, point.pace) or GUESSED_POINT_SECONDS
-
-
-def _timings(runs: Path) -> dict[Hashable, float]:
-    """In seconds, each from the newest run that has it."""
-    known: dict[Hashable, float] = {}
-    for plan in sorted(runs.glob("[0-9]*/plan.json"))[-RECENT_RUNS:]:
-        with swallowing(InputError, doing=f"timing {plan.parent}"):
-            for state in read_states(RunFolder.open(plan.parent)):
-                job = state.job
-                for progress in (attempt.progress for attempt in state.attempts):
-                    if progress and progress.ready:
-                        known[_server(job)] = progress.ready - (
-                            progress.allocated or progress.started
-                        )
-                for attempt, point in itertools.product(state.attempts, job.points):
-                    if (result := attempt.results.get(point.id)) and not result.failure:
-                        known[_load(job, point)] = result.finished - result.started
-    return known

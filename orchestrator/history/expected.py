@@ -11,13 +11,15 @@ from infersweep.orchestrator.history.samples import Sample
 PRIOR_WEIGHT = 4
 # The part of the default deviation that all points of a curve share, such as the node and the day.
 SHARED = 0.5
+# The default dip, in default deviations.
+DIP = 3.3
 
 
 @dataclass(frozen=True)
 class Noise:
     """Variances of one measurement's logarithm: a point's `own`, and what its curve `shared`.
 
-    `dip` is how far a lone point has been seen to fall and come back.
+    `dip` is how far one measurement in twenty falls, only to come back.
     """
 
     own: float
@@ -32,13 +34,13 @@ class Noise:
     @classmethod
     def of(cls, own: float, freedom: float = 0) -> "Noise":
         """Where nothing shows how much is shared."""
-        return cls(own, own * SHARED**2 / 2, freedom=freedom)
+        return cls(own, own * SHARED**2 / 2, DIP * own**0.5, freedom)
 
     def updated(self, seen: "Noise") -> "Noise":
         weight = seen.freedom / (seen.freedom + PRIOR_WEIGHT)
         own = self.own + weight * (seen.own - self.own)
         shared = self.shared + weight * (seen.shared - self.shared)
-        return Noise(own, shared, max(self.dip, seen.dip), seen.freedom)
+        return Noise(own, shared, self.dip + weight * (seen.dip - self.dip), seen.freedom)
 
 
 @dataclass(frozen=True)

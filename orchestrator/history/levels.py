@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-
 from statistics import median
 
 import numpy as np
@@ -16,7 +15,7 @@ USUAL_NIGHTS = 7
 ANCHOR_NIGHTS = 5
 RECENT_NIGHTS = 4
 WAVERING_NIGHTS = 14
-# An anchor moves up to later nights that beat it by this much, and by so many deviations.
+# A level or an anchor moves up to nights that beat it by this much, and by so many deviations.
 GAIN, GAIN_DEVIATIONS = 0.05, 4
 
 
@@ -29,7 +28,7 @@ def expect(good: Sequence[Summary]) -> Expected:
         for series, paces in table.columns.items():
             own = merits[starts[series] :, list(paces.values())]
             if (rows := np.flatnonzero((own == own).any(axis=1))).size:
-                names = [good[starts[series] + row].run for row in rows]
+                names = [good[starts[series] + row].run for row in rows.tolist()]
                 spread = noise.get(series, {}).get(metric) or Noise.default(metric)
                 for pace, level in zip(paces, _levels(own[rows], names, spread), strict=True):
                     if level:
@@ -38,12 +37,12 @@ def expect(good: Sequence[Summary]) -> Expected:
 
 
 def _starts(good: Sequence[Summary]) -> Mapping[str, int]:
-    """A curve starts afresh on a night whose loss was accepted, unless that night showed it well."""
+    """A curve starts afresh on a night whose loss was accepted, unless it was sound then."""
     starts: dict[str, int] = defaultdict(int)
     for number, night in enumerate(good):
         if not night.passed:
             sound = {curve.series for curve in night.curves} - set(night.unsound)
-            starts |= {series: number for series in starts.keys() - sound}
+            starts |= dict.fromkeys(starts.keys() - sound, number)
         for curve in night.curves:
             starts.setdefault(curve.series, number)
     return starts
@@ -51,7 +50,8 @@ def _starts(good: Sequence[Summary]) -> Mapping[str, int]:
 
 def _levels(merits: Array, names: Sequence[str], noise: Noise) -> Iterator[Level | None]:
     """Of each point of a curve. A gain counts once two nights running have shown it."""
-    start = _anchor(merits, max(GAIN, GAIN_DEVIATIONS * (noise.own + noise.shared) ** 0.5))
+    gain = max(GAIN, GAIN_DEVIATIONS * (noise.own + noise.shared) ** 0.5)
+    start = _anchor(merits, gain)
     for column in merits.T:
         if not (rows := np.flatnonzero(column == column)).size:
             yield None
@@ -59,7 +59,7 @@ def _levels(merits: Array, names: Sequence[str], noise: Noise) -> Iterator[Level
         rows_since = rows[rows >= min(start, rows[-1])]
         last, since = column[rows[-USUAL_NIGHTS:]].tolist(), column[rows_since].tolist()
         anchor, recent = since[:ANCHOR_NIGHTS], since[ANCHOR_NIGHTS:][-RECENT_NIGHTS:]
-        usual = max(median(last), min(last[-2:]))
+        usual = min(last[-2:]) if min(last[-2:]) > median(last) + gain else median(last)
         yield Level(usual, len(last), median(anchor), len(anchor), names[rows_since[0]], recent)
 
 

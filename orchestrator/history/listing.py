@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from infersweep.orchestrator.history.samples import baseline_of
+from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
@@ -20,6 +22,7 @@ class Entry:
     """A run at a glance. `state` is running, unfinished, cancelled, done or unreadable.
 
     `links` are those beside it that point to it, and `reuses` the runs that hold its reused points.
+    If it had a `baseline`, its `verdict` is passed, failed or accepted, once that is known.
     """
 
     run: str
@@ -29,6 +32,8 @@ class Entry:
     recipes: tuple[str, ...] = ()
     points: Mapping[str, int] = field(default_factory=dict)
     reuses: tuple[str, ...] = ()
+    baseline: str | None = None
+    verdict: str | None = None
 
 
 def list_runs(runs: Path) -> list[Entry]:
@@ -46,7 +51,8 @@ def list_runs(runs: Path) -> list[Entry]:
 
 def _entry(run: RunFolder) -> Entry:
     try:
-        states = current_states(run)
+        states, base = current_states(run), baseline_of(run)
+        found, accepted = verdict_of(run, states), acceptance_of(run)
     except InputError as error:
         _log.info("%s", error)
         return Entry(run.path.name, "unreadable", run.plan.stat().st_mtime)
@@ -57,6 +63,9 @@ def _entry(run: RunFolder) -> Entry:
     else:
         state = "done" if all(state.settled for state in states) else "unfinished"
     rows, reused = read_rows(run, states), run.manifest.reused.values()
+    verdict = None
+    if found and state in ("done", "cancelled"):
+        verdict = "accepted" if accepted else "failed" if found.failed else "passed"
     return Entry(
         run.path.name,
         state,
@@ -64,6 +73,8 @@ def _entry(run: RunFolder) -> Entry:
         recipes=tuple(dict.fromkeys(job.recipe for job in run.manifest.jobs)),
         points=dict(Counter(str(row.status) for row in rows)),
         reuses=tuple(sorted({Path(each.run).name for each in reused})),
+        baseline=base[0].source if base else None,
+        verdict=verdict,
     )
 
 

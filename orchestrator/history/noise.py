@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from infersweep.orchestrator.history.expected import Noise, efficiency
 from infersweep.orchestrator.history.gated import default_deviation
@@ -15,9 +15,9 @@ from infersweep.orchestrator.history.table import Array, Table, middle
 
 NIGHTS = 60
 # So large a share of all measurements may fall further than a `dip`.
-DEEPER = 0.02
-# A dip counts only once this many nights have shown one as deep.
-DIP_NIGHTS = 3
+DEEPER = 0.05
+# A dip is below the median of so many nights, and counts once so many have shown one as deep.
+AROUND, DIP_NIGHTS = 5, 2
 _MEDIAN_STEP = NormalDist().inv_cdf(0.75) * math.sqrt(2)
 
 
@@ -26,13 +26,14 @@ def learn_noise(nights: Sequence[Summary]) -> dict[str, dict[str, Noise]]:
     table = Table(nights[-NIGHTS:])
     found: dict[str, dict[str, Noise]] = defaultdict(dict)
     for metric in table.metrics:
-        merits, dip = table.merits(metric), _dip(table, metric)
+        merits, firsts = table.merits(metric), table.merits(metric, first=True)
         kinds: dict[str, dict[str, Noise]] = defaultdict(dict)
         for series, paces in table.columns.items():
-            if seen := _seen(merits[:, list(paces.values())], metric):
+            own = list(paces.values())
+            if seen := _seen(merits[:, own], firsts[:, own], metric):
                 kinds[table.curves[series].kind][series] = seen
         for kind, curves in kinds.items():
-            usual = replace(Noise.default(metric), dip=dip).updated(_pooled([*curves.values()]))
+            usual = Noise.default(metric).updated(_pooled([*curves.values()]))
             found[kind][metric] = usual
             for series, seen in curves.items():
                 found[series][metric] = usual.updated(seen)
@@ -52,33 +53,33 @@ def variance_of(steps: Array, metric: str, nights: int) -> float:
     return float(min(deviation, default_deviation(metric) * (1 + nights / 2)) ** 2)
 
 
-def _seen(merits: Array, metric: str) -> Noise | None:
-    merits = merits[(merits == merits).any(axis=1)]
+def _seen(merits: Array, firsts: Array, metric: str) -> Noise | None:
+    rows = (merits == merits).any(axis=1)
+    merits, firsts = merits[rows], firsts[rows]
     steps = steps_of(merits)
     if not (counts := np.count_nonzero(steps == steps, axis=1)).any():
         return None
     nights, points = int(np.count_nonzero(counts)), int(counts.max())
     whole = variance_of(steps, metric, nights)
+    dip = _dip(merits, firsts) if len(merits) >= AROUND else Noise.default(metric).dip
     if points == 1:
-        return Noise(whole / 2, whole / 2, freedom=nights)
+        return Noise(whole / 2, whole / 2, dip, nights)
     together = min(whole, variance_of(middle(steps, 1), metric, nights))
     own = min(whole, (whole - together) / (1 - efficiency(points)))
-    return Noise(own, whole - own, freedom=nights)
+    return Noise(own, whole - own, dip, nights)
 
 
 def _pooled(curves: Sequence[Noise]) -> Noise:
     weights = [each.freedom for each in curves]
-    own, shared = np.average([(each.own, each.shared) for each in curves], 0, weights)
-    return Noise(float(own), float(shared), freedom=sum(weights))
+    own, shared, dip = np.average([(n.own, n.shared, n.dip) for n in curves], 0, weights).tolist()
+    return Noise(own, shared, dip, sum(weights))
 
 
-def _dip(table: Table, metric: str) -> float:
-    """Of first measurements, below both the night before and the night after, over all points."""
-    merits, firsts = table.merits(metric), table.merits(metric, first=True)
-    if len(merits) < DIP_NIGHTS + 2:
-        return 0
-    dips = np.minimum(merits[:-2], merits[2:]) - firsts[1:-1]
-    if not (known := dips[dips == dips]).size:
-        return 0
+def _dip(merits: Array, firsts: Array) -> float:
+    """Of first measurements, below the median of the nights around."""
+    windows = sliding_window_view(merits, AROUND, axis=0)
+    usual = middle(windows.reshape(-1, AROUND), 1).reshape(windows.shape[:2])
+    dips = np.pad(usual, ((AROUND // 2, AROUND // 2), (0, 0)), "edge") - firsts
+    known = np.sort(dips[dips == dips])
     by_night = np.sort(np.nan_to_num(dips).max(axis=1))
-    return max(0.0, min(float(np.quantile(known, 1 - DEEPER)), float(by_night[-DIP_NIGHTS])))
+    return float(max(0, min(known[int(len(known) * (1 - DEEPER))], by_night[-DIP_NIGHTS])))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from infersweep.backends.images import is_mutable
 from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import METHOD, Result
@@ -31,10 +32,12 @@ def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str
     wanted = {p.id: (job, p) for job in jobs if _is_pinned(job, cluster) for p in job.points}
     found: dict[str, Reused] = {}
     tools = tool_versions()
-    for run in earlier_runs(runs):
-        if any(run.manifest.tools.get(name) != tools.get(name) for name in PACKAGES):
+    for night in reversed(nights_in(runs)) if wanted else ():
+        same = all(night.tools.get(name) == tools.get(name) for name in PACKAGES)
+        if not same or not any(id in wanted and id not in found for id in night.ids):
             continue
-        with swallowing(InputError, ValueError, doing=f"reading {run.path}"):
+        with swallowing(InputError, ValueError, doing=f"reading {night.run}"):
+            run = RunFolder.open(runs / night.run)
             for attempt in _of_the_same_engine(run, cluster):
                 for id, result in attempt.results.items():
                     if id in wanted and id not in found and _passes(result, *wanted[id]):
@@ -49,7 +52,8 @@ def _of_the_same_engine(run: RunFolder, now: Cluster) -> Iterator[Attempt]:
         if _images(state.job, cluster) != _images(state.job, now):
             continue
         contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
-        yield from (a for a in state.attempts if contained or are_installed(state.job, a.folder))
+        attempts = reversed(state.attempts)  # A second measurement takes the place of the first.
+        yield from (a for a in attempts if contained or are_installed(state.job, a.folder))
 
 
 def _images(job: Job, cluster: Cluster) -> list[str]:

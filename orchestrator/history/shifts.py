@@ -8,12 +8,15 @@ from statistics import NormalDist, fmean, median
 
 from infersweep.orchestrator.history.comparison import Change
 from infersweep.orchestrator.history.expected import Expected, Level, Noise, efficiency
-from infersweep.orchestrator.history.gated import SCORE, least_difference
+from infersweep.orchestrator.history.gated import SCORE, default_deviation, least_difference
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.metrics import METRICS
 
 LEAST_CHANGE = 0.01
-LEAST_DRIFT = 0.03
+# In a nightly, the least step and the least drift, in default deviations.
+LEAST_STEP, LEAST_DRIFT = 1.75, 1.5
+# A lone point has to fall by so many dips, or by a part of that if it stays there.
+DIPS, LASTING = 2.4, 0.5
 _WIDTH = NormalDist().inv_cdf(0.975)
 
 # The repeats of a point in the baseline, and in the new results.
@@ -60,8 +63,13 @@ def kinder(sample: Sample) -> Sample:
     return replace(sample, metrics={**sample.metrics, **better}) if better else sample
 
 
-def shifts_of(pairs: Mapping[str, Pair], metric: str, expected: Expected) -> Iterator[Shift]:
-    """From each point's usual level, or else from its baseline. Then from its anchor."""
+def shifts_of(
+    pairs: Mapping[str, Pair], metric: str, expected: Expected, count: int
+) -> Iterator[Shift]:
+    """From each point's usual level, or else from its baseline. Then from its anchor.
+
+    `count` is that of all points. Dips have a long tail, so the deepest grows with it.
+    """
     repeated = _of_repeats((side for pair in pairs.values() for side in pair), metric)
     for key, (old, new) in pairs.items():
         if not (before := _merits(old, metric)) or not (after := _merits(new, metric)):
@@ -74,7 +82,8 @@ def shifts_of(pairs: Mapping[str, Pair], metric: str, expected: Expected) -> Ite
         base, nights = (level.usual, efficiency(level.nights)) if level else (fmean(before), 1)
         own, shared = noise.own * (nights * repeats[0] + repeats[1]), noise.shared * (nights + 1)
         settled = bool(level and level.nights >= 3)
-        shift = Shift(key, base, fmean(after), own, shared, noise.dip, settled)
+        dip = noise.dip * DIPS * count**0.25 if level or expected.noise else 0
+        shift = Shift(key, base, fmean(after), own, shared, dip, settled)
         yield shift
         if level and level.recent:
             yield _drift(shift, level, noise)
@@ -84,9 +93,9 @@ def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
     """The recent nights have to show it, and so has this one."""
     nights = [*level.recent, tonight.new]
     share = efficiency(level.anchor_nights) + efficiency(len(nights))
-    new, dip = max(median(nights), tonight.new), noise.dip * (len(nights) < 3)
+    new, dip = max(median(nights), tonight.new), tonight.dip * (1 if len(nights) < 3 else LASTING)
     own, shared = noise.own * share, noise.shared * share
-    return Shift(tonight.key, level.anchor, new, own, shared, dip, since=level.since)
+    return Shift(tonight.key, level.anchor, new, own, shared, dip, tonight.settled, level.since)
 
 
 def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
@@ -102,12 +111,15 @@ def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
     change = Change(
         what, metric, count, relative, moved / error, (low, high), base, new, since, keys
     )
+    settled = all(each.settled for each in shifts)
+    least = LEAST_DRIFT if since else LEAST_STEP * settled
     counts = (
-        abs(relative) >= (LEAST_DRIFT if since else LEAST_CHANGE)
+        abs(relative) >= LEAST_CHANGE
+        and abs(moved) >= least * default_deviation(metric)
         and median(abs(b - a) for a, b in values) >= least_difference(metric)
         and (count > 2 or abs(moved) * count > shifts[0].dip)
     )
-    return Test(change, counts, all(each.settled for each in shifts))
+    return Test(change, counts, settled)
 
 
 def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[Test]:

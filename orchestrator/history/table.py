@@ -41,6 +41,12 @@ class Table:
         named = dict.fromkeys(name for night in self.nights for name in night.metrics)
         return [name for name in named if name in METRICS]
 
+    def measured_twice(self) -> NDArray[np.bool_]:
+        twice = np.zeros((len(self.nights), self._width + 1), dtype=bool)
+        for own, night, places in zip(twice, self.nights, self._places, strict=True):
+            own[places[list(night.first)]] = True
+        return twice[:, :-1]
+
     def merits(self, metric: str, first: bool = False) -> Array:
         """Logarithms, signed so that more is better, and NaN where a night has none of its own.
 

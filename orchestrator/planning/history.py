@@ -2,12 +2,13 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
 _OPTION = Where("--changed-since")
@@ -57,6 +58,19 @@ def snapshot(ref: str, sources: Sequence[str]) -> Iterator[Snapshot]:
         _git(folder, ["fetch", "--quiet", "origin", commit], "check the repository")
         _git(folder, ["checkout", "--quiet", "--detach", commit], "check the disk")
         yield Snapshot(top, folder)
+
+
+def commits_of(sources: Iterable[str]) -> dict[str, str]:
+    """For each file that is kept in git, the commit that is checked out, with any `-dirty`."""
+    folders = {
+        source: Path(source).resolve().parent for source in sources if Path(source).is_file()
+    }
+    describe = ["describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    commits = {}
+    for folder in set(folders.values()):
+        with swallowing(InputError, doing=f"asking for the commit of {folder}"):
+            commits[folder] = _git(folder, describe, "it is left out")
+    return {source: commits[folder] for source, folder in folders.items() if folder in commits}
 
 
 def _git(folder: Path, arguments: list[str], fix: str) -> str:

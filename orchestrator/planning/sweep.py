@@ -33,11 +33,15 @@ class Outline:
 
 @dataclass(frozen=True)
 class Sweep(Outline):
-    """A planned sweep. `repeats` counts the load points that are the same as an earlier one."""
+    """A planned sweep. `repeats` counts the load points that are the same as an earlier one.
+
+    With `only_changes`, it lacks the points that an earlier commit had.
+    """
 
     jobs: Sequence[Job]
     replan: Callable[[Releases], "Sweep"] | None = None
     repeats: int = 0
+    only_changes: bool = False
 
 
 def outline_sweep(
@@ -75,9 +79,10 @@ def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep
             drafts = make_drafts(files, read.cluster, read.selection)
             outline = replace(read, files=files, drafts=drafts)
         plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
-        if options.changed_since is not None:
-            plan = without(plan, _ids_at(options.changed_since, options, outline, releases))
-        return Sweep(**vars(outline), jobs=plan.jobs, replan=planned, repeats=plan.repeats)
+        if (ref := options.changed_since) is not None:
+            plan = without(plan, _ids_at(ref, options, outline, releases))
+        sweep = Sweep(**vars(outline), jobs=plan.jobs, replan=planned, repeats=plan.repeats)
+        return replace(sweep, only_changes=ref is not None)
 
     return planned(releases)
 

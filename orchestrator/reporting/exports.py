@@ -124,8 +124,13 @@ def as_markdown(
             "remarks", lambda row: "; ".join(filter(None, (row.message, *row.notes, row.spread)))
         ),
     )
-    lines = [[markdown_text(column.heading) for column in shown], ["---"] * len(shown)]
-    lines += ([markdown_text(column.text(row)) for column in shown] for row in rows)
+    cells = ([column.text(row) for column in shown] for row in rows)
+    return markdown_table([column.heading for column in shown], cells)
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [list(map(markdown_text, headings)), ["---"] * len(headings)]
+    lines += (list(map(markdown_text, row)) for row in rows)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -119,6 +119,9 @@ function drawTime() {
 function list() {
   const counts = unique(samples.map((s) => s.status)).map((status) => `${samples.filter((s) => s.status === status).length} ${status}`);
   byId("tally").textContent = `${sources.join(", ")}: ${counts.join(", ")}`;
+  for (const [run, lines] of Object.entries(DATA.verdicts)) {
+    disclose(byId("verdicts"), `${run}: ${lines.at(-1)}`, lines.slice(0, -1).join("\n") || "Nothing differs.").open = true;
+  }
   for (const s of samples) {
     const value = s.twin ? s.metrics.score : s.metrics.tput_per_gpu;
     const result = value === undefined ? "" : `, ${s.twin ? "score" : "tokens/s per GPU"} ${figure(value)}`;
@@ -131,7 +134,7 @@ function list() {
 list();
 drawTwins();
 drawTime();
-for (const id of ["failures", "twins", "time", "points"]) byId(id).parentNode.hidden = !byId(id).childNodes.length;
+for (const id of ["verdicts", "failures", "twins", "time", "points"]) byId(id).parentNode.hidden = !byId(id).childNodes.length;
 byId("load").hidden = !loads.length;
 if (loads.length) {
   const metrics = unique(loads.flatMap((s) => Object.keys(s.metrics))).sort();

@@ -32,7 +32,13 @@ def curve_names(samples: Sequence[Sample]) -> list[str]:
     return [" ".join(filter(None, each)) for each in parts]
 
 
-def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTime]) -> None:
+def write_html(
+    path: Path,
+    samples: Sequence[Sample],
+    times: Mapping[str, GpuTime],
+    verdicts: Mapping[str, Sequence[str]] | None = None,
+) -> None:
+    """`verdicts` has the lines of each run's gate, with the verdict itself last."""
     commands: dict[str, int] = {}  # A server's are shared by all its points.
     samples = medians(lined_up(samples))
     rows = [
@@ -52,6 +58,7 @@ def write_html(path: Path, samples: Sequence[Sample], times: Mapping[str, GpuTim
         "metrics": {name: {**asdict(each), "label": each.label} for name, each in METRICS.items()},
         "commands": list(commands),
         "times": {k: asdict(v) for k, v in times.items()},
+        "verdicts": {run: lines for run, lines in (verdicts or {}).items() if lines},
     }
     plotly = find_spec("plotly")  # Importing it would take a second, and only its script is wanted.
     assert plotly and plotly.origin

@@ -125,6 +125,10 @@ class RunFolder:
         return self.path / "cancelled"
 
     @property
+    def was_interrupted(self) -> bool:
+        return self.cancelled.exists() and not self.cancelled.read_text()
+
+    @property
     def log(self) -> Path:
         """What a detached supervisor prints."""
         return self.path / "supervisor.log"

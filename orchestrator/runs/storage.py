@@ -37,8 +37,8 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def write(path: Path, record: object, kind: type | None = None) -> None:
-    write_bytes(path, _adapter(kind or type(record)).dump_json(record, indent=1) + b"\n")
+def write(path: Path, record: object, kind: type | None = None, indent: int | None = 1) -> None:
+    write_bytes(path, _adapter(kind or type(record)).dump_json(record, indent=indent) + b"\n")
 
 
 def append(path: Path, record: object) -> None:

@@ -53,6 +53,7 @@ def options():
     add("--gateway", action="store_true", help="refuse long requests as a proxy does")
     add("--thinks", choices=["always", "never"], help="default: as the request asks")
     add("--flawed-starts", type=int, help="behave from the start after these, going by --pids")
+    add("--slow-start", type=int, help="take five times as long in this start, going by --pids")
     add("--start-after", type=float, default=0.0, help="as if a model were loading")
     add("--times", type=Path, help="append here when it was ready, was asked, and died")
     add("--received", type=float, help="count its work, and this share of it as KV from elsewhere")
@@ -63,6 +64,8 @@ def options():
     args = parser.parse_known_args()[0]
     if args.flawed_starts and args.pids.exists() and len(lines_of(args.pids)) >= args.flawed_starts:
         args.hold_from = args.crash_from = args.say = args.say_from = None
+    if args.slow_start and args.pids.exists() and len(lines_of(args.pids)) + 1 == args.slow_start:
+        args.ttft, args.tpot = 5 * args.ttft, 5 * args.tpot
     return args
 
 

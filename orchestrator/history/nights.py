@@ -1,0 +1,158 @@
+"""Finds summaries: those that runs have left, and those of older runs and of published rows."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.history.comparison import Comparison, flags_of
+from infersweep.orchestrator.history.gated import GATED, SCORE
+from infersweep.orchestrator.history.samples import (
+    Sample,
+    baseline_of,
+    published_points,
+    run_samples,
+)
+from infersweep.orchestrator.history.summaries import (
+    Curve,
+    Figures,
+    Summary,
+    columns_of,
+    curve_of,
+    summarise,
+)
+from infersweep.orchestrator.history.timings import timings_of
+from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
+from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.state import read_states
+
+# Beside the runs, with the summaries of those that have been deleted.
+KEPT = "history"
+_WELL = ("ok", "skipped")
+
+
+def summary_of(run: RunFolder) -> Summary:
+    """The one that it has left, or else of how it stands."""
+    found = storage.read_if_whole(run.summary, Summary) or summarised(run)
+    return replace(found, run=run.path.name, accepted=acceptance_of(run))
+
+
+def summarised(run: RunFolder) -> Summary:
+    states, manifest = read_states(run), run.manifest
+    samples, verdict, base = run_samples(run, states), verdict_of(run, states), baseline_of(run)
+    unsound = _unsound(samples, verdict)
+    attempts = (attempt for state in states for attempt in state.attempts)
+    return replace(
+        summarise(samples, run.path.name, manifest.created, _day(manifest.created)),
+        baseline=base[0].source if base else None,
+        passed=not (unsound or (verdict and verdict.failed)),
+        unsound=unsound,
+        ids=sorted({id for each in attempts for id, r in each.results.items() if not r.failure}),
+        tools=manifest.tools,
+        timings=timings_of(states),
+    )
+
+
+def nights_in(runs: Path, newest: int = 0) -> list[Summary]:
+    """The oldest first, and of all unless `newest` is given. What is unreadable is passed over."""
+    places = {path.stem: path for path in runs.glob(f"{KEPT}/[0-9]*.json")}
+    folders = (plan.parent for plan in runs.glob("[0-9]*/plan.json"))
+    places |= {path.name: path for path in folders if not path.is_symlink()}
+    found = (night_called(runs, name) for name in sorted(places)[-newest:])
+    return sorted(filter(None, found), key=lambda night: night.created)
+
+
+def night_called(runs: Path, name: str) -> Summary | None:
+    with swallowing(InputError, ValueError, doing=f"reading the run {name}"):
+        if (runs / name).is_dir():
+            return summary_of(RunFolder.open(runs / name))
+        return storage.read(runs / KEPT / f"{name}.json", Summary)
+    return None
+
+
+def lineage(baseline: Path) -> Iterator[Summary]:
+    """A run, the baseline that it had, that one's, and so on, as far as they are beside it."""
+    run, seen = RunFolder.open(baseline), set[str]()
+    night: Summary | None = summary_of(run)
+    while night and night.run not in seen:
+        seen.add(night.run)
+        yield night
+        night = night_called(run.path.parent, night.baseline) if night.baseline else None
+
+
+def load_nights(paths: Iterable[Path], metrics: Sequence[str] = ()) -> list[Summary]:
+    """Of runs, folders of runs and published JSON: each night once, and the oldest first.
+
+    Published rows can give further `metrics`.
+    """
+    found: dict[tuple[str, float, str], Summary] = {}
+    for path in map(Path, dict.fromkeys(map(os.path.normpath, paths))):
+        if path.is_dir():
+            found |= {(each.run, each.created, ""): each for each in _of_a_folder(path)}
+        elif path.suffix != ".lock":  # which `runs/*` brings along
+            own = _published(path, list(dict.fromkeys((*GATED, SCORE, *metrics))))
+            found |= {(str(path.resolve()), each.created, each.date): each for each in own}
+    return sorted(found.values(), key=lambda night: (night.date, night.created))
+
+
+def _of_a_folder(path: Path) -> list[Summary]:
+    if RunFolder(path).plan.exists():
+        return [summary_of(RunFolder.open(path))]
+    if path.name == KEPT and (kept := sorted(path.glob("[0-9]*.json"))):
+        return list(filter(None, (storage.read(each, Summary) for each in kept)))
+    if not (nights := nights_in(path)):
+        raise refuse(Where(str(path)), "holds no run; name a run's folder, or a folder of runs")
+    return nights
+
+
+def _published(path: Path, names: Sequence[str]) -> Iterator[Summary]:
+    """It keeps little of each row, since a year of them is hundreds of megabytes."""
+    days: dict[str, dict[tuple[str, str], list[Figures]]] = defaultdict(lambda: defaultdict(list))
+    curves: dict[str, dict[str, Curve]] = defaultdict(dict)
+    known: dict[tuple[str, str], Curve] = {}
+    paces: dict[int, tuple[str, str]] = {}
+    for point, row in published_points(path):
+        if not (place := paces.get(id(point))):
+            place = paces[id(point)] = point.series, str(point.pace)
+        if not (curve := known.get((point.series, row.image))):
+            facts = {"image": row.image} if row.image else {}
+            curve = known[point.series, row.image] = curve_of(point, facts)
+        curves[row.date][point.series] = curve
+        days[row.date][place].append(row.figures(names))
+    for date in sorted(days):
+        yield _night(path.name, date, curves[date], days.pop(date), names)
+
+
+def _night(
+    source: str,
+    date: str,
+    curves: Mapping[str, Curve],
+    points: Mapping[tuple[str, str], Sequence[Figures]],
+    names: Sequence[str],
+) -> Summary:
+    numbers = {series: number for number, series in enumerate(curves)}
+    return Summary(
+        run=source,
+        created=0,
+        date=date,
+        curves=list(curves.values()),
+        curve=[numbers[series] for series, _ in points],
+        pace=[pace for _, pace in points],
+        state=["ok"] * len(points),
+        metrics=columns_of(list(map(median_of, points.values())), names),
+    )
+
+
+def _unsound(samples: Sequence[Sample], verdict: Comparison | None) -> list[str]:
+    flagged = {key for flag in flags_of(verdict) for key in flag.keys} if verdict else set()
+    return sorted({s.series for s in samples if s.key in flagged or s.status not in _WELL})
+
+
+def _day(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
