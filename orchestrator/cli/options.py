@@ -87,7 +87,7 @@ def sweeping(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = [
         *(each.replace(annotation=_DECLARED[each.name]) for each in shared.values()),
-        *own,
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in own),
     ]
     gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathering.__annotations__ = {each.name: each.annotation for each in parameters}

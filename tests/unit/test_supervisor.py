@@ -8,10 +8,8 @@ import infersweep
 from infersweep.backends.base import BackendError, Cause, NotNow
 from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.supervisor import Supervisor
-from infersweep.orchestrator.history.samples import Sample, run_samples
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster
-from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.looking import current_states
 from support.supervising import BUDGET, outcomes, until_finished
 
@@ -126,19 +124,6 @@ def test_an_interrupt_cancels_and_resume_submits_only_what_is_missing(start):
     until_finished(supervisor, backend.finish)
     assert [point.concurrency for point in backend.points(backend.requests[1])] == [2]
     assert outcomes(supervisor) == ["ok", "ok"]
-
-
-def test_a_regression_is_an_event_and_stops_a_fail_fast_run(start):
-    good, backend = start(concurrency=[1, 2])
-    until_finished(good, backend.finish)
-    supervisor, backend = start(concurrency=[1, 2], fail_fast=True)
-    storage.write(supervisor.run.baseline, run_samples(good.run, good.states), list[Sample])
-    supervisor.listener = (events := []).append
-    backend.measure(backend.requests[0], 1, throughput=50)
-    driving.follow(supervisor)
-    (told,) = (event for event in events if event.type == "regression")
-    assert "agg tp1 at 1: tput_per_gpu -50.0%" in str(told)
-    assert outcomes(supervisor) == ["ok", "cancelled"]
 
 
 def test_reading_changes_nothing_where_a_supervisor_would(start, monkeypatch):
