@@ -63,7 +63,7 @@ test-tools: .venv/.tools
 chaos: .venv/.testbed
 	tests/cluster/run "$(filter-out local,$(SITE))" $(BIN)/pytest tests/cluster/test_chaos.py -m full_range -k $(SITE)
 
-bench: .venv/.testbed .venv/.engines
+bench: .venv/.testbed .venv/.engines .venv/.otava
 	$(OFF_THE_NETWORK) $(BENCH) -k vllm
 	tests/cluster/run slurm $(BENCH) -k 'not kubernetes and not vllm'
 	tests/cluster/run kubernetes $(BENCH) -k kubernetes
@@ -122,6 +122,11 @@ $(BIN)/python:
 	apt-get -qq install --yes --no-install-recommends iproute2 libibverbs1 libnuma1 unzip
 	rm -rf .venv/engines
 	tests/testbeds/engines.sh .venv/engines
+	touch $@
+
+# Its analysis needs only numpy and scipy, and the rest of it would bring database clients.
+.venv/.otava: .venv/.dev
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/otava apache-otava==0.8.0
 	touch $@
 
 .venv/.tools: .venv/.dev

@@ -99,11 +99,12 @@ def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
 
 
 def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
-    """By the median, so that one point that falls far does not take its curve with it."""
+    """By a mean in which one point that falls far cannot take its curve with it."""
     sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
-    moved = median(each.new - each.base for each in shifts)
     own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
-    error = math.sqrt(own * efficiency(count) + shared)
+    error, reach = math.sqrt(own / count + shared), math.sqrt(own)
+    centre = median(sizes := [each.new - each.base for each in shifts])
+    moved = fmean(min(max(size, centre - reach), centre + reach) for size in sizes)
     low, high = (math.expm1(sign * moved + side * _WIDTH * error) for side in (-1, 1))
     values = [(math.exp(sign * each.base), math.exp(sign * each.new)) for each in shifts]
     base, new = values[0] if count == 1 else (None, None)

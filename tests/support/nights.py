@@ -38,6 +38,10 @@ def samples_of(logs, number=0, metric="tput_per_gpu"):
     ]
 
 
+def summary_of(logs, number, metric="tput_per_gpu"):
+    return summarise(samples_of(logs, number, metric), f"night-{number}", number, day(number))
+
+
 class Nightly:
     """`night` takes the first measurements, and what second ones would be."""
 
@@ -84,6 +88,17 @@ def real_curves(window=7):
             around = logs[max(0, n - window // 2) : n + window // 2 + 1]
             curves[curve][date][users] = logs[n] - np.median(around)
     return curves
+
+
+def two_draws(nights, chance, shares="the sweep's shift"):
+    """A night's first and second measurements. They come from two different real nights."""
+    first, second = nights[chance.choice(len(nights), 2, replace=False)]
+    if shares == "everything":
+        return first, first
+    if axes := {"nothing": None, "the sweep's shift": (0, 1), "each curve's shift": (1,)}[shares]:
+        ours, theirs = (np.median(x, axes, keepdims=True) for x in (first, second))
+        second = second - theirs + ours
+    return first, second
 
 
 def real_nights(curves, chance):

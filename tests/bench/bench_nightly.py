@@ -1,0 +1,192 @@
+"""The nightly's gate on the noise of real nights, and its cost after a year."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from bench.timing import cost
+
+from infersweep.orchestrator.control import concluding
+from infersweep.orchestrator.history.nights import KEPT, summary_of
+from infersweep.orchestrator.history.trend import lines_of, turns_of
+from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import point_link
+from support import nights as simulated
+from support.nights import CURVES, SHAPE, Nightly, day
+from support.project import CLI, CORPUS, ROOT, needs_corpus, plan
+from support.runs import write_run
+
+TRIALS, QUIET_NIGHTS, SEED = 300, 40, 2027
+HEADLINE = "the sweep's shift"
+
+
+def losses(kind):
+    """For each night, what is left. The drift ends on the night before it totals 6%."""
+    return [0.95] * 2 if kind == "step" else [1 - 0.005 * n for n in range(1, 12)]
+
+
+def is_caught(nightly, draw, curve, kind):
+    for left in losses(kind):
+        loss = np.log(left) * (np.arange(CURVES) == curve)[:, None]
+        verdict = nightly.night(*(each + loss for each in draw()))
+        if any(f", t{curve} at " in key for c in verdict.regressions for key in c.keys):
+            return True
+    return False
+
+
+def simulate(figure, title, noise, shares=HEADLINE):
+    """Each trial has quiet nights from an empty history, and then each kind of loss."""
+    chance, tally = np.random.default_rng(SEED), Counter()
+    for trial in range(TRIALS):
+        draw, nightly = partial(simulated.two_draws, noise(chance), chance, shares), Nightly()
+        verdicts = [nightly.night(*draw()) for _ in range(QUIET_NIGHTS)]
+        tally.update(alarms=sum(each.failed for each in verdicts[1:]), again=nightly.again)
+        for kind in ("step", "drift"):
+            tally[kind] += is_caught(nightly.fork(), draw, trial % CURVES, kind)
+    nights = TRIALS * (QUIET_NIGHTS - 1)
+    figure(f"{title}: false alarms in 100 nights", 100 * tally["alarms"] / nights, "")
+    figure("  a lasting 5% caught within two nights", 100 * tally["step"] / TRIALS, "%")
+    figure("  0.5% a night caught before 6%", 100 * tally["drift"] / TRIALS, "%")
+    figure("  points measured again, of 18 a night", tally["again"] / nights, "")
+    assert tally["step"] and tally["drift"]
+
+
+@needs_corpus
+@pytest.mark.parametrize("shares", [HEADLINE, "nothing", "each curve's shift", "everything"])
+def bench_gate_on_real_noise(figure, shares):
+    noise = partial(simulated.real_nights, simulated.real_curves())
+    simulate(figure, f"a second measurement shares {shares}", noise, shares)
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.03])
+def bench_gate_on_other_noise(figure, deviation):
+    """No constant of the gate was chosen on this. Half a deviation more is shared by a curve."""
+
+    def noise(chance):
+        own, shared = chance.normal(size=(400, *SHAPE)), chance.normal(size=(400, CURVES, 1))
+        return deviation * (own + shared / 2)
+
+    simulate(figure, f"Gaussian noise of {deviation:.0%}", noise)
+
+
+@needs_corpus
+@pytest.mark.parametrize("tracker", ["Otava, each point", "Otava, each curve", "trend"])
+def bench_trackers_on_real_noise(figure, tracker, monkeypatch):
+    """Each night they see all first measurements so far. A new change for the worse is an alarm."""
+    monkeypatch.syspath_prepend(ROOT / ".venv/otava")
+    from otava.analysis import compute_change_points
+
+    def by_otava(logs):
+        series = np.exp(logs if "point" in tracker else np.median(logs, axis=2, keepdims=True))
+        for curve, point in np.ndindex(series.shape[1:]):
+            found, _ = compute_change_points(series[:, curve, point].tolist(), 50, 0.001, 0.0)
+            yield from ((curve, point, x.index) for x in found if x.stats.forward_rel_change() < 0)
+
+    def by_trend(logs):
+        nights = [simulated.summary_of(each, number) for number, each in enumerate(logs)]
+        for turn in (turn for turn in turns_of(list(lines_of(nights))) if turn.worse):
+            yield int(turn.curve[-1]), turn.pace, int(turn.run.removeprefix("night-"))
+
+    detect, trials = by_trend if tracker == "trend" else by_otava, TRIALS // 10
+    chance, curves, tally = np.random.default_rng(SEED), simulated.real_curves(), Counter()
+    for trial in range(trials):
+        real, told = simulated.real_nights(curves, chance), set()
+        logs = real[chance.integers(len(real), size=QUIET_NIGHTS + 11)]
+        for night in range(2, QUIET_NIGHTS + 1):
+            new = set(detect(logs[:night])) - told
+            tally["alarms"] += bool(new)
+            told |= {(*where, at + near) for *where, at in new for near in range(-2, 3)}
+        for kind in ("step", "drift"):
+            lossy, left = logs.copy(), np.log(losses(kind))
+            lossy[QUIET_NIGHTS : QUIET_NIGHTS + len(left), trial % CURVES] += left[:, None]
+            ends = range(QUIET_NIGHTS + 1, QUIET_NIGHTS + len(left) + 1)
+            found = (each for end in ends for each in set(detect(lossy[:end])) - told)
+            tally[kind] += any(curve == trial % CURVES for curve, *_ in found)
+    nights = trials * (QUIET_NIGHTS - 1)
+    figure(f"{tracker}: false alarms in 100 nights", 100 * tally["alarms"] / nights, "")
+    figure("  a lasting 5% caught within two nights", 100 * tally["step"] / trials, "%")
+    figure("  0.5% a night caught before 6%", 100 * tally["drift"] / trials, "%")
+    assert tally["drift"]
+
+
+# All that a nightly does for its gate: before it submits, and once it has its results.
+GATE = """
+from pathlib import Path
+from infersweep.orchestrator.control import concluding, gating
+from infersweep.orchestrator.planning.sweep import SweepOptions, plan_sweep
+from infersweep.orchestrator.runs.folder import RunFolder
+run = RunFolder.open(Path("runs/latest"))
+concluding.catch_up(Path("runs"))
+sweep = plan_sweep(SweepOptions(["recipe.yaml"]))
+gating.baseline_for(sweep, Path("runs/baseline"), nightly=True).freeze_in(run)
+concluding.record(run)
+"""
+YEAR, YEAR_CURVES, YEAR_POINTS, BREAK = 365, 50, 10, 200
+
+
+@needs_corpus
+def bench_a_year_of_runs(project, figure):
+    """The last two nights are whole folders. Of the others, only the summary is ever read."""
+    flags = {f"flag-{n}": n for n in range(30)}
+    topologies = [
+        {"shape": "agg", "args": {"seed": n, **flags}, "concurrency": "1..512"}
+        for n in range(YEAR_CURVES)
+    ]
+    jobs, runs = plan(project.recipe(topologies=topologies)), project.folder / "runs"
+    metrics, chance = published_row()["metrics"], np.random.default_rng(SEED)
+    base = write_run(runs, load_cluster(None), jobs, lambda *_: metrics)
+    night = summary_of(base)
+    (runs / KEPT).mkdir()
+    for number in range(YEAR - 1):
+        gain = np.where((np.array(night.curve) == 0) & (number < BREAK), 1.1, 1)
+        noisy = {k: v * chance.normal(1, 0.015, len(v)) for k, v in night.metrics.items()}
+        noisy["tput_per_gpu"] *= gain
+        columns = {name: [float(f"{x:.6g}") for x in own] for name, own in noisy.items()}
+        dated = replace(night, run=str(1000 + number), created=number, date=day(number - YEAR))
+        dated = replace(dated, metrics=columns, baseline=str(999 + number), passed=number != BREAK)
+        storage.write(runs / KEPT / f"{dated.run}.json", dated, indent=None)
+    storage.write(base.summary, replace(night, baseline=dated.run), indent=None)
+    point_link(runs / "baseline", base.path)
+    last = write_run(runs, load_cluster(None), jobs, lambda *_: metrics)
+    report(figure, "the nightly's gate", cost(project, sys.executable, "-c", GATE))
+    assert concluding.verdict_of(last, ()).matched == YEAR_CURVES * YEAR_POINTS
+    report(figure, "trend of runs", cost(project, *CLI, "trend", "runs", "--json"))
+    assert found(project) == [("step", day(BREAK - YEAR), "tput_per_gpu")]
+    figure("  one summary", last.summary.stat().st_size / 1000, "kB")
+
+
+@needs_corpus
+def bench_a_year_of_json(project, figure):
+    row, chance = published_row(), np.random.default_rng(SEED)
+    names, values = list(row["metrics"]), np.array([*row["metrics"].values()])
+    with (project.folder / "year.json").open("w") as file:
+        for number, (night, curve, point) in enumerate(np.ndindex(YEAR, YEAR_CURVES, YEAR_POINTS)):
+            metrics = dict(
+                zip(names, (values * chance.normal(1, 0.015, len(names))).tolist(), strict=True)
+            )
+            metrics["tput_per_gpu"] *= 0.9 if curve == 0 and night >= BREAK else 1
+            own = {"model": f"m{curve}", "conc": 2**point, "date": day(night), "metrics": metrics}
+            file.write(("," if number else "[") + json.dumps(row | own))
+        file.write("]")
+    report(figure, "trend of JSON", cost(project, *CLI, "trend", "year.json", "--json"))
+    assert found(project) == [("step", day(BREAK), "tput_per_gpu")]
+    figure("  the file", (project.folder / "year.json").stat().st_size / 1e6, "MB")
+
+
+def published_row():
+    return json.loads((CORPUS / "results/benchmarks-history.json").read_text())[0]
+
+
+def report(figure, name, spent):
+    figure(f"{name}, 365 nights of 500 points", spent.seconds, "s")
+    figure("  memory", spent.megabytes, "MB")
+
+
+def found(project):
+    changes = json.loads((project.folder / "output").read_text())["changes"]
+    return [(each["kind"], each["date"], each["metric"]) for each in changes]
