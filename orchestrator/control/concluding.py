@@ -46,7 +46,8 @@ def record(run: RunFolder) -> None:
 
 def catch_up(runs: Path) -> None:
     """Give the good nights of earlier releases a summary, so that each is read whole only once."""
-    for night in lineage(runs / BASELINE):
+    lacking = any(not RunFolder(plan.parent).summary.exists() for plan in runs.glob("*/plan.json"))
+    for night in lineage(runs / BASELINE) if lacking else ():
         if (run := RunFolder(runs / night.run)).plan.exists() and not run.summary.exists():
             with swallowing(OSError, doing=f"summarising {run.path}"):
                 storage.write(run.summary, night, indent=None)

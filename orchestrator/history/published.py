@@ -1,10 +1,10 @@
 """InferenceX's result JSON: reading its rows, and saying a job's sizes in its terms."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from math import isfinite, isnan, nan
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -88,14 +88,18 @@ class Measurement(NamedTuple):
         if self.point.task and "samples" not in given:
             ours = ((name, TWIN_NAMES[name]) for name in ("score", "stderr"))
             given = {**given, **{name: given[theirs] for name, theirs in ours if theirs in given}}
-        found = {}
-        for name in given if names is None else names:
-            if isinstance(value := given.get(name), str):
-                with suppress(ValueError):
-                    value = float(value)
-            if isinstance(value, (float, int)) and math.isfinite(value):
-                found[name] = value
-        return found
+        return {
+            name: number
+            for name in (given if names is None else names)
+            if name in given
+            and isfinite(number := x if type(x := given[name]) is float else _number(x))
+        }
+
+
+def _number(value: object) -> float:
+    with suppress(ValueError, OverflowError):
+        return float(value) if isinstance(value, str | int) else nan
+    return nan
 
 
 def read(path: Path) -> list[Any]:
@@ -110,7 +114,8 @@ def measurements(path: Path) -> Iterator[Measurement]:
         try:
             if not isinstance(row, dict):
                 raise ValueError("it is no object")
-            key = (*map(row.get, plain), str(row.get("matrix")), str(row.get("coordinates")))
+            ours = str((row["coordinates"], row.get("matrix"))) if "coordinates" in row else None
+            key = tuple(map(row.get, plain)), ours
             try:
                 point = points[key]
             except (KeyError, TypeError):  # A list cannot be a key, and is refused here.
@@ -142,7 +147,7 @@ def _rows(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _is_blank(value: object) -> bool:
-    return value in (None, "") or (isinstance(value, float) and math.isnan(value))
+    return value in (None, "") or (isinstance(value, float) and isnan(value))
 
 
 def _metrics(row: Mapping[str, Any]) -> Mapping[str, Any]:

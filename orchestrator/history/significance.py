@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from statistics import NormalDist
+from statistics import NormalDist, median
 
 from infersweep.orchestrator.history.comparison import Change
 from infersweep.orchestrator.history.expected import Expected
@@ -35,7 +35,22 @@ def moved(
         change, limit = test.change, lax if expected.confirmed and test.settled else strict
         if test.counts and (change.z < -limit or (change.z > strict and not change.since)):
             beyond.setdefault((change.what, change.metric), change)
-    return [test.change for test in tests], sorted(beyond.values(), key=lambda change: change.z)
+    changes, pools = [test.change for test in tests], {new[0].pool for _, new in shared.values()}
+    told = _without_echoes(list(beyond.values()), changes, pools)
+    return changes, sorted(told, key=lambda change: change.z)
+
+
+def _without_echoes(
+    beyond: Sequence[Change], changes: Sequence[Change], pools: Set[str]
+) -> Iterator[Change]:
+    """A pool is not told of if it moved only by those of its curves and points that are."""
+    sizes = {(c.what, c.metric, bool(c.since)): c.change for c in changes}
+    told = {(key, c.metric) for c in beyond if c.what not in pools for key in c.keys}
+    for change in beyond:
+        metric, drift = change.metric, bool(change.since)
+        rest = [sizes.get((key, metric, drift), 0) for key in change.keys if (key, metric) not in told]
+        if len(rest) in (0, change.points) or median(rest) / change.change > 0.5:
+            yield change
 
 
 def _is_comparable(pair: Pair) -> bool:

@@ -101,8 +101,6 @@ def test_a_regression_that_is_confirmed_is_an_event_and_stops_a_fail_fast_run(tm
     assert "agg tp1 at 1: tput_per_gpu -50.0%" in "".join(night.told("regression"))
     if not fail_fast:
         night.serve(GOOD)
-        while night.backend.live:  # All four together are low too.
-            night.serve(GOOD)
     assert night.end() == (["ok"] * 2 + ["cancelled" if fail_fast else "ok"] * 2, False)
     assert "on a node that it had before" in read_rows(night.run)[0].notes[0]
 
