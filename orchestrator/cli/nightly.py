@@ -37,16 +37,18 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
             stack.enter_context(redirect_stdout(results))
             status = _night(options, runs, check, secrets)
     finally:
-        # Whatever went wrong is still raised, after this.
         if error := sys.exception() if status is None else None:
             said = traceback.format_exception_only(error)[-1].strip()
             print(f"the nightly ended unexpectedly: {one_line(said)}", file=results)
+            traceback.print_exception(error, file=progress)
         text, before = (Secrets(secrets).mask(each.getvalue()) for each in (results, progress))
         if status != 0 or actions.in_actions():
             print(before, end="", file=sys.stderr)
             print(text, end="")
         if status != 0 and webhook_env:
             _post(os.environ[webhook_env], status or EXIT_FAILED, text or before)
+        if isinstance(error, Exception):  # It has been told, without the secrets.
+            raise SystemExit(EXIT_FAILED) from error
     return status
 
 

@@ -48,7 +48,9 @@ def _without_echoes(
     told = {(key, c.metric) for c in beyond if c.what not in pools for key in c.keys}
     for change in beyond:
         metric, drift = change.metric, bool(change.since)
-        rest = [sizes.get((key, metric, drift), 0) for key in change.keys if (key, metric) not in told]
+        rest = [
+            sizes.get((key, metric, drift), 0) for key in change.keys if (key, metric) not in told
+        ]
         if len(rest) in (0, change.points) or median(rest) / change.change > 0.5:
             yield change
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from infersweep.orchestrator.history.trend import Line
 from infersweep.orchestrator.model.metrics import METRICS
-from infersweep.orchestrator.reporting.report import MAX_LEGEND
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+COLOURS = 10
 _PAGE = '<!doctype html>\n<meta charset="utf-8">\n<title>infersweep trend</title>\n'
 
 
@@ -27,7 +27,7 @@ def write_chart(path: Path, lines: Sequence[Line]) -> None:
     for line in lines:
         panels[line.metric].append(line)
     with rc_context({"text.parse_math": False}):
-        figure = Figure(figsize=(10, 4 * max(1, len(panels))), layout="constrained")
+        figure = Figure(figsize=(11, 5 * max(1, len(panels))), layout="constrained")
         for index, (metric, own) in enumerate(panels.items(), 1):
             _draw(figure.add_subplot(len(panels), 1, index, title=METRICS[metric].title), own)
         if path.suffix.lower() in (".png", ".svg"):
@@ -42,9 +42,9 @@ def _draw(axes: "Axes", lines: Sequence[Line]) -> None:
     from matplotlib.ticker import PercentFormatter
 
     ranked = sorted(lines, key=lambda x: -max((abs(t.change) for t in x.turns), default=0))
-    for line in ranked[MAX_LEGEND:]:
+    for line in ranked[COLOURS:]:
         axes.plot(np.array(line.dates, "datetime64[D]"), line.values, color="0.8", zorder=1)
-    for line in ranked[:MAX_LEGEND]:
+    for line in ranked[:COLOURS]:
         days = np.array(line.dates, "datetime64[D]")
         (drawn,) = axes.plot(days, line.values, marker=".", label=line.curve)
         for turn in (turn for turn in line.turns if not turn.pace):
@@ -55,4 +55,4 @@ def _draw(axes: "Axes", lines: Sequence[Line]) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylabel("against the curve's median")
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="x-small")
+    axes.legend(fontsize="x-small", loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2)

@@ -50,7 +50,8 @@ class Runner:
             (self.project.folder / f"output-{index}").read_text(),
             ACTION["runs"]["steps"][index].get("id"),
         )
-        pairs = [*re.findall(r"(?m)^(\w+)=(.*)", text), *re.findall(r"(?m)^(\w+)<<.*\n(.*)", text)]
+        blocks = re.findall(r"(?ms)^(\w+)<<(\w+)\n(.*?)\n\2$", text)
+        pairs = [*re.findall(r"(?m)^(\w+)=(.*)", text), *((k, v) for k, _, v in blocks)]
         self.values |= {f"steps.{name}.outputs.{key}": value for key, value in pairs}
         return done
 
@@ -95,6 +96,7 @@ def test_the_action_runs_a_sweep(project):
         "ok": "1",
         "failed": "1",
         "regressions": "0",
+        "comparison": "",
     }
     assert "| \\:\\:stop\\|\\<b\\> |" in runner.summary.read_text()
 
@@ -140,26 +142,100 @@ def listener():
         server.shutdown()
 
 
-def test_a_nightly_with_a_planted_slowdown(project, listener):
+def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
+    def write(ttft, image):
+        server = {"ttft": ttft, "tpot": ttft / 10, "slow-start": 2}
+        topologies = [{"shape": "agg", "concurrency": [1, 2]}]
+        project.recipe(server, topologies=topologies, repeats=2, image=image)
+
+    def night(status=0):
+        done = project.cli("nightly", "recipe.yaml", "--webhook-env", "HOOK", status=status)
+        return done.stdout + done.stderr, project.latest.resolve(), len(project.server_pids())
+
+    project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
+    baseline = project.folder / "runs/baseline"
+    write(0.4, "engine:1")
+    assert night()[::2] == ("", 1)
+    prompts = [str(request["messages"]) for request in project.load_requests()]
+    assert len(set(prompts)) == len(prompts) == 12
+
+    said, good, starts = night()
+    assert (said, starts, baseline.resolve(), listener.posts) == ("", 3, good, [])
+    for row in project.results():
+        assert row["first_metrics"]["median_ttft"] > 2 > row["metrics"]["median_ttft"]
+
+    write(1.6, "engine:2")
+    said, bad, starts = night(status=1)
+    assert all(x in said for x in ("regressions:", "--ttft: 0.4 -> 1.6", "engine:1 -> engine:2"))
+    assert (starts, baseline.resolve()) == (5, good)
+    assert "worse than the baseline" in listener.posts[0]["text"]
+    assert project.cli("status").stdout.endswith("worse than the baseline\n")
+    assert "worse than the baseline" in (bad / "report.html").read_text()
+
+    changes = json.loads(project.cli("trend", "runs", "--json").stdout)["changes"]
+    (step,) = (
+        each for each in changes if each["metric"] == "tput_per_gpu" and each["change"] < -0.5
+    )
+    assert (step["kind"], step["run"]) == ("step", bad.name)
+    assert "image: engine:1 -> engine:2" in "".join(step["changed"])
+
+    values = ["0.401", "0.402", "0.403", "0.404", "0.405", "1.601", "1.602", "1.603"]
+    asked = len(project.load_requests())
+    write(0.4, "engine:1")
+    options = ("--key", "args.ttft", "--values", ",".join(values), "--json")
+    found = json.loads(project.cli("bisect", "recipe.yaml", *options).stdout)
+    assert (found["last_good"], found["first_bad"]) == ("0.405", "1.601")
+    probes = len(project.server_pids()) - starts
+    # Two repeats of the point at concurrency 1, and nothing of the other.
+    assert (probes, len(project.load_requests()) - asked) == (3, 3 * 4)
+
+    project.cli("accept", "--reason", "the new engine checks more")
+    write(1.6, "engine:2")
+    assert night()[0] == ""
+    assert "accepted: the new engine checks more" in project.cli("trend").stdout
+
+
+def test_bisect_with_no_night_to_go_by(project):
+    project.recipe({"tpot": 0.02}, concurrency=[1, 2])
+    values = "0.401,0.402,0.403,2.001,2.002,2.003,2.004,2.005"
+    said = project.cli("bisect", "recipe.yaml", "--key", "args.ttft", "--values", values).stdout
+    assert said.endswith("the first bad args.ttft is 2.001\n")
+    assert len(project.server_pids()) == 4
+
+
+def test_a_night_that_is_skipped_or_that_breaks_is_posted(project, listener):
     project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
     nightly = ("nightly", "recipe.yaml", "--webhook-env", "HOOK")
-    project.recipe({"ttft": 0.2, "tpot": 0.02}, concurrency=[1, 2, 3], repeats=2, image="engine:1")
-    well = project.cli(*nightly)
-    good = project.latest.resolve()
-    assert (well.stdout, well.stderr, listener.posts) == ("", "", [])
-    prompts = [str(request["messages"]) for request in project.load_requests()]
-    assert len(set(prompts)) == len(prompts) == 24
-
+    project.recipe()
+    (project.folder / "runs").mkdir()
     with try_lock(project.folder / "runs/nightly.lock"):
-        assert "still running" in project.cli(*nightly).stderr
-    project.recipe({"ttft": 1.0, "tpot": 0.1}, concurrency=[1, 2, 3], repeats=2, image="engine:2")
-    said = project.cli(*nightly, status=1).stdout
-    assert all(
-        text in said for text in ("regressions:", "agg --ttft: 0.2 -> 1.0", "engine:1 -> engine:2")
+        assert "still running" in project.cli(*nightly, status=1).stderr
+    assert "so this one is skipped" in listener.posts[0]["text"]
+
+    broken = (
+        "import os; from infersweep.orchestrator.cli import main, running\n"
+        "def create(*_, **__): print('so far'); raise KeyError(os.environ['HOOK'])\n"
+        "running.create = create; main()"
     )
-    assert project.results()[-1]["status"] == "cancelled"
-    assert (project.folder / "runs/baseline").resolve() == good != project.latest.resolve()
-    assert "worse than the baseline" in listener.posts[0]["text"]
+    options = {"cwd": project.folder, "env": project.env, "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-c", broken, *nightly], **options)
+    said = "so far\nthe nightly ended unexpectedly: KeyError: '***'\n"
+    assert (done.returncode, done.stdout) == (1, said)
+    assert "s3cret" not in done.stderr
+    assert listener.posts[1] == {"text": f"infersweep nightly failed (exit 1)\n{said}", "status": 1}
+
+
+def test_the_action_runs_nights_and_gives_the_comparison(project):
+    runner = Runner(project, recipes="recipe.yaml", nightly="true")
+    runner.step(0)
+    for ttft, status in ((0.3, 0), (1.2, 1)):
+        project.recipe({"ttft": ttft, "tpot": 0.02})
+        said = runner.step(1, status).stdout
+    assert "::error title=regression::" in said
+    comparison = runner.outputs()["comparison"]
+    assert comparison.startswith("### 1 points compared: worse than the baseline")
+    assert "| median\\_ttft | 0.3" in comparison
+    assert comparison in runner.summary.read_text()
 
 
 def test_power_comes_through_aiperf(project, listener):
