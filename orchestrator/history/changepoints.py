@@ -44,7 +44,7 @@ def _despiked(series: Array, deviation: float, sure: bool) -> Array:
         # Nothing comes before the first night, to show whether it was an accident.
         spikes = float(np.abs(series - values).max())
         if abs(series[0] - values[1]) < 2 * max(spikes, SHARP * deviation) and len(series) > 4:
-            values[0] = values[1]
+            values[0] = np.median([series[0], values[1], 3 * values[1] - 2 * values[2]])
         if not sure and abs(series[-1] - values[-2]) < max(1.5 * spikes, LIMIT * deviation):
             values[-1] = values[-2]
     return values

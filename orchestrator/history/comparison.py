@@ -10,8 +10,8 @@ OVERLOADED = "it is now overloaded"
 class Change:
     """`change` is relative, except for a score. `z` is below zero where NEW is worse.
 
-    `interval` holds the true change with 95% confidence, and `keys` name the points. One point has
-    its `base` and `new` values. A drift has the run `since` which it has added up.
+    `interval` holds the true change with 95% confidence, and `keys` name the points. Over several,
+    `base` and `new` are means. A drift has the run `since` which it has added up.
     """
 
     what: str
@@ -26,7 +26,7 @@ class Change:
     keys: tuple[str, ...] = ()
 
     def size(self, change: float) -> str:
-        return f"{change:+.3f}" if self.metric == "score" else f"{change:+.1%}"
+        return f"{change:+z.3f}" if self.metric == "score" else f"{change:+z.1%}"
 
     def __str__(self) -> str:
         over = f" over {self.points} points" if self.points > 1 else ""

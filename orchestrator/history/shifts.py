@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean, geometric_mean, median
 
 from infersweep.orchestrator.history.comparison import Change
 from infersweep.orchestrator.history.expected import Expected, Level, Noise, efficiency
@@ -107,7 +107,7 @@ def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
     moved = fmean(min(max(size, centre - reach), centre + reach) for size in sizes)
     low, high = (math.expm1(sign * moved + side * _WIDTH * error) for side in (-1, 1))
     values = [(math.exp(sign * each.base), math.exp(sign * each.new)) for each in shifts]
-    base, new = values[0] if count == 1 else (None, None)
+    base, new = map(geometric_mean, zip(*values, strict=True))
     relative, keys = math.expm1(sign * moved), tuple(each.key for each in shifts)
     change = Change(
         what, metric, count, relative, moved / error, (low, high), base, new, since, keys

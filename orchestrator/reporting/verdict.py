@@ -66,7 +66,7 @@ def _cells(change: Change) -> Sequence[str]:
     what = change.what + (f" ({change.points} points)" if change.points > 1 else "")
     what += f", a drift since {change.since}" if change.since else ""
     values = (
-        "" if x is None else f"{x:,.1f}" if x >= 100 else f"{x:.4g}"
+        "" if x is None else f"{x:,.0f}" if x >= 1000 else f"{x:.4g}"
         for x in (change.base, change.new)
     )
     interval = " to ".join(map(change.size, change.interval or ()))

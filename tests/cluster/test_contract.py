@@ -14,8 +14,8 @@ import httpx
 import pytest
 
 from support import images
-from support.project import ROOT, ROUTER, SERVER, TINY, wait_for
-from support.sites import TESTBEDS
+from support.project import ROOT, ROUTER, SERVER, TINY, noted, wait_for
+from support.sites import TESTBEDS, Slurm
 from support.traffic import CHAT, SLOTS
 
 AWKWARD = "a 'b' \"c\" $(touch pwned) `id` ; \\ %j\nnext $HOME"
@@ -244,4 +244,22 @@ def test_a_matrix_with_a_rate_sweep(project, site):
         *[({"args.slots": 64}, "ok", False)] * 3,
     ]
     assert [row["best"] for row in rows] == [False] * 5 + [True]
+    site.assert_nothing_left()
+
+
+@pytest.mark.on("slurm", "kubernetes")
+def test_a_flagged_point_is_measured_again_on_another_node_if_there_is_one(project, site):
+    def gated(slow_start):
+        project.recipe({"ttft": 0.3, "tpot": 0.03, "slow-start": slow_start})
+        (row,) = project.run("--baseline", baseline, "--fail-fast", "--no-check")
+        assert (row["attempts"], row["first_metrics"]["median_ttft"] > 1.5) == (2, True)
+        return noted(row, "on a node that it had before")
+
+    project.recipe({"ttft": 0.6, "tpot": 0.06})
+    project.run("--no-check")
+    baseline, has_others = project.latest.resolve(), isinstance(site, Slurm)
+    assert gated(2) != has_others
+    if has_others:
+        site.configure(sbatch={"nodelist": "node2"})
+        assert gated(4)
     site.assert_nothing_left()

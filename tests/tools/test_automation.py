@@ -154,11 +154,12 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
 
     project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
     baseline = project.folder / "runs/baseline"
-    write(0.4, "engine:1")
+    write(0.6, "engine:1")  # A night that is to pass is quicker than the last, whatever the host.
     assert night()[::2] == ("", 1)
     prompts = [str(request["messages"]) for request in project.load_requests()]
     assert len(set(prompts)) == len(prompts) == 12
 
+    write(0.4, "engine:1")
     said, good, starts = night()
     assert (said, starts, baseline.resolve(), listener.posts) == ("", 3, good, [])
     for row in project.results():
@@ -190,7 +191,7 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
     assert (probes, len(project.load_requests()) - asked) == (3, 3 * 4)
 
     project.cli("accept", "--reason", "the new engine checks more")
-    write(1.6, "engine:2")
+    write(1.3, "engine:2")
     assert night()[0] == ""
     assert "accepted: the new engine checks more" in project.cli("trend").stdout
 

@@ -169,14 +169,14 @@ def test_a_run_records_its_recipes_commit(project):
 
 
 def test_markdown_has_both_values_the_interval_and_what_differs(project):
-    base = night(project, args={"x": "a"})
-    night(project, {**GOOD, "tput_per_gpu": 80}, args={"x": "<b>|@all"})
+    base = night(project, args={"note": "a"})
+    night(project, {**GOOD, "tput_per_gpu": 80}, args={"note": "<b>|@all"})
     said = project.cli(
         "compare", base.path, project.latest, "--format", "markdown", status=1
     ).stdout
     assert said.startswith("### 2 points compared: worse than the baseline\n")
-    assert "at 1 | tput\\_per\\_gpu | 100.0 | 80 | -20.0% | -24.6% to -15.2% |" in said
-    assert "- agg --x\\: a -\\> \\<b\\>\\|\\@all\n" in said
+    assert "at 1 | tput\\_per\\_gpu | 100 | 80 | -20.0% | -24.6% to -15.2% |" in said
+    assert "- agg --note\\: a -\\> \\<b\\>\\|\\@all\n" in said
     long = infersweep.Comparison(0, (), (), (), ("é" * 99,) * 999, (), ())
     assert 59_000 < len(verdict.as_markdown(long).encode()) < 65_536
 

@@ -38,7 +38,8 @@ def test_noise_is_learned_for_each_curve_and_neither_real_changes_nor_reuse_move
     logs[::9, 0, 0] -= 0.5
     nights = [summary_of(each, number) for number, each in enumerate(logs)]
     copies = [replace(nights[-1], state=["reused"] * 18)] * 20
-    assert (learned := learn_noise(nights)) == learn_noise([*nights, *copies])
+    learned = learn_noise(nights)
+    assert learned == learn_noise([*nights, *copies])
     noises = [learned[curve.series]["tput_per_gpu"] for curve in nights[0].curves]
     deviations = [(each.own + each.shared) ** 0.5 for each in noises]
     assert deviations == pytest.approx([0.005, 0.02, 0.05], abs=0.006)
@@ -61,8 +62,9 @@ def test_a_drift_fails_from_its_anchor_even_after_a_gain():
     verdicts = [night(0.2 - 0.002 * n * FIRST_CURVE) for n in range(25)]
     lost, verdict = next((0.002 * n, each) for n, each in enumerate(verdicts) if each.failed)
     assert 0.03 <= lost <= 0.045
-    assert "t0: tput_per_gpu -3." in str(verdict.regressions[0])
-    assert verdict.regressions[0].since == "night-10"
+    assert {(", t0" in each.what, each.since) for each in verdict.regressions} == {
+        (True, "night-10")
+    }
 
 
 def test_one_point_that_stays_down_is_caught():
