@@ -11,6 +11,7 @@ from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.history.samples import Sample, baseline_of, medians, run_samples
 from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import read_states
 
@@ -50,7 +51,7 @@ class Witness:
 def witnesses(
     base: Sequence[Sample], new: Sequence[Sample], verdict: gate.Comparison
 ) -> list[Witness]:
-    """Those of the surest regression, or else the points that were lost in another way."""
+    """Of a loss of throughput, or else of the surest regression, or else of another kind."""
     before = {s.key: s for s in medians(base) if s.status == "ok"}
     pairs = match({s.key: s for s in base}, {s.key: s for s in new})
     good = {now: before[was] for was, now in pairs.items() if was in before}
@@ -58,7 +59,8 @@ def witnesses(
         lost = [loss.keys[0] for loss in verdict.lost if len(loss.keys) == 1]
         lost += (*verdict.overloaded, *(s.key for s in new if s.status == "failed"))
         return [Witness(good[key]) for key in lost if key in good]
-    metric, shown = verdict.regressions[0].metric, {}
+    metrics = [change.metric for change in verdict.regressions]
+    metric, shown = THROUGHPUT if THROUGHPUT in metrics else metrics[0], {}
     own = {each.what: each for each in verdict.points if each.metric == metric}
     for change in (each for each in verdict.regressions if each.metric == metric):
         for key in change.keys:

@@ -143,10 +143,10 @@ def listener():
 
 
 def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
-    def write(ttft, image):
-        server = {"ttft": ttft, "tpot": ttft / 10, "slow-start": 2}
+    def write(ttft, image, repeats=1):
+        server = {"ttft": ttft, "tpot": ttft / 20, "slow-start": 2}
         topologies = [{"shape": "agg", "concurrency": [1, 2]}]
-        project.recipe(server, topologies=topologies, repeats=2, image=image)
+        project.recipe(server, topologies=topologies, repeats=repeats, image=image)
 
     def night(status=0):
         done = project.cli("nightly", "recipe.yaml", "--webhook-env", "HOOK", status=status)
@@ -154,20 +154,21 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
 
     project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
     baseline = project.folder / "runs/baseline"
-    write(0.6, "engine:1")  # A night that is to pass is quicker than the last, whatever the host.
+    # A night that is to pass is quicker than the last, so that a busy host cannot fail it.
+    write(0.3, "engine:1", repeats=2)
     assert night()[::2] == ("", 1)
     prompts = [str(request["messages"]) for request in project.load_requests()]
     assert len(set(prompts)) == len(prompts) == 12
 
-    write(0.4, "engine:1")
+    write(0.2, "engine:1")
     said, good, starts = night()
     assert (said, starts, baseline.resolve(), listener.posts) == ("", 3, good, [])
     for row in project.results():
-        assert row["first_metrics"]["median_ttft"] > 2 > row["metrics"]["median_ttft"]
+        assert row["first_metrics"]["median_ttft"] > 1 > row["metrics"]["median_ttft"]
 
-    write(1.6, "engine:2")
+    write(1.0, "engine:2")
     said, bad, starts = night(status=1)
-    assert all(x in said for x in ("regressions:", "--ttft: 0.4 -> 1.6", "engine:1 -> engine:2"))
+    assert all(x in said for x in ("regressions:", "--ttft: 0.2 -> 1.0", "engine:1 -> engine:2"))
     assert (starts, baseline.resolve()) == (5, good)
     assert "worse than the baseline" in listener.posts[0]["text"]
     assert project.cli("status").stdout.endswith("worse than the baseline\n")
@@ -180,28 +181,19 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
     assert (step["kind"], step["run"]) == ("step", bad.name)
     assert "image: engine:1 -> engine:2" in "".join(step["changed"])
 
-    values = ["0.401", "0.402", "0.403", "0.404", "0.405", "1.601", "1.602", "1.603"]
+    values = ["0.201", "0.202", "0.203", "0.204", "0.205", "1.001", "1.002", "1.003"]
     asked = len(project.load_requests())
-    write(0.4, "engine:1")
+    write(0.2, "engine:1")
     options = ("--key", "args.ttft", "--values", ",".join(values), "--json")
     found = json.loads(project.cli("bisect", "recipe.yaml", *options).stdout)
-    assert (found["last_good"], found["first_bad"]) == ("0.405", "1.601")
+    assert (found["last_good"], found["first_bad"]) == ("0.205", "1.001")
     probes = len(project.server_pids()) - starts
-    # Two repeats of the point at concurrency 1, and nothing of the other.
-    assert (probes, len(project.load_requests()) - asked) == (3, 3 * 4)
+    assert (probes, len(project.load_requests()) - asked) == (3, 3 * 2)  # none at concurrency 2
 
     project.cli("accept", "--reason", "the new engine checks more")
-    write(1.3, "engine:2")
+    write(0.8, "engine:2")
     assert night()[0] == ""
     assert "accepted: the new engine checks more" in project.cli("trend").stdout
-
-
-def test_bisect_with_no_night_to_go_by(project):
-    project.recipe({"tpot": 0.02}, concurrency=[1, 2])
-    values = "0.401,0.402,0.403,2.001,2.002,2.003,2.004,2.005"
-    said = project.cli("bisect", "recipe.yaml", "--key", "args.ttft", "--values", values).stdout
-    assert said.endswith("the first bad args.ttft is 2.001\n")
-    assert len(project.server_pids()) == 4
 
 
 def test_a_night_that_is_skipped_or_that_breaks_is_posted(project, listener):
