@@ -40,7 +40,8 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
         if error := sys.exception() if status is None else None:
             said = traceback.format_exception_only(error)[-1].strip()
             print(f"the nightly ended unexpectedly: {one_line(said)}", file=results)
-            traceback.print_exception(error, file=progress)
+            if not isinstance(error, OSError):  # That says enough, and is no fault of the code.
+                traceback.print_exception(error, file=progress)
         text, before = (Secrets(secrets).mask(each.getvalue()) for each in (results, progress))
         if status != 0 or actions.in_actions():
             print(before, end="", file=sys.stderr)

@@ -13,6 +13,8 @@ from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.concluding import conclusion_of
 from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.history.comparison import Comparison
+from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.model.prices import parse_prices
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -63,6 +65,11 @@ class Run:
     def ok(self) -> bool:
         """Whether every point is `ok` or `skipped`, and none has fallen behind the baseline."""
         return conclusion_of(self._folder, current_states(self._folder)).ok
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The verdict against its baseline, as far as it has come. None if it has no baseline."""
+        return verdict_of(self._folder, current_states(self._folder))
 
     def rows(self, price: Price = None) -> list[dict[str, Any]]:
         """A dict for every planned point as it stands now, as in `results --format json`.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from math import isfinite, isnan, nan
 from pathlib import Path
@@ -163,6 +163,8 @@ def _metrics(row: Mapping[str, Any]) -> Mapping[str, Any]:
 @lru_cache(maxsize=4096)
 def _day(given: str) -> str:
     """pandas writes a date with a time of day, or in milliseconds."""
+    with suppress(ValueError):
+        return date.fromisoformat(given).isoformat()
     with suppress(ValidationError):
         when = _MOMENT.validate_python(given)
         return (when.astimezone(UTC) if when.tzinfo else when).date().isoformat()

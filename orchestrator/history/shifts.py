@@ -14,9 +14,9 @@ from infersweep.orchestrator.model.metrics import METRICS
 
 LEAST_CHANGE = 0.01
 # In a nightly, the least step and the least drift, in default deviations.
-LEAST_STEP, LEAST_DRIFT = 1.75, 1.5
+LEAST_STEP, LEAST_DRIFT = 1.8, 1.5
 # A lone point has to fall by so many dips, or by a part of that if it stays there.
-DIPS, LASTING = 2.4, 0.5
+DIPS, LASTING = 2.8, 0.5
 _WIDTH = NormalDist().inv_cdf(0.975)
 
 # The repeats of a point in the baseline, and in the new results.

@@ -21,7 +21,7 @@ from support.nights import CURVES, SHAPE, Nightly, day
 from support.project import CLI, CORPUS, ROOT, needs_corpus, plan
 from support.runs import write_run
 
-TRIALS, QUIET_NIGHTS, SEED = 300, 40, 2027
+TRIALS, QUIET_NIGHTS, SEED = 500, 40, 31
 HEADLINE = "the sweep's shift"
 
 
@@ -92,7 +92,7 @@ def bench_trackers_on_real_noise(figure, tracker, monkeypatch):
         for turn in (turn for turn in turns_of(list(lines_of(nights))) if turn.worse):
             yield int(turn.curve[-1]), turn.pace, int(turn.run.removeprefix("night-"))
 
-    detect, trials = by_trend if tracker == "trend" else by_otava, TRIALS // 10
+    detect, trials = by_trend if tracker == "trend" else by_otava, TRIALS // 5
     chance, curves, tally = np.random.default_rng(SEED), simulated.real_curves(), Counter()
     for trial in range(trials):
         real, told = simulated.real_nights(curves, chance), set()
