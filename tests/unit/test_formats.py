@@ -5,6 +5,11 @@ import shutil
 
 import pytest
 
+from infersweep.orchestrator.history.comparison import Comparison
+from infersweep.orchestrator.history.expected import Expected
+from infersweep.orchestrator.history.summaries import Summary
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import FORMAT_VERSION
 from support.project import ROOT, plan, point_ids
 
@@ -48,3 +53,14 @@ def test_points_of_fixed_length_load_keep_their_ids():
     """Baselines, `--changed-since` and people's own tables go by them."""
     ids = point_ids(plan(FORMATS / "v1-recipe.yaml", cluster="h100"))
     assert ids[:3] == ["ee2d8293bcd62047", "78b04a5790c2d90b", "494d2b21528077a3"]
+
+
+def test_version_1_with_a_gate(project):
+    """It failed on a second measurement, and was accepted."""
+    shutil.copytree(FORMATS / "v1-gated", project.latest)
+    run, row = RunFolder.open(project.latest), project.results()[0]
+    assert (row["first_metrics"]["tput_per_gpu"], row["metrics"]["tput_per_gpu"]) == (50, 51)
+    assert project.cli("status").stdout.endswith("worse than the baseline, and accepted: known\n")
+    assert storage.read(run.summary, Summary).metrics["tput_per_gpu"] == [51, 51, None, None]
+    assert storage.read(run.comparison, Comparison).regressions[0].new == pytest.approx(51)
+    assert len(storage.read(run.expected, Expected).levels) == 2
