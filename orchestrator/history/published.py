@@ -27,7 +27,7 @@ class _Names(BaseModel, defer_build=True, coerce_numbers_to_str=True):
     named: bool
 
 
-class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True):
+class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_whitespace=True):
     """What a row says that it measured. pandas may have made 8.0 or "8" of 8, and NaN of null."""
 
     hardware: str = ""

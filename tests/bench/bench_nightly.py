@@ -11,6 +11,7 @@ import pytest
 from bench.timing import cost
 
 from infersweep.orchestrator.control import concluding
+from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.nights import KEPT, summary_of
 from infersweep.orchestrator.history.trend import lines_of, turns_of
 from infersweep.orchestrator.recipe.cluster import load_cluster
@@ -30,10 +31,13 @@ def losses(kind):
     return [0.95] * 2 if kind == "step" else [1 - 0.005 * n for n in range(1, 12)]
 
 
+def loss_on(curve, left):
+    return np.log(left) * (np.arange(CURVES) == curve)[:, None]
+
+
 def is_caught(nightly, draw, curve, kind):
     for left in losses(kind):
-        loss = np.log(left) * (np.arange(CURVES) == curve)[:, None]
-        verdict = nightly.night(*(each + loss for each in draw()))
+        verdict = nightly.night(*(each + loss_on(curve, left) for each in draw()))
         if any(f", t{curve} at " in key for c in verdict.regressions for key in c.keys):
             return True
     return False
@@ -72,6 +76,23 @@ def bench_gate_on_other_noise(figure, deviation):
         return deviation * (own + shared / 2)
 
     simulate(figure, f"Gaussian noise of {deviation:.0%}", noise)
+
+
+@needs_corpus
+@pytest.mark.parametrize("known", [0, 14])
+def bench_compare_alone(figure, known):
+    """Two nights that are measured once each, with `known` others as their history."""
+    chance, curves, tally = np.random.default_rng(SEED), simulated.real_curves(), Counter()
+    for trial in range(TRIALS):
+        real = simulated.real_nights(curves, chance)
+        *earlier, old, new = real[chance.choice(len(real), known + 2, len(real) < known + 2)]
+        history = [s for n, logs in enumerate(earlier) for s in simulated.samples_of(logs, n)]
+        base, lossy = simulated.samples_of(old, known), new + loss_on(trial % CURVES, 0.92)
+        for name, logs in (("alarms", new), ("caught", lossy)):
+            tally[name] += gate.compare(base, simulated.samples_of(logs, known + 1), history).failed
+    figure(f"compare, with {known} nights: false alarms", 100 * tally["alarms"] / TRIALS, "%")
+    figure("  fails if one curve loses 8%", 100 * tally["caught"] / TRIALS, "%")
+    assert tally["caught"] > tally["alarms"]
 
 
 @needs_corpus

@@ -78,6 +78,7 @@ def as_frame(rows):
         lambda rows: as_frame(rows).to_json(orient="records", date_format="iso", lines=True),
         lambda rows: json.dumps([row | {"task": math.nan, "speed": math.nan} for row in rows]),
         lambda rows: pandas.json_normalize(rows).to_json(orient="records"),
+        lambda rows: json.dumps([row | {"model": f" {row['model']} "} for row in rows]),
     ],
 )
 def test_published_rows_as_pandas_writes_them(project, rows, write):
