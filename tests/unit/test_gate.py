@@ -39,7 +39,6 @@ def test_false_alarms_and_power_on_the_published_rows():
         ).failed
         for pool in pools
     )
-    print(f"{alarms} false alarms in 100; caught {caught} of {len(pools)}")
     assert alarms <= 5
     assert caught >= 0.95 * len(pools)
 
