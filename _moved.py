@@ -20,6 +20,7 @@ _ORCHESTRATOR = {
     "inputs.targets": ("model.targets",),
     "lint.launching": ("lint.secrets",),
     "locking": ("control.locking", "runs.looking"),
+    "monitor.serving": ("monitor.queueing",),
     "planning.identity": ("model.identity",),
     "planning.plan": ("model.plan",),
     "recipe.workloads": ("recipe.evals",),

@@ -42,6 +42,11 @@ class _GiveWay(Exception):
     """Not all of the job has room now."""
 
 
+def longest_backoff(tries: int, queue_limit: float) -> float:
+    """A job must not sleep through the time that it may wait."""
+    return min(MAX_BACKOFF_SECONDS, 4.0 * tries, max(POLL_SECONDS, queue_limit / 4))
+
+
 class KubernetesAllocation(Allocation):
     def __init__(self, profile: KubernetesProfile, folder: Path, request: JobRequest) -> None:
         self._profile, self._folder, self._request = profile, folder, request
@@ -64,7 +69,7 @@ class KubernetesAllocation(Allocation):
                 while not self._release():
                     pause(POLL_SECONDS, str(reason))
                 # At random, so that two jobs which took half each do not meet again.
-                longest = min(MAX_BACKOFF_SECONDS, 4.0 * self._round)
+                longest = longest_backoff(self._round, self._request.queue_limit)
                 pause(random.uniform(0.25, 1) * longest, str(reason))
         threading.Thread(target=self._follow, daemon=True).start()
         # On the host's network a port may turn out to be taken, and the server then says so.

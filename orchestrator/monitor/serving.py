@@ -14,6 +14,7 @@ from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Readings
+from infersweep.orchestrator.monitor.queueing import QueueClock
 from infersweep.orchestrator.monitor.releases import tellers
 from infersweep.orchestrator.monitor.roster import Roster
 from infersweep.orchestrator.monitor.starting import Starter
@@ -28,7 +29,6 @@ _log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS = 60.0
-LOOK_AROUND_SECONDS = 10.0
 # How long a server that has logged a known fault may answer with errors, and log nothing more.
 UNWELL_SECONDS = 20.0
 
@@ -37,8 +37,10 @@ class Serving:
     def __init__(self, context: Context, allocation: Allocation) -> None:
         self._context = context
         self._watch, self._job = context.watch, context.job
-        self._allocation, self._queued_for = allocation, ""
-        self._queued_since = self._looked = time.monotonic()
+        self._queued_for = ""
+        self._queue_clock = QueueClock(
+            self._job.deadlines.queue, time.monotonic(), allocation.waits_for_its_run
+        )
         self.addresses = allocation.reserve(self._queue)
         nodes = sorted({address.node for address in self.addresses.values() if address.node})
         context.report("loading", allocated=time.time(), nodes=tuple(nodes))
@@ -139,11 +141,7 @@ class Serving:
         if reason and reason != self._queued_for:
             self._queued_for = reason
             self._context.report(f"queued: {reason}")
-        now = time.monotonic()
-        if reason and now - self._looked > min(LOOK_AROUND_SECONDS, limit / 4):
-            self._looked = now
-            self._queued_since = now if self._allocation.waits_for_its_run() else self._queued_since
-        if reason and now - self._queued_since > limit:
+        if reason and self._queue_clock.expired(time.monotonic()):
             raise JobFailed(
                 Failure(Fault.QUEUE_TIMEOUT, f"not started within {limit:g} s: {reason}")
             )
