@@ -37,7 +37,8 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
             stack.enter_context(redirect_stdout(results))
             status = _night(options, runs, check, secrets)
     finally:
-        if error := sys.exception() if status is None else None:
+        error = sys.exception() if status is None else None
+        if error:
             said = traceback.format_exception_only(error)[-1].strip()
             print(f"the nightly ended unexpectedly: {one_line(said)}", file=results)
             if not isinstance(error, OSError):  # That says enough, and is no fault of the code.

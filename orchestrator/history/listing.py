@@ -10,7 +10,7 @@ from pathlib import Path
 from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
 
@@ -43,8 +43,7 @@ def list_runs(runs: Path) -> list[Entry]:
     links = defaultdict(list)
     for link in sorted(path for path in runs.iterdir() if path.is_symlink()):
         links[Path(os.path.realpath(link))].append(link.name)
-    folders = (plan.parent for plan in runs.glob("[0-9]*/plan.json"))
-    found = [RunFolder.open(path) for path in folders if not path.is_symlink()]
+    found = [RunFolder.open(path) for path in folders_in(runs)]
     entries = (replace(_entry(run), links=tuple(links[run.path])) for run in found)
     return sorted(entries, key=lambda entry: (entry.created, entry.run))
 

@@ -29,7 +29,7 @@ from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.model.repeats import median_of
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.state import read_states
 
 # Beside the runs, with the summaries of those that have been deleted.
@@ -62,8 +62,7 @@ def summarised(run: RunFolder) -> Summary:
 def nights_in(runs: Path, newest: int = 0) -> list[Summary]:
     """The oldest first, and of all unless `newest` is given. What is unreadable is passed over."""
     places = {path.stem: path for path in runs.glob(f"{KEPT}/[0-9]*.json")}
-    folders = (plan.parent for plan in runs.glob("[0-9]*/plan.json"))
-    places |= {path.name: path for path in folders if not path.is_symlink()}
+    places |= {path.name: path for path in folders_in(runs)}
     found = (night_called(runs, name) for name in sorted(places)[-newest:])
     return sorted(filter(None, found), key=lambda night: night.created)
 

@@ -60,8 +60,9 @@ def witnesses(
         lost += (*verdict.overloaded, *(s.key for s in new if s.status == "failed"))
         return [Witness(good[key]) for key in lost if key in good]
     metrics = [change.metric for change in verdict.regressions]
-    metric, shown = THROUGHPUT if THROUGHPUT in metrics else metrics[0], {}
+    metric = THROUGHPUT if THROUGHPUT in metrics else metrics[0]
     own = {each.what: each for each in verdict.points if each.metric == metric}
+    shown = {}
     for change in (each for each in verdict.regressions if each.metric == metric):
         for key in change.keys:
             if key not in own or key not in good or (now := own[key].new) is None:

@@ -188,6 +188,11 @@ class RunFolder:
             raise refuse(where, "changed while the run was being planned; run it again")
 
 
+def folders_in(runs: Path) -> list[Path]:
+    """Of the runs there, without the links to them."""
+    return [plan.parent for plan in runs.glob("[0-9]*/plan.json") if not plan.parent.is_symlink()]
+
+
 def point_link(link: Path, run: Path) -> None:
     """Beside the run, and at no moment absent."""
     draft = link.with_name(f".{link.name}.{uuid.uuid4().hex}")
