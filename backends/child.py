@@ -72,6 +72,14 @@ class Child:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._popen.pid, signal.SIGKILL)
 
+    def kill_descendants(self) -> None:
+        """All that it has forked, though it lives on itself."""
+        import psutil
+
+        for process in psutil.Process(self._popen.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
 
 class Relay:
     """A named pipe that masks what is written to it, and appends that to a log."""

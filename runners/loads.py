@@ -57,7 +57,8 @@ class Traffic:
     """`body` is merged into every request; `args` and `env` go to aiperf.
 
     `goodput` has limits in seconds. `burstiness` is the shape of the gaps at a request rate, which
-    are even with None. `requests` is their number at every pace.
+    are even with None. `requests` is their number at every pace. With a `precision`, the load
+    ends once its figures are known that well.
     """
 
     body: Mapping[str, Any] = field(default_factory=dict)
@@ -66,6 +67,7 @@ class Traffic:
     goodput: Mapping[str, float] = field(default_factory=dict)
     burstiness: float | None = 1.0
     requests: int | None = None
+    precision: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

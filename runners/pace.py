@@ -30,6 +30,12 @@ class Pace:
     def level(self) -> float:
         return self.concurrency or self.request_rate or self.speed or 0
 
+    def at(self, level: float) -> "Pace":
+        """The one of the same kind at that level."""
+        if self.concurrency:
+            return Pace(int(level), self.request_rate)
+        return Pace(speed=level) if self.speed else Pace(request_rate=level)
+
     @property
     def parts(self) -> tuple[float | None, ...]:
         """What an id and a seed are made of."""

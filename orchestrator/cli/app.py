@@ -38,6 +38,10 @@ Price = Annotated[
     list[str] | None,
     Option(metavar="[HARDWARE=]DOLLARS", help="The price of a GPU-hour: 1.95, or b200=1.95."),
 ]
+Prior = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="A hint for the search: a run, JSON, or aiconfigurator's CSV."),
+]
 _DRIVING = ("run", "resume", "nightly", "bisect", "serve", "supervise", "cancel")
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
@@ -144,6 +148,7 @@ def run(
         Path | None, Option(metavar="RUN", help="Fail on a loss against it.")
     ] = None,
     no_check: NoCheck = False,
+    prior: Prior = None,
 ) -> None:
     """Lint, check and run a sweep, show its progress, and print its results."""
     from infersweep.orchestrator.cli import running
@@ -151,7 +156,7 @@ def run(
 
     sweep = plan_sweep(options)
     how = {"fail_fast": fail_fast, "reuse": reuse, "baseline": baseline, "check": not no_check}
-    raise typer.Exit(running.start(sweep, runs, detach=detach, **how))
+    raise typer.Exit(running.start(sweep, runs, detach=detach, prior=prior or (), **how))
 
 
 @_command()
@@ -408,6 +413,21 @@ def bisect(
 
     how = {"check": not no_check, "confirm": confirm, "as_json": as_json}
     raise typer.Exit(bisecting.bisect(options, key, values, runs, **how))
+
+
+@_command()
+def backtest(
+    table: Annotated[Path, Argument(help="A full sweep: InferenceX's JSON, or a run.")],
+    target: Annotated[
+        list[str] | None, Option(metavar="LIMIT", help="A limit to meet: 'median_intvty>50'.")
+    ] = None,
+    prior: Prior = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a search would have measured of a table, and what it would have found."""
+    from infersweep.orchestrator.cli import backtesting
+
+    backtesting.backtest(table, target or (), prior or (), as_json)
 
 
 @_command("import")

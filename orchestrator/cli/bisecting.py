@@ -33,7 +33,7 @@ def bisect(
     values = listed(given)
     if len(values) < 2 or len(set(values)) < len(values):
         raise refuse(Where("--values"), "give two or more, the oldest first and none twice")
-    settings = options.settings or ()
+    settings = [*(options.settings or ()), "search=none"]
     sweeps = [plan_sweep(replace(options, settings=[*settings, f"{key}={x}"])) for x in values]
     if len({tuple(p.id for job in each.jobs for p in job.points) for each in sweeps}) == 1:
         message = f"`{key}` changes no point; name it where it is set, like topologies.0.{key}"

@@ -4,20 +4,15 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from infersweep.orchestrator.foreign import formats, srt_cluster
 from infersweep.orchestrator.inputs import document
-from infersweep.orchestrator.inputs.document import Text
 from infersweep.orchestrator.inputs.errors import Note, Where, refuse
 from infersweep.orchestrator.planning import folding
+from infersweep.orchestrator.planning.writing import as_yaml
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.recipe.loading import load_recipes
 from infersweep.orchestrator.runs.logs import one_line
-
-MAX_FLOW_ITEMS = 6
 
 
 def import_recipes(names: Sequence[str], out: Path) -> None:
@@ -37,7 +32,7 @@ def import_recipes(names: Sequence[str], out: Path) -> None:
         path = unused(re.sub(r"[^\w.-]+", "-", recipe["name"]).strip(".-")[:100] or "recipe")
         notes = [note for file in sources for note in file.notes]
         header = _header([file.source for file in sources], notes)
-        texts[path] = header + _dump({**recipe, "name": path.stem})
+        texts[path] = header + as_yaml({**recipe, "name": path.stem})
     if taken := next((path for path in texts if path.exists()), None):
         raise refuse(Where(str(taken)), "exists already; remove it, or choose another --out")
     try:
@@ -59,7 +54,7 @@ def _is_profile(path: Path) -> bool:
 def _profile(name: str, gpus_per_node: int | None) -> str:
     notes = load_cluster(name, gpus_per_node).notes
     keys = srt_cluster.translate(document.read(Path(name)), gpus_per_node).document
-    return _header([name], notes) + _dump({key: value for key, value in keys.items() if value})
+    return _header([name], notes) + as_yaml({key: value for key, value in keys.items() if value})
 
 
 def _header(sources: Sequence[str], notes: Sequence[Note]) -> str:
@@ -67,30 +62,3 @@ def _header(sources: Sequence[str], notes: Sequence[Note]) -> str:
     origins = (f"Imported from {Path(source).name}" for source in sources)
     lines = dict.fromkeys((*origins, *(note.message for note in notes)))
     return "".join(f"# {one_line(line)}\n" for line in lines)
-
-
-def _dump(recipe: Any) -> str:
-    return str(yaml.serialize(_node(recipe), Dumper=yaml.SafeDumper, width=120, allow_unicode=True))
-
-
-def _node(value: Any) -> yaml.Node:
-    if isinstance(value, dict):
-        pairs = [(_node(key), _node(item)) for key, item in value.items()]
-        flow = _is_short([item for _, item in pairs])
-        return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=flow)
-    if isinstance(value, list):
-        items = list(map(_node, value))
-        flow = all(isinstance(item, yaml.ScalarNode) and len(item.value) < 40 for item in items)
-        return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=flow)
-    if not isinstance(value, str):
-        return yaml.SafeDumper(sys.stdout).represent_data(value)
-    if isinstance(value, Text) and value.quoted and folding.is_typed(value):
-        return yaml.ScalarNode("tag:yaml.org,2002:str", str(value), style='"')
-    # With the tag that it would be read with, it is written bare.
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
-    return yaml.ScalarNode(tag, str(value), style="|" if "\n" in value else None)
-
-
-def _is_short(nodes: Sequence[yaml.Node]) -> bool:
-    scalars = all(isinstance(node, yaml.ScalarNode) for node in nodes)
-    return scalars and len(nodes) <= MAX_FLOW_ITEMS and sum(len(n.value) for n in nodes) < 30

@@ -12,7 +12,7 @@ from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.control.concluding import verdict_lines
 from infersweep.orchestrator.control.run import priced_rows
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
-from infersweep.orchestrator.reporting import columns, exports
+from infersweep.orchestrator.reporting import columns, exports, searches
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
@@ -63,7 +63,10 @@ def results(
         tables.print_remarks(rows, out)
     else:
         tables.print_results(rows, tables.console(), targets)
-        _print_verdict(run, read_states(run))
+        states = read_states(run)
+        for line in searches.lines(run, states):
+            print(log_files.one_line(line))
+        _print_verdict(run, states)
 
 
 def _print_verdict(run: RunFolder, states: Sequence[JobState]) -> None:
@@ -77,7 +80,7 @@ def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:
     run = RunFolder.open(path)
     jobs = [
         each.id
-        for each in run.manifest.jobs
+        for each in (state.job for state in read_states(run))
         if each.id.startswith(job) or any(point.id.startswith(job) for point in each.points)
     ]
     if not jobs:

@@ -80,6 +80,9 @@ def _lock(runs: Path) -> IO[str] | None:
 
 
 def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
+    if searched := next((file for file in sweep.files if file.recipe.search), None):
+        fix = "give it the recipe that a search has left, or --set search=none"
+        raise refuse(searched.where("search"), f"a nightly needs the same points each night; {fix}")
     if (runs / "unfinished").exists():  # That nightly was killed, and its jobs may live on.
         running.cancel(runs / "unfinished")
     link = runs / BASELINE

@@ -54,6 +54,9 @@ ChangedSince = Annotated[
 Rehearse = Annotated[
     bool, Option("--rehearse", help="Keep the topologies, but use the mocker and a short load.")
 ]
+Search = Annotated[
+    bool, Option("--search", help="Measure only what can change the answer, as `search: best`.")
+]
 
 
 _DECLARED = {
@@ -72,6 +75,7 @@ _DECLARED = {
     "changed_since": ChangedSince,
     "matrix": Matrix,
     "request_rate": RequestRate,
+    "search": Search,
 }
 
 

@@ -13,6 +13,7 @@ from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, parse_prices
 from infersweep.orchestrator.planning.planner import Plan, without
+from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.logs import printable
 from infersweep.orchestrator.runs.provenance import hardware_of, tidy
@@ -96,6 +97,10 @@ def as_text(
     if taken := sum(point.id in reused for job in sweep.jobs for point in job.points):
         lines.append(f"{count(taken, 'point')} would be reused")
     lines.append(_cost(estimate_on(cluster, _left(sweep, reused), runs, prices)))
+    if searches_of(sweep):
+        lines.append(
+            "that is for the whole grid; its search measures only what can change the answer"
+        )
     for job in sweep.jobs:
         lines += ["", *_job(job, reused)]
         if commands:

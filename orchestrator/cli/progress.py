@@ -43,7 +43,7 @@ def _describe(row: Row) -> str:
     if row.status is Status.PENDING:
         text = "the client crashed"
     elif row.message:
-        text = f"{row.fault}: {row.message}"
+        text = f"{row.fault or row.status}: {row.message}"
     elif row.kind == "eval":
         text = f"ok, score {metrics['score']:.3f}"
     else:

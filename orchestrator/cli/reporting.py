@@ -9,7 +9,7 @@ from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.prices import Prices, parse_prices
-from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.model.targets import Target, parse_target
 from infersweep.orchestrator.reporting import report, targets, verdict
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
@@ -20,10 +20,7 @@ from infersweep.orchestrator.runs.looking import current_states
 def write_report(
     paths: Sequence[Path], out: Path | None, wanted: Sequence[str], prices: Sequence[str] = ()
 ) -> None:
-    try:
-        limits = list(map(parse_target, wanted))
-    except ValueError as error:
-        raise refuse(Where("--target"), str(error)) from error
+    limits = targets_from(wanted)
     samples, spent, verdicts = _read(paths, parse_prices(prices))
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
@@ -42,6 +39,13 @@ def write_report(
         else:
             report.write_html(out, samples, spent, verdicts)
     print(out)
+
+
+def targets_from(typed: Sequence[str]) -> list[Target]:
+    try:
+        return list(map(parse_target, typed))
+    except ValueError as error:
+        raise refuse(Where("--target"), str(error)) from error
 
 
 @contextmanager

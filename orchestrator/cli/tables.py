@@ -87,7 +87,8 @@ def print_results(rows: Sequence[Row], out: Console, targets: Targets | None = N
     for (recipe, kind), group in groups.items():
         own = (targets or {}).get(recipe, ())
         out.print(Text(recipe + (": accuracy" if kind == "eval" else ""), "bold"))
-        out.print(points_table(group, own, out.width))
+        if shown := [row for row in group if not row.is_spared]:
+            out.print(points_table(shown, own, out.width))
         for line in answers(group, own):
             out.print(Text(one_line(line), "bold"), soft_wrap=True)
         out.print()
@@ -102,7 +103,7 @@ def print_remarks(rows: Sequence[Row], out: Console) -> None:
 def _remarks(rows: Sequence[Row]) -> Iterator[str]:
     """Failures and notes, each once for all the points that share it."""
     shared: dict[tuple[str, str, tuple[str, ...]], list[Row]] = {}
-    for row in rows:
+    for row in (row for row in rows if not row.is_spared):
         for note in filter(None, (*row.notes, row.spread)):
             shared.setdefault((row.job, note, ()), []).append(row)
         if row.reused_from:
@@ -115,6 +116,9 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
         points = ", ".join(dict.fromkeys(f"{r.workload} at {r.pace}" for r in group))
         yield one_line(f"{job} ({points}): {text}")
         yield from (f"  | {one_line(line)}" for line in evidence)
+    if spared := sum(row.is_spared for row in rows):
+        where = "`results --columns topology,concurrency,message` says what was predicted, and why"
+        yield f"the search left {spared} point(s); {where}"
 
 
 def tally(rows: Iterable[Row]) -> str:
@@ -145,6 +149,7 @@ def _activity(state: JobState, cancelled: bool) -> Text:
     attempt = state.last
     if ending := state.ending:
         again = "; to be tried again" if (ending.retry or state.wanted) and not cancelled else ""
+        again = "" if state.search else again
         return Text(one_line(ending.summary) + again, "red" if ending.failure else "")
     if state.settled:
         return Text("skipped" if any(p.id in state.skipped for p in state.job.points) else "reused")
@@ -152,4 +157,5 @@ def _activity(state: JobState, cancelled: bool) -> Text:
         return Text(attempt.progress.activity, "cyan")
     if attempt and attempt.live:
         return Text(one_line(f"queued: {state.waiting}") if state.waiting else "queued", "dim")
-    return Text("cancelled" if cancelled else "not submitted yet", "dim")
+    waiting = "a candidate" if state.is_searching else "not submitted yet"
+    return Text("cancelled" if cancelled else waiting, "dim")

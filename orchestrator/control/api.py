@@ -42,6 +42,7 @@ def plan(
     runs: StrPath = "runs",
     matrix: Mapping[str, Iterable[Any]] | None = None,
     request_rate: float | str | Iterable[float] | None = None,
+    search: bool = False,
 ) -> Plan:
     """Expand recipes into jobs and points. It starts nothing, and reaches no cluster.
 
@@ -69,6 +70,7 @@ def plan(
         changed_since=changed_since,
         matrix=list((matrix or {}).items()),
         request_rate=_counts(request_rate),
+        search=search,
     )
     return Plan(plan_sweep(options), runs)
 

@@ -14,7 +14,8 @@ def cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
     rows = [(state, p, point_row(state, p)) for state in states for p in state.job.points]
     if any(row.status is Status.OK and not row.reused for *_, row in rows):
         return None
-    pending = ((state, point) for state, point, row in rows if row.status is Status.PENDING)
+    planned = ((state, point, row) for state, point, row in rows if not state.search)
+    pending = ((state, point) for state, point, row in planned if row.status is Status.PENDING)
     return min(pending, key=lambda pair: cost_of(pair[0].job, pair[1]), default=None)
 
 

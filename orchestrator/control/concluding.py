@@ -29,7 +29,9 @@ class Conclusion:
     @property
     def ok(self) -> bool:
         regressed = self.comparison is not None and self.comparison.failed
-        return all(row.status.is_well for row in self.rows) and not regressed
+        answered = any(row.best for row in self.rows)
+        well = (row.status.is_well or (row.is_evidence and answered) for row in self.rows)
+        return all(well) and not regressed
 
 
 def conclusion_of(run: RunFolder, states: Sequence[JobState]) -> Conclusion:

@@ -18,7 +18,6 @@ class Gate:
     def __init__(self, supervisor: Supervisor, baseline: list[Sample]) -> None:
         self._supervisor, self._baseline = supervisor, baseline
         self._expected = expected_of(supervisor.run)
-        self._jobs = {p.id: state for state in supervisor.states for p in state.job.points}
         self._seen: object = None
         self._told: set[object] = set()
 
@@ -32,9 +31,10 @@ class Gate:
         for sample in (sample for sample in samples if sample.status in ("ok", "skipped")):
             points[sample.key].append(sample.point)
         comparison = gate.compare(self._baseline, samples, expected=self._expected)
+        owners = {p.id: state for state in supervisor.states for p in state.job.points}
         doubted: dict[str, JobState] = {}
         for flag in flags_of(comparison):
-            jobs = {id: self._jobs[id] for key in flag.keys for id in points[key]}
+            jobs = {id: owners[id] for key in flag.keys for id in points[key]}
             fresh = {id: state for id, state in jobs.items() if id not in state.doubts}
             if due := {id: state for id, state in fresh.items() if state.settled}:
                 doubted |= due

@@ -7,6 +7,7 @@ from pathlib import Path
 from infersweep.orchestrator.checking.preflight import preflight
 from infersweep.orchestrator.checking.sweeps import Say, Warn, checked, with_digests
 from infersweep.orchestrator.control.gating import baseline_for
+from infersweep.orchestrator.control.priming import primed, read_prior
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where
 from infersweep.orchestrator.lint.linter import Finding, lint
@@ -35,6 +36,7 @@ def create(
     baseline: Path | None = None,
     nightly: bool = False,
     check: bool = True,
+    prior: Sequence[Path] = (),
     say: Say = _log.info,
     warn: Warn,
 ) -> RunFolder | None:
@@ -46,6 +48,7 @@ def create(
         raise LintError(errors)
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
+    hints = read_prior(sweep, prior) if prior else None
     sweep = with_digests(sweep, warn)
     if check:
         sweep = checked(sweep, runs, say, warn)
@@ -54,7 +57,9 @@ def create(
     reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
     commits = commits_of({job.source for job in sweep.jobs})
     how = {"fail_fast": fail_fast, "reused": reused, "commits": commits}
-    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, **how)
+    searching = primed(sweep, hints, say)
+    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, searches=searching.searches, **how)
+    searching.freeze_in(run)
     if against:
         against.freeze_in(run)
     _log.info("created %s, with %d point(s) reused", run.path, len(reused))

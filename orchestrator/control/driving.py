@@ -40,6 +40,8 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
             supervisor.tell(Event("stopping", "", said))
             return
         _step(supervisor)
+        if supervisor.finished:  # A search ends within a step, and is then yet to be judged.
+            supervisor.before_submitting()
         wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
         while len(interrupts) == heard and time.monotonic() < wake:
             time.sleep(TICK_SECONDS)

@@ -53,6 +53,7 @@ class Plan:
         fail_fast: bool = False,
         baseline: StrPath | None = None,
         check: bool = True,
+        prior: StrPath | Sequence[StrPath] = (),
     ) -> Run:
         """Check the plan, make a new run in the folder `runs`, and start it in the background.
 
@@ -75,6 +76,7 @@ class Plan:
             fail_fast=fail_fast,
             baseline=against,
             check=check,
+            prior=list(map(Path, [prior] if isinstance(prior, str | os.PathLike) else prior)),
             warn=keep,
         )
         return Run(run or RunFolder.create(where, self._sweep.cluster, ())).resume()

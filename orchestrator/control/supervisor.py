@@ -3,10 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from infersweep.backends.base import (
     Backend,
@@ -17,20 +16,24 @@ from infersweep.backends.base import (
     Submission,
 )
 from infersweep.backends.swallowing import swallowing
+from infersweep.orchestrator.control import reopening
+from infersweep.orchestrator.control.assigning import Assigner, Order
 from infersweep.orchestrator.control.canary import cheapest
 from infersweep.orchestrator.control.events import Event as Event
 from infersweep.orchestrator.control.waits import Waits
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Job
-from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import ending_of
-from infersweep.orchestrator.runs.records import Assignment, Ending, Receipt, Status
+from infersweep.orchestrator.runs.records import Ending, Receipt, Status
 from infersweep.orchestrator.runs.results import job_rows, point_row
 from infersweep.orchestrator.runs.retries import ENDS_THE_RUN, points_to_retry
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.state import Attempt, JobState, note_skips, read_states
+
+if TYPE_CHECKING:
+    from infersweep.orchestrator.control.searching import Searcher
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +52,8 @@ class Supervisor:
         self.stopping = run.cancelled.exists()
         self._news: list[JobState] = []
         self._waits = Waits(self.states)
+        self._assigner = Assigner(run, self.states)
+        self._searchers = _searchers(run, self.states)
         self._unsure = self._adopt()
         self._canary = cheapest(self.states) if run.manifest.fail_fast else None
 
@@ -65,12 +70,15 @@ class Supervisor:
         self._fail_fast()
         self.before_submitting()
         live = [state.job for state in self.states if state.live]
-        for state in self._submittable():
+        for order in () if self.stopping else self._orders():
+            state = order.state
             # In order, or small jobs would starve a large one.
-            if self.stopping or not self._has_room(state.job, live) or not self._submit(state):
+            if not self._has_room(state.job, live) or not self._submit(order):
                 break
             live += [state.job] if state.live else []
             self._fail_fast()
+            if self.stopping:
+                break
 
     def cancel(self, reason: str = "") -> None:
         self.stopping = True
@@ -111,11 +119,7 @@ class Supervisor:
         for outdated in (self.run.cancelled, self.run.summary, self.run.comparison):
             outdated.unlink(missing_ok=True)
         self.stopping = False
-        for state in self.states:
-            last = state.last
-            if last and last.ending and (again := tuple(_unfinished(state, failed))):
-                last.ending = replace(last.ending, retry=again, reopened=True)
-                storage.write(last.folder.ending, last.ending)
+        reopening.reopen(self.run, self.states, failed)
         self._canary = cheapest(self.states) if self.run.manifest.fail_fast else None
 
     def close(self) -> None:
@@ -155,12 +159,15 @@ class Supervisor:
                 _log.info("cannot look for %s: %s", state.job.id, error)
         return False
 
-    def _submittable(self) -> Iterator[JobState]:
+    def _orders(self) -> Iterator[Order]:
         """Under --fail-fast, nothing else until the canary is ok."""
-        states = self.states
+        states, searchers, first = self.states, self._searchers, None
         if self._canary and point_row(*self._canary).status is Status.PENDING:
-            states = [self._canary[0]]
-        return (state for state in states if state.wanted)
+            states, searchers, first = [self._canary[0]], [], self._canary[1].id
+        for state in (state for state in states if state.wanted and not state.is_searching):
+            yield Order.of_what_is_due(state, first)
+        for searcher in (searcher for searcher in searchers if searcher.is_open):
+            yield from searcher.orders()
 
     def _has_room(self, job: Job, live: list[Job]) -> bool:
         cluster = self.run.manifest.cluster
@@ -171,8 +178,8 @@ class Supervisor:
             return False
         return len(live) < (cluster.max_jobs or math.inf)
 
-    def _submit(self, state: JobState) -> bool:
-        attempt = self._attempt(state)
+    def _submit(self, order: Order) -> bool:
+        state, attempt = order.state, self._assigner.attempt(order)
         try:
             self._submitted(state, attempt, self.backend.submit(attempt.request))
         except NotNow as reason:
@@ -185,34 +192,6 @@ class Supervisor:
                 state, attempt, Ending(time.time(), Failure(fault_of(error.cause), str(error)))
             )
         return True
-
-    def _attempt(self, state: JobState) -> Attempt:
-        """The one that is waiting to be submitted, or else a new one."""
-        if (last := state.last) and not last.was_tried:
-            if storage.read_if_whole(last.folder.assignment, Assignment):
-                return last
-            state.attempts.pop()
-        manifest, number = self.run.manifest, len(state.attempts) + 1
-        attempt = state.begin(self.run.attempt(state.job.id, number))
-        first = self._canary[1].id if self._canary else None
-        points = sorted(state.points_of(attempt), key=lambda point: point.id != first)
-        job = replace(state.job, points=tuple(points))
-        request = request_for(job, manifest.cluster, manifest.id, number)
-        others = (limit for id, limit in self._time_limits.items() if id != job.id)
-        shun = tuple(sorted(state.nodes(slice(max(state.doubts.values(), default=0)))))
-        request = replace(request, exclude=self._bad_nodes(), behind=sum(others), shun=shun)
-        attempt.folder.make()
-        storage.write(attempt.folder.assignment, Assignment(manifest.cluster, request, job))
-        return attempt
-
-    @cached_property
-    def _time_limits(self) -> dict[str, float]:
-        cluster = self.run.manifest.cluster
-        return {s.job.id: request_for(s.job, cluster, "", 1).time_limit for s in self.states}
-
-    def _bad_nodes(self) -> tuple[str, ...]:
-        endings = (attempt.ending for state in self.states for attempt in state.attempts)
-        return tuple(sorted({n for e in endings if e and e.failure for n in e.failure.nodes}))
 
     def _submitted(self, state: JobState, attempt: Attempt, handle: str) -> None:
         self._waits.accepted()
@@ -230,18 +209,21 @@ class Supervisor:
             storage.write(state.last.folder.verdict, failure)
             self.backend.cancel([submission])
         elif state.wanted:
-            self._close(state, self._attempt(state), Ending(time.time(), failure))
+            attempt = self._assigner.attempt(Order.of_what_is_due(state))
+            self._close(state, attempt, Ending(time.time(), failure))
 
     def _drop_skipped(self) -> None:
         """Cancel the jobs that other jobs' results have left with nothing to measure."""
         measuring = ((state, at, sent) for state, at, sent in self._live() if at.points)
         idle = [sent for state, at, sent in measuring if at.points <= state.skipped.keys()]
+        for searcher in (each for each in self._searchers if each.is_open and not self.stopping):
+            idle += searcher.dismissed()
         if idle:
             self.backend.cancel(idle)
 
     def _read_news(self, state: JobState, attempt: Attempt) -> None:
         before = attempt.progress
-        results = attempt.refresh()
+        results = state.refresh(attempt)
         if results and state.job.stop:
             note_skips(self.states)
         for result in results:
@@ -260,7 +242,9 @@ class Supervisor:
         if not (failure := ending.failure):
             return
         if failure.nodes:
-            self.backend.avoid([submission for _, _, submission in self._live()], self._bad_nodes())
+            self.backend.avoid(
+                [submission for _, _, submission in self._live()], self._assigner.bad_nodes()
+            )
         for other in self.states if failure.fault is Fault.IMAGE_MISSING else ():
             started = other.last and other.last.progress and other.last.progress.ready
             if other.job.image == state.job.image and not started:
@@ -270,14 +254,15 @@ class Supervisor:
         attempt.ending = ending
         storage.write(attempt.folder.ending, ending)
         self._news.append(state)
-        again = f"; trying {len(ending.retry)} point(s) again" if ending.retry else ""
+        tries_again = ending.retry and not state.is_searching
+        again = f"; trying {len(ending.retry)} point(s) again" if tries_again else ""
         self.tell(Event("ended", state.job.id, ending.summary + again))
 
     def _fail_fast(self) -> None:
         news, self._news = self._news, []
         if not self.run.manifest.fail_fast:  # Only an ending can stop it then.
             news = [state for state in news if state.ending]
-        rows = (row for state in news for row in job_rows(state) if row.status is Status.FAILED)
+        rows = (row for state in news for row in job_rows(state) if row.is_a_setback)
         for row in () if self.stopping else rows:
             if row.fault in ENDS_THE_RUN or self.run.manifest.fail_fast:
                 self.tell(Event("stopping", row.job, f"{row.fault} is final; stopping every job"))
@@ -292,8 +277,9 @@ class Supervisor:
         self.listener(event)
 
 
-def _unfinished(state: JobState, failed: bool) -> Iterator[str]:
-    for row in job_rows(state):
-        unconfirmed = state.doubted(row.id) and not row.first_metrics
-        if unconfirmed or (not row.status.is_well and (failed or not row.measured)):
-            yield row.id
+def _searchers(run: RunFolder, states: Sequence[JobState]) -> list["Searcher"]:
+    if not run.manifest.searches:
+        return []
+    from infersweep.orchestrator.control.searching import Searcher  # numpy is slow to import.
+
+    return [Searcher(run, search, states) for search in run.manifest.searches]

@@ -38,7 +38,7 @@ class Coverage:
 
     def check(self, shared: Mapping[str, Pair], gone: Sequence[Sample], final: bool) -> None:
         """Of the baseline's ok points. Unless `final`, one that is pending may still come."""
-        self._apart = not shared
+        self._apart = all(new[0].spared for _, new in shared.values())
         for old, new in shared.values():
             self._check_point(old, new, final)
         for sample in gone if self._expected.coverage == "all" else ():
@@ -58,7 +58,9 @@ class Coverage:
 
     def _check_point(self, old: list[Sample], new: list[Sample], final: bool) -> None:
         statuses, sample = {each.status for each in new}, new[0]
-        if statuses == {"ok"}:
+        if sample.spared:
+            self._note(sample, "not compared, since the search did not measure it")
+        elif statuses == {"ok"}:
             if is_overloaded(old):
                 self._note(sample, "not compared, since the baseline was overloaded")
             elif not is_overloaded(new):

@@ -89,4 +89,6 @@ def _latest(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
     for sample in samples:
         found[sample.key].append(sample)
     days = {key: max(sample.date for sample in group) for key, group in found.items()}
-    return {key: [s for s in group if s.date == days[key]] for key, group in found.items()}
+    latest = {key: [s for s in group if s.date == days[key]] for key, group in found.items()}
+    # A search repeats only its winner.
+    return {key: [s for s in group if not s.spared] or group for key, group in latest.items()}

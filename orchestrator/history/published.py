@@ -92,11 +92,12 @@ class Measurement(NamedTuple):
             name: number
             for name in (given if names is None else names)
             if name in given
-            and isfinite(number := x if type(x := given[name]) is float else _number(x))
+            and isfinite(number := x if type(x := given[name]) is float else number_of(x))
         }
 
 
-def _number(value: object) -> float:
+def number_of(value: object) -> float:
+    """NaN if it is none."""
     with suppress(ValueError, OverflowError):
         return float(value) if isinstance(value, str | int) else nan
     return nan

@@ -70,6 +70,7 @@ class Sample:
     targets: tuple[Target, ...] = ()
     matrix: Mapping[str, Any] = field(default_factory=dict)
     origin: Mapping[str, str] = field(default_factory=dict)
+    spared: bool = False  # by a search
 
     @cached_property
     def pace(self) -> Pace:
@@ -260,6 +261,7 @@ def run_samples(
             targets=job.stop.targets if job.stop else (),
             matrix=row.matrix,
             origin=origins[job.id],
+            spared=row.is_spared,
         )
         samples.append(sample)
     return samples

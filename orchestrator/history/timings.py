@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.runs.gpu_time import seconds_to_start
 from infersweep.orchestrator.runs.state import JobState
 
 
@@ -21,9 +22,8 @@ def timings_of(states: Iterable[JobState]) -> dict[str, float]:
     known: dict[str, float] = {}
     for state in states:
         job = state.job
-        for progress in (attempt.progress for attempt in state.attempts):
-            if progress and progress.ready:
-                known[start_key(job)] = progress.ready - (progress.allocated or progress.started)
+        for seconds in filter(None, map(seconds_to_start, state.attempts)):
+            known[start_key(job)] = seconds
         for attempt, point in itertools.product(state.attempts, job.points):
             if (result := attempt.results.get(point.id)) and not result.failure:
                 known[point_key(job, point)] = result.finished - result.started

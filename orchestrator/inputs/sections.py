@@ -43,7 +43,7 @@ class Section(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
         if not isinstance(data, dict):
             return data
         if isinstance(data, Table):  # What we wrote ourselves may be from a later release.
-            known = cls.model_fields
+            known = [each.alias or name for name, each in cls.model_fields.items()]
             for key in data:
                 if key not in known:
                     raise BadKey(key, f"unknown key `{key}`; {suggest(key, known)}")

@@ -31,6 +31,8 @@ class Fault(StrEnum):
     THINKING_MISMATCH = "thinking_mismatch"
     EMPTY_ANSWERS = "empty_answers"
     ACCURACY = "accuracy"
+    # Its row is skipped. It is stored as a fault, so that nothing takes it for a measurement.
+    HOPELESS = "hopeless"
 
 
 _FAULT_OF_CAUSE = {

@@ -10,6 +10,7 @@ from typing import Any
 
 from infersweep.runners import json_files
 from infersweep.runners.loads import Files
+from infersweep.runners.pace import Pace
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js")
 # Where a file lies and how readiness is polled change no number.
@@ -30,6 +31,11 @@ _LEFT_OUT = (
 def digest(*parts: Any) -> str:
     text = json.dumps(parts, sort_keys=True, check_circular=False, default=_content)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def point_id(launch: str, measure: str, pace: Pace, repeat: int = 0) -> str:
+    first = digest(launch, measure, *pace.parts)
+    return digest(first, repeat) if repeat else first
 
 
 def _content(value: Any) -> Any:

@@ -178,6 +178,7 @@ class Job:
     """`blockers` are reasons why a job that can be planned cannot be run.
 
     One with a `hold` has no points, and keeps its server up for that many seconds.
+    `launch` is the part that its server has in the ids of its points.
     """
 
     id: str
@@ -201,6 +202,7 @@ class Job:
     stop: Stop | None = None
     hold: float = 0
     slurm: SlurmOptions | None = None
+    launch: str = ""
 
     @property
     def nodes(self) -> int:

@@ -13,6 +13,7 @@ from infersweep.orchestrator.model.faults import Failure
 METHOD = 1
 # JSON has no NaN, so earlier releases stored it as null.
 Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+Metrics = Mapping[str, float]
 
 
 @dataclass(frozen=True)

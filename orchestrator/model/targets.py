@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from infersweep.orchestrator.inputs.errors import suggest
-from infersweep.orchestrator.model.metrics import ATTAINMENT, TARGETABLE
+from infersweep.orchestrator.model.metrics import ATTAINMENT, METRICS, TARGETABLE, Better
 
 CONFIDENCE = 0.95
 _PER = {"ms": 1000, "%": 100}
@@ -22,6 +22,15 @@ class Target:
     def met_by(self, metrics: Mapping[str, float]) -> bool:
         found = metrics.get(self.metric)
         return found is not None and (found <= self.value if self.at_most else found >= self.value)
+
+    def miss(self, metrics: Mapping[str, float], at: str) -> str:
+        found = f"{self.metric} was {metrics[self.metric]:.3g}"
+        return f"{found} at {at}, past the target of {self.value:g}"
+
+    @property
+    def is_an_upper_bound_on_load(self) -> bool:
+        """As all are but odd ones, such as a least latency."""
+        return self.at_most == (METRICS[self.metric].better is Better.LOWER)
 
     @property
     def requests_needed(self) -> int:

@@ -86,7 +86,7 @@ def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, floa
         return "no request completed"
     if not report.complete:
         return "aiperf was cut short"
-    if planned and sent != planned and not report.signs.overloaded:
+    if planned and sent != planned and not (report.signs.overloaded or report.signs.stopped):
         return f"{sent} requests were measured, of {planned} planned"
     if point.pace.is_open and "send_lag" not in metrics:
         return "aiperf did not say when its requests were due"

@@ -74,6 +74,11 @@ class Clients:
         exit = self._busy.poll() if self._busy else None
         return exit.code if exit else None
 
+    def interrupt(self) -> None:
+        """End the client that was started last. Its standby stays."""
+        if self._busy:
+            self._busy.kill_descendants()
+
     def close(self) -> None:
         for _, child in self._standing:
             child.kill()

@@ -61,6 +61,6 @@ class Context:
         """Once every process has stopped. Finished points were scrubbed as they finished."""
         self.folder.ballast.unlink(missing_ok=True)
         self.secrets.scrub(self.folder.logs)
-        for point in self.job.points:
-            if not self.folder.result(point.id).exists():
-                self.secrets.scrub(self.folder.artifacts(point.id))
+        for artifacts in self.folder.artifacts("").glob("*"):
+            if not self.folder.result(artifacts.name).exists():
+                self.secrets.scrub(artifacts)

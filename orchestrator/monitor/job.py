@@ -10,6 +10,7 @@ from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor import releases
+from infersweep.orchestrator.monitor.choosing import points_for
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
@@ -20,7 +21,6 @@ from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.records import Ending
 from infersweep.orchestrator.runs.versions import tool_versions
-from infersweep.orchestrator.search.skipping import skipped
 
 DISK_FULL = Failure(Fault.DISK_FULL, "the run's folder has no space left")
 
@@ -81,9 +81,7 @@ class JobRun:
         while not self._clients.ready and time.monotonic() < deadline:
             context.watch.pause()
         results: dict[str, Result] = {}
-        for point in context.job.points:
-            if point.id in skipped([context.job], results):
-                continue
+        for point in points_for(context, results):
             context.report(f"measuring {point.workload} at {point.pace}", point.id)
             started = time.time()
             result = self._point(serving, point)

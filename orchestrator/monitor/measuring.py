@@ -1,7 +1,7 @@
 """Runs the client of one point."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from infersweep.runners.loads import EvalLoad, Load, ReplayLoad
 from infersweep.runners.signatures import exceptions
 
 _UNTRIED = Evidence()
+Look = Callable[[], Result | None]
 
 
 def measure(
@@ -39,8 +40,10 @@ def measure(
     else:
         cwd, pulse = out, out / aiperf.RECORDS
     clients.start(point, arguments, cwd, log)
-    status = _follow(context, serving, clients, point, pulse)
+    status = _follow(context, serving, clients, point, pulse, _looker(context, point, out))
     context.secrets.scrub(out)
+    if isinstance(status, Result):
+        return status
     shown = evidence.weigh(before, serving.read_counters())
     shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
     try:
@@ -82,13 +85,27 @@ def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
     return None
 
 
-def _follow(context: Context, serving: Serving, clients: Clients, point: Point, pulse: Path) -> int:
+def _looker(context: Context, point: Point, out: Path) -> Look:
+    load, searches = point.load, bool(context.assignment.briefing)
+    if isinstance(load, EvalLoad) or not (searches or load.precision):
+        return lambda: None
+    from infersweep.orchestrator.monitor.cutting import Cutter  # numpy is slow to import.
+
+    return Cutter(context.job, point, load, out, gives_up=searches).look
+
+
+def _follow(
+    context: Context, serving: Serving, clients: Clients, point: Point, pulse: Path, look: Look
+) -> int | Result:
+    """The client's exit status, or the result of a point that was given up."""
     job, watch = context.job, context.watch
     started = moved = time.monotonic()
-    size = 0
+    size, hopeless = 0, None
     while (status := clients.poll()) is None:
         watch.pause()
         serving.check_roster()
+        if not hopeless and (hopeless := look()):
+            clients.interrupt()
         if pulse.exists() and size != (size := pulse.stat().st_size):
             moved = time.monotonic()
         # Silence alone may be a long answer or a trace's think time.
@@ -105,4 +122,4 @@ def _follow(context: Context, serving: Serving, clients: Clients, point: Point, 
     watch.diagnosis.scan(now=True)
     watch.check()
     serving.check_roster()
-    return status
+    return hopeless or status

@@ -94,6 +94,9 @@ def _requests(point: Point, report: Report, metrics: Metrics) -> Iterator[str]:
         yield f"{failed} of {sent} requests failed, and are in no figure{but} ({error})"
     if not isinstance(point.load, EvalLoad) and lacks_pace(point.load, metrics):
         yield "with no TPOT, `goodput` could not be judged"
+    if signs.stopped and not isinstance(point.load, EvalLoad):
+        within = f"{100 * (point.load.precision or 0):g}%"
+        yield f"it ended early, with its throughput, pace and targets steady to {within}"
     if signs.abandoned:
         yield f"{signs.abandoned} request(s) were still open at the end, and are in no figure{but}"
     if point.gates.exact_length and 0 < signs.off_length < report.succeeded:

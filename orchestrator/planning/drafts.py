@@ -89,7 +89,8 @@ def _question(file: RecipeFile, situation: Situation) -> object:
     So a workload is not repeated for the values of another, and twins multiply only when asked to.
     """
     choices, twins = _choices(file, situation), file.recipe.eval
-    if situation.kind == "eval" and twins and "all" not in twins.for_each:
+    of_all = file.recipe.search or (twins and "all" in twins.for_each)  # Any cell may win a search.
+    if situation.kind == "eval" and twins and not of_all:
         choices = [choice for choice in choices if ".".join(choice.place) in twins.for_each]
     values = tuple((choice.place, spelled(choice.value)) for choice in choices)
     name = situation.demand.name if situation.kind == "benchmark" else None

@@ -25,3 +25,9 @@ class SweepOptions:
     changed_since: str | None = None
     matrix: Sequence[str | tuple[str, Any]] | None = None
     request_rate: str | None = None
+    search: bool = False
+
+    @property
+    def changes(self) -> list[str | tuple[str, Any]]:
+        """The settings, after that which `search` stands for."""
+        return [*([("search", {})] if self.search else []), *(self.settings or ())]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs.errors import refuse
-from infersweep.orchestrator.model.identity import digest, script_digests
+from infersweep.orchestrator.model.identity import digest, point_id, script_digests
 from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Server, Stop
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
@@ -82,10 +82,10 @@ def _jobs(
         if id(demand) not in measures:
             measures[id(demand)] = digest(demand.load)
         (server, launch), measure = servers[draft.launch, draft.index], measures[id(demand)]
-        point_id = digest(launch, measure, *pace.parts)
-        key = point_id if isolate else (launch, situation.kind, *situation.topology.missing)
+        first = point_id(launch, measure, pace)
+        key = first if isolate else (launch, situation.kind, *situation.topology.missing)
         if key not in groups:
-            groups[key] = _job(draft, server, cluster), []
+            groups[key] = replace(_job(draft, server, cluster), launch=launch), []
         job, points = groups[key]
         if not job.stop and pace.is_open:
             groups[key] = replace(job, stop=_stop(draft)), points
@@ -93,7 +93,7 @@ def _jobs(
         if server.simulated:  # Its answers are random, so nothing is asked of them.
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
         for repeat in range(situation.recipe.repeats if situation.kind == "benchmark" else 1):
-            own = digest(point_id, repeat) if repeat else point_id
+            own = point_id(launch, measure, pace, repeat) if repeat else first
             asked = (demand.name, pace.concurrency, demand.load, measure, gates, repeat)
             more = ((draft.coordinates,), pace.request_rate, pace.speed, demand.notes)
             points.append(Point(own, *asked, *more))

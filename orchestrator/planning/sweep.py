@@ -58,7 +58,7 @@ def outline_sweep(
         isolate=options.isolate,
         request_rate=options.request_rate,
     )
-    read = load_recipes(options.recipes, options.settings or (), problems, options.matrix or ())
+    read = load_recipes(options.recipes, options.changes, problems, options.matrix or ())
     files = _following(read, releases)
     if not files:
         raise InputError(*problems or ())
@@ -117,9 +117,7 @@ def _ids_at(
             profile = then.name(profile)
         for source in sources:
             with swallowing(InputError, doing=f"planning {source} as it was at {ref}"):
-                old = load_recipes(
-                    [then.name(source)], options.settings or (), None, options.matrix or ()
-                )
+                old = load_recipes([then.name(source)], options.changes, None, options.matrix or ())
                 old = _following(list(map(then.at_home, old)), releases)
                 cluster = load_cluster(profile, old[0].recipe.gpus_per_node)
                 if options.rehearse:

@@ -63,6 +63,10 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
     }
     if workload.type != "replay":
         traffic |= {key: getattr(workload, key) for key in ("requests_per_user", "warmup_per_user")}
+    if workload.precision:
+        traffic["precision"] = workload.precision
+        if "warmup_per_user" not in workload.model_fields_set:
+            traffic["warmup_per_user"] = 1
     gates = Gates(
         max_error_rate=workload.max_error_rate,
         exact_length=exact_length.items() <= traffic["body"].items(),

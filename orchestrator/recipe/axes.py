@@ -17,7 +17,7 @@ from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 UNVARYING = (
     *("version", "name", "description", "extends", "waive", "timeouts", "retries", "repeats"),
     *("eval", "target", "stop_at_saturation", "matrix", "exclude", "kinds", "missing"),
-    *("topologies", "concurrency", "request_rate", "max_concurrency"),
+    *("topologies", "concurrency", "request_rate", "max_concurrency", "search"),
 )
 
 Place = tuple[str, ...]

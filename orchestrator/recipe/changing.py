@@ -12,7 +12,7 @@ from infersweep.orchestrator.recipe.settings import FLAG_KEYS, normalise
 from infersweep.runners.flags import flag_name
 
 # Sections that a lone value may stand for, which must be spelled out before they can merge.
-_SHORTHANDS = {"model": "id", "router": "type"}
+_SHORTHANDS = {"model": "id", "router": "type", "search": "for"}
 
 # `key=value`, or a key and a Python value.
 Setting = str | tuple[str, Any]

@@ -25,6 +25,7 @@ from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cells import Cell
 from infersweep.orchestrator.recipe.evals import Eval
+from infersweep.orchestrator.recipe.searches import NOTHING, Searching
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
     DpLaunch,
@@ -179,6 +180,10 @@ def _target(text: str) -> str:
     return text
 
 
+def _unless_off(search: Searching | None) -> Searching | None:
+    return None if search and search.goal == NOTHING else search
+
+
 def _readable(version: int) -> int:
     if version != VERSION:
         raise ValueError(f"this release reads version {VERSION}; write that, or upgrade infersweep")
@@ -294,6 +299,11 @@ class Recipe(Layer, frozen=True):
     stop_at_saturation: bool = Field(
         default=False,
         description="Also skip the higher concurrencies once throughput has stopped growing",
+    )
+    search: Annotated[Searching | None, AfterValidator(_unless_off)] = Field(
+        default=None,
+        description="`best`, `frontier` or a mapping. It chooses which servers to start and which "
+        "paces to measure, between the listed ones too",
     )
     retries: NonNegativeInt = Field(
         default=3, description="How many times a failed job may be submitted again"

@@ -22,7 +22,7 @@ from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.clients.aiperf import SCENARIO
 from infersweep.runners.clients.trace_formats import FORMATS
 
-_COUNTS = ("requests_per_user", "warmup_per_user")
+_COUNTS = ("requests_per_user", "warmup_per_user", "precision")
 _KEYS_OF_TYPE = {
     "fixed": ("isl", "osl", "range_ratio", "prefix_length", "max_cache_hit", *_COUNTS),
     "replay": (
@@ -81,6 +81,11 @@ class Workload(Section, frozen=True):
         default=2,
         description="Fixed and prompts: the requests before those, which are not measured. At a "
         "rate, for each request a second",
+    )
+    precision: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
+        default=None,
+        description="Fixed and prompts: end a point once its figures are known this well, such as "
+        "`3%`. The warm-up is then one request for each user, unless it is set",
     )
     max_cache_hit: Fraction = Field(
         default=0.05,

@@ -18,6 +18,7 @@ from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, image_of, model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
 from infersweep.orchestrator.runs.results import Row
+from infersweep.orchestrator.search.points import moved
 
 _COLUMNS = (
     *("id", "recipe", "kind", "shape", "topology", "workload", "concurrency", "repeat", "gpus"),
@@ -137,8 +138,15 @@ def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> st
 def as_inferencex(manifest: Manifest, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """Only ok points that kept up, since the format has no status."""
     points = {point.id: (job, point) for job in manifest.jobs for point in job.points}
+    loads = {(job.id, point.measure): (job, point) for job, point in points.values()}
+
+    def placed(row: Row) -> tuple[Job, Point]:
+        """A search measures points that are not in the plan."""
+        job, other = loads[row.job, row.measure]
+        return points.get(row.id) or (job, moved(job, other, row.pace, row.repeat))
+
     sound = (row for row in rows if row.status is Status.OK and not row.overloaded)
-    return [inferencex_row(manifest, *points[row.id], row) for row in sound]
+    return [inferencex_row(manifest, *placed(row), row) for row in sound]
 
 
 def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict[str, Any]:

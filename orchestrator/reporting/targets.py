@@ -36,7 +36,7 @@ def achievement(metrics: Mapping[str, float]) -> str:
 def answers(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
     """A sentence for each load of one recipe, if it has a target or a matrix."""
     loads = defaultdict(list)
-    for row in rows if targets or any(row.matrix for row in rows) else ():
+    for row in rows if targets or any(row.matrix or row.search for row in rows) else ():
         if row.kind == "benchmark":
             loads[row.model, row.measure].append(row)
     for own in loads.values():
@@ -44,6 +44,9 @@ def answers(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
         if won := next((row for row in own if row.best), None):
             by = f"{won.topology} at {won.pace}"
             yield f"best for {won.workload}{so_far}: {by}, with {achievement(won.metrics)}"
-        elif any(row.status is Status.OK for row in own):
+        elif any(row.status is Status.OK or row.is_spared for row in own):
             lack = "meets the target" if targets else "keeps up and is accurate"
+            steady = (row for row in own if row.status is Status.OK and not row.overloaded)
+            if own[0].search and any(all(t.met_by(r.metrics) for t in targets) for r in steady):
+                lack = "has been confirmed as the best"
             yield f"no point of {own[0].workload}{so_far} {lack}"

@@ -14,7 +14,7 @@ from infersweep.orchestrator.model.identity import files_digest
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.records import FORMAT_VERSION, Manifest
+from infersweep.orchestrator.runs.records import FIRST_FORMAT, FORMAT_VERSION, Answer, Manifest
 from infersweep.orchestrator.runs.upgrades import with_coordinates
 from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.json_files import BadJson
@@ -31,6 +31,9 @@ class AttemptFolder:
         self.receipt = path / "receipt.json"
         self.verdict = path / "verdict.json"
         self.ending = path / "ending.json"
+        self.dismissed = path / "dismissed"  # by its search, which has no more use for it
+        # The points of a search: the first are the supervisor's, and the rest the monitor's
+        self.chosen = path / "chosen"
         # The monitor's
         self.progress = path / "progress.json"
         self.outcome = path / "outcome.json"
@@ -47,6 +50,9 @@ class AttemptFolder:
 
     def result(self, point: str) -> Path:
         return self.points / f"{point}.json"
+
+    def choice(self, point: str) -> Path:
+        return self.chosen / f"{point}.json"
 
     def artifacts(self, point: str) -> Path:
         return self.path / "artifacts" / point
@@ -80,8 +86,9 @@ class RunFolder:
             for files in dict.fromkeys(filter(None, map(files_of, loads))):
                 run._keep(files)
             identity, tools = uuid.uuid4().hex[:10], tool_versions()
+            version = FORMAT_VERSION if options.get("searches") else FIRST_FORMAT
             manifest = Manifest(
-                FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs), **options
+                version, identity, time.time(), tools, cluster, tuple(jobs), **options
             )
             storage.write(run.plan, manifest)
             point_link(runs / "latest", run.path)
@@ -161,6 +168,20 @@ class RunFolder:
     def summary(self) -> Path:
         """What later runs need to know of this one, once it has ended."""
         return self.path / "summary.json"
+
+    @property
+    def candidates(self) -> Path:
+        """For each search, the recipe of each curve, which lacks only a pace."""
+        return self.path / "candidates.json"
+
+    @property
+    def answers(self) -> Path:
+        """Of the searches that have ended, by their recipe."""
+        return self.path / "answers.json"
+
+    def read_answers(self) -> dict[str, Answer]:
+        """If the file is damaged, `resume` works them out again."""
+        return storage.read_if_whole(self.answers, dict[str, Answer]) or {}
 
     @property
     def accepted(self) -> Path:

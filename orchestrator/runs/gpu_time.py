@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.state import Attempt, JobState
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,29 @@ class GpuTime:
 
     def __str__(self) -> str:
         total = self.loading + self.measuring + self.overhead
-        amount = (
-            f"{total / 3600:.1f} GPU-hours" if total >= 3600 else f"{total / 60:.1f} GPU-minutes"
-        )
-        return f"{amount}: " + ", ".join(
+        return f"{amount_of(total)}: " + ", ".join(
             f"{t / (total or 1):.0%} {name}" for name, t in vars(self).items()
         )
+
+
+def amount_of(seconds: float) -> str:
+    return (
+        f"{seconds / 3600:.1f} GPU-hours" if seconds >= 3600 else f"{seconds / 60:.1f} GPU-minutes"
+    )
+
+
+def seconds_held(attempt: Attempt, now: float) -> float:
+    progress = attempt.progress
+    if not (progress and progress.allocated):
+        return 0
+    return max(0, (attempt.ending.time if attempt.ending else now) - progress.allocated)
+
+
+def seconds_to_start(attempt: Attempt) -> float | None:
+    """None unless its server got ready."""
+    if not ((progress := attempt.progress) and progress.ready):
+        return None
+    return progress.ready - (progress.allocated or progress.started)
 
 
 def gpu_time(states: Sequence[JobState]) -> GpuTime:

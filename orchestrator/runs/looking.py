@@ -41,8 +41,8 @@ def _look(run: RunFolder, states: list[JobState]) -> None:
     live = [(s, s.last, s.last.submission) for s in states if s.last and s.last.submission]
     with closing(run.manifest.cluster.connect(run.path)) as backend:
         statuses = backend.look([submission for *_, submission in live])
-    for _, attempt, _ in live:
-        attempt.refresh()
+    for state, attempt, _ in live:
+        state.refresh(attempt)
     note_skips(states)
     for state, attempt, submission in live:
         status = statuses[submission.request.name]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
@@ -71,14 +71,15 @@ def with_frontier(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
-def with_best(rows: Sequence[Row], targets: Targets) -> list[Row]:
+def with_best(rows: Sequence[Row], targets: Targets, winners: Container[str] = ()) -> list[Row]:
     """Mark the most throughput per GPU that meets every target, for each recipe, model and load.
 
-    A topology whose twin has missed its floor is no answer, however fast it is.
+    A topology whose twin has missed its floor is no answer, however fast it is. Of a search's
+    points, only its `winners` are.
     """
     wrong = {(row.recipe, row.topology) for row in rows if row.fault is Fault.ACCURACY}
     rivals = defaultdict(list)
-    for point in _competing(_ok_repeats(rows)):
+    for point in _competing(_ok_repeats(r for r in rows if not r.search or r.id in winners)):
         row = point.row
         meets = all(target.met_by(point.metrics) for target in targets.get(row.recipe, ()))
         if meets and (row.recipe, server_label(row.topology, row.workload)) not in wrong:

@@ -9,11 +9,13 @@ from pydantic import Field
 
 from infersweep.backends.base import JobRequest
 from infersweep.orchestrator.model.faults import Failure
-from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.model.search import Knowledge, Left, Search
 from infersweep.orchestrator.recipe.cluster import Cluster
 
-FORMAT_VERSION = 1
+# A run with no search is written in the first, so that earlier releases can open it too.
+FIRST_FORMAT, FORMAT_VERSION = 1, 2
 StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
 
 
@@ -34,12 +36,26 @@ def request_name(run_id: str, job: str, attempt: int) -> str:
 
 
 @dataclass(frozen=True)
+class Briefing:
+    """With it, a monitor measures the `first` point and then chooses its own.
+
+    `known` is from the attempts that had ended, and `ended` counts those for each job.
+    """
+
+    search: Search
+    known: Knowledge
+    ended: Mapping[str, int]
+    first: Point
+
+
+@dataclass(frozen=True)
 class Assignment:
-    """All that a monitor needs. Its job holds just the points that are still to be measured."""
+    """All that a monitor needs. With no `briefing`, its job holds just the points to measure."""
 
     cluster: StoredCluster
     request: JobRequest
     job: Job
+    briefing: Briefing | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +112,21 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """How a search ended. `left` and `winners` go by the ids of points.
+
+    `recipes` are files in the run's folder, and `doubts` are what the answer lacks. `grid` is the
+    estimate for measuring every planned point, in GPU-seconds.
+    """
+
+    left: Mapping[str, Left]
+    winners: tuple[str, ...] = ()
+    recipes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    grid: float | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The frozen plan. `commits` has the commit of each recipe's file that is kept in git."""
 
@@ -108,3 +139,4 @@ class Manifest:
     fail_fast: bool = False
     reused: Mapping[str, Reused] = field(default_factory=dict)
     commits: Mapping[str, str] = field(default_factory=dict)
+    searches: tuple[Search, ...] = ()

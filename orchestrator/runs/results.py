@@ -36,7 +36,8 @@ def placed_rows(
     states = read_states(run) if states is None else states
     rows = with_frontier([row for state in states for row in _with_origin(run, state, prices)])
     placed = list(_under_each_name(states, {row.id: row for row in rows}))
-    judged = with_best([row for *_, row in placed], targets_of(run.manifest.jobs))
+    winners = {id for state in states if state.answer for id in state.answer.winners}
+    judged = with_best([row for *_, row in placed], targets_of(run.manifest.jobs), winners)
     return ((job, point, at, row) for (job, point, at, _), row in zip(placed, judged, strict=True))
 
 
@@ -93,9 +94,8 @@ def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
 
 def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     job = state.job
-    attempts = [each for each in state.attempts if each.was_tried and point.id in each.points]
-    last, reused = attempts[-1] if attempts else None, state.reused.get(point.id)
-    own = last.results.get(point.id) if last else reused.result if reused else None
+    attempts, reused = state.attempts_at(point), state.reused.get(point.id)
+    last, own = _latest(state, point)
     first, remarks = state.doubted(point.id), []
     if first:
         remarks.append(_of_the_second(state, point.id, first, own, cancelled))
@@ -108,6 +108,11 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     if last and last.folder.artifacts(point.id).is_dir():
         artifacts = str(last.folder.artifacts(point.id).relative_to(last.folder.run))
     failure, at = result.failure, job.coordinates_of(point)[0]
+    message = failure.message if failure else state.skipped.get(point.id)
+    left = state.answer.left.get(point.id) if state.answer else None
+    predicted = left.predicted if left else {}
+    if failure and failure.fault is Fault.HOPELESS:
+        failure, predicted, result = None, result.metrics, replace(result, metrics={})
     return Row(
         id=point.id,
         recipe=job.recipe,
@@ -118,11 +123,11 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         gpus=job.gpus,
         status=status,
         fault=failure.fault if failure else None,
-        message=failure.message if failure else state.skipped.get(point.id),
+        message=message,
         attempts=len(attempts),
         reused=bool(reused),
         reused_from=reused.run if reused else None,
-        measured=bool(own),
+        measured=bool(own) and status is not Status.SKIPPED,
         repeat=point.repeat,
         metrics=result.metrics,
         job=job.id,
@@ -141,7 +146,20 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         finished=timestamp(result.finished) if result.finished else None,
         isl=point.load.prompt_length if point.load.type == "fixed" else None,
         osl=point.load.osl if point.load.type == "fixed" else None,
+        search=state.search,
+        predicted=predicted,
     )
+
+
+def outcome_of(state: JobState, point: Point) -> tuple[Status, Result]:
+    last, own = _latest(state, point)
+    return _outcome(point, own, last, False, state)
+
+
+def _latest(state: JobState, point: Point) -> tuple[Attempt | None, Result | None]:
+    if attempts := state.attempts_at(point):
+        return attempts[-1], attempts[-1].results.get(point.id)
+    return None, state.reused[point.id].result if point.id in state.reused else None
 
 
 def _of_the_second(
@@ -171,11 +189,17 @@ def _outcome(
     """From the point's own result, or else from how its last attempt ended."""
     if own and not own.failure:
         return Status.OK, own
+    if own and own.failure and own.failure.fault is Fault.HOPELESS:
+        return Status.SKIPPED, own
     if point.id in state.skipped:
         return Status.SKIPPED, Result(point.id)
     blank, ending = Result(point.id), last.ending if last else None
     again = state.ending or (state.attempts[-2].ending if len(state.attempts) > 1 else None)
-    if not last or (again and point.id in again.retry and not state.live):
+    if state.search:  # Its next attempt may be for other points.
+        is_due = ending and point.id in ending.retry
+    else:
+        is_due = again and point.id in again.retry and not state.live
+    if not last or is_due:
         return Status.CANCELLED if cancelled else Status.PENDING, blank
     if own and own.failure:
         # Its attempt goes on, and will be followed by another for it.

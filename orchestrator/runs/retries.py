@@ -42,6 +42,7 @@ RESPONSES = {
     Fault.THINKING_MISMATCH: Response(0, "check the chat template and the reasoning parser"),
     Fault.EMPTY_ANSWERS: Response(0, "read the samples"),
     Fault.ACCURACY: Response(0, "read the samples, and suspect the KV transfer or the precision"),
+    Fault.HOPELESS: Response(0, "measure it without a search, to have its figures"),
 }
 # No other job of the run would fare better.
 ENDS_THE_RUN = (Fault.DISK_FULL, Fault.UNREACHABLE)
@@ -58,6 +59,8 @@ def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
     fault = ending.failure.fault if ending.failure else None
     if fault is Fault.TIME_LIMIT and last.results:
         return _ids(unfinished)  # It is getting somewhere, so this costs nothing of the budget.
+    if ending.cancelled and last.folder.dismissed.exists():
+        return _ids(unfinished)  # Its search may yet want them.
     if fault is Fault.GPU_OOM:
         return _ids(_below_the_oom(unfinished, last))
     spent = [each for each in earlier if not _only_carried_on(each)]
@@ -99,5 +102,7 @@ def _faults(attempt: Attempt) -> set[Fault]:
 
 
 def _only_carried_on(attempt: Attempt) -> bool:
-    faults = _faults(attempt)
+    faults = _faults(attempt) - {Fault.HOPELESS}
+    if attempt.is_searched and not faults:
+        return True
     return Fault.GPU_OOM in faults or (Fault.TIME_LIMIT in faults and bool(attempt.results))

@@ -57,7 +57,23 @@ class Row:
     overloaded: bool = False
     best: bool = False
     first_metrics: Mapping[str, float] = field(default_factory=dict)
+    search: str | None = None
+    predicted: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def pace(self) -> Pace:
         return Pace(self.concurrency, self.request_rate, self.speed)
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether it failed in a way that a search is there to find out."""
+        return bool(self.search) and self.fault in (Fault.GPU_OOM, Fault.ACCURACY)
+
+    @property
+    def is_a_setback(self) -> bool:
+        return self.status is Status.FAILED and not self.is_evidence
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether a search has left it, and so has nothing to show of it."""
+        return bool(self.search) and self.status is Status.SKIPPED

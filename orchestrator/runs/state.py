@@ -1,8 +1,10 @@
 """Where each job of a run stands, read from its files alone."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
 
 from infersweep.backends.base import JobRequest, Submission
 from infersweep.orchestrator.model.faults import Fault
@@ -11,6 +13,7 @@ from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import (
+    Answer,
     Assignment,
     Ending,
     Progress,
@@ -20,12 +23,15 @@ from infersweep.orchestrator.runs.records import (
 )
 from infersweep.orchestrator.search.skipping import skipped
 
+T = TypeVar("T")
+
 
 @dataclass
 class Attempt:
     """`points` are the ids that it was to measure, and `torn` those whose result is damaged.
 
     No other damaged file loses anything, since the backend and the other files tell the same.
+    If it `is_searched`, its points are those that have been `chosen` so far.
     """
 
     folder: AttemptFolder
@@ -35,6 +41,8 @@ class Attempt:
     ending: Ending | None = None
     results: dict[str, Result] = field(default_factory=dict)
     torn: frozenset[str] = frozenset()
+    is_searched: bool = False
+    chosen: dict[str, Point] = field(default_factory=dict)
 
     @cached_property
     def request(self) -> JobRequest:
@@ -66,15 +74,23 @@ class Attempt:
             unknown = Receipt("", folder.receipt.stat().st_mtime)
             self.receipt = storage.read_if_whole(folder.receipt, Receipt) or unknown
         self.progress = storage.read_if_whole(folder.progress, Progress)
-        read = {
-            path.stem: storage.read_if_whole(path, Result)
-            for path in folder.points.glob("[!.]*.json")
-            if path.stem not in self.results
-        }
+        if self.is_searched:
+            choices = _read_new(folder.chosen, Point, self.chosen)
+            self.chosen |= {id: point for id, point in choices.items() if point}
+            self.points = frozenset(self.chosen)
+        read = _read_new(folder.points, Result, self.results)
+        if self.is_searched:
+            read = {id: result for id, result in read.items() if id in self.points}
         self.torn = frozenset(id for id, result in read.items() if not result)
         new = sorted(filter(None, read.values()), key=_finished)
         self.results.update((result.point, result) for result in new)
         return new
+
+
+def _read_new(folder: Path, kind: type[T], known: Container[str]) -> dict[str, T | None]:
+    """By the ids of their points, with None for those that are damaged."""
+    new = (path for path in folder.glob("[!.]*.json") if path.stem not in known)
+    return {path.stem: storage.read_if_whole(path, kind) for path in new}
 
 
 def _finished(result: Result) -> float:
@@ -86,7 +102,8 @@ class JobState:
     """`waiting` is why the job has not started, where the backend has said.
 
     `doubts` are the points that the gate wants measured again, each with the number of attempts
-    that had been made by then.
+    that had been made by then. `search` is the goal of the search that it is a candidate in, and
+    `answer` how that ended. Its job then has the chosen points too.
     """
 
     job: Job
@@ -95,6 +112,13 @@ class JobState:
     waiting: str = ""
     skipped: Mapping[str, str] = field(default_factory=dict)
     doubts: dict[str, int] = field(default_factory=dict)
+    search: str | None = None
+    answer: Answer | None = None
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether it runs only when its search orders that."""
+        return bool(self.search and not self.answer)
 
     @property
     def last(self) -> Attempt | None:
@@ -120,7 +144,7 @@ class JobState:
         waiting = self._unsubmitted()
         due = frozenset(id for id in waiting if id not in self.skipped)
         # A second measurement may lift a skip, and its server then goes on to those points.
-        return waiting if due & self.doubts.keys() else due
+        return waiting if due & self.doubts.keys() and not self.search else due
 
     def _unsubmitted(self) -> frozenset[str]:
         doubted = frozenset(id for id, made in self.doubts.items() if made == len(self.attempts))
@@ -142,6 +166,8 @@ class JobState:
     @property
     def wanted(self) -> bool:
         """Whether it is waiting to be submitted. A server that is only held is started once."""
+        if self.is_searching:
+            return not self.live
         return bool(self.due or (self.job.hold and not (self.last and self.last.was_tried)))
 
     @property
@@ -152,30 +178,59 @@ class JobState:
         """Those that these attempts ran on, where the scheduler names them."""
         return {n for each in self.attempts[attempts] if each.progress for n in each.progress.nodes}
 
+    def attempts_at(self, point: Point) -> list[Attempt]:
+        return [each for each in self.attempts if each.was_tried and point.id in each.points]
+
     def points_of(self, attempt: Attempt) -> list[Point]:
         return [point for point in self.job.points if point.id in attempt.points]
 
     def begin(self, folder: AttemptFolder) -> Attempt:
-        self.attempts.append(Attempt(folder, self.due))
+        points = frozenset() if self.search else self.due
+        self.attempts.append(Attempt(folder, points, is_searched=bool(self.search)))
         return self.attempts[-1]
+
+    def refresh(self, attempt: Attempt) -> list[Result]:
+        """Read what is new of one of its attempts."""
+        results = attempt.refresh()
+        if attempt.chosen:
+            self.job = _with_chosen(self.job, list(attempt.chosen.values()))
+        return results
+
+
+def _with_chosen(job: Job, chosen: Sequence[Point]) -> Job:
+    """Each load's points stay in the order of their paces. A twin takes the planned one's place."""
+    points = {p.measure if job.kind == "eval" else p.id: p for p in (*job.points, *chosen)}
+    curves = list(dict.fromkeys((p.measure, p.pace.kind) for p in points.values()))
+
+    def place(point: Point) -> tuple[float, ...]:
+        return curves.index((point.measure, point.pace.kind)), point.pace.level, point.repeat
+
+    return replace(job, points=tuple(sorted(points.values(), key=place)))
 
 
 def read_states(run: RunFolder) -> list[JobState]:
-    states = [JobState(job, run.manifest.reused) for job in run.manifest.jobs]
+    manifest = run.manifest
+    goals = {job: search.goal for search in manifest.searches for job in search.jobs}
+    states = [JobState(job, manifest.reused, search=goals.get(job.id)) for job in manifest.jobs]
+    note_answers(run, states)  # First, since an answer is written after all that it rests on.
     folders = [run.attempts(state.job.id) for state in states]
     # Read after the attempts are listed, since a doubt is written before its attempt.
     doubts = storage.read(run.doubts, dict[str, int]) or {}
     for state, own in zip(states, folders, strict=True):
-        state.doubts = {
-            point.id: doubts[point.id] for point in state.job.points if point.id in doubts
-        }
+        state.doubts = _own(doubts, state)
         for folder in own:
             if state.last and not state.last.ending:
-                state.last.refresh()  # It may have ended since.
+                state.refresh(state.last)  # It may have ended since.
                 state.last.ending = state.last.ending or _ending_before(folder)
-            state.begin(folder).refresh()
+            state.refresh(state.begin(folder))
+        if state.search:
+            state.doubts = _own(doubts, state)
     note_skips(states)
     return states
+
+
+def _own(doubts: Mapping[str, int], state: JobState) -> dict[str, int]:
+    return {point.id: doubts[point.id] for point in state.job.points if point.id in doubts}
 
 
 def _ending_before(following: AttemptFolder) -> Ending:
@@ -185,8 +240,18 @@ def _ending_before(following: AttemptFolder) -> Ending:
     return Ending(following.assignment.stat().st_mtime, retry=again)
 
 
+def note_answers(run: RunFolder, states: Sequence[JobState]) -> None:
+    answers = run.read_answers() if run.manifest.searches else {}
+    reasons = {name: {id: str(x) for id, x in own.left.items()} for name, own in answers.items()}
+    for state in (state for state in states if state.search):
+        state.answer, state.skipped = (
+            answers.get(state.job.recipe),
+            reasons.get(state.job.recipe, {}),
+        )
+
+
 def note_skips(states: Sequence[JobState]) -> None:
-    stopping = [state for state in states if state.job.stop]
+    stopping = [state for state in states if state.job.stop and not state.search]
     results = {id: each.result for state in stopping[:1] for id, each in state.reused.items()}
     for attempt in (attempt for state in stopping for attempt in state.attempts):
         results |= attempt.results

@@ -48,8 +48,7 @@ def _end(
             return level, f"the server was overloaded at {at}"
         for target in stop.targets:
             if target.metric in metrics and not target.met_by(metrics):
-                found = f"{target.metric} was {metrics[target.metric]:.3g}"
-                return level, f"{found} at {at}, past the target of {target.value:g}"
+                return level, target.miss(metrics, at)
         for half in _flat_from(level, medians) if stop.saturation else ():
             for lower in _flat_from(half, medians):
                 gain = metrics[THROUGHPUT] / medians[lower][THROUGHPUT] - 1

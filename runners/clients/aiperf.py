@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners.clients import client, traces
-from infersweep.runners.drivers import open_loop
+from infersweep.runners.drivers import open_loop, standby
 from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of, planned_requests
 from infersweep.runners.pace import Pace
 
@@ -45,6 +45,8 @@ def driver(
     fixed = isinstance(load, FixedLoad)
     if isinstance(load, ReplayLoad) and load.cache_bust == "point":
         env["INFERSWEEP_MARKERS"] = "shared"
+    if load.precision:
+        env[standby.MAY_STOP] = "1"
     if Path(tokenizer).is_absolute():
         env["HF_HUB_CACHE"] = str(tmp / "hub")
         if fixed or files_of(load):

@@ -16,7 +16,7 @@ from infersweep.runners.clients.aiperf import RECORDS
 from infersweep.runners.clients.aiperf_power import Power
 from infersweep.runners.clients.aiperf_records import FROM_WHEN_DUE, LATENCIES, Requests
 from infersweep.runners.clients.client import NoArtifact
-from infersweep.runners.drivers.standby import UNPATCHED
+from infersweep.runners.drivers.standby import STOPPED, UNPATCHED
 
 SUMMARY = "profile_export_aiperf.json"
 STATISTICS = {
@@ -74,6 +74,7 @@ class Signs:
     good: int = 0
     overloaded: str | None = None
     sent_rate: float | None = None
+    stopped: bool = False  # early, as it was told to
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,7 @@ def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Sign
         good=requests.good,
         overloaded=requests.schedule.overloaded,
         sent_rate=_sent_rate(requests),
+        stopped=(folder / STOPPED).exists(),
     )
 
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import aiperf_open_loop
+import aiperf_stopping
 import streams
 
 WRITTEN_FOR = "0.13."
@@ -36,7 +37,7 @@ def apply() -> str | None:
         return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
     try:
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
-        patches += [*_loaders(), *aiperf_open_loop.patches()]
+        patches += [*_loaders(), *aiperf_open_loop.patches(), *aiperf_stopping.patches()]
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
     for patch in patches:

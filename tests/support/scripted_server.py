@@ -28,6 +28,8 @@ def options():
     add("--port", type=int, required=True)
     add("--ttft", type=float, default=0.0)
     add("--tpot", type=float, default=0.0)
+    add("--tpot-each", type=float, default=0.0, help="more for each of aiperf's being answered")
+    add("--slow-after", type=int, help="take twice as long after so many of aiperf's requests")
     add("--bundle", type=int, default=1, help="tokens in each chunk after the first")
     add("--slots", type=int, default=10**6, help="answer so many at once, and queue the rest")
     add("--served", type=Path, help="append here when each of aiperf's came, began and ended")
@@ -178,17 +180,23 @@ class Server:
         self.streamed += (measured := is_load(request))
         if args.fail_every and measured and self.streamed % args.fail_every == 0:
             return web.json_response({"error": "scripted failure"}, status=500)
-        first = time.monotonic() + args.ttft
+        due = time.monotonic() + args.ttft
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for index in range(0, written if "max_completion_tokens" in body else 1, args.bundle):
-            await asyncio.sleep(first + index * args.tpot - time.monotonic())
+            await asyncio.sleep(due - time.monotonic())
+            due += args.bundle * self.tpot()
             request.setdefault("began", time.time())
             text = "the " * (args.bundle if index else 1)
             await send(response, choices=[{"index": 0, "delta": {"content": text}}])
         await send(response, choices=[], usage=usage)
         await response.write(b"data: [DONE]\n\n")
         return response
+
+    def tpot(self):
+        args = self.args
+        slow = args.slow_after is not None and self.streamed > args.slow_after
+        return (1 + slow) * (args.tpot + args.tpot_each * min(self.loads, args.slots))
 
     def solve(self, prompt):
         sums = re.findall(r"What is (\d+) plus (\d+)\?", prompt)

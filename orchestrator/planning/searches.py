@@ -1,0 +1,158 @@
+"""The curves among which each recipe with a `search` has to choose."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from infersweep.orchestrator.inputs.errors import refuse
+from infersweep.orchestrator.model.coordinates import Coordinates, fingerprint
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.search import BEST, Curve, Search, Size, Work
+from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.orchestrator.planning.servers import Launcher
+from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.runs.ranking import server_label
+from infersweep.orchestrator.search import levels
+from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
+
+
+def searches_of(sweep: Sweep) -> list[tuple[Search, list[Draft]]]:
+    """Each with a draft for each of its curves."""
+    if not any(file.recipe.search for file in sweep.files):
+        return []
+    planner, recipes = _Planner(sweep), defaultdict(list)
+    for job in (job for job in sweep.jobs if job.points):
+        recipes[job.recipe].append(job)
+    return [found for name, jobs in recipes.items() for found in planner.search(name, jobs)]
+
+
+def size_of(job: Job) -> Size:
+    pool = job.pools.get("decode") or job.pools["agg"]
+    sizes = pool.parallelism
+    return Size(job.gpus, pool.workers, sizes.gpus, sizes.dp, "decode" in job.pools)
+
+
+def work_of(point: Point) -> Work:
+    load, usual = point.load, Work()
+    if isinstance(load, EvalLoad):
+        return usual
+    isl, osl = (
+        (load.prompt_length, load.osl) if isinstance(load, FixedLoad) else (usual.isl, usual.osl)
+    )
+    rounds = load.requests_per_user + load.warmup_per_user or usual.rounds
+    return Work(isl, osl, rounds, planned_seconds(load, point.pace))
+
+
+class _Planner:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
+        self._drafts = {draft.coordinates: draft for draft in reversed(sweep.drafts)}
+        self._ladders: dict[object, list[float]] = defaultdict(list)
+        for at, draft in self._drafts.items():
+            self._ladders[_ladder(at, draft)].append(draft.pace.level)
+        self._askers: dict[object, set[str]] = defaultdict(set)
+        for job in sweep.jobs:
+            for point in job.points:
+                self._askers[job.launch, point.measure] |= {at.recipe for at in point.coordinates}
+
+    def search(self, name: str, jobs: Sequence[Job]) -> Iterator[tuple[Search, list[Draft]]]:
+        recipe = self._draft(jobs[0].points[0]).file.recipe
+        servers = [job for job in jobs if job.kind == "benchmark"]
+        if not (recipe.search and servers):
+            return
+        drawn = [each for job in servers for each in self._curves(job, recipe.search.goal)]
+        search = Search(
+            recipe=name,
+            curves=tuple(curve for curve, _ in drawn),
+            targets=tuple(map(parse_target, recipe.target)),
+            goal=recipe.search.goal,
+            tolerance=recipe.search.tolerance,
+            measurements=max(2, recipe.repeats),
+            budget=recipe.search.budget,
+            twins=_twins(servers, [job for job in jobs if job.kind == "eval"]),
+        )
+        yield search.with_telling_traits(), [draft for _, draft in drawn]
+
+    def _draft(self, point: Point) -> Draft:
+        return self._drafts[point.coordinates[0]]
+
+    def _curves(self, job: Job, goal: str) -> Iterator[tuple[Curve, Draft]]:
+        groups = defaultdict(list)
+        for point in job.points:
+            groups[point.measure, point.pace.kind].append(point)
+        for (measure, kind), points in groups.items():
+            draft, rungs = self._draft(points[0]), sorted({point.pace.level for point in points})
+            if others := self._askers[job.launch, measure] - {job.recipe}:
+                message = f"{min(others)} has the same server and load; run the two apart"
+                raise refuse(draft.file.where("search"), message)
+            closely = goal == BEST and not self._sweep.selection.isolate
+            curve = Curve(
+                job=job.id,
+                question=digest(job.model, measure, job.server.simulated),
+                measure=measure,
+                kind=kind,
+                size=size_of(job),
+                work=work_of(points[0]),
+                rungs=tuple(rungs),
+                spans=tuple(self._spans(draft, rungs)) if closely else (),
+                traits=_traits(job, draft),
+            )
+            yield curve, draft
+
+    def _spans(self, draft: Draft, rungs: Sequence[float]) -> Iterator[tuple[float, float]]:
+        """Flags may follow the concurrency. Then a server has only the paces that launch alike."""
+        ladder = {*rungs, *self._ladders[_ladder(draft.coordinates, draft)]}
+        by_users = any(each.when.concurrency for each in draft.file.recipe.overrides)
+        if draft.pace.is_open or (len(ladder) == len(rungs) and not by_users):
+            yield min(ladder), max(ladder)
+            return
+        launcher = Launcher(draft.file, self._sweep.cluster)
+        own = launcher.launch(draft.situation, draft.index)
+
+        def is_alike(level: float) -> bool:
+            situation = replace(draft.situation, concurrency=int(level))
+            return launcher.launch(situation, draft.index) is own
+
+        every = sorted({*ladder, *levels.between(min(ladder), max(ladder), whole=True)})
+        for alike, run in itertools.groupby(every, is_alike):
+            if alike:
+                span = list(run)
+                yield span[0], span[-1]
+
+
+def _ladder(at: Coordinates, draft: Draft) -> object:
+    return at.recipe, at.topology, at.workload, draft.pace.kind
+
+
+def _traits(job: Job, draft: Draft) -> dict[str, str]:
+    """Their values are only compared, and may be secret."""
+    found: dict[str, object] = {"image": job.image, "engine": job.engine, "labels": job.labels}
+    if deployment := draft.launch.deployment:
+        first, last = deployment.workers[0], deployment.workers[-1]
+        routing = deployment.routing
+        found |= {f"args.{flag}": value for flag, value in last.args.items()}
+        found |= {f"env.{name}": value for name, value in last.env.items()}
+        found |= {
+            "command": last.command,
+            "pp": last.parallelism.pp,
+            "setup": draft.file.recipe.setup,
+        }
+        found["router"] = routing.type, routing.args, routing.env, routing.replicas
+        found["prefill"] = (first.args, first.env) if first.role == "prefill" else None
+    return {key: fingerprint(repr(value)) for key, value in found.items()}
+
+
+def _twins(servers: Sequence[Job], twins: Sequence[Job]) -> Mapping[str, tuple[str, ...]]:
+    by_label = defaultdict(set)
+    for twin in twins:
+        for at in (at for point in twin.points for at in point.coordinates):
+            by_label[at.topology].add(twin.id)
+    found = {}
+    for job in servers:
+        names = (at for point in job.points for at in point.coordinates)
+        labels = {server_label(at.topology, at.workload) for at in names}
+        found[job.id] = tuple(sorted({id for label in labels for id in by_label[label]}))
+    return found

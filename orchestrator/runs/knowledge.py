@@ -1,0 +1,51 @@
+"""What a run's files tell its search."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
+from infersweep.orchestrator.runs.records import Status
+from infersweep.orchestrator.runs.results import job_rows, outcome_of
+from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.search.points import curve_numbers, trial_of
+
+
+def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
+    """`states` are those of its jobs and their twins, by id."""
+    numbers, trials, closed = curve_numbers(search), list(_wrong_answers(search, states)), {}
+    for state in (state for state in states.values() if state.job.kind == "benchmark"):
+        for point in state.job.points:
+            status, result = outcome_of(state, point)
+            if status is Status.CANCELLED:
+                closed[state.job.id] = "its job was cancelled"
+            elif result.failure and not _was_served(state, point):
+                closed[state.job.id] = f"its server did not start ({result.failure.fault})"
+            elif status is Status.OK or result.failure:
+                trials.append(
+                    trial_of(numbers[state.job.id, point.measure, point.pace.kind], point, result)
+                )
+    attempts = (attempt for state in states.values() for attempt in state.attempts)
+    starts = tuple(filter(None, map(seconds_to_start, attempts)))
+    return Knowledge(tuple(trials), starts, spent_by(list(states.values())), closed)
+
+
+def spent_by(states: Sequence[JobState]) -> float:
+    """In GPU-seconds, until now."""
+    now = time.time()
+    return sum(s.job.gpus * seconds_held(attempt, now) for s in states for attempt in s.attempts)
+
+
+def _was_served(state: JobState, point: Point) -> bool:
+    last = state.attempts_at(point)[-1]
+    return bool(last.results or (last.progress and last.progress.ready))
+
+
+def _wrong_answers(search: Search, states: Mapping[str, JobState]) -> Iterator[Trial]:
+    twins = (state for state in states.values() if state.job.kind == "eval")
+    wrong = {s.job.id for s in twins if any(row.fault is Fault.ACCURACY for row in job_rows(s))}
+    for number, curve in enumerate(search.curves):
+        if wrong.intersection(search.twins.get(curve.job, ())):
+            yield Trial(number, 0, trouble="its twin missed the floor")

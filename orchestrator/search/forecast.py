@@ -1,0 +1,126 @@
+"""What the trials of some curves, and perhaps their hints, foretell of the paces not yet tried."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.search import Curve, Trial
+from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.search import beliefs
+from infersweep.orchestrator.search.process import Array, Belief, Process
+
+DRAWS, SEED = 2000, 0
+# Student's degrees of freedom. Real curves stray far more often than a normal distribution does.
+TAILS = 4
+# Added to the share of requests that miss, which may be none.
+FEW_MISSES = 0.002
+_THE_PACE = (INTERACTIVITY, "median_tpot")
+
+
+@dataclass(frozen=True)
+class Futures:
+    """Draws of what some paces would show, with a row for each. All but `meets` are logarithms.
+
+    The first draw is the likeliest, and `predicted` has its metrics.
+    """
+
+    pace: Array
+    throughput: Array
+    meets: NDArray[np.bool_]
+    predicted: dict[str, Array]
+
+
+@cache
+def deviates(quantity: int) -> Array:
+    """The same for every pace, so that neighbours differ only by what is known of them."""
+    half = np.random.default_rng([SEED, quantity]).standard_t(TAILS, DRAWS // 2)
+    return np.concatenate([[0], half, -half])
+
+
+class Forecast:
+    """For curves of one load and one kind of pace. A trial's `curve` is its place among them."""
+
+    def __init__(
+        self,
+        curves: Sequence[Curve],
+        targets: Sequence[Target],
+        trials: Sequence[Trial],
+        hints: Sequence[Trial] = (),
+    ) -> None:
+        self._curves, self._targets, seen = curves, targets, (*trials, *hints)
+        at = beliefs.places(curves, [t.curve for t in seen], [t.level for t in seen])
+        hinted = np.repeat([0.0, 1.0], [len(trials), len(hints)])
+
+        def fit(belief: Belief, value: Callable[[Trial], float]) -> Process:
+            return Process(belief, at, np.array(list(map(value, seen)), dtype=float), hinted)
+
+        def of_latency(metric: str) -> Process:
+            paced, belief = beliefs.LATENCIES[metric.rpartition("_")[2]]
+            return fit(belief, lambda t: _badness(metric, t.metrics) - (paced and self._pace_of(t)))
+
+        self._pace = fit(beliefs.PACE, self._pace_of)
+        rest = beliefs.KEEPING_UP if curves[0].is_open else beliefs.DECODING
+        self._throughput = fit(rest, self._rest_of)
+        others = (target.metric for target in targets if target.metric not in _THE_PACE)
+        self._latencies = {metric: of_latency(metric) for metric in others}
+
+    def futures(self, curve: int, levels: Sequence[float]) -> Futures:
+        at = beliefs.places(self._curves, [curve] * len(levels), levels)
+        pace = self._pace.draw(at, deviates(0))
+        offered = np.array([self._offered(curve, level) for level in levels])[:, None]
+        throughput = offered + self._throughput.draw(at, deviates(1))
+        throughput -= 0 if self._curves[curve].is_open else pace
+        latencies = dict.fromkeys(_THE_PACE, pace)
+        for number, (metric, process) in enumerate(self._latencies.items(), 2):
+            paced, _ = beliefs.LATENCIES[metric.rpartition("_")[2]]
+            latencies[metric] = process.draw(at, deviates(number)) + paced * pace
+        meets = np.full(pace.shape, True)
+        for target in self._targets:
+            limit = _badness(target.metric, {target.metric: target.value or math.ulp(0)})
+            bad = latencies[target.metric]
+            meets &= bad <= limit if target.is_an_upper_bound_on_load else bad >= limit
+        named = (INTERACTIVITY, *(target.metric for target in self._targets))
+        predicted = {metric: _plain(metric, latencies[metric][:, 0]) for metric in named}
+        return Futures(pace, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
+
+    def _offered(self, curve: int, level: float) -> float:
+        """Throughput per GPU at a rate. By Little's law, that of users is this over their pace."""
+        own = self._curves[curve]
+        tokens = (own.work.isl + own.work.osl) / (1 if own.is_open else own.work.osl)
+        return math.log(level * tokens / own.size.gpus)
+
+    def _pace_of(self, trial: Trial) -> float:
+        """Where answers came in bursts or as one token, only throughput shows it."""
+        for metric in _THE_PACE:
+            if trial.metrics.get(metric):
+                return _badness(metric, trial.metrics)
+        if self._curves[trial.curve].is_open:
+            return math.log(beliefs.USUAL_PACE)
+        return self._offered(trial.curve, trial.level) - _log(trial.metrics.get(THROUGHPUT))
+
+    def _rest_of(self, trial: Trial) -> float:
+        rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(trial.curve, trial.level)
+        return rest if self._curves[trial.curve].is_open else rest + self._pace_of(trial)
+
+
+def _log(value: float | None) -> float:
+    return math.log(value) if value and value > 0 else math.nan
+
+
+def _badness(metric: str, metrics: Metrics) -> float:
+    """On a scale on which it grows with the load."""
+    if metric == ATTAINMENT:
+        return _log(1 - metrics.get(metric, math.nan) + FEW_MISSES)
+    return _log(metrics.get(metric)) * (-1 if metric.endswith("_intvty") else 1)
+
+
+def _plain(metric: str, badness: Array) -> Array:
+    if metric == ATTAINMENT:
+        return (1 + FEW_MISSES - np.exp(badness)).clip(0, 1)
+    return np.exp(-badness if metric.endswith("_intvty") else badness)

@@ -1,0 +1,50 @@
+"""From a search's steps to a plan's points, and from their results back to trials."""
+
+from dataclasses import replace
+
+from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.identity import point_id
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.model.search import Curve, Search, Trial
+from infersweep.runners.pace import Pace
+
+# A lighter load may not bring these on. Any other fault rules out the whole curve.
+_OF_THE_LOAD = (
+    *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.HUNG, Fault.CRASHED, Fault.KERNEL_FAULT),
+    *(Fault.KV_TRANSFER, Fault.REQUEST_ERRORS, Fault.TIME_LIMIT, Fault.HOPELESS),
+)
+
+
+def point_on(job: Job, curve: Curve, level: float, repeat: int = 0) -> Point:
+    own = (p for p in job.points if (p.measure, p.pace.kind) == (curve.measure, curve.kind))
+    nearest = min(own, key=lambda point: abs(point.pace.level - level))
+    return moved(job, nearest, nearest.pace.at(level), repeat)
+
+
+def moved(job: Job, point: Point, pace: Pace, repeat: int = 0) -> Point:
+    """It has the id that a recipe which listed this pace would give it."""
+    at = {"concurrency": pace.concurrency, "request_rate": pace.request_rate, "speed": pace.speed}
+    names = point.coordinates
+    if job.kind == "benchmark":
+        names = tuple(replace(each, **at) for each in names)  # type: ignore[arg-type]
+    id = point_id(job.launch, point.measure, pace, repeat)
+    return replace(point, id=id, repeat=repeat, coordinates=names, **at)  # type: ignore[arg-type]
+
+
+def curve_numbers(search: Search) -> dict[tuple[str, str, str], int]:
+    """By job, measure and kind of pace."""
+    return {(c.job, c.measure, c.kind): number for number, c in enumerate(search.curves)}
+
+
+def trial_of(curve: int, point: Point, result: Result) -> Trial:
+    level, failure = point.pace.level, result.failure
+    trial, at = Trial(curve, level, point=point.id), f"{point.pace.kind} {level:.10g}"
+    if failure and failure.fault is Fault.HOPELESS:
+        return replace(trial, metrics=result.metrics, trouble=f"it was hopeless at {at}")
+    if failure:
+        level = level if failure.fault in _OF_THE_LOAD else 0
+        return replace(trial, level=level, trouble=f"it failed with {failure.fault} at {at}")
+    if result.overloaded:
+        return replace(trial, trouble=f"the server was overloaded at {at}")
+    return replace(trial, metrics=result.metrics, seconds=result.finished - result.started)

@@ -1,0 +1,191 @@
+"""What a search measures next. docs/how-to/search.md gives the method."""
+
+import math
+import statistics
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.search import FRONTIER, Knowledge, Left, Search
+from infersweep.orchestrator.search import levels
+from infersweep.orchestrator.search.prospects import Prospect, Prospects
+from infersweep.orchestrator.search.standing import Contender, Standing
+
+# A pace is worth measuring from this chance to change the answer, or this while there is none.
+WORTH, WORTH_WITH_NO_ANSWER = 0.05, 0.005
+GUESSED_START_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """A pace to measure on the curve of that number. With a `repeat`, it confirms a leader."""
+
+    curve: int
+    level: float
+    repeat: int = 0
+
+
+class Policy:
+    """A pure function of a search and of what is known so far."""
+
+    def __init__(self, search: Search, known: Knowledge) -> None:
+        self._search, self._known = search, known
+        self.standing = Standing(search, known)
+        self._prospects = Prospects(search, known.trials, self.standing)
+        self._worthwhile = cache(self._worthwhile_on)
+
+    def on(self, job: str) -> Step | None:
+        """What to measure on a server that is up. None frees its GPUs."""
+        if step := self._best(self._curves_of(job), up=job):
+            return step
+        here = (each for each in self._unconfirmed() if self._job_of(each) == job)
+        due = (_again(each) for each in here if self._confirms_now(each))
+        return next(due, None) if self.has_budget() else None
+
+    def needs(self, job: str) -> bool:
+        """Whether its server has anything left that can change the answer, whatever that costs."""
+        leads = any(self._job_of(leader) == job for leader in self._unconfirmed())
+        return leads or any(map(self._worthwhile, self._curves_of(job)))
+
+    def to_start(self, busy: Container[str] = ()) -> Step | None:
+        """The first point of the server that is most worth starting, of those not `busy`."""
+        return self._best(n for n, c in enumerate(self._search.curves) if c.job not in busy)
+
+    def to_confirm(self) -> Step | None:
+        """For when nothing else is worth measuring."""
+        leaders = self._unconfirmed()
+        return next((_again(each) for each in leaders if self.can_start(self._job_of(each))), None)
+
+    def has_budget(self, for_another: float = 0) -> bool:
+        """In GPU-seconds."""
+        return self._known.spent + for_another < 3600 * (self._search.budget or math.inf)
+
+    def can_start(self, job: str) -> bool:
+        """A guess at a cost refuses nothing."""
+        return self.has_budget(self._gpus[job] * self._start if self._known.starts else 0)
+
+    @property
+    def is_short_of_budget(self) -> bool:
+        return any(map(self._worthwhile, range(len(self._search.curves))))
+
+    @property
+    def grid_cost(self) -> float | None:
+        """The GPU-seconds of measuring every rung once, by the times that were seen."""
+        if not (self._known.starts and self._asked):
+            return None
+        cost = self._start * sum(self._gpus.values())
+        for number, curve in enumerate(self._search.curves):
+            rungs = self._prospects.of(number, curve.rungs)
+            cost += curve.size.gpus * sum(map(self._seconds, rungs))
+        return cost
+
+    def left(self, curve: int, at: Iterable[float]) -> dict[float, Left]:
+        """Why each of these paces is not measured."""
+        ceiling, found = self.standing.ceilings[curve], {}
+        for prospect in self._prospects.of(curve, sorted(at)):
+            if prospect.level >= ceiling.level:
+                reason = ceiling.reason
+            elif prospect.level in self.standing.tried[curve]:
+                reason = "only the winner is measured again"
+            elif self._is_worthwhile(prospect):
+                reason = f"the budget was spent, though it had {self._odds(prospect)}"
+            else:
+                reason = f"it had {self._odds(prospect)}"
+            found[prospect.level] = Left(reason, prospect.predicted)
+        return found
+
+    def _odds(self, prospect: Prospect) -> str:
+        odds = f"a chance of {prospect.chance:.0%}" if prospect.chance >= 0.01 else "no real chance"
+        if not self.standing.leader(self._search.curves[prospect.curve].question):
+            return f"{odds} to meet the target"
+        rival = "the frontier" if self._search.goal == FRONTIER else "the best"
+        within = " within the target" * bool(self._search.targets)
+        return f"{odds} to beat {rival} by {100 * self._search.tolerance:g}%{within}"
+
+    def _worthwhile_on(self, curve: int) -> list[Prospect]:
+        tried, ceiling = self.standing.tried[curve], self.standing.ceilings[curve].level
+        every = levels.levels_of(
+            self._search.curves[curve], levels.FINE if tried else levels.COARSE
+        )
+        untried = [level for level in every if level < ceiling and level not in tried]
+        return list(filter(self._is_worthwhile, self._prospects.of(curve, untried)))
+
+    def _is_worthwhile(self, prospect: Prospect) -> bool:
+        """That nothing meets the target is said only once a server has missed it at its lightest."""
+        curve = self._search.curves[prospect.curve]
+        if self.standing.leader(curve.question):
+            return prospect.chance >= WORTH
+        is_last_hope = self.standing.tried[prospect.curve] and prospect.level == curve.rungs[0]
+        is_first = curve.question not in self._asked
+        return bool(prospect.chance >= WORTH_WITH_NO_ANSWER or is_last_hope or is_first)
+
+    def _best(self, curves: Iterable[int], up: str = "") -> Step | None:
+        """The most gain for its cost. A sure gain counts for more, since it raises the bar."""
+        scores = {}
+        for prospect in (each for curve in curves for each in self._worthwhile(curve)):
+            own = self._search.curves[prospect.curve]
+            start = 0 if own.job == up else self._start
+            seconds = self._seconds(prospect)
+            if self._can_afford(own.job, start, seconds):
+                merit = prospect.gain * prospect.chance / (own.size.gpus * (start + seconds))
+                scores[Step(prospect.curve, prospect.level)] = merit, -prospect.level
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def _can_afford(self, job: str, start: float, seconds: float) -> bool:
+        """With enough left to confirm it and to start its twin, should it win."""
+        if not (self._known.starts and self.standing.leaders()):
+            return self.can_start(job) if start else self.has_budget()
+        twins = len(self._search.twins.get(job, ())) * self._start
+        return self.has_budget(
+            self._gpus[job] * (start + self._search.measurements * seconds + twins)
+        )
+
+    def _unconfirmed(self) -> Iterator[Contender]:
+        return (each for each in self.standing.leaders() if not self.standing.is_confirmed(each))
+
+    def _confirms_now(self, leader: Contender) -> bool:
+        """Whether that is likely to cost less than to come back, which a budget may not allow."""
+        curves = self._search.curves
+        rivals = (n for n, c in enumerate(curves) if c.question == curves[leader.curve].question)
+        stays = math.prod(
+            1 - max((p.chance for p in self._worthwhile(n)), default=0) for n in rivals
+        )
+        return bool(self._search.budget) or stays * self._start >= (1 - stays) * leader.seconds
+
+    def _seconds(self, prospect: Prospect) -> float:
+        curve = self._search.curves[prospect.curve]
+        return self._slowness * curve.seconds(prospect.level, prospect.predicted[THROUGHPUT])
+
+    @cached_property
+    def _slowness(self) -> float:
+        """How many times their nominal seconds points have taken."""
+        timed = [t for t in self._known.trials if t.seconds and not t.trouble]
+        curves = self._search.curves
+        ratios = [
+            t.seconds / curves[t.curve].seconds(t.level, t.metrics[THROUGHPUT]) for t in timed
+        ]
+        return statistics.median(ratios or [1])
+
+    @cached_property
+    def _start(self) -> float:
+        return statistics.median(self._known.starts or [GUESSED_START_SECONDS])
+
+    @cached_property
+    def _gpus(self) -> dict[str, int]:
+        return {curve.job: curve.size.gpus for curve in self._search.curves}
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        """The questions of which anything has been measured."""
+        return {self._search.curves[t.curve].question for t in self._known.trials if t.metrics}
+
+    def _curves_of(self, job: str) -> list[int]:
+        return [number for number, curve in enumerate(self._search.curves) if curve.job == job]
+
+    def _job_of(self, contender: Contender) -> str:
+        return self._search.curves[contender.curve].job
+
+
+def _again(leader: Contender) -> Step:
+    return Step(leader.curve, leader.level, leader.measurements)

@@ -1,0 +1,87 @@
+"""What the trials of a search have settled, with no prediction in it."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+
+# A curve is given up once so many of its points have all lacked the metric of a target.
+PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A pace that has met every target in each of its `measurements`."""
+
+    curve: int
+    level: float
+    metrics: Metrics
+    measurements: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The lowest pace of a curve that is ruled out. If it `broke`, it left no figures."""
+
+    level: float = math.inf
+    reason: str = ""
+    broke: bool = False
+
+
+class Standing:
+    def __init__(self, search: Search, known: Knowledge) -> None:
+        self._search = search
+        self.tried: dict[int, dict[float, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+        for trial in known.trials:
+            self.tried[trial.curve][trial.level].append(trial)
+        self.ceilings: dict[int, Ceiling] = defaultdict(Ceiling)
+        self.contenders: dict[str, list[Contender]] = defaultdict(list)
+        for curve in sorted(self.tried):
+            ceilings = self._ceilings(curve)
+            self.ceilings[curve] = min(ceilings, key=lambda each: each.level, default=Ceiling())
+            own = search.curves[curve]
+            for contender in self._contenders(curve):
+                if own.job not in known.closed or self.is_confirmed(contender):
+                    self.contenders[own.question].append(contender)
+        for number, own in enumerate(search.curves):
+            if own.job in known.closed:
+                self.ceilings[number] = Ceiling(0, known.closed[own.job])
+
+    def leader(self, question: str) -> Contender | None:
+        """The most throughput per GPU."""
+        return max(self.contenders[question], key=lambda c: c.metrics[THROUGHPUT], default=None)
+
+    def leaders(self) -> list[Contender]:
+        return list(filter(None, map(self.leader, list(self.contenders))))
+
+    def is_confirmed(self, contender: Contender) -> bool:
+        return contender.measurements >= self._search.measurements
+
+    def _ceilings(self, curve: int) -> Iterator[Ceiling]:
+        trials = [trial for own in self.tried[curve].values() for trial in own]
+        for trial in trials:
+            if trial.trouble:
+                yield Ceiling(trial.level, trial.trouble, broke=not trial.metrics)
+        whole = [trial for trial in trials if not trial.trouble]
+        for target in self._search.targets:
+            judged = [trial for trial in whole if target.metric in trial.metrics]
+            if len(whole) >= PATIENCE and not judged:
+                yield Ceiling(0, f"its points have no {target.metric}")
+            for trial in (trial for trial in judged if not target.met_by(trial.metrics)):
+                at = f"{self._search.curves[curve].kind} {trial.level:.10g}"
+                yield Ceiling(trial.level, target.miss(trial.metrics, at))
+
+    def _contenders(self, curve: int) -> Iterator[Contender]:
+        for level, trials in sorted(self.tried[curve].items()):
+            metrics = median_of([trial.metrics for trial in trials])
+            meets = THROUGHPUT in metrics and all(t.met_by(metrics) for t in self._search.targets)
+            if meets and level < self.ceilings[curve].level:
+                seconds = statistics.fmean(trial.seconds for trial in trials)
+                yield Contender(curve, level, metrics, len(trials), seconds)

@@ -1,0 +1,117 @@
+"""What a search spends, and how often it is right: on published tables, and on known curves."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from infersweep.orchestrator.history.backtest import Table, backtests
+from infersweep.orchestrator.model.search import Search, Trial
+from infersweep.orchestrator.search.policy import Step
+from infersweep.orchestrator.search.replay import replay
+from support.project import needs_corpus
+from support.searching import cases, noisy, scaled
+
+AGGREGATED, DISAGGREGATED = "grids-2025-10", "grids-disagg-2026-04"
+SEEDS = 3
+pytestmark = needs_corpus
+
+
+def was_fitted(setting):
+    """The groups to which the belief in a server's pace was fitted."""
+    return setting.model in ("70b", "dsr1") or (
+        "DeepSeek" in setting.model and "gb" in setting.hardware
+    )
+
+
+def report(figure, name, found):
+    """`found` has, for each case, the GPU-hours of the search and the grid, and if it was right."""
+    spent, grid, right = map(sum, zip(*found, strict=True))
+    figure(f"{name}: GPU-time, of the grid's, in {len(found)} cases", 100 * spent / grid, "%")
+    figure("  within 2% of the best", 100 * right / len(found), "%")
+
+
+def outcome(rows, target, prior=()):
+    (found,) = backtests(rows, [target], prior)
+    right = found.table_best is None or (found.share or 0) >= 0.98
+    return found.gpu_hours, found.grid_gpu_hours, right
+
+
+@pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
+def bench_tables(figure, name):
+    found = [
+        (was_fitted(rows[0].source.setting), outcome(rows, target)) for rows, target in cases(name)
+    ]
+    report(figure, name, [each for _, each in found])
+    report(figure, "  the groups that were fitted", [each for fitted, each in found if fitted])
+    report(figure, "  the others", [each for fitted, each in found if not fitted])
+
+
+def off_by_a_tenth(rows, target, draw):
+    errors = {row.source: math.exp(draw.gauss(0, 0.1)) for row in rows}
+    return scaled(rows, lambda row: errors[row.source])
+
+
+def shuffled(rows, target, draw):
+    figures = draw.sample([row.metrics for row in rows], len(rows))
+    return [replace(row, metrics=metrics) for row, metrics in zip(rows, figures, strict=True)]
+
+
+def halving_the_winner(rows, target, draw):
+    meeting = (row for row in rows if target.met_by(row.metrics))
+    best = max(meeting, key=lambda row: row.metrics["tput_per_gpu"])
+    return scaled(rows, lambda row: 0.5 if row.source == best.source else 1)
+
+
+@pytest.mark.parametrize("prior", [off_by_a_tenth, shuffled, halving_the_winner])
+def bench_priors(figure, prior):
+    draw, found = random.Random(0), []
+    for rows, target in list(cases(AGGREGATED)) * SEEDS:
+        found.append(outcome(rows, target, prior(rows, target, draw)))
+    report(figure, f"a prior {prior.__name__.replace('_', ' ')}", found)
+
+
+@pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
+def bench_noise_in_the_table(figure, name):
+    draw, found = random.Random(0), []
+    for rows, target in list(cases(name)) * SEEDS:
+        found.append(
+            outcome([replace(r, metrics=noisy(r.metrics, 0.02, draw)) for r in rows], target)
+        )
+    report(figure, f"{name} with 2% noise, held to the noisy table", found)
+
+
+def afresh(table, target, noise, draw):
+    """A search that confirms its winner, and a grid, with new noise in each measurement."""
+
+    def measure(step):
+        return Trial(step.curve, step.level, noisy(table.row(step).metrics, noise, draw))
+
+    def best(figures):
+        meeting = (step for step in table.steps() if target.met_by(figures[step]))
+        return max(meeting, key=lambda step: figures[step]["tput_per_gpu"], default=None)
+
+    truth = {step: table.row(step).metrics for step in table.steps()}
+
+    def is_right(step):
+        most = truth[best(truth)]["tput_per_gpu"]
+        return (
+            bool(step) and target.met_by(truth[step]) and truth[step]["tput_per_gpu"] >= 0.98 * most
+        )
+
+    course = replay(Search(curves=table.curves, targets=(target,)).with_telling_traits(), measure)
+    answer = next((Step(each.curve, each.level) for each in course.winners), None)
+    grid = best({step: measure(step).metrics for step in truth})
+    spent = table.gpu_hours(course.steps, course.starts)
+    return (spent, table.grid_gpu_hours(), is_right(answer)), is_right(grid)
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
+def bench_confirmed(figure, name, noise):
+    draw, every = random.Random(0), list(cases(name)) * (SEEDS if noise else 1)
+    found = [afresh(Table(rows), target, noise, draw) for rows, target in every]
+    title = f"{name}, confirmed, with {noise:.0%} noise, held to the truth"
+    report(figure, title, [search for search, _ in found])
+    figure("  the full grid is, in", 100 * sum(grid for _, grid in found) / len(found), "%")
