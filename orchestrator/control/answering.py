@@ -31,6 +31,9 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
         recipes += _write_recipe(run, search, leader.curve, point)
     if policy.is_short_of_budget:
         doubts.append("the budget ran out, so a point that was not measured may be better")
+    failed = {row.job for state in states.values() for row in job_rows(state) if row.is_a_setback}
+    if winners and (lost := failed.intersection(curve.job for curve in search.curves)):
+        doubts.append(f"{len(lost)} server(s) failed, and may have had a better point")
     answer = Answer(
         left=dict((*_points_left(search, states, policy), *_twins_left(states))),
         winners=tuple(winners),

@@ -44,7 +44,7 @@ def answers(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
         if won := next((row for row in own if row.best), None):
             by = f"{won.topology} at {won.pace}"
             yield f"best for {won.workload}{so_far}: {by}, with {achievement(won.metrics)}"
-        elif any(row.status is Status.OK or row.is_spared for row in own):
+        elif any(row.status is Status.OK or (row.is_spared and row.attempts) for row in own):
             lack = "meets the target" if targets else "keeps up and is accurate"
             steady = (row for row in own if row.status is Status.OK and not row.overloaded)
             if own[0].search and any(all(t.met_by(r.metrics) for t in targets) for r in steady):

@@ -66,7 +66,7 @@ def _pace_covariance(a: Places, b: Places) -> Array:
     strain = (a.strain - 0.5) * (b.strain - 0.5)
     alike = _smooth(a.users, b.users, 1.7) * _smooth(a.gpus, b.gpus, 1.6)
     of_all = 0.7**2 + strain * (0.25**2 + 0.15**2 * a.gpus * b.gpus) + 0.13**2 * alike
-    of_a_trait = 0.2**2 * (1 + strain)
+    of_a_trait = 0.35**2 * (1 + strain)
     own = 0.06**2 + 0.09**2 * strain + 0.045**2 * _rough(a.users, b.users, 2)
     return np.asarray(of_all + _shared_traits(a, b) * of_a_trait + (a.curve == b.curve) * own)
 

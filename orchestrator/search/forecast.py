@@ -70,6 +70,11 @@ class Forecast:
         others = (target.metric for target in targets if target.metric not in _THE_PACE)
         self._latencies = {metric: of_latency(metric) for metric in others}
 
+    @property
+    def is_credible(self) -> bool:
+        """Whether the hints fit each other and the trials."""
+        return all(x.is_credible for x in (self._pace, self._throughput, *self._latencies.values()))
+
     def futures(self, curve: int, levels: Sequence[float]) -> Futures:
         at = beliefs.places(self._curves, [curve] * len(levels), levels)
         pace = self._pace.draw(at, deviates(0))

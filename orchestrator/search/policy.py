@@ -13,7 +13,7 @@ from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
 # A pace is worth measuring from this chance to change the answer, or this while there is none.
-WORTH, WORTH_WITH_NO_ANSWER = 0.05, 0.005
+WORTH, WORTH_WITH_NO_ANSWER = 0.075, 0.005
 GUESSED_START_SECONDS = 600.0
 
 
@@ -83,6 +83,8 @@ class Policy:
     def left(self, curve: int, at: Iterable[float]) -> dict[float, Left]:
         """Why each of these paces is not measured."""
         ceiling, found = self.standing.ceilings[curve], {}
+        own = self._search.curves[curve]
+        has_grounds = own.hints or own.question in self._asked
         for prospect in self._prospects.of(curve, sorted(at)):
             if prospect.level >= ceiling.level:
                 reason = ceiling.reason
@@ -92,7 +94,7 @@ class Policy:
                 reason = f"the budget was spent, though it had {self._odds(prospect)}"
             else:
                 reason = f"it had {self._odds(prospect)}"
-            found[prospect.level] = Left(reason, prospect.predicted)
+            found[prospect.level] = Left(reason, prospect.predicted if has_grounds else {})
         return found
 
     def _odds(self, prospect: Prospect) -> str:
@@ -101,7 +103,7 @@ class Policy:
             return f"{odds} to meet the target"
         rival = "the frontier" if self._search.goal == FRONTIER else "the best"
         within = " within the target" * bool(self._search.targets)
-        return f"{odds} to beat {rival} by {100 * self._search.tolerance:g}%{within}"
+        return f"{odds} to beat {rival}{within}"
 
     def _worthwhile_on(self, curve: int) -> list[Prospect]:
         tried, ceiling = self.standing.tried[curve], self.standing.ceilings[curve].level

@@ -14,6 +14,8 @@ Array = NDArray[np.float64]
 NOISES = (0.01, 0.04, 0.12)
 # How far hints may be off: all alike, each curve's alike, and each on its own.
 DOUBTS = ((0.1, 0.1, 0.01), (0.1, 0.1, 0.05), (0.5, 0.3, 0.05), (0.5, 1, 0.05), (0.5, 0.5, 0.5))
+# Hints are credible if each curve's are off by no more than this.
+CREDIBLE = 0.1
 # The stated spread of a belief weighs as much as this many observations.
 CONVICTION = 3
 # A noisier machine has to explain the observations this much better, as a log-likelihood.
@@ -74,8 +76,9 @@ class Process:
                 root = np.linalg.cholesky(covariance + doubt + scatter)
                 white = np.linalg.solve(root, surprise)
                 misfit = np.log(np.diag(root)).sum() + white @ white / 2 + step * RELUCTANCE
-                fits.append((misfit, root, white))
-        _, root, self._white = min(fits, key=lambda fit: fit[0])
+                fits.append((misfit, root, white, of_a_curve))
+        _, root, self._white, of_a_curve = min(fits, key=lambda fit: fit[0])
+        self.is_credible = of_a_curve <= CREDIBLE
         self._whiten = np.linalg.inv(root)
         # Observations that surprise it widen its spread. Those that do not, leave it.
         surprised = (CONVICTION + self._white @ self._white) / (CONVICTION + len(surprise))

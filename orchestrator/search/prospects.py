@@ -12,19 +12,23 @@ from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import FRONTIER, Search, Trial
 from infersweep.orchestrator.search.bounds import Bounds
-from infersweep.orchestrator.search.forecast import DRAWS, Forecast, Futures
+from infersweep.orchestrator.search.forecast import DRAWS, SEED, Forecast, Futures
 from infersweep.orchestrator.search.process import Array
 from infersweep.orchestrator.search.standing import Standing
 
 # Whatever the hints say, a pace keeps this share of the chance that the trials alone give it.
-UNHINTED = 0.12
+UNHINTED = 0.2
+# A hint is a surprise if the trials alone give so small a chance to anything as bad.
+SURPRISING = 0.1
+# A gain counts from this share of the tolerance, since the leader's own figure is noisy.
+CLOSER = 0.6
 # The most by which a draw's throughput may pass the likeliest one's, as a logarithm.
 MAX_SURPRISE = 1.5
 
 
 @dataclass(frozen=True)
 class Prospect:
-    """`chance` is that of meeting the targets and beating the leader by more than the tolerance.
+    """`chance` is that of meeting the targets and beating the leader by enough to matter.
 
     `gain` is the throughput per GPU that it is expected to add.
     """
@@ -47,8 +51,11 @@ class Prospects:
         *hinted, alone = (each.futures(numbers.index(curve), levels) for each in forecasts)
         chance, gain = self._weigh(curve, levels, alone)
         for futures in hinted:
-            # With no leader yet, a hint only puts the candidates in order.
-            kept = UNHINTED if self._standing.contenders[own.question] else 1
+            # Hints only set the order until a leader bears them out, and where they surprise.
+            are_borne_out = (
+                bool(self._standing.contenders[own.question]) and forecasts[0].is_credible
+            )
+            kept = np.where(are_borne_out & _are_near(futures, alone), UNHINTED, 1)
             hinted_chance, hinted_gain = self._weigh(curve, levels, futures)
             chance = np.maximum(hinted_chance, kept * chance)
             gain = np.maximum(hinted_gain, UNHINTED**2 * gain)
@@ -71,8 +78,8 @@ class Prospects:
     def _weigh(self, curve: int, levels: Sequence[float], futures: Futures) -> tuple[Array, Array]:
         bar = self._bar(self._search.curves[curve].question, futures.pace)
         throughput = self._throughput(curve, levels, futures)
-        wins = futures.meets & self._holds(curve, levels)
-        wins &= throughput > bar * (1 + self._search.tolerance)
+        beats = throughput > bar * (1 + CLOSER * self._search.tolerance)
+        wins = beats & self._meets(curve, levels, futures)
         return wins.mean(axis=1), (wins * (throughput - bar)).mean(axis=1)
 
     def _bar(self, question: str, pace: Array) -> Array:
@@ -95,16 +102,29 @@ class Prospects:
         drawn[:, ::2] = np.maximum(drawn[:, ::2], least)
         return np.asarray(np.minimum(drawn, most))
 
-    def _holds(self, curve: int, levels: Sequence[float]) -> NDArray[np.bool_]:
-        """In which draws the server bears each pace. It may give way anywhere below where it has.
+    def _meets(self, curve: int, levels: Sequence[float], futures: Futures) -> NDArray[np.bool_]:
+        """Below a failure, an overload or a queue, the edge may lie anywhere, so it is bisected."""
+        ceiling = self._standing.ceilings[curve]
+        if ceiling.broke:
+            return futures.meets & self._holds(curve, levels, ceiling.level)
+        if ceiling.queued:
+            holds = self._holds(curve, levels, ceiling.level)
+            return np.where(np.arange(DRAWS + 1) % 4, holds, futures.meets)
+        return futures.meets
 
-        Any open loop overloads a server in the end.
-        """
-        own, ceiling = self._search.curves[curve], self._standing.ceilings[curve]
-        high = ceiling.level if ceiling.broke else 2 * max(own.rungs) if own.is_open else math.inf
-        if not 0 < high < math.inf:
-            return np.full((len(levels), 1), bool(high))
-        held = (x for x, trials in self._standing.tried[curve].items() if trials[0].metrics)
-        low = max((x for x in held if x < high), default=min(*own.rungs, high) / 2)
-        limits = low * (high / low) ** np.random.default_rng(0).random(DRAWS + 1)
-        return np.asarray(np.less_equal.outer(levels, limits))
+    def _holds(self, curve: int, levels: Sequence[float], high: float) -> NDArray[np.bool_]:
+        """For an edge that is drawn between the highest pace that has passed, and `high`."""
+        passed = (level for level in self._standing.tried[curve] if 0 < level < high)
+        own = self._search.curves[curve]
+        # A first trial is chosen to beat the leader, so its server is unlikely to be far weaker.
+        likely = high / 8 if self._standing.contenders[own.question] else 0
+        low = max(passed, default=max(likely, own.rungs[0] / 2))
+        edges = low * (high / low) ** np.random.default_rng(SEED).random(DRAWS + 1)
+        return np.asarray(np.less_equal.outer(levels, edges))
+
+
+def _are_near(hinted: Futures, alone: Futures) -> NDArray[np.bool_]:
+    """For each pace, whether the trials alone find the hinted likeliest draw unsurprising."""
+    too_slow = (alone.pace > hinted.pace[:, :1]).mean(axis=1) < SURPRISING
+    too_little = (alone.throughput < hinted.throughput[:, :1]).mean(axis=1) < SURPRISING
+    return np.asarray(~too_slow & ~too_little)

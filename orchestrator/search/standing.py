@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
 from infersweep.orchestrator.model.repeats import median_of
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
@@ -28,11 +28,15 @@ class Contender:
 
 @dataclass(frozen=True)
 class Ceiling:
-    """The lowest pace of a curve that is ruled out. If it `broke`, it left no figures."""
+    """The lowest pace of a curve that is ruled out.
+
+    If it `broke`, it left no figures. If it `queued`, it missed only by the wait for an answer.
+    """
 
     level: float = math.inf
     reason: str = ""
     broke: bool = False
+    queued: bool = False
 
 
 class Standing:
@@ -68,7 +72,7 @@ class Standing:
         trials = [trial for own in self.tried[curve].values() for trial in own]
         for trial in trials:
             if trial.trouble:
-                yield Ceiling(trial.level, trial.trouble, broke=not trial.metrics)
+                yield Ceiling(trial.level, trial.trouble, not trial.metrics, self._queued(trial))
         whole = [trial for trial in trials if not trial.trouble]
         for target in self._search.targets:
             judged = [trial for trial in whole if target.metric in trial.metrics]
@@ -76,7 +80,13 @@ class Standing:
                 yield Ceiling(0, f"its points have no {target.metric}")
             for trial in (trial for trial in judged if not target.met_by(trial.metrics)):
                 at = f"{self._search.curves[curve].kind} {trial.level:.10g}"
-                yield Ceiling(trial.level, target.miss(trial.metrics, at))
+                yield Ceiling(
+                    trial.level, target.miss(trial.metrics, at), queued=self._queued(trial)
+                )
+
+    def _queued(self, trial: Trial) -> bool:
+        missed = [each.metric for each in self._search.targets if not each.met_by(trial.metrics)]
+        return bool(missed) and all(name.endswith(("_ttft", ATTAINMENT)) for name in missed)
 
     def _contenders(self, curve: int) -> Iterator[Contender]:
         for level, trials in sorted(self.tried[curve].items()):
