@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import infersweep
 from infersweep.orchestrator.cli.app import app
 from infersweep.orchestrator.model import metrics, names
-from infersweep.orchestrator.recipe import evals, schema, topologies, workloads
+from infersweep.orchestrator.recipe import evals, schema, searches, topologies, workloads
 from infersweep.orchestrator.recipe.json_schema import recipe_schema
 
 DOCS = Path(__file__).parent
@@ -25,6 +25,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`workloads`": workloads.Workload,
     "`goodput`, in a workload": workloads.Goodput,
     "`eval`": evals.Eval,
+    "`search`": searches.Searching,
     "`router`": schema.Router,
     "`roles`": topologies.Roles,
     "`overrides`": topologies.Override,
@@ -73,7 +74,7 @@ def recipe() -> Iterator[str]:
     )
     for title, model in SECTIONS.items():
         own = sorted(model.model_fields.items(), key=lambda item: not item[1].is_required())
-        rows = ((f"`{key}`", _default(model, x), x.description or "") for key, x in own)
+        rows = ((f"`{x.alias or key}`", _default(model, x), x.description or "") for key, x in own)
         yield from (f"## {title}", table(("Key", "Default", "Meaning"), rows))
     yield "## `${…}` names"
     for early, text in (

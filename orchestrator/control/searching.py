@@ -70,7 +70,7 @@ class Searcher:
     @property
     def _is_over_budget(self) -> bool:
         budget = self._search.budget
-        return bool(budget and spent_by(list(self._states.values())) >= 3600 * budget)
+        return bool(budget and spent_by(self._states.values()) >= 3600 * budget)
 
     @property
     def _policy(self) -> Policy:

@@ -104,7 +104,8 @@ class Trial:
     """What one pace of the curve of that number has shown.
 
     One with `trouble` rules out its own pace and the higher ones, and so all at level 0. Any
-    metrics that it has are estimates, from a part of the load.
+    metrics that it has are estimates, from a part of the load. Trouble is `lasting` if a lighter
+    load is unlikely to mend it.
     """
 
     curve: int
@@ -113,6 +114,7 @@ class Trial:
     trouble: str = ""
     seconds: float = 0
     point: str = ""
+    lasting: bool = False
 
 
 @dataclass(frozen=True)

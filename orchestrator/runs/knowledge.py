@@ -1,7 +1,7 @@
 """What a run's files tell its search."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Point
@@ -10,7 +10,7 @@ from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import job_rows, outcome_of
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.orchestrator.search.points import curve_numbers, trial_of
+from infersweep.orchestrator.search.points import OF_THE_LOAD, curve_numbers, trial_of
 
 
 def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
@@ -21,26 +21,30 @@ def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
             status, result = outcome_of(state, point)
             if status is Status.CANCELLED:
                 closed[state.job.id] = "its job was cancelled"
-            elif result.failure and not _was_served(state, point):
-                closed[state.job.id] = f"its server did not start ({result.failure.fault})"
+            elif result.failure and (why := _of_the_server(state, point, result.failure.fault)):
+                closed[state.job.id] = why
             elif status is Status.OK or result.failure:
-                trials.append(
-                    trial_of(numbers[state.job.id, point.measure, point.pace.kind], point, result)
-                )
+                curve = numbers[state.job.id, point.measure, point.pace.kind]
+                trials.append(trial_of(curve, point, result))
     attempts = (attempt for state in states.values() for attempt in state.attempts)
     starts = tuple(filter(None, map(seconds_to_start, attempts)))
-    return Knowledge(tuple(trials), starts, spent_by(list(states.values())), closed)
+    return Knowledge(tuple(trials), starts, spent_by(states.values()), closed)
 
 
-def spent_by(states: Sequence[JobState]) -> float:
+def spent_by(states: Collection[JobState]) -> float:
     """In GPU-seconds, until now."""
     now = time.time()
     return sum(s.job.gpus * seconds_held(attempt, now) for s in states for attempt in s.attempts)
 
 
-def _was_served(state: JobState, point: Point) -> bool:
+def _of_the_server(state: JobState, point: Point, fault: Fault) -> str | None:
+    """What has become of it, if the point's fault says nothing of its pace."""
     last = state.attempts_at(point)[-1]
-    return bool(last.results or (last.progress and last.progress.ready))
+    if point.id in last.results:
+        return None
+    if not (last.progress and last.progress.ready):
+        return f"its server did not start ({fault})"
+    return None if fault in OF_THE_LOAD else f"its job failed ({fault})"
 
 
 def _wrong_answers(search: Search, states: Mapping[str, JobState]) -> Iterator[Trial]:

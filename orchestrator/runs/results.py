@@ -111,7 +111,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     message = failure.message if failure else state.skipped.get(point.id)
     left = state.answer.left.get(point.id) if state.answer else None
     predicted = left.predicted if left else {}
-    if failure and failure.fault is Fault.HOPELESS:
+    if failure and status is Status.SKIPPED:  # It was hopeless, and its figures are estimates.
         failure, predicted, result = None, result.metrics, replace(result, metrics={})
     return Row(
         id=point.id,

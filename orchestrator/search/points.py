@@ -9,8 +9,8 @@ from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.model.search import Curve, Search, Trial
 from infersweep.runners.pace import Pace
 
-# A lighter load may not bring these on. Any other fault rules out the whole curve.
-_OF_THE_LOAD = (
+# A lighter load may not bring these on.
+OF_THE_LOAD = (
     *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.HUNG, Fault.CRASHED, Fault.KERNEL_FAULT),
     *(Fault.KV_TRANSFER, Fault.REQUEST_ERRORS, Fault.TIME_LIMIT, Fault.HOPELESS),
 )
@@ -43,8 +43,8 @@ def trial_of(curve: int, point: Point, result: Result) -> Trial:
     if failure and failure.fault is Fault.HOPELESS:
         return replace(trial, metrics=result.metrics, trouble=f"it was hopeless at {at}")
     if failure:
-        level = level if failure.fault in _OF_THE_LOAD else 0
-        return replace(trial, level=level, trouble=f"it failed with {failure.fault} at {at}")
+        lasting = failure.fault not in OF_THE_LOAD
+        return replace(trial, trouble=f"it failed with {failure.fault} at {at}", lasting=lasting)
     if result.overloaded:
         return replace(trial, trouble=f"the server was overloaded at {at}")
     return replace(trial, metrics=result.metrics, seconds=result.finished - result.started)

@@ -114,7 +114,7 @@ class Policy:
         return list(filter(self._is_worthwhile, self._prospects.of(curve, untried)))
 
     def _is_worthwhile(self, prospect: Prospect) -> bool:
-        """That nothing meets the target is said only once a server has missed it at its lightest."""
+        """No answer is given up before a server has missed the target at its lightest."""
         curve = self._search.curves[prospect.curve]
         if self.standing.leader(curve.question):
             return prospect.chance >= WORTH

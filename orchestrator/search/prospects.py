@@ -1,6 +1,5 @@
 """For each pace not yet tried: its chance to change the answer, and by how much it would."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache

@@ -61,8 +61,8 @@ class Sizer:
         needed = (target.requests_needed for target in self.targets)
         if len(whole) < max(LEAST_PRECISE, LEAST_ROUNDS * self.users, *needed):
             return False
-        now, unit = self._figures(whole), self.users or 1
-        parts = (self._figures(whole[: round(len(whole) * x / unit) * unit]) for x in PARTS)
+        now, unit = self.figures(whole), self.users or 1
+        parts = (self.figures(whole[: round(len(whole) * x / unit) * unit]) for x in PARTS)
         return all(
             abs(part.get(name, math.inf) - value) <= STEADY * precision * value
             for part in parts
@@ -90,16 +90,13 @@ class Sizer:
 
     def _estimates(self, timings: Sequence[Timing]) -> Metrics:
         """Its throughput is by Little's law, which a gap after the warm-up does not spoil."""
-        figures = {
-            k: x for k, x in self._figures(timings).items() if k not in (THROUGHPUT, "mean_e2el")
-        }
-        figures |= self._statistics(timings, [target.metric for target in self.targets])
+        figures = self._statistics(timings, [INTERACTIVITY, *(t.metric for t in self.targets)])
         if self.users and self.even:
             busy = sum(each.end - each.start for each in timings)
             figures[THROUGHPUT] = self.users * sum(t.tokens for t in timings) / busy / self.gpus
         return figures
 
-    def _figures(self, timings: Sequence[Timing]) -> dict[str, float]:
+    def figures(self, timings: Sequence[Timing]) -> dict[str, float]:
         """As if these requests had been the whole load."""
         span = max(each.end for each in timings) - min(each.start for each in timings)
         names = [INTERACTIVITY, "mean_e2el", *(target.metric for target in self.targets)]

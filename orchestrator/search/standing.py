@@ -70,10 +70,10 @@ class Standing:
 
     def _ceilings(self, curve: int) -> Iterator[Ceiling]:
         trials = [trial for own in self.tried[curve].values() for trial in own]
-        for trial in trials:
-            if trial.trouble:
-                yield Ceiling(trial.level, trial.trouble, not trial.metrics, self._queued(trial))
         whole = [trial for trial in trials if not trial.trouble]
+        for trial in (trial for trial in trials if trial.trouble):
+            level = 0 if trial.lasting and not whole else trial.level
+            yield Ceiling(level, trial.trouble, not trial.metrics, self._queued(trial))
         for target in self._search.targets:
             judged = [trial for trial in whole if target.metric in trial.metrics]
             if len(whole) >= PATIENCE and not judged:

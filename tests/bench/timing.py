@@ -39,3 +39,9 @@ def attempts(project):
 def held(project):
     """Seconds from each allocation until it was seen to be free, summed."""
     return sum(each.ending.freed - each.progress.allocated for each in attempts(project))
+
+
+def gpu_seconds(project):
+    states = read_states(RunFolder.open(project.latest))
+    every = ((state.job.gpus, each) for state in states for each in state.attempts if each.progress)
+    return sum(gpus * (each.ending.freed - each.progress.allocated) for gpus, each in every)

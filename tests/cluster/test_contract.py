@@ -134,6 +134,26 @@ def test_a_killed_cli_strands_nothing(project, site):
     site.assert_nothing_left()
 
 
+@pytest.mark.on("local", "slurm", "kubernetes")
+def test_a_killed_search_goes_on_and_measures_nothing_twice(project, site):
+    topology = {"shape": "agg", "concurrency": "1..2", "matrix": {"args.ttft": [0.5, 0.1]}}
+    project.recipe({"tpot": 0.02}, topologies=[topology], search="best")
+    cli = project.start_run()
+    project.await_log("measuring")
+    cli.kill()
+    cli.wait()
+    wait_for(lambda: not site.holding() and not project.leftovers(), "the job to end by itself")
+    before = project.results()
+    assert "ok" in [row["status"] for row in before]
+    assert not any(row["best"] for row in before)
+    project.cli("resume", "runs/latest")
+    rows = project.results()
+    assert [(r["matrix"], r["concurrency"]) for r in rows if r["best"]] == [({"args.ttft": 0.1}, 2)]
+    assert len(project.load_requests()) == sum(r["metrics"].get("requests", 0) for r in rows)
+    assert {row["attempts"] for row in rows} == {0, 1}
+    site.assert_nothing_left()
+
+
 def test_doctor(project, site):
     site.configure(models={"a/b": str(project.tokenizer)})
     doctor = ("doctor", *project.options)

@@ -75,6 +75,9 @@ class MemoryBackend(Backend):
             storage.write(folder.result(point.id), Result(point.id, None, metrics))
         at = None if count is None else points[count].id
         storage.write(folder.progress, Progress(0, "measuring", at, 1, 2))
+        self.start(request)
+
+    def start(self, request):
         self.statuses[request.name] = JobStatus(State.RUNNING)
 
     def finish(self, request, failure=None):

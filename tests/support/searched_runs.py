@@ -1,0 +1,104 @@
+"""A search under a real supervisor and real monitors' choices, with servers that are formulas."""
+
+import time
+from types import SimpleNamespace
+
+import infersweep
+from infersweep.orchestrator.control.creating import create
+from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.results import METHOD, Result
+from infersweep.orchestrator.monitor.choosing import points_for
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import AttemptFolder
+from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
+from infersweep.orchestrator.runs.results import read_rows
+from support.runs import MemoryBackend
+from support.searching import WORK, Model
+
+FAST, SLOW = Model(each=0.0003), Model(base=0.015, each=0.0006)
+# FAST gives 40 tokens a second up to this many users.
+BEST = 49
+TARGET = "median_intvty>40.2"
+START_SECONDS, POINT_SECONDS = 100, 40
+OOM = Failure(Fault.GPU_OOM, "out of memory")
+
+
+def recipe(kinds=("slow", "fast"), **keys):
+    return {
+        "version": 1,
+        "name": "r",
+        "model": "a/b",
+        "command": ["serve"],
+        "workloads": {"w": {"type": "fixed", "isl": WORK.isl, "osl": WORK.osl}},
+        "topologies": [{"shape": "agg", "concurrency": "1..256", "matrix": {"args.kind": kinds}}],
+        "target": TARGET,
+        "search": "best",
+        **keys,
+    }
+
+
+def kind_of(job):
+    return job.server.processes[0].flags()["--kind"]
+
+
+def usually(job, point):
+    """A result, or the failure that ends the job."""
+    if job.kind == "eval":
+        return Result(point.id, None, {"score": 1, "samples": 20}, method=METHOD)
+    model = SLOW if kind_of(job) == "slow" else FAST
+    return Result(point.id, None, model.at(point.concurrency), method=METHOD)
+
+
+class Searched:
+    """`measured` has each point that a monitor took up, with its job."""
+
+    def __init__(self, runs, recipe, measure=usually, max_jobs=None, **options):
+        sweep = infersweep.plan(recipe, cluster={"backend": "local", "max_jobs": max_jobs})._sweep
+        self.run = create(sweep, runs, check=False, warn=list, **options)
+        self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
+        self.restart()
+
+    def restart(self):
+        self.supervisor = Supervisor(self.run, self.backend)
+
+    def finish(self):
+        for _ in range(60):
+            self.supervisor.step()
+            if self.supervisor.finished:
+                return read_rows(self.run)
+            for request in self.backend.live:
+                self.monitor(request)
+        raise AssertionError("it never finishes")
+
+    def monitor(self, request, points=None):
+        """It stays running after so many `points`."""
+        folder = AttemptFolder(self.run.path / request.folder)
+        assignment, results = storage.read(folder.assignment, Assignment), {}
+        job, failure, held = assignment.job, None, START_SECONDS
+        context = SimpleNamespace(folder=folder, assignment=assignment, job=job, save=storage.write)
+
+        def report(point, ready=True):
+            began = time.time() - held
+            at = began + START_SECONDS if ready else None
+            storage.write(folder.progress, Progress(began, "measuring", point, began, at))
+
+        for point in points_for(context, results):
+            report(point.id, ready=kind_of(job) != "huge")
+            if len(results) == points:
+                return self.backend.start(request)
+            self.measured.append((job, point))
+            result = OOM if kind_of(job) == "huge" else self.measure(job, point)
+            if isinstance(result, Failure):
+                failure = result
+                break
+            held += POINT_SECONDS
+            results[point.id] = result = Result(**{**vars(result), "finished": POINT_SECONDS})
+            storage.write(folder.result(point.id), result)
+            report(point.id)
+        storage.write(folder.outcome, Ending(time.time(), failure))
+        return self.backend.end(request)
+
+
+def best_of(rows):
+    return [(row.matrix["args.kind"], row.concurrency) for row in rows if row.best]
