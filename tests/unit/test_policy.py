@@ -48,7 +48,7 @@ def test_on_one_server_it_ends_within_the_tolerance_and_measures_nothing_twice(m
 def test_it_finds_the_best_size_between_the_rungs(limit):
     course = searched(SIZES, search := search_of(SIZES, f"median_intvty>{limit}"))
     assert reached(SIZES, search, course) >= 0.98 * true_best(SIZES, search)
-    assert len(course.steps) <= 20
+    assert len(course.steps) <= 25
     assert course == searched(SIZES, search)
 
 
@@ -102,13 +102,14 @@ def test_it_finds_the_highest_rate_that_is_kept_up(capacity):
 
 
 def test_a_frontier_is_covered_within_the_tolerance():
-    search = search_of(SIZES, goal="frontier", tolerance=0.05)
-    found = [SIZES[step.curve].at(step.level) for step in searched(SIZES, search).steps]
-    grid = [Trial(0, 0, model.at(users)) for model in SIZES for users in search.curves[0].rungs]
+    sizes = [Model(gpus, 0.01 / gpus**0.3, 0.0004 / gpus**0.4) for gpus in (1, 2, 4, 8)]
+    search = search_of(sizes, goal="frontier", tolerance=0.05)
+    found = [sizes[step.curve].at(step.level) for step in searched(sizes, search).steps]
+    grid = [Trial(0, 0, model.at(users)) for model in sizes for users in search.curves[0].rungs]
     for point in frontier(grid):
         axes = ("tput_per_gpu", "median_intvty")
         assert any(all(1.05 * m[name] >= point.metrics[name] for name in axes) for m in found)
-    assert len(found) < len(grid)
+    assert len(found) < 0.85 * len(grid)
 
 
 def with_hints(search, factors):

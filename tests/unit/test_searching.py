@@ -162,13 +162,13 @@ def test_a_hopeless_point_is_no_measurement(tmp_path):
     assert (best_of(rows) in NEAR_THE_BEST, is_ok(search)) == (True, True)
 
 
-@pytest.mark.parametrize("seconds", [50, 200, 330, 500, 700])
+@pytest.mark.parametrize("seconds", [50, 200, 330, 500, 5000])
 def test_a_budget_is_overrun_by_one_point_at_most(tmp_path, seconds):
     search = Searched(tmp_path, recipe(search={"budget": seconds / 3600}))
     rows = search.finish()
     # Here the first server is ready and has measured before the supervisor can look.
     assert spent_by(read_states(search.run)) <= max(100, seconds) + POINT_SECONDS + 5
-    assert ("the budget ran out" in said(search)) == (best_of(rows) not in NEAR_THE_BEST)
+    assert ("the budget ran out" in said(search)) == (seconds < 5000)
     assert bool(best_of(rows)) == (seconds > 50)
 
 
