@@ -423,11 +423,14 @@ def backtest(
     ] = None,
     prior: Prior = None,
     as_json: AsJson = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw a chart: a .png or .svg.")
+    ] = None,
 ) -> None:
     """Show what a search would have measured of a table, and what it would have found."""
     from infersweep.orchestrator.cli import backtesting
 
-    backtesting.backtest(table, target or (), prior or (), as_json)
+    backtesting.backtest(table, target or (), prior or (), as_json, out)
 
 
 @_command("import")

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from infersweep.orchestrator.cli.plan_view import count
-from infersweep.orchestrator.cli.reporting import targets_from
+from infersweep.orchestrator.cli.reporting import targets_from, writing
 from infersweep.orchestrator.history import entries
 from infersweep.orchestrator.history.backtest import Backtest, backtests
 from infersweep.orchestrator.inputs.errors import Where, refuse
@@ -15,12 +15,21 @@ from infersweep.orchestrator.model.search import TOLERANCE
 from infersweep.orchestrator.runs.logs import one_line
 
 
-def backtest(table: Path, typed: Sequence[str], priors: Sequence[Path], as_json: bool) -> None:
+def backtest(
+    table: Path, typed: Sequence[str], priors: Sequence[Path], as_json: bool, out: Path | None
+) -> None:
+    if out and out.suffix.lower() not in (".png", ".svg"):
+        raise refuse(Where("--out"), f"{out} is no picture; end it in .png or .svg")
     targets, rows = targets_from(typed), entries.read(table)
     for metric in (THROUGHPUT, *(target.metric for target in targets)):
         if not any(metric in row.metrics for row in rows):
             raise refuse(Where(str(table)), f"no row has `{metric}`; name another table or target")
     found = list(backtests(rows, targets, [row for path in priors for row in entries.read(path)]))
+    if out:
+        from infersweep.orchestrator.reporting import backtest_chart
+
+        with writing(out):
+            backtest_chart.write(out, found, rows, targets)
     spent, grid = sum(each.gpu_hours for each in found), sum(each.grid_gpu_hours for each in found)
     if as_json:
         totals = {"gpu_hours": spent, "grid_gpu_hours": grid}

@@ -27,7 +27,7 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
         if lack := _lack(search, states, policy, leader):
             doubts.append(f"{job.label} at {point.pace} leads for {point.workload}, but {lack}")
             continue
-        winners += (point_on(job, curve, leader.level, n).id for n in range(leader.measurements))
+        winners += (trial.point for trial in leader.trials)
         recipes += _write_recipe(run, search, leader.curve, point)
     if policy.is_short_of_budget:
         doubts.append("the budget ran out, so a point that was not measured may be better")

@@ -63,7 +63,10 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """Whether every point is `ok` or `skipped`, and none has fallen behind the baseline."""
+        """Whether every point is `ok` or `skipped`, and none has fallen behind the baseline.
+
+        A search that has its answer may also have met `gpu_oom`, or a twin below its floor.
+        """
         return conclusion_of(self._folder, current_states(self._folder)).ok
 
     @property

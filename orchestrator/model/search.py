@@ -114,6 +114,7 @@ class Trial:
     trouble: str = ""
     seconds: float = 0
     point: str = ""
+    repeat: int = 0
     lasting: bool = False
 
 

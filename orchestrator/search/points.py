@@ -39,7 +39,10 @@ def curve_numbers(search: Search) -> dict[tuple[str, str, str], int]:
 
 def trial_of(curve: int, point: Point, result: Result) -> Trial:
     level, failure = point.pace.level, result.failure
-    trial, at = Trial(curve, level, point=point.id), f"{point.pace.kind} {level:.10g}"
+    trial, at = (
+        Trial(curve, level, point=point.id, repeat=point.repeat),
+        f"{point.pace.kind} {level:.10g}",
+    )
     if failure and failure.fault is Fault.HOPELESS:
         return replace(trial, metrics=result.metrics, trouble=f"it was hopeless at {at}")
     if failure:

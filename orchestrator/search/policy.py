@@ -153,7 +153,10 @@ class Policy:
         stays = math.prod(
             1 - max((p.chance for p in self._worthwhile(n)), default=0) for n in rivals
         )
-        return bool(self._search.budget) or stays * self._start >= (1 - stays) * leader.seconds
+        return (
+            bool(self._search.budget)
+            or stays * self._start >= (1 - stays) * leader.trials[0].seconds
+        )
 
     def _seconds(self, prospect: Prospect) -> float:
         curve = self._search.curves[prospect.curve]
@@ -190,4 +193,6 @@ class Policy:
 
 
 def _again(leader: Contender) -> Step:
-    return Step(leader.curve, leader.level, leader.measurements)
+    """The repeats that an earlier run has given it may have gaps."""
+    made = {trial.repeat for trial in leader.trials}
+    return Step(leader.curve, leader.level, min(set(range(len(made) + 1)) - made))

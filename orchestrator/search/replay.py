@@ -1,7 +1,7 @@
 """A whole search, on measurements that a function gives in place of servers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
 from infersweep.orchestrator.search.policy import Policy, Step
@@ -28,7 +28,7 @@ def replay(search: Search, measure: Callable[[Step], Trial]) -> Course:
             if not (step := policy.to_start() or policy.to_confirm()):
                 return Course(steps, starts, policy.standing.leaders())
             starts.append(step)
-        trial = measure(step)
+        trial = replace(measure(step), repeat=step.repeat)
         crashed = trial.trouble and not trial.metrics and not search.curves[step.curve].is_open
         up = "" if crashed else search.curves[step.curve].job
         steps.append(step)

@@ -1,9 +1,8 @@
 """What the trials of a search have settled, with no prediction in it."""
 
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
@@ -17,13 +16,12 @@ PATIENCE = 2
 
 @dataclass(frozen=True)
 class Contender:
-    """A pace that has met every target in each of its `measurements`."""
+    """A pace that has met every target in each of its `trials`."""
 
     curve: int
     level: float
     metrics: Metrics
-    measurements: int
-    seconds: float
+    trials: Sequence[Trial]
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Standing:
         return list(filter(None, map(self.leader, list(self.contenders))))
 
     def is_confirmed(self, contender: Contender) -> bool:
-        return contender.measurements >= self._search.measurements
+        return len(contender.trials) >= self._search.measurements
 
     def _ceilings(self, curve: int) -> Iterator[Ceiling]:
         trials = [trial for own in self.tried[curve].values() for trial in own]
@@ -93,5 +91,4 @@ class Standing:
             metrics = median_of([trial.metrics for trial in trials])
             meets = THROUGHPUT in metrics and all(t.met_by(metrics) for t in self._search.targets)
             if meets and level < self.ceilings[curve].level:
-                seconds = statistics.fmean(trial.seconds for trial in trials)
-                yield Contender(curve, level, metrics, len(trials), seconds)
+                yield Contender(curve, level, metrics, trials)

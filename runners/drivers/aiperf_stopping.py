@@ -31,3 +31,4 @@ async def _stop_when_told(runner: Any) -> None:
         await asyncio.sleep(LOOK_SECONDS)
     Path(standby.STOPPED).touch()
     runner._credit_issuer.mark_sending_complete()
+    runner._execution_task.cancel()  # or an open loop would go on counting requests as due

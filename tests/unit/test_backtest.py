@@ -53,7 +53,10 @@ def test_each_group_has_its_rows_its_starts_and_its_answer(project):
     changes = [n for n, a, b in zip(first["measured"], sizes, sizes[1:], strict=False) if a != b]
     assert first["starts"] == changes
     assert 0 < first["gpu_hours"] < first["grid_gpu_hours"]
-    assert "within 2% of the best in 2 of 2 groups" in project.cli(*command).stdout
+    assert (
+        "within 2% of the best in 2 of 2 groups" in project.cli(*command, "--out", "a.svg").stdout
+    )
+    assert (project.folder / "a.svg").read_text().count("<!-- spared -->") == 2
     assert (
         "no row has `p90_itl`" in project.cli(*command, "--target", "p90_itl<1s", status=2).stderr
     )

@@ -64,3 +64,14 @@ def test_version_1_with_a_gate(project):
     assert storage.read(run.summary, Summary).metrics["tput_per_gpu"] == [51, 51, None, None]
     assert storage.read(run.comparison, Comparison).regressions[0].new == pytest.approx(51)
     assert len(storage.read(run.expected, Expected).levels) == 2
+
+
+def test_version_2(project):
+    """A search that stopped one point, and never started its second server."""
+    shutil.copytree(FORMATS / "v2", project.latest)
+    rows = project.results()
+    assert [row["concurrency"] for row in rows if row["status"] == "ok"] == [25, 41, 47, 49, 49, 50]
+    assert [row["concurrency"] for row in rows if row["best"]] == [49]
+    assert [row["concurrency"] for row in rows if row["predicted"]] == [16, 51, 64, 16, 64]
+    assert "tried 7 point(s) on 1 of 2 server(s)" in project.cli("resume").stdout
+    assert [p.concurrency for p in plan(project.latest / "best.yaml")[0].points] == [49]

@@ -41,7 +41,7 @@ def test_on_one_server_it_ends_within_the_tolerance_and_measures_nothing_twice(m
     course = searched([model], search := search_of([model], *limits))
     assert reached([model], search, course) >= 0.975 * true_best([model], search)
     assert len(set(course.steps)) == len(course.steps) <= 16
-    assert all(each.measurements == 2 for each in course.winners)
+    assert all(len(each.trials) == 2 for each in course.winners)
 
 
 @pytest.mark.parametrize("limit", [20, 40, 60, 80])
@@ -83,7 +83,7 @@ def test_a_winner_that_misses_the_second_time_gives_way():
 
     (winner,) = replay(search, measure).winners
     assert 0.85 * fooled[0] < winner.level < fooled[0]
-    assert winner.measurements == 2
+    assert len(winner.trials) == 2
 
 
 @pytest.mark.parametrize("capacity", [1.7, 9.3, 41])
@@ -136,6 +136,12 @@ def test_a_fault_that_no_load_causes_ends_only_a_curve_that_has_never_worked():
     assert Policy(search, Knowledge((wrong,))).on("0") is None
     step = Policy(search, Knowledge((Trial(0, 8, Model().at(8)), wrong))).on("0")
     assert 8 < step.level < 64
+
+
+def test_a_leader_gets_the_repeat_that_it_lacks():
+    search = search_of([Model()], top=8, measurements=3)
+    trials = tuple(Trial(0, 8, Model().at(8), repeat=repeat) for repeat in (0, 2))
+    assert Policy(search, Knowledge(trials)).on("0") == Step(0, 8, repeat=1)
 
 
 def test_a_target_that_no_point_can_show_is_not_chased():
