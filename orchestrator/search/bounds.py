@@ -1,6 +1,7 @@
 """What a curve's own trials say of its throughput elsewhere, where a smooth model cannot.
 
-A server whose batch is full makes further users queue. Its throughput then turns flat at once.
+A server whose batch is full makes further users queue. Its throughput then turns flat at that
+knee, and even dips just past it, since the last few requests run in a round of their own.
 """
 
 import math
@@ -9,74 +10,85 @@ from dataclasses import dataclass
 
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Curve, Trial
 
-# Users may be queueing when less than this share of them is being answered.
-QUEUEING = 0.8
+# Users may be queueing if less than this share of them is being answered, or this part of the
+# share at a lower pace.
+QUEUEING, FALLING = 0.8, 0.94
+# The dip is at most one measured round, or so many of all rounds with the warm-up.
+DIP = 1.5
 # By so much may two measurements of one throughput differ, as a logarithm.
 NOISE = 0.015
 
 
 @dataclass(frozen=True)
 class _Seen:
-    """`served` is how many of its users were being answered, on average."""
+    """`share` is that of its users who were being answered, on average."""
 
     level: float
     throughput: float
-    served: float
+    share: float
 
     @property
     def queues(self) -> bool:
-        return self.served < QUEUEING * self.level
+        return self.share < QUEUEING
+
+    def slope_from(self, lower: "_Seen") -> float:
+        """The steepest that noise allows, between logarithms."""
+        gain = math.log(self.throughput / lower.throughput) + NOISE
+        return gain / math.log(self.level / lower.level)
 
 
 class Bounds:
     def __init__(self, curve: Curve, tried: Mapping[float, Sequence[Trial]]) -> None:
-        self._rungs, self._seen = curve.rungs, []
+        self._curve, self._seen = curve, list[_Seen]()
         for level, trials in sorted(tried.items()):
-            metrics = median_of([trial.metrics for trial in trials])
-            if not (throughput := metrics.get(THROUGHPUT)):
-                continue
-            served = level
-            if metrics.get(INTERACTIVITY) and not curve.is_open:
-                isl, osl = (
-                    metrics.get("mean_isl", curve.work.isl),
-                    metrics.get("mean_osl", curve.work.osl),
-                )
-                served = throughput * curve.size.gpus * osl / (isl + osl) / metrics[INTERACTIVITY]
-            self._seen.append(_Seen(level, throughput, served))
+            if (metrics := median_of([trial.metrics for trial in trials])).get(THROUGHPUT):
+                self._seen.append(_Seen(level, metrics[THROUGHPUT], self._share(level, metrics)))
 
     def most(self, level: float) -> float:
-        """No more than its better neighbour has, or than the slope so far would reach.
+        """No more than at a knee or a neighbour, or than the slope so far would reach.
 
         Real curves have peaks and second winds, so a rung is bound only well inside a queue.
         """
         below, above = self._around(level)
-        nearest = above[0] if above else below[-1] if below else None
-        if not nearest or (
-            level in self._rungs and not (nearest.queues and level > 2 * nearest.served)
-        ):
+        if not (nearest := next(iter(above or below[-1:]), None)):
+            return math.inf
+        is_deep = nearest.queues and level > 2 * nearest.share * nearest.level
+        if level in self._curve.rungs and not is_deep:
             return math.inf
         if above:
-            return max(each.throughput for each in (*below[-1:], nearest))
-        slopes = (
-            (math.log(nearest.throughput / each.throughput) + NOISE)
-            / math.log(nearest.level / each.level)
-            for each in below[:-1]
-        )
-        slope = min(slopes, default=math.inf)
-        return (
-            nearest.throughput * (level / nearest.level) ** max(0, slope) if slope < 1 else math.inf
-        )
+            return max(self.at_a_knee(level), *(x.throughput for x in (*below[-1:], nearest)))
+        slope = min(map(nearest.slope_from, below[:-1]), default=math.inf)
+        if slope >= 1:
+            return math.inf
+        return float(nearest.throughput * (level / nearest.level) ** max(0, slope))
 
-    def on_a_plateau(self, level: float) -> float:
-        """Its throughput if the users that queue at the next higher trial add nothing. Else 0."""
+    def at_a_knee(self, level: float) -> float:
+        """Its throughput if users begin to queue right there. 0 if no trial suggests that."""
         below, above = self._around(level)
-        if not (above and above[0].queues):
+        if not (above and _is_past_the_knee(past := above[0], below)):
             return 0
         rising = [each.throughput * level / each.level for each in below[-1:]]
-        return min(*rising, above[0].throughput, above[0].throughput * level / above[0].served)
+        rising.append(past.throughput * level / (past.level * past.share))
+        is_first = not (below and _is_past_the_knee(below[-1], below[:-1]))
+        dip = is_first * DIP * past.share / self._curve.work.rounds
+        return min(*rising, past.throughput * (1 + dip))
+
+    def _share(self, level: float, metrics: Metrics) -> float:
+        """By Little's law."""
+        curve = self._curve
+        if curve.is_open or not metrics.get(INTERACTIVITY):
+            return 1
+        isl, osl = metrics.get("mean_isl", curve.work.isl), metrics.get("mean_osl", curve.work.osl)
+        output = metrics[THROUGHPUT] * curve.size.gpus * osl / (isl + osl)
+        return output / metrics[INTERACTIVITY] / level
 
     def _around(self, level: float) -> tuple[list[_Seen], list[_Seen]]:
         below = [each for each in self._seen if each.level < level]
         return below, self._seen[len(below) :]
+
+
+def _is_past_the_knee(seen: _Seen, lower: Sequence[_Seen]) -> bool:
+    return seen.queues or any(seen.share < FALLING * each.share for each in lower)

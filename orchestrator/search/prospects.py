@@ -92,11 +92,11 @@ class Prospects:
         return np.asarray(bars[np.searchsorted([x for x, _ in points], -slowest, side="right")])
 
     def _throughput(self, curve: int, levels: Sequence[float], futures: Futures) -> Array:
-        """The model's, within the curve's bounds. In every other draw, a queue is a plateau."""
+        """The model's, within the curve's bounds. Every other draw has a knee there."""
         bounds = Bounds(self._search.curves[curve], self._standing.tried[curve])
         drawn = np.exp(np.minimum(futures.throughput, futures.throughput[:, :1] + MAX_SURPRISE))
         least, most = (
-            np.array(list(map(x, levels)))[:, None] for x in (bounds.on_a_plateau, bounds.most)
+            np.array(list(map(x, levels)))[:, None] for x in (bounds.at_a_knee, bounds.most)
         )
         drawn[:, ::2] = np.maximum(drawn[:, ::2], least)
         return np.asarray(np.minimum(drawn, most))

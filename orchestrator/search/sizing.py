@@ -22,9 +22,11 @@ _TYPICAL = [
     f"{level}_{name}" for level in ("mean", "median") for name in ("tpot", "intvty", "e2el")
 ]
 # Precision is judged from so many requests, and so many for each user.
-LEAST_PRECISE, LEAST_ROUNDS = 40, 4
+LEAST_PRECISE, LEAST_ROUNDS = 50, 10
 # The figures of these first parts are to be this share of the precision from those of all so far.
 PARTS, STEADY = (1 / 2, 2 / 3, 5 / 6), 2 / 3
+# So many blocks give a standard error, and this many of those an interval of 95%.
+BLOCKS, ERRORS = 5, 2.8
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,15 @@ class Sizer:
         needed = (target.requests_needed for target in self.targets)
         if len(whole) < max(LEAST_PRECISE, LEAST_ROUNDS * self.users, *needed):
             return False
-        now, unit = self.figures(whole), self.users or 1
-        parts = (self.figures(whole[: round(len(whole) * x / unit) * unit]) for x in PARTS)
-        return all(
-            abs(part.get(name, math.inf) - value) <= STEADY * precision * value
-            for part in parts
-            for name, value in now.items()
-        )
+        unit, size = self.users or 1, len(whole) // BLOCKS
+        parts = [self.figures(whole[: round(len(whole) * x / unit) * unit]) for x in PARTS]
+        blocks = [self.figures(whole[n * size : (n + 1) * size]) for n in range(BLOCKS)]
+        for name, value in self.figures(whole).items():
+            drift = max(abs(part.get(name, 0) - value) for part in parts) / STEADY
+            scatter = np.std([block.get(name, 0) for block in blocks], ddof=1)
+            if max(drift, ERRORS * scatter / math.sqrt(BLOCKS)) > precision * value:
+                return False
+        return True
 
     def _is_lost(self, target: Target, measured: Sequence[Timing]) -> bool:
         """For certain: more requests have missed already than its share of all allows."""

@@ -1,6 +1,8 @@
 """How well a part of a load tells the whole, and what the rules that end a point make of that."""
 
+import itertools
 import statistics
+from functools import partial
 
 import pytest
 
@@ -11,7 +13,7 @@ from infersweep.runners.clients.aiperf_live import Follower
 from support import engines, sites
 from support.engines import VLLM
 
-PRECISION = 0.05
+PRECISIONS = (0.05, 0.1)
 FIGURES = ("median_intvty", "tput_per_gpu", "median_ttft")
 
 
@@ -74,11 +76,11 @@ def report(project, figure, name):
             "",
         )
         figure("    after, in the mean", 100 * statistics.fmean(times), "%")
-    for point in long:
-        ended = point.ends_at(lambda part, p=point: p.sizer().is_precise(part, PRECISION))
+    for point, precision in itertools.product(long, PRECISIONS):
+        ended = point.ends_at(partial(point.sizer().is_precise, precision=precision))
         sent = point.measured[: sum(not t.is_warmup for t in ended) + point.users]
         off = ", ".join(f"{metric} {point.error(sent, metric):+.1%}" for metric in FIGURES[:2])
-        title = f"  {PRECISION:.0%} precision at {point.users} ({off}), of 60 rounds"
+        title = f"  {precision:.0%} precision at {point.users} ({off}), of 60 rounds"
         figure(title, len(sent) / point.users, "")
 
 

@@ -23,10 +23,12 @@ def searched(project):
     [
         ({"tpot": 0.02, "tpot-each": 0.002}, "median_intvty>14.9", 23),
         ({"tpot": 0.06, "tpot-each": 0.0005}, "median_tpot<104.8ms", 89),
+        ({"tpot": 0.05, "slots": 45}, "p99_ttft<500ms", 45),
         ({"tpot": 0.05, "slots": 45}, "p90_ttft<500ms", 45),
     ],
 )
 def bench_known_concurrency(project, figure, server, target, highest):
+    """`highest` is the best by the server's formula, if no user ever pauses between requests."""
     project.recipe(server, "1..256", workloads={"w": LOAD}, target=target)
     best, tried = searched(project)
     figure(f"{target}: the concurrency found, of {highest}", best["concurrency"], "")

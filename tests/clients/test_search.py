@@ -48,5 +48,5 @@ def test_a_point_ends_once_its_figures_are_precise(project):
     project.recipe({"ttft": 0.05, "tpot": 0.05}, workloads=workloads, topologies=topologies)
     for row in project.run():
         assert (row["status"], noted(row, "it ended early", "20%")) == ("ok", True)
-        assert 40 <= row["metrics"]["requests"] < 2000
+        assert 50 <= row["metrics"]["requests"] < 2000
         assert 0.8 < row["metrics"]["median_tpot"] / 0.05 < 1.2

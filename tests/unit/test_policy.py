@@ -161,3 +161,18 @@ def test_the_paces_between_two_rungs_are_close_together(low, more):
     levels = sorted(set(between(low, low + more, whole=True)))
     assert (levels[0], levels[-1]) == (low, low + more)
     assert all(b <= 1.01 * a + 1.01 for a, b in itertools.pairwise(levels))
+
+
+@pytest.mark.parametrize("slots", [7, 45, 150])
+def test_the_knee_is_found_though_throughput_dips_just_past_it(slots):
+    """With ten like requests for each user, one user more than the slots takes a round more."""
+    search = search_of([Model()], "p99_ttft<1s")
+
+    def measure(step):
+        rounds = math.ceil(10 * step.level / min(step.level, slots))
+        throughput = 10 * step.level * 1280 / (rounds * 2.6)
+        wait = 0.04 if step.level <= slots else 2.6
+        figures = {"tput_per_gpu": throughput, "median_intvty": 100, "p99_ttft": wait}
+        return Trial(0, step.level, figures)
+
+    assert 0.98 * slots <= replay(search, measure).winners[0].level <= slots

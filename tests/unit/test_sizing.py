@@ -70,8 +70,8 @@ def test_attainment_is_given_up_once_too_many_have_missed():
 
 
 def test_steady_figures_are_precise_once_there_are_enough_of_them():
-    assert not sizer().is_precise(rounds([0.01] * 5), 0.02)
-    assert sizer().is_precise(rounds([0.01] * 6), 0.02)
+    assert not sizer().is_precise(rounds([0.01] * 10), 0.02)
+    assert sizer().is_precise(rounds([0.01] * 11), 0.02)
     assert not sizer("p99_ttft<1s").is_precise(rounds([0.01] * 30), 0.02)
 
 
@@ -83,6 +83,11 @@ def test_the_cost_of_a_first_burst_has_to_wear_off():
     ends = range(USERS, len(whole), USERS)
     enough = next(n for n in ends if sizer().is_precise(whole[:n], 0.03))
     assert throughput(whole[:enough]) == pytest.approx(throughput(whole), rel=0.03)
+
+
+def test_figures_that_scatter_are_not_precise_though_their_median_is_steady():
+    scattered = rounds([0.01 * (0.7, 1, 1.3)[n // 3 % 3] for n in range(16)])
+    assert not sizer().is_precise(scattered, 0.1)
 
 
 def test_a_drifting_server_is_never_precise():
