@@ -19,7 +19,7 @@ States = Mapping[str, JobState]
 
 
 def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> None:
-    winners, recipes, doubts = list[str](), list[str](), list[str]()
+    winners, recipes, doubts = list[str](), list[str](), list(_fallen(search, states, policy))
     for leader in policy.standing.leaders():
         curve = search.curves[leader.curve]
         job = states[curve.job].job
@@ -42,6 +42,15 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
         grid=policy.grid_cost,
     )
     storage.write(run.answers, {**run.read_answers(), search.recipe: answer}, dict[str, Answer])
+
+
+def _fallen(search: Search, states: States, policy: Policy) -> Iterator[str]:
+    """Their first rows meet the target, and would seem to beat the winner."""
+    for number, curve in enumerate(search.curves):
+        ceiling = policy.standing.ceilings[number].level
+        if len(policy.standing.tried[number].get(ceiling, ())) > 1 and ceiling:
+            point = point_on(job := states[curve.job].job, curve, ceiling)
+            yield f"{job.label} led at {point.pace}, but fell short when it was measured again"
 
 
 def _lack(search: Search, states: States, policy: Policy, leader: Contender) -> str | None:

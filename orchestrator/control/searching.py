@@ -7,8 +7,9 @@ from infersweep.backends.base import Submission
 from infersweep.orchestrator.control import answering
 from infersweep.orchestrator.control.assigning import Order
 from infersweep.orchestrator.model.metrics import INTERACTIVITY
-from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.search import FRONTIER, Search
+from infersweep.orchestrator.planning.situations import OPEN_LOOP_TWIN_USERS
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.knowledge import knowledge_of, spent_by
 from infersweep.orchestrator.runs.ranking import frontier
@@ -27,6 +28,7 @@ class Searcher:
         self._states = {state.job.id: state for state in states if state.job.id in search.jobs}
         self._seen: object = None
         self._decided: Policy | None = None
+        self._overrun: str | None = None  # the point that may end after the budget has
 
     @property
     def is_open(self) -> bool:
@@ -59,7 +61,8 @@ class Searcher:
         """A monitor that has a result judges for itself, and one point may overrun the budget."""
         live = [state for state in self._live if not state.attempts[-1].folder.outcome.exists()]
         if self._is_over_budget:
-            return sorted(live, key=_is_measuring)[: len(live) - any(map(_is_measuring, live))]
+            self._overrun = self._overrun or next(filter(None, map(_point_of, live)), None)
+            return [state for state in live if _point_of(state) != (self._overrun or "")]
         starting = (s for s in live if s.job.kind == "benchmark" and not s.attempts[-1].results)
         return [state for state in starting if not self._policy.needs(state.job.id)]
 
@@ -111,8 +114,18 @@ class Searcher:
             for state in (self._states[id] for id in self._search.twins.get(curve.job, ())):
                 due = [p for p in state.job.points if point_row(state, p).status is Status.PENDING]
                 if due and not state.live:
-                    users = None if curve.is_open else int(finalist.level)
-                    yield Order(state, [_at_most(state, point, users) for point in due])
+                    yield Order(state, [self._borne(state.job, point, finalist) for point in due])
+
+    def _borne(self, job: Job, twin: Point, finalist: Contender) -> Point:
+        """A twin is planned for its topology's highest concurrency, which the server may not bear.
+
+        Nor is it to crawl along at a winner's very low one.
+        """
+        has_broken = self._policy.standing.ceilings[finalist.curve].broke
+        users = int(max(finalist.level, 1 if has_broken else OPEN_LOOP_TWIN_USERS))
+        if self._search.curves[finalist.curve].is_open or users >= twin.pace.level:
+            return twin
+        return moved(job, twin, Pace(users))
 
     def _finalists(self) -> Iterator[Contender]:
         standing = self._policy.standing
@@ -122,11 +135,6 @@ class Searcher:
                 yield from frontier(each for each in rivals if INTERACTIVITY in each.metrics)
 
 
-def _is_measuring(state: JobState) -> bool:
+def _point_of(state: JobState) -> str | None:
     progress = state.attempts[-1].progress
-    return bool(progress and progress.point)
-
-
-def _at_most(state: JobState, twin: Point, users: int | None) -> Point:
-    """A twin is planned for its topology's highest concurrency, which the server may not bear."""
-    return moved(state.job, twin, Pace(users)) if users and users < twin.pace.level else twin
+    return progress.point if progress else None

@@ -208,7 +208,7 @@ class Supervisor:
         if state.last and (submission := state.last.submission):
             storage.write(state.last.folder.verdict, failure)
             self.backend.cancel([submission])
-        elif state.wanted:
+        elif state.due or (state.wanted and not state.search):
             attempt = self._assigner.attempt(Order.of_what_is_due(state))
             self._close(state, attempt, Ending(time.time(), failure))
 

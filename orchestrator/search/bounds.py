@@ -70,11 +70,16 @@ class Bounds:
         below, above = self._around(level)
         if not (above and _is_past_the_knee(past := above[0], below)):
             return 0
-        rising = [each.throughput * level / each.level for each in below[-1:]]
-        rising.append(past.throughput * level / (past.level * past.share))
+        served = past.level * past.share
+        slopes = [each.throughput / each.level for each in below[-1:]]
+        rising = level * min([*slopes, past.throughput / served])
+        # The peak before the dip is looked for by bisection, and only below the first such trial.
+        lowest = max([served, *(each.level for each in below)])
+        peak = past.throughput * (1 + DIP * past.share / self._curve.work.rounds)
         is_first = not (below and _is_past_the_knee(below[-1], below[:-1]))
-        dip = is_first * DIP * past.share / self._curve.work.rounds
-        return min(*rising, past.throughput * (1 + dip))
+        if is_first and rising <= peak and level <= math.ceil(math.sqrt(lowest * past.level)):
+            return rising
+        return min(rising, past.throughput)
 
     def _share(self, level: float, metrics: Metrics) -> float:
         """By Little's law."""

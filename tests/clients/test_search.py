@@ -18,7 +18,7 @@ def test_a_search_finds_a_concurrency_between_the_rungs_and_confirms_it(project)
     rows = project.run("--search")
     (best,) = (row for row in rows if row["best"])
     assert (best["concurrency"], best["search"]) == (6, "best")
-    assert [(r["status"], r["concurrency"]) for r in rows if r["kind"] == "eval"] == [("ok", 6)]
+    assert [(r["status"], r["concurrency"]) for r in rows if r["kind"] == "eval"] == [("ok", 8)]
     prompts = [str(request["messages"]) for request in project.load_requests()]
     assert len(set(prompts)) == len(prompts)
     assert "best for w: agg tp1 at 6" in project.output.stdout

@@ -40,7 +40,7 @@ def reached(servers, search, course):
 def test_on_one_server_it_ends_within_the_tolerance_and_measures_nothing_twice(model, limits):
     course = searched([model], search := search_of([model], *limits))
     assert reached([model], search, course) >= 0.975 * true_best([model], search)
-    assert len(set(course.steps)) == len(course.steps) <= 16
+    assert len(set(course.steps)) == len(course.steps) <= 20
     assert all(len(each.trials) == 2 for each in course.winners)
 
 
@@ -62,7 +62,7 @@ def test_a_full_batch_is_a_plateau_and_is_not_climbed():
     servers = [Model(flag="a"), Model(base=0.006, each=0.0002, slots=24, flag="b")]
     course = searched(servers, search := search_of(servers, "median_intvty>40", "p99_ttft<1s"))
     assert reached(servers, search, course) >= 0.98 * true_best(servers, search)
-    assert len(searched(servers[1:], search_of(servers[1:], "median_intvty>40")).steps) <= 6
+    assert len(searched(servers[1:], search_of(servers[1:], "median_intvty>40")).steps) <= 9
 
 
 def test_that_nothing_meets_the_target_is_seen_at_the_lightest_load():

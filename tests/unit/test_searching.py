@@ -8,7 +8,10 @@ import pytest
 import yaml
 
 import infersweep
+from infersweep.backends.base import Cause
 from infersweep.orchestrator.control.concluding import conclusion_of
+from infersweep.orchestrator.control.confirming import Gate
+from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.reporting import exports, searches
@@ -87,6 +90,19 @@ def test_flags_that_follow_the_concurrency_hold_between_the_rungs_too(tmp_path):
         assert ("--big" in job.server.processes[0].argv) == (point.concurrency > 40)
 
 
+def test_a_leader_that_falls_short_the_second_time_is_named_and_is_not_best(tmp_path):
+    def measure(job, point):
+        result = usually(job, point)
+        if point.repeat and point.concurrency > 40:
+            return replace(result, metrics={**result.metrics, "median_intvty": 40.1})
+        return result
+
+    rows = (search := Searched(tmp_path, recipe(["fast"]), measure)).finish()
+    ((_, users),) = best_of(rows)
+    assert 36 <= users <= 40
+    assert "but fell short when it was measured again" in said(search)
+
+
 def test_only_the_winner_gets_a_twin_and_at_its_own_concurrency(tmp_path, twinned):
     rows = (search := Searched(tmp_path, recipe(eval=twinned))).finish()
     twins = [(kind_of(job), p.concurrency) for job, p in search.measured if job.kind == "eval"]
@@ -122,11 +138,13 @@ def test_a_twin_that_gives_no_score_leaves_no_best_until_it_is_tried_again(tmp_p
     assert len(search.measured) == before + 1
 
 
-def test_running_out_of_memory_is_evidence(tmp_path):
+def test_running_out_of_memory_is_evidence(tmp_path, twinned):
     def measure(job, point):
         return OOM if kind_of(job) == "fast" and point.concurrency > 30 else usually(job, point)
 
-    search = Searched(tmp_path, recipe(["huge", "slow", "fast"]), measure, fail_fast=True)
+    search = Searched(
+        tmp_path, recipe(["huge", "slow", "fast"], eval=twinned), measure, fail_fast=True
+    )
     rows = search.finish()
     assert best_of(rows) in ([("fast", 29)], [("fast", 30)])
     assert Counter(kind_of(job) for job, _ in search.measured)["huge"] == 1
@@ -134,6 +152,25 @@ def test_running_out_of_memory_is_evidence(tmp_path):
     assert is_ok(search)
     search.supervisor.reopen(failed=False)
     assert search.supervisor.finished
+
+
+def test_a_run_with_a_baseline_confirms_what_its_search_has_measured(tmp_path):
+    grid = Searched(tmp_path / "grid", recipe(search="none", target=[]))
+    grid.finish()
+
+    def halved(job, point):
+        result = usually(job, point)
+        return replace(result, metrics={name: x / 2 for name, x in result.metrics.items()})
+
+    search = Searched(tmp_path / "runs", recipe(target=[]), halved, baseline=grid.run.path)
+    search.supervisor.before_submitting = gate = Gate(
+        search.supervisor, baseline_of(search.run)
+    ).check
+    search.finish()
+    gate()
+    rows = search.finish()
+    assert {row.status for row in rows if row.first_metrics} == {"ok"}
+    assert conclusion_of(search.run, read_states(search.run)).comparison.regressions
 
 
 def test_another_failure_is_retried_and_then_casts_doubt(tmp_path):
@@ -179,6 +216,26 @@ def test_a_server_that_is_still_starting_is_let_go_when_the_budget_is_spent(tmp_
     search.monitor(first, points=0)
     search.supervisor.step()
     assert search.backend.cancelled == [second]
+
+
+def test_only_one_point_may_end_after_the_budget_has(tmp_path):
+    search = Searched(tmp_path, recipe(search={"budget": 150 / 3600}), max_jobs=2)
+    search.supervisor.step()
+    first, second = search.backend.live
+    for request in (first, second):
+        search.monitor(request, points=0)
+    search.supervisor.step()
+    assert search.backend.cancelled == [second]
+
+
+def test_a_missing_image_ends_the_search_after_one_start(tmp_path):
+    search = Searched(tmp_path, recipe(image="i:1"))
+    search.supervisor.step()
+    search.backend.end(*search.backend.live, Cause.IMAGE_MISSING)
+    rows = search.finish()
+    assert len(search.backend.requests) == 1
+    assert {row.fault for row in rows} == {Fault.IMAGE_MISSING, None}
+    assert not any(row.predicted for row in rows)
 
 
 def test_max_jobs_servers_run_side_by_side_and_learn_from_each_other(tmp_path):
