@@ -7,12 +7,12 @@ LOAD = {"type": "fixed", "isl": 16, "osl": 8, "requests_per_user": 4, "warmup_pe
 
 
 def test_a_search_finds_a_concurrency_between_the_rungs_and_confirms_it(project):
-    """A token takes 20 ms for each user, so 6 users have 8.3 a second, and 7 have 7.1."""
+    """A token takes 40 ms for each user, so 6 users have 4.2 a second, and 7 have 3.6."""
     project.recipe(
-        {"tpot-each": 0.02, "ttft": 0.5},
+        {"tpot-each": 0.04, "ttft": 0.5},
         concurrency="4..8",
         workloads={"w": {**LOAD, "requests_per_user": 2}},
-        target="median_intvty>7.7",
+        target="median_intvty>3.85",
         eval={"tasks": project.sums_task(), "min_score": 0.9},
     )
     rows = project.run("--search")
@@ -28,13 +28,13 @@ def test_a_search_finds_a_concurrency_between_the_rungs_and_confirms_it(project)
 
 def test_a_hopeless_point_is_stopped_and_the_next_is_sound(project):
     """Beyond four users, a request waits for another's end."""
-    load = {**LOAD, "osl": 4, "requests_per_user": 12}
+    load = {**LOAD, "osl": 4, "requests_per_user": 20}
     project.recipe(SLOTS, concurrency="4..5", workloads={"w": load}, target="p90_ttft<400ms")
     *fine, stopped = project.run("--search")
     assert [(row["concurrency"], row["status"]) for row in fine] == [(4, "ok"), (4, "ok")]
     assert (stopped["status"], stopped["metrics"]) == ("skipped", {})
     assert stopped["predicted"]["p90_ttft"] > 0.4
-    assert 2 * 48 < len(project.load_requests()) < 2 * 48 + 60
+    assert 2 * 80 < len(project.load_requests()) < 2 * 80 + 100
     assert not project.leftovers()
 
 
