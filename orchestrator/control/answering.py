@@ -9,7 +9,7 @@ from infersweep.orchestrator.planning.one_point import with_pace
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Answer, Status
-from infersweep.orchestrator.runs.results import job_rows, point_row
+from infersweep.orchestrator.runs.results import job_rows, pending_points
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.orchestrator.search.points import point_on
 from infersweep.orchestrator.search.policy import Policy
@@ -68,13 +68,9 @@ def _lack(search: Search, states: States, policy: Policy, leader: Contender) -> 
     return None
 
 
-def _pending(state: JobState) -> Iterator[Point]:
-    return (point for point in state.job.points if point_row(state, point).status is Status.PENDING)
-
-
 def _points_left(search: Search, states: States, policy: Policy) -> Iterator[tuple[str, Left]]:
     for number, curve in enumerate(search.curves):
-        pending = _pending(states[curve.job])
+        pending = pending_points(states[curve.job])
         own = [p for p in pending if (p.measure, p.pace.kind) == (curve.measure, curve.kind)]
         reasons = policy.left(number, {point.pace.level for point in own})
         yield from ((point.id, reasons[point.pace.level]) for point in own)
@@ -82,7 +78,9 @@ def _points_left(search: Search, states: States, policy: Policy) -> Iterator[tup
 
 def _twins_left(states: States) -> Iterator[tuple[str, Left]]:
     for state in (state for state in states.values() if state.job.kind == "eval"):
-        yield from ((point.id, Left("only a winner gets its twin")) for point in _pending(state))
+        yield from (
+            (point.id, Left("only a winner gets its twin")) for point in pending_points(state)
+        )
 
 
 def _write_recipe(run: RunFolder, search: Search, curve: int, point: Point) -> Iterator[str]:

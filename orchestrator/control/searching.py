@@ -13,8 +13,8 @@ from infersweep.orchestrator.planning.situations import OPEN_LOOP_TWIN_USERS
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.knowledge import knowledge_of, spent_by
 from infersweep.orchestrator.runs.ranking import frontier
-from infersweep.orchestrator.runs.records import Briefing, Status
-from infersweep.orchestrator.runs.results import point_row
+from infersweep.orchestrator.runs.records import Briefing
+from infersweep.orchestrator.runs.results import pending_points
 from infersweep.orchestrator.runs.state import JobState, note_answers
 from infersweep.orchestrator.search.points import moved, point_on
 from infersweep.orchestrator.search.policy import Policy, Step
@@ -112,7 +112,7 @@ class Searcher:
             if not self._policy.can_start(curve.job):
                 continue
             for state in (self._states[id] for id in self._search.twins.get(curve.job, ())):
-                due = [p for p in state.job.points if point_row(state, p).status is Status.PENDING]
+                due = pending_points(state)
                 if due and not state.live:
                     yield Order(state, [self._borne(state.job, point, finalist) for point in due])
 

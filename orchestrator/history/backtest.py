@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from infersweep.orchestrator.history.entries import Entry, Setting, Source
 from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.model.metrics import THROUGHPUT
-from infersweep.orchestrator.model.search import Curve, Search, Trial, Work
+from infersweep.orchestrator.model.search import GUESSED_START_SECONDS, Curve, Search, Trial, Work
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.search.policy import GUESSED_START_SECONDS, Step
+from infersweep.orchestrator.search.policy import Step
 from infersweep.orchestrator.search.replay import replay
 from infersweep.runners.loads import RATE_SECONDS
 

@@ -9,12 +9,12 @@ from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.history.timings import point_key, start_key
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices
+from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.provenance import hardware_of
 from infersweep.runners.loads import planned_seconds
 
 RECENT_RUNS = 10
-GUESSED_START_SECONDS = 600.0
 GUESSED_POINT_SECONDS = 300.0
 
 

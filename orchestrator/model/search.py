@@ -9,6 +9,8 @@ from infersweep.orchestrator.model.targets import Target
 
 BEST, FRONTIER = "best", "frontier"
 TOLERANCE = 0.02
+# For a server that has never been timed.
+GUESSED_START_SECONDS = 600.0
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import digest_of, hardware_of, image_of, sizes_of
 from infersweep.orchestrator.runs.ranking import targets_of, with_best
 from infersweep.orchestrator.runs.ranking import with_frontier as with_frontier
-from infersweep.orchestrator.runs.records import Status
+from infersweep.orchestrator.runs.records import Reused, Status
 from infersweep.orchestrator.runs.rows import Row as Row
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 
@@ -95,7 +95,7 @@ def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
 def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     job = state.job
     attempts, reused = state.attempts_at(point), state.reused.get(point.id)
-    last, own = _latest(state, point)
+    last, own = _latest(point, attempts, reused)
     first, remarks = state.doubted(point.id), []
     if first:
         remarks.append(_of_the_second(state, point.id, first, own, cancelled))
@@ -151,15 +151,21 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
     )
 
 
+def pending_points(state: JobState) -> list[Point]:
+    return [point for point in state.job.points if point_row(state, point).status is Status.PENDING]
+
+
 def outcome_of(state: JobState, point: Point) -> tuple[Status, Result]:
-    last, own = _latest(state, point)
+    last, own = _latest(point, state.attempts_at(point), state.reused.get(point.id))
     return _outcome(point, own, last, False, state)
 
 
-def _latest(state: JobState, point: Point) -> tuple[Attempt | None, Result | None]:
-    if attempts := state.attempts_at(point):
+def _latest(
+    point: Point, attempts: Sequence[Attempt], reused: Reused | None
+) -> tuple[Attempt | None, Result | None]:
+    if attempts:
         return attempts[-1], attempts[-1].results.get(point.id)
-    return None, state.reused[point.id].result if point.id in state.reused else None
+    return None, reused.result if reused else None
 
 
 def _of_the_second(

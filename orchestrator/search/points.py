@@ -12,7 +12,7 @@ from infersweep.runners.pace import Pace
 # A lighter load may not bring these on.
 OF_THE_LOAD = (
     *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.HUNG, Fault.CRASHED, Fault.KERNEL_FAULT),
-    *(Fault.KV_TRANSFER, Fault.REQUEST_ERRORS, Fault.TIME_LIMIT, Fault.HOPELESS),
+    *(Fault.KV_TRANSFER, Fault.REQUEST_ERRORS, Fault.TIME_LIMIT),
 )
 
 

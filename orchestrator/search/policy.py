@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from infersweep.orchestrator.model.metrics import THROUGHPUT
-from infersweep.orchestrator.model.search import FRONTIER, Knowledge, Left, Search
+from infersweep.orchestrator.model.search import (
+    FRONTIER,
+    GUESSED_START_SECONDS,
+    Knowledge,
+    Left,
+    Search,
+)
 from infersweep.orchestrator.search import levels
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
 # A pace is worth measuring from this chance to change the answer, or this while there is none.
 WORTH, WORTH_WITH_NO_ANSWER = 0.075, 0.005
-GUESSED_START_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
