@@ -10,6 +10,7 @@ from types import ModuleType
 _ORCHESTRATOR = {
     "cli.checking": ("checking.sweeps",),
     "cli.closing": ("history.samples",),
+    "cli.inspecting": ("cli.watching",),
     "cli.reporting": ("cli.comparing",),
     "cli.sweep": ("planning.sweep",),
     "cluster": ("recipe.cluster",),

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -77,21 +78,24 @@ def parse(text: str) -> Counters:
     )
 
 
-def _totals(text: str) -> dict[str, float]:
-    """Each series summed over its labels, and also by those labels that tell its parts apart."""
-    totals: defaultdict[str, float] = defaultdict(float)
-    for line in text.splitlines():
-        if not line.startswith(_PREFIXES) or "_bucket{" in line:
-            continue
+def samples(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str], float]]:
+    """The name, the labels and the value of each line that has a number."""
+    for line in lines:
         try:
             ((sample,),) = (family.samples for family in text_string_to_metric_families(line))
         except (ValueError, IndexError):
             _log.info("a line of metrics cannot be read: %.200s", line)
             continue
-        if not math.isfinite(sample.value):
-            continue
-        name = sample.name.removesuffix("_total")
-        totals[name] += sample.value
-        for label in sample.labels.keys() & _TELLING_LABELS:
-            totals[f"{name}{{{sample.labels[label]}}}"] += sample.value
+        if math.isfinite(sample.value):
+            yield sample.name.removesuffix("_total"), sample.labels, sample.value
+
+
+def _totals(text: str) -> dict[str, float]:
+    """Each series summed over its labels, and also by those labels that tell its parts apart."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    lines = (x for x in text.splitlines() if x.startswith(_PREFIXES) and "_bucket{" not in x)
+    for name, labels, value in samples(lines):
+        totals[name] += value
+        for label in labels.keys() & _TELLING_LABELS:
+            totals[f"{name}{{{labels[label]}}}"] += value
     return dict(totals)

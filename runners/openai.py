@@ -6,13 +6,13 @@ import socket
 import ssl
 import time
 import uuid
-from collections.abc import Container, Generator, Iterator, Mapping
+from collections.abc import Container, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
 
-from infersweep.runners import counters
+from infersweep.runners import counters, gauges
 from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.loads import Target
 
@@ -99,6 +99,22 @@ class Api:
                 return "blocks are in use"
         return None if response.is_success else f"HTTP {response.status_code}"
 
+    def order(self, urls: Iterable[str], body: Mapping[str, Any], timeout: float) -> str | None:
+        """Post to the first of these that is there. Returns why it was not obeyed."""
+        said = None
+        for url in urls:
+            try:
+                response = self._http.post(url, json=body, timeout=timeout)
+            except httpx.RequestError as error:
+                return type(error).__name__
+            said = f"HTTP {response.status_code}: {response.text[:200]}"
+            with suppress(ValueError, AttributeError):
+                if response.json().get("status") == "error":  # as Dynamo says it
+                    return said
+            if response.status_code != httpx.codes.NOT_FOUND:
+                return None if response.is_success else said
+        return said
+
     @contextmanager
     def _post(
         self, prompt: str, max_tokens: int, timeout: float, body: Mapping[str, Any]
@@ -123,16 +139,22 @@ class Api:
 
     def requests_in_flight(self) -> float | None:
         """By the server's own gauges; None if it has none that we know."""
-        gauges = (self.counters(url).busy for url in self._target.metrics_urls)
-        counts = [busy for busy in gauges if busy is not None]
+        told = (self.counters(url).busy for url in self._target.metrics_urls)
+        counts = [busy for busy in told if busy is not None]
         return sum(counts) if counts else None
 
     def counters(self, url: str) -> counters.Counters:
+        return counters.parse(self._metrics(url))
+
+    def gauges(self, url: str) -> gauges.Gauges:
+        return gauges.parse(self._metrics(url))
+
+    def _metrics(self, url: str) -> str:
         try:
-            return counters.parse(self.get(url).text)
+            return self.get(url).text
         except NotReady as error:
-            _log.info("no counters: %s", error)
-            return counters.Counters()
+            _log.debug("no metrics: %s", error)
+            return ""
 
     def version(self, worker: str | None = None) -> str | None:
         for path in ("/version", "/server_info"):

@@ -26,6 +26,10 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+PointName = Annotated[
+    list[str],
+    Argument(metavar="POINT...", help="The start of its id, or words of its name: tp2 chat 16."),
+]
 Runs = Annotated[Path, Option(metavar="DIR", help="The folder that holds the runs.")]
 Detach = Annotated[
     bool, Option("--detach", help="Go on in the background; print the run's folder.")
@@ -42,7 +46,7 @@ Prior = Annotated[
     list[Path] | None,
     Option(metavar="PATH", help="A hint for the search: a run, JSON, or aiconfigurator's CSV."),
 ]
-_DRIVING = ("run", "resume", "nightly", "bisect", "serve", "supervise", "cancel")
+_DRIVING = ("run", "resume", "nightly", "bisect", "serve", "profile", "supervise", "cancel")
 RUNS = Path("runs")
 LATEST = RUNS / "latest"
 F = TypeVar("F", bound=Callable[..., None])
@@ -60,6 +64,11 @@ class Verdict(StrEnum):
     TEXT = "text"
     JSON = "json"
     MARKDOWN = "markdown"
+
+
+class Tool(StrEnum):
+    TORCH = "torch"
+    NSYS = "nsys"
 
 
 def _version(wanted: bool) -> None:
@@ -280,11 +289,17 @@ def clean(
 
 
 @_command()
-def status(run: Run = LATEST) -> None:
-    """Show where each job of a run stands."""
-    from infersweep.orchestrator.cli import inspecting
+def status(
+    run: Run = LATEST,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Go on until the run ends. Ctrl-C leaves it running.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show where each job of a run stands, what it has taken, and what is left."""
+    from infersweep.orchestrator.cli import watching
 
-    inspecting.status(run)
+    watching.status(run, follow, as_json)
 
 
 @_command()
@@ -321,6 +336,37 @@ def results(
     from infersweep.orchestrator.cli import inspecting
 
     inspecting.results(run, format, columns or (), sort or (), price or ())
+
+
+@_command()
+def show(run: Run, point: PointName, as_json: AsJson = False) -> None:
+    """Print one point in full, and say what bound it."""
+    from infersweep.orchestrator.cli import showing
+
+    showing.show(run, " ".join(point), as_json)
+
+
+@_command()
+def profile(
+    run: Run,
+    point: PointName,
+    tool: Annotated[
+        Tool | None,
+        Option(case_sensitive=False, help="The engine's own profiler (default), or nsys."),
+    ] = None,
+    start_step: Annotated[
+        int | None, Option(min=0, help="The forward passes to let go by first. Default: 0.")
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="The forward passes to record. Default: 50.")
+    ] = None,
+) -> None:
+    """Repeat one point briefly under a profiler, and keep each worker's trace."""
+    from infersweep.orchestrator.cli import profiling
+
+    raise typer.Exit(
+        profiling.profile(run, " ".join(point), tool and tool.value, start_step, steps)
+    )
 
 
 @_command()

@@ -26,6 +26,7 @@ def conclude(run: RunFolder) -> int:
     write_report(run)
     found = conclusion_of(run, states := read_states(run))
     tables.print_results(found.rows, tables.console(), targets_of(run.manifest.jobs))
+    tables.print_traces(found.rows, run.path)
     searched = [one_line(line) for line in searches.lines(run, states)]
     for line in searched:
         print(line)

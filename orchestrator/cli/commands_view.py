@@ -13,6 +13,7 @@ from pathlib import Path
 from infersweep.backends.base import Command
 from infersweep.orchestrator.model.plan import Job, Point, Process
 from infersweep.orchestrator.monitor.request import request_for
+from infersweep.orchestrator.planning import profiling
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.secrets import hidden
@@ -27,6 +28,12 @@ def shown(process: Process) -> Process:
     return replace(process, argv=command.argv, env=command.env, setup=setup)
 
 
+def _started(job: Job) -> Iterator[tuple[Process, tuple[str, ...]]]:
+    """Each process as the monitor starts it, with the command that it runs under."""
+    for process in job.server.processes:
+        yield shown(profiling.profiled(job, process)), profiling.wrapper(job, process)
+
+
 def client(job: Job, point: Point, cluster: Cluster) -> Command:
     from infersweep.orchestrator.monitor import client_commands
 
@@ -38,11 +45,11 @@ def client(job: Job, point: Point, cluster: Cluster) -> Command:
 
 
 def of_job(job: Job, cluster: Cluster) -> Iterator[str]:
-    for process in map(shown, job.server.processes):
+    for process, under in _started(job):
         gpus = f", GPU {','.join(map(str, process.gpus))}" if process.gpus else ""
         yield f"  {process.name} on node {process.node}{gpus}:"
         yield from (f"    {command}" for command in process.setup)
-        yield f"    {_line(Command(process.argv, process.env))}"
+        yield f"    {_line(Command((*under, *process.argv), process.env))}"
         for name, text in process.files.items():
             yield f"    with ${{scratch}}/{name}:"
             yield from (f"      {line}" for line in text.splitlines())
@@ -59,11 +66,11 @@ def submissions(jobs: Sequence[Job], cluster: Cluster) -> str:
     for job in jobs:
         request = request_for(job, cluster, "run", 1)
         lines.append(backend.render(request))
-        for slot, process in zip(request.slots, map(shown, job.server.processes), strict=True):
+        for slot, (process, under) in zip(request.slots, _started(job), strict=True):
             if slot.mpi_nodes and slot.node != slot.mpi_nodes[0]:
                 continue
             command = Command(
-                in_its_shell(process, process.argv, cluster), process.env, process.cwd
+                in_its_shell(process, process.argv, cluster, under=under), process.env, process.cwd
             )
             if argv := backend.render_start(request, slot, command):
                 text = f"The monitor starts {slot.name} with:\n{_line(Command(tuple(argv)))}"

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from infersweep.orchestrator.cli import tables
-from infersweep.orchestrator.control.concluding import verdict_lines
+from infersweep.orchestrator.cli.watching import print_verdict
 from infersweep.orchestrator.control.run import priced_rows
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.reporting import columns, exports, searches
@@ -17,23 +17,10 @@ from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.ranking import targets_of
-from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.secrets import Secrets
-from infersweep.orchestrator.runs.state import JobState, read_states
+from infersweep.orchestrator.runs.state import read_states
 
 FOLLOW_SECONDS = 0.5
-
-
-def status(path: Path) -> None:
-    run = RunFolder.open(path)
-    states, cancelled = current_states(run), run.cancelled.exists()
-    out = tables.console()
-    out.print(tables.jobs_table(states, cancelled))
-    out.print(f"\n{tables.tally(read_rows(run, states))}")
-    _print_verdict(run, states)
-    stranded = sum(state.wanted for state in states)
-    if stranded and not cancelled and not is_supervised(run):
-        out.print(f"No supervisor is running to submit {stranded} job(s); `resume` starts one.")
 
 
 def results(
@@ -63,17 +50,11 @@ def results(
         tables.print_remarks(rows, out)
     else:
         tables.print_results(rows, tables.console(), targets)
+        tables.print_traces(rows, run.path)
         states = read_states(run)
         for line in searches.lines(run, states):
             print(log_files.one_line(line))
-        _print_verdict(run, states)
-
-
-def _print_verdict(run: RunFolder, states: Sequence[JobState]) -> None:
-    """While it runs, what is flagged may yet be cleared."""
-    if lines := verdict_lines(run, states, brief=True):
-        ended = run.cancelled.exists() or all(state.settled for state in states)
-        print(*lines, sep="\n", end="\n" if ended else ", so far\n")
+        print_verdict(run, states)
 
 
 def logs(path: Path, job: str, process: str, tail: int, follow: bool) -> None:

@@ -1,21 +1,29 @@
 """A run's progress: a live table on a terminal, and plain lines anywhere else."""
 
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import IO
 
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from infersweep.orchestrator.cli import tables
+from infersweep.orchestrator.cli import outlooks, tables
 from infersweep.orchestrator.control.events import Event
+from infersweep.orchestrator.history.outlook import Outlook, Timings, outlook_of
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.results import Row, job_rows, point_row
 from infersweep.orchestrator.runs.state import JobState
+
+BOARD_SECONDS, LINE_SECONDS = 1.0, 60.0
+# The table of a large run is drawn less often, so that it takes no more than this share of a core.
+CPU_SHARE = 0.02
+_FIRST = {"running": 0, "queued": 1, "waiting": 2}
 
 
 def say(text: str) -> None:
@@ -24,8 +32,18 @@ def say(text: str) -> None:
 
 
 class Lines:
-    def __init__(self, states: Sequence[JobState]) -> None:
-        self._states = {state.job.id: state for state in states}
+    """`earlier` has the timings of other runs."""
+
+    def __init__(self, states: Sequence[JobState], earlier: Timings | None = None) -> None:
+        self._states, self._earlier = {state.job.id: state for state in states}, earlier or {}
+        self._due = time.monotonic() + LINE_SECONDS
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + LINE_SECONDS
+            outlook = outlook_of(list(self._states.values()), time.time(), self._earlier)
+            for line in outlooks.lines(outlook):
+                say(f"{time.strftime('%H:%M:%S')} {line}")
 
     def on_event(self, event: Event) -> None:
         if event.type == "point":
@@ -44,6 +62,8 @@ def _describe(row: Row) -> str:
         text = "the client crashed"
     elif row.message:
         text = f"{row.fault or row.status}: {row.message}"
+    elif row.traces:
+        text = f"profiled, {len(row.traces)} trace(s)"
     elif row.kind == "eval":
         text = f"ok, score {metrics['score']:.3f}"
     else:
@@ -53,34 +73,58 @@ def _describe(row: Row) -> str:
     return f"{row.workload} at {row.pace}: {text}" + (" (simulated)" if row.simulated else "")
 
 
-class Board:
-    def __init__(self, states: Sequence[JobState]) -> None:
-        self._states = states
-        self._targets = [t for own in targets_of(s.job for s in states).values() for t in own]
-        self._console = tables.console(sys.stderr)
+class Screen:
+    """The live table."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._console = tables.console(file)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._live.start()
 
-    def on_event(self, event: Event) -> None:
-        if not event.job:
-            say(event.message)
+    def show(self, states: Sequence[JobState], outlook: Outlook) -> None:
         with suppress(OSError):
-            self._live.update(self._render(), refresh=True)
+            self._live.update(self._render(states, outlook), refresh=True)
 
     def close(self) -> None:
         with suppress(OSError):
             self._live.stop()
 
-    def _render(self) -> RenderableType:
+    def _render(self, states: Sequence[JobState], outlook: Outlook) -> RenderableType:
         """When the screen cannot hold everything, running jobs and the latest points win."""
-        room = max(2, (self._console.height - 8) // 2)
-        states = sorted(self._states, key=lambda s: (s.settled, not s.live))
-        rows = [row for state in self._states for row in job_rows(state)]
-        parts: list[RenderableType] = [tables.jobs_table(states[:room], False), ""]
+        room = max(2, (self._console.height - 9) // 3)
+        jobs = sorted(outlook.jobs, key=lambda job: _FIRST.get(job.state, len(_FIRST)))
+        rows = [row for state in states for row in job_rows(state)]
+        targets = [t for own in targets_of(s.job for s in states).values() for t in own]
+        parts: list[RenderableType] = [Text(outlooks.totals(outlook), "bold"), ""]
+        parts += [outlooks.jobs_table(jobs[:room]), ""]
         if done := [r for r in rows if r.kind == "benchmark" and r.status is not Status.PENDING]:
-            parts += [tables.points_table(done[-room:], self._targets, self._console.width), ""]
+            parts += [tables.points_table(done[-room:], targets, self._console.width), ""]
         return Group(*parts, Text(tables.tally(rows)))
 
 
-def display(states: Sequence[JobState]) -> Lines | Board:
-    return Board(states) if sys.stderr.isatty() else Lines(states)
+class Board:
+    """`earlier` has the timings of other runs."""
+
+    def __init__(self, states: Sequence[JobState], earlier: Timings | None = None) -> None:
+        self._states, self._earlier = states, earlier or {}
+        self._screen, self._due = Screen(sys.stderr), 0.0
+
+    def on_event(self, event: Event) -> None:
+        if not event.job:
+            say(event.message)
+        self._due = 0
+        self.tick()
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._due:
+            began = time.process_time()
+            self._screen.show(self._states, outlook_of(self._states, time.time(), self._earlier))
+            pause = max(BOARD_SECONDS, (time.process_time() - began) / CPU_SHARE)
+            self._due = time.monotonic() + pause
+
+    def close(self) -> None:
+        self._screen.close()
+
+
+def display(states: Sequence[JobState], earlier: Timings | None = None) -> Lines | Board:
+    return Board(states, earlier) if sys.stderr.isatty() else Lines(states, earlier)

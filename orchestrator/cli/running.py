@@ -15,6 +15,7 @@ from infersweep.orchestrator.cli.closing import conclude
 from infersweep.orchestrator.control import creating, driving
 from infersweep.orchestrator.control.locking import supervising
 from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.history.estimate import recent_timings
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import read_rows
@@ -88,9 +89,10 @@ def drive(supervisor: Supervisor, shown: progress.Lines | None = None) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, note)
-    with closing(shown or progress.display(supervisor.states)) as display:
+    earlier = {} if shown else recent_timings(supervisor.run.path.parent)
+    with closing(shown or progress.display(supervisor.states, earlier)) as display:
         supervisor.listener = display.on_event
-        driving.follow(supervisor, interrupts)
+        driving.follow(supervisor, interrupts, display.tick)
 
 
 @contextmanager

@@ -49,7 +49,9 @@ def _held(sweep: Sweep, topology: str | None, seconds: float) -> Sweep:
     if not draft.launch.deployment:
         raise refuse(draft.file.where("endpoint"), "an endpoint is up already; just use it")
     (job,) = plan_drafts([draft], sweep.cluster, isolate=False).jobs
-    held = replace(job, id=f"{job.shape}-served", points=(), stop=None, hold=seconds)
+    held = replace(
+        job, id=f"{job.shape}-served", points=(), stop=None, hold=seconds, profiling=None
+    )
     replan = sweep.replan
     return replace(
         sweep,

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
+from pathlib import Path
 from typing import IO
 
 from rich import box
@@ -12,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from infersweep.orchestrator.history.listing import Entry
+from infersweep.orchestrator.history.outlook import standing_of
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import columns, exports
 from infersweep.orchestrator.reporting.columns import Column
@@ -25,6 +27,7 @@ from infersweep.orchestrator.runs.state import JobState
 
 PIPE_WIDTH = 10_000
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
+_JOB_STYLES = {"running": "cyan", "failed": "red", "queued": "dim", "waiting": "dim"}
 
 
 def console(file: IO[str] | None = None) -> Console:
@@ -35,7 +38,7 @@ def console(file: IO[str] | None = None) -> Console:
     return Console(file=file, markup=False, emoji=False, width=PIPE_WIDTH, force_terminal=False)
 
 
-def _table(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Table:
+def table_of(left: Sequence[str], right: Sequence[str], last: Sequence[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in (*left, *right, *last):
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
@@ -66,7 +69,7 @@ def _points(rows: Sequence[Row], targets: Sequence[Target], matrix: Sequence[Col
     figures = columns.of_the_twins() if twins else columns.of_the_load(rows, targets)
     right = (Column("GPUs", attrgetter("gpus")), *columns.of_the_pace(rows), *figures)
     last = ("status",) if twins else ("status", "Pareto")
-    table = _table([c.heading for c in left], [c.heading for c in right], last)
+    table = table_of([c.heading for c in left], [c.heading for c in right], last)
     for row in rows:
         cells = (one_line(column.text(row)) for column in (*left, *right))
         table.add_row(*cells, _status(row), *(() if twins else ("*" * row.pareto,)))
@@ -74,7 +77,7 @@ def _points(rows: Sequence[Row], targets: Sequence[Target], matrix: Sequence[Col
 
 
 def chosen_table(rows: Sequence[Row], chosen: Sequence[Column]) -> Table:
-    table = _table([column.heading for column in chosen], (), ())
+    table = table_of([column.heading for column in chosen], (), ())
     for row in rows:
         table.add_row(*(one_line(column.text(row)) for column in chosen))
     return table
@@ -93,6 +96,11 @@ def print_results(rows: Sequence[Row], out: Console, targets: Targets | None = N
             out.print(Text(one_line(line), "bold"), soft_wrap=True)
         out.print()
     print_remarks(rows, out)
+
+
+def print_traces(rows: Sequence[Row], run: Path) -> None:
+    for trace in dict.fromkeys(trace for row in rows for trace in row.traces):
+        print(one_line(f"trace: {run / trace}"))
 
 
 def print_remarks(rows: Sequence[Row], out: Console) -> None:
@@ -122,40 +130,29 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def tally(rows: Iterable[Row]) -> str:
-    return _counted(Counter(row.status for row in rows))
+    return counted(Counter(row.status for row in rows))
 
 
-def _counted(counts: Mapping[str, int]) -> str:
+def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
 
 
 def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
-    table = _table(("job", "topology"), ("GPUs",), ("points", "state"))
+    table = table_of(("job", "topology"), ("GPUs",), ("points", "state"))
     for state in states:
         job, points = state.job, tally(job_rows(state, cancelled))
-        table.add_row(job.id, job.label, str(job.gpus), points, _activity(state, cancelled))
+        doing = activity(*standing_of(state, cancelled))
+        table.add_row(job.id, job.label, str(job.gpus), points, doing)
     return table
 
 
 def runs_table(entries: Iterable[Entry]) -> Table:
-    table = _table(("run", "state", "points", "gate", "recipes", "links"), (), ())
+    table = table_of(("run", "state", "points", "gate", "recipes", "links"), (), ())
     for entry in entries:
         names = (entry.verdict or "", ", ".join(entry.recipes), ", ".join(entry.links))
-        table.add_row(entry.run, entry.state, _counted(entry.points), *map(one_line, names))
+        table.add_row(entry.run, entry.state, counted(entry.points), *map(one_line, names))
     return table
 
 
-def _activity(state: JobState, cancelled: bool) -> Text:
-    attempt = state.last
-    if ending := state.ending:
-        again = "; to be tried again" if (ending.retry or state.wanted) and not cancelled else ""
-        again = "" if state.search else again
-        return Text(one_line(ending.summary) + again, "red" if ending.failure else "")
-    if state.settled:
-        return Text("skipped" if any(p.id in state.skipped for p in state.job.points) else "reused")
-    if attempt and attempt.progress:
-        return Text(attempt.progress.activity, "cyan")
-    if attempt and attempt.live:
-        return Text(one_line(f"queued: {state.waiting}") if state.waiting else "queued", "dim")
-    waiting = "a candidate" if state.is_searching else "not submitted yet"
-    return Text("cancelled" if cancelled else waiting, "dim")
+def activity(state: str, text: str) -> Text:
+    return Text(one_line(text), _JOB_STYLES.get(state, ""))

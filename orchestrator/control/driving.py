@@ -22,10 +22,13 @@ TICK_SECONDS = 0.05
 CANCEL_PATIENCE_SECONDS = 180
 
 
-def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
+def follow(
+    supervisor: Supervisor, interrupts: Sized = (), tick: Callable[[], None] = lambda: None
+) -> None:
     """Returns when no job is left. `interrupts` may grow meanwhile, as from a signal handler.
 
     The first one cancels the jobs, and the second returns without waiting for them to end.
+    `tick` is called many times a second.
     """
     if baseline := baseline_of(supervisor.run):
         supervisor.before_submitting = Gate(supervisor, baseline).check
@@ -44,6 +47,7 @@ def follow(supervisor: Supervisor, interrupts: Sized = ()) -> None:
             supervisor.before_submitting()
         wake = 0 if supervisor.finished else time.monotonic() + supervisor.backend.poll_interval
         while len(interrupts) == heard and time.monotonic() < wake:
+            tick()
             time.sleep(TICK_SECONDS)
     with swallowing(OSError, doing="recording the verdict and the summary"):
         record(supervisor.run)

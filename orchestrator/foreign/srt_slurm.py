@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.foreign import srt_options, srt_workers
+from infersweep.orchestrator.foreign import srt_options, srt_profiling, srt_workers
 from infersweep.orchestrator.foreign.reader import Reader, Translation, located, rewritten
 from infersweep.orchestrator.foreign.srt_benchmarks import benchmark
 from infersweep.orchestrator.foreign.srt_workers import LONG, Role
@@ -35,6 +35,7 @@ HINTS = {
     "benchmark.custom_tokenizer": "if aiperf cannot load the model's, --set `model.tokenizer`",
     "benchmark.client_placement": "clients run on the first node",
     "infra.etcd_nats_dedicated_node": "services run on the first node",
+    "profiling": "every worker is traced for its steps, under the benchmark's own load",
     "identity": "the run records versions itself",
 }
 
@@ -78,13 +79,13 @@ def translate(root: Table) -> Translation:
             located({**topology, "missing": missing or None}, reader.where("resources"))
         ],
         "eval": load.eval,
+        "profiling": srt_profiling.of_recipe(reader),
         "timeouts": {"startup": _startup_seconds(reader)},
     }
     reader.take("schema")
     reader.take("infra.nats_max_payload_mb")  # NATS gets the most that it allows.
     for path in ("resources.het_jobs", "infra.etcd_nats_dedicated_node", "enable_config_dump"):
         reader.accept(path, "false")
-    reader.accept("profiling.type", "none")
     reader.accept("frontend.orchestrator_placement", "head")
     reader.accept("benchmark.client_placement", "head")
     sweep = reader.take("sweep") if isinstance(reader.peek("sweep"), str) else ""

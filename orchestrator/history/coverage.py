@@ -38,7 +38,7 @@ class Coverage:
 
     def check(self, shared: Mapping[str, Pair], gone: Sequence[Sample], final: bool) -> None:
         """Of the baseline's ok points. Unless `final`, one that is pending may still come."""
-        self._apart = all(new[0].spared for _, new in shared.values())
+        self._apart = all(s.spared or s.status == "profiled" for _, (s, *_) in shared.values())
         for old, new in shared.values():
             self._check_point(old, new, final)
         for sample in gone if self._expected.coverage == "all" else ():
@@ -60,6 +60,8 @@ class Coverage:
         statuses, sample = {each.status for each in new}, new[0]
         if sample.spared:
             self._note(sample, "not compared, since the search did not measure it")
+        elif "profiled" in statuses:
+            self._note(sample, "not compared, since it ran under a profiler")
         elif statuses == {"ok"}:
             if is_overloaded(old):
                 self._note(sample, "not compared, since the baseline was overloaded")

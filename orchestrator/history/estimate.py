@@ -31,10 +31,14 @@ class Estimate:
     cost: float | None = None
 
 
+def recent_timings(runs: Path) -> dict[str, float]:
+    return {k: v for night in nights_in(runs, RECENT_RUNS) for k, v in night.timings.items()}
+
+
 def estimate(
     jobs: Sequence[Job], runs: Path, price: Callable[[Job], float | None] = lambda _: None
 ) -> Estimate:
-    known = {k: v for night in nights_in(runs, RECENT_RUNS) for k, v in night.timings.items()}
+    known = recent_timings(runs)
     servers = [job for job in jobs if job.server.processes]
     hours = []
     for job in servers:

@@ -13,6 +13,7 @@ from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.state import JobState
 
 _log = logging.getLogger(__name__)
 
@@ -55,12 +56,7 @@ def _entry(run: RunFolder) -> Entry:
     except InputError as error:
         _log.info("%s", error)
         return Entry(run.path.name, "unreadable", run.plan.stat().st_mtime)
-    if is_supervised(run) or any(state.live for state in states):
-        state = "running"
-    elif run.cancelled.exists():
-        state = "cancelled"
-    else:
-        state = "done" if all(state.settled for state in states) else "unfinished"
+    state = state_of(run, states)
     rows, reused = read_rows(run, states), run.manifest.reused.values()
     verdict = None
     if found and state in ("done", "cancelled"):
@@ -75,6 +71,14 @@ def _entry(run: RunFolder) -> Entry:
         baseline=base[0].source if base else None,
         verdict=verdict,
     )
+
+
+def state_of(run: RunFolder, states: Sequence[JobState]) -> str:
+    if is_supervised(run) or any(state.live for state in states):
+        return "running"
+    if run.cancelled.exists():
+        return "cancelled"
+    return "done" if all(state.settled for state in states) else "unfinished"
 
 
 def sort_out(entries: Sequence[Entry], keep: int, before: float) -> Iterator[tuple[Entry, str]]:

@@ -29,7 +29,8 @@ def earlier_runs(runs: Path) -> Iterator[RunFolder]:
 
 
 def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
-    wanted = {p.id: (job, p) for job in jobs if _is_pinned(job, cluster) for p in job.points}
+    lasting = (job for job in jobs if _is_pinned(job, cluster) and not job.profiling)
+    wanted = {p.id: (job, p) for job in lasting for p in job.points}
     found: dict[str, Reused] = {}
     tools = tool_versions()
     for night in reversed(nights_in(runs)) if wanted else ():

@@ -222,7 +222,7 @@ def run_samples(
 ) -> list[Sample]:
     cluster = run.manifest.cluster
     date = datetime.fromtimestamp(run.manifest.created, UTC).date().isoformat()
-    commands = {state.job.id: _commands(state) for state in states}
+    commands = {state.job.id: commands_of(state) for state in states}
     settings = {s.job.id: _settings(s.job, ran=bool(image_of(s.job, cluster))) for s in states}
     origins = {state.job.id: _origin(run, state) for state in states}
     experiments: dict[Hashable, str] = {}
@@ -287,7 +287,7 @@ def _origin(run: RunFolder, state: JobState) -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
-def _commands(state: JobState) -> defaultdict[str, list[str]]:
+def commands_of(state: JobState) -> defaultdict[str, list[str]]:
     """The latest of each, by point. The server's are under the empty name."""
     latest: dict[str, Any] = {}
     for attempt in state.attempts:

@@ -35,7 +35,7 @@ class Metric:
 
 
 _UP, _DOWN, _FLAT = Better.HIGHER, Better.LOWER, Better.NEITHER
-_LEVELS = ("mean", "median", "p90", "p95", "p99", "p99.9")
+LEVELS = ("mean", "median", "p90", "p95", "p99", "p99.9")
 
 # Each of these is reported as STATISTIC_NAME.
 DISTRIBUTIONS = (
@@ -107,7 +107,31 @@ def _statistics(of: Metric, levels: tuple[str, ...]) -> Iterator[Metric]:
         )
 
 
-_LATENCIES = [metric for each in DISTRIBUTIONS for metric in _statistics(each, _LEVELS)]
+_LATENCIES = [metric for each in DISTRIBUTIONS for metric in _statistics(each, LEVELS)]
 _SPREADS = [metric for each in DISTRIBUTIONS[:-1] for metric in _statistics(each, ("std",))]
 METRICS = {metric.name: metric for metric in (*SINGLES, *_LATENCIES, *_SPREADS)}
 TARGETABLE = (*(metric.name for metric in _LATENCIES), ATTAINMENT)
+
+# fmt: off
+# What published rows have beside those.
+_PUBLISHED = (
+    Metric("std_intvty", "std interactivity", "tok/s/user", _FLAT, ""),
+    Metric("avg_util_pct", "GPU utilisation", "%", _FLAT, ""),
+    Metric("avg_mem_used_mb", "GPU memory used", "MB", _FLAT, ""),
+    Metric("prefill_avg_power_w", "power of one prefill GPU", "W", _DOWN, ""),
+    Metric("decode_avg_power_w", "power of one decode GPU", "W", _DOWN, ""),
+    Metric("joules_per_input_token", "energy per input token", "J", _DOWN, ""),
+    Metric("em_strict", "strict exact match", "", _UP, ""),
+    Metric("em_strict_se", "standard error of strict exact match", "", _FLAT, ""),
+    Metric("em_flexible", "flexible exact match", "", _UP, ""),
+    Metric("em_flexible_se", "standard error of flexible exact match", "", _FLAT, ""),
+    Metric("score_se", "standard error of the score", "", _FLAT, ""),
+    Metric("n_eff", "questions scored", "", _FLAT, ""),
+)
+# fmt: on
+_KNOWN = METRICS | {metric.name: metric for metric in _PUBLISHED}
+
+
+def metric_called(name: str) -> Metric:
+    """A task or a published row may have any figure. Of an unknown one, no direction is assumed."""
+    return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", _FLAT, "")

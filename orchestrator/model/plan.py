@@ -11,6 +11,7 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
 from infersweep.orchestrator.model import names
 from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.profiling import Profiling
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners import loads
 from infersweep.runners.launch import Parallelism
@@ -178,7 +179,8 @@ class Job:
     """`blockers` are reasons why a job that can be planned cannot be run.
 
     One with a `hold` has no points, and keeps its server up for that many seconds.
-    `launch` is the part that its server has in the ids of its points.
+    `launch` is the part that its server has in the ids of its points. With `profiling` it has one
+    point, of which it records traces and keeps no figures.
     """
 
     id: str
@@ -203,6 +205,7 @@ class Job:
     hold: float = 0
     slurm: SlurmOptions | None = None
     launch: str = ""
+    profiling: Profiling | None = None
 
     @property
     def nodes(self) -> int:

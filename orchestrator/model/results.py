@@ -29,6 +29,7 @@ class Result:
     finished: float = 0.0
     method: int = 0
     overloaded: bool = False
+    traces: tuple[str, ...] = ()  # of a profiler, by their paths among the point's artifacts
 
     def __post_init__(self) -> None:
         if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:

@@ -16,6 +16,7 @@ from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.measuring import measure
 from infersweep.orchestrator.monitor.serving import Serving
+from infersweep.orchestrator.monitor.tracing import Tracer
 from infersweep.orchestrator.monitor.trial import try_out
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
@@ -82,7 +83,8 @@ class JobRun:
             context.watch.pause()
         results: dict[str, Result] = {}
         for point in points_for(context, results):
-            context.report(f"measuring {point.workload} at {point.pace}", point.id)
+            doing = "profiling" if context.job.profiling else "measuring"
+            context.report(f"{doing} {point.workload} at {point.pace}", point.id)
             started = time.time()
             result = self._point(serving, point)
             if result.failure and not storage.has_room(context.folder.path):
@@ -112,12 +114,16 @@ class JobRun:
     def _point(self, serving: Serving, point: Point) -> Result:
         context, watch = self._context, self._context.watch
         if point.measure not in self._tried:
-            self._tried[point.measure] = try_out(context, serving, point)
+            # An engine may count the steps of the probes towards its profiler's window.
+            tried = Evidence() if context.job.profiling else try_out(context, serving, point)
+            self._tried[point.measure] = tried
         if (tried := self._tried[point.measure]).failure:
             return Result(point.id, tried.failure, tried.metrics)
         notes = [] if serving.drain() else ["the server was not idle at the start"]
         notes += (*serving.reset_caches(), *tried.notes)
         watch.diagnosis.forgive()
+        if profiling := context.job.profiling:
+            return Tracer(context, serving, point, profiling).record(self._clients, tried)
         result = measure(context, serving, self._clients, point, tried)
         failure = result.failure
         symptom = failure and failure.fault in (Fault.REQUEST_ERRORS, Fault.CRASHED)

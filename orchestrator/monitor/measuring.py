@@ -12,6 +12,7 @@ from infersweep.orchestrator.monitor import checks, client_commands, evidence
 from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
+from infersweep.orchestrator.monitor.recording import Recorder
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.clients import aiperf, aiperf_output, client, lm_eval, traces
@@ -28,6 +29,32 @@ def measure(
 ) -> Result:
     before = serving.read_counters()
     run, out = context.folder.run, context.folder.artifacts(point.id)
+    status = run_client(context, serving, clients, point, tried, _looker(context, point, out))
+    if isinstance(status, Result):
+        return status
+    load = point.load
+    shown = evidence.weigh(before, serving.read_counters())
+    shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
+    try:
+        if isinstance(load, EvalLoad):
+            return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
+        report = _with_sharing(aiperf_output.read(out, load.goodput), load, run)
+        return checks.judge_load(context.job, point, report, shown)
+    except NoArtifact as error:
+        words = tail(context.folder.log(f"client-{point.id}")) or tail(
+            context.folder.log("standby")
+        )
+        if said := _usage_error(point, words, out):
+            return Result(point.id, Failure(Fault.BAD_ARGUMENT, f"the client refuses it: {said}"))
+        message = f"{error}, and exited with status {status}"
+        return Result(point.id, Failure(Fault.CRASHED, message, words))
+
+
+def run_client(
+    context: Context, serving: Serving, clients: Clients, point: Point, tried: Evidence, look: Look
+) -> int | Result:
+    """The client's exit status, or the result with which `look` has ended it."""
+    run, out = context.folder.run, context.folder.artifacts(point.id)
     out.mkdir(parents=True, exist_ok=True)
     log = context.folder.log(f"client-{point.id}")
     target = replace(serving.target, counts_chunks=tried.counts_chunks)
@@ -40,23 +67,11 @@ def measure(
     else:
         cwd, pulse = out, out / aiperf.RECORDS
     clients.start(point, arguments, cwd, log)
-    status = _follow(context, serving, clients, point, pulse, _looker(context, point, out))
+    recorder = Recorder(context, point)
+    with recorder.sampling(serving):
+        status = _follow(context, serving, clients, point, pulse, look, recorder)
     context.secrets.scrub(out)
-    if isinstance(status, Result):
-        return status
-    shown = evidence.weigh(before, serving.read_counters())
-    shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
-    try:
-        if isinstance(load, EvalLoad):
-            return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
-        report = _with_sharing(aiperf_output.read(out, load.goodput), load, run)
-        return checks.judge_load(context.job, point, report, shown)
-    except NoArtifact as error:
-        words = tail(log) or tail(context.folder.log("standby"))
-        if said := _usage_error(point, words, out):
-            return Result(point.id, Failure(Fault.BAD_ARGUMENT, f"the client refuses it: {said}"))
-        message = f"{error}, and exited with status {status}"
-        return Result(point.id, Failure(Fault.CRASHED, message, words))
+    return status
 
 
 def _with_sharing(report: aiperf_output.Report, load: Load, run: Path) -> aiperf_output.Report:
@@ -95,15 +110,21 @@ def _looker(context: Context, point: Point, out: Path) -> Look:
 
 
 def _follow(
-    context: Context, serving: Serving, clients: Clients, point: Point, pulse: Path, look: Look
+    context: Context,
+    serving: Serving,
+    clients: Clients,
+    point: Point,
+    pulse: Path,
+    look: Look,
+    recorder: Recorder,
 ) -> int | Result:
-    """The client's exit status, or the result of a point that was given up."""
     job, watch = context.job, context.watch
     started = moved = time.monotonic()
     size, hopeless = 0, None
     while (status := clients.poll()) is None:
         watch.pause()
         serving.check_roster()
+        recorder.tick()
         if not hopeless and (hopeless := look()):
             clients.interrupt()
         if pulse.exists() and size != (size := pulse.stat().st_size):

@@ -21,6 +21,7 @@ _NEVER_FULL = (
     "answers ended faster than it sent requests; "
     "give the client more CPUs, or remove any rate from `client_args`"
 )
+_OF_THE_CLIENT = ("the client sustained", "the client was a bottleneck", "the client fell behind")
 # The last requests of a point leave one by one, so the mean is always a little under.
 SUSTAINED = 0.8
 # The share of a point for which aiperf's event loop may be late.
@@ -58,6 +59,11 @@ def of_load(
             f"our patches to aiperf were skipped: {signs.unpatched}. So errors within a stream, "
             "bundled tokens and a trace's shared prefixes were not handled"
         )
+
+
+def blames_the_client(note: str) -> bool:
+    """A load that only thinned out may have done so for want of requests."""
+    return note.startswith(_OF_THE_CLIENT) and not note.endswith(_THINNED_OUT)
 
 
 def lacks_pace(load: Traffic, metrics: Metrics) -> bool:

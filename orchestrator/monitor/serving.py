@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import tenacity
 
@@ -19,9 +20,11 @@ from infersweep.orchestrator.monitor.releases import tellers
 from infersweep.orchestrator.monitor.roster import Roster
 from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.monitor.watch import JobFailed
+from infersweep.orchestrator.planning import profiling
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.counters import Counters
 from infersweep.runners.errors import NotReady, Refused, Unwell
+from infersweep.runners.gauges import Gauges
 from infersweep.runners.launch import url_of
 from infersweep.runners.openai import Api
 
@@ -115,13 +118,19 @@ class Serving:
             yield f"the prefix cache of {', '.join(names)} could not be reset ({why})"
 
     def read_counters(self) -> Readings:
-        """An endpoint counts as one worker, whatever is behind it."""
-        workers = [(p.role, p.name, self.workers[p.name]) for p in self._job.server.serving()]
         readings: dict[str, dict[str, Counters]] = {}
-        for role, name, url in workers or [("agg", "the endpoint", self.target.url)]:
-            read = partial(self.api.counters, f"{url}/metrics")
-            readings.setdefault(role, {})[name] = self._watch.call(read)
+        for (role, name), url in self._metrics_urls().items():
+            readings.setdefault(role, {})[name] = self._watch.call(partial(self.api.counters, url))
         return readings
+
+    def gauge_readers(self) -> dict[tuple[str, str], Callable[[], Gauges]]:
+        return {each: partial(self.api.gauges, url) for each, url in self._metrics_urls().items()}
+
+    def _metrics_urls(self) -> dict[tuple[str, str], str]:
+        """By role and name. An endpoint counts as one worker, whatever is behind it."""
+        workers = {(p.role, p.name): self.workers[p.name] for p in self._job.server.serving()}
+        workers = workers or {("agg", "the endpoint"): self.target.url}
+        return {worker: f"{url}/metrics" for worker, url in workers.items()}
 
     def _roll_call(self) -> None:
         try:
@@ -148,8 +157,13 @@ class Serving:
         self._watch.pause(seconds)
 
     def _launch(self, process: Process) -> None:
+        job = self._job
+        if capture := profiling.capture_of(job, process):
+            Path(self._fill(capture.folder)).mkdir(parents=True, exist_ok=True)
         command = self._starter.command(
-            process, tell_releases=process in tellers(self._job).values()
+            profiling.profiled(job, process),
+            tell_releases=process in tellers(job).values(),
+            under=profiling.wrapper(job, process, bool(self._context.secrets.values)),
         )
         self._context.record(process.name, command)
         self._watch.processes[process.name] = self._starter.start(process, command)

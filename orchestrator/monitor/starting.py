@@ -29,10 +29,12 @@ def in_its_shell(
     cluster: Cluster,
     more: Sequence[str] = (),
     locks: Path = Path("SCRATCH"),
+    under: Sequence[str] = (),
 ) -> tuple[str, ...]:
-    """After its set-up and `more` lines of shell, if there are any."""
-    program, *arguments = argv
-    command = (cluster.programs.get(program, program), *arguments)
+    """After its set-up and `more` lines of shell, and `under` another command, if there are any."""
+    command: tuple[str, ...] = ()
+    for program, *arguments in filter(None, (under, argv)):
+        command += (cluster.programs.get(program, program), *arguments)
     lines = [*process.setup, *more]
     if lines and process.mpi:  # The tasks of a node share a container, so they take turns.
         lock = shlex.quote(str(locks / f"{process.name}.lock-"))
@@ -68,7 +70,9 @@ class Starter:
     def fill(self, text: str) -> str:
         return templates.fill(text, self._names.__getitem__, last=True)
 
-    def command(self, process: Process, *, tell_releases: bool = False) -> Command:
+    def command(
+        self, process: Process, *, tell_releases: bool = False, under: Sequence[str] = ()
+    ) -> Command:
         """The process's files are written too.
 
         With `tell_releases` it first writes down what is installed around it.
@@ -79,8 +83,8 @@ class Starter:
             storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
         env = {key: self.fill(value) for key, value in process.env.items()}
         more = list(self._telling_releases(process)) if tell_releases else []
-        filled = list(map(self.fill, process.argv))
-        argv = in_its_shell(process, filled, cluster, more, self._folder.scratch)
+        filled, under = (list(map(self.fill, words)) for words in (process.argv, under))
+        argv = in_its_shell(process, filled, cluster, more, self._folder.scratch, under)
         if process.image and cluster.runs_images:
             argv = ("sh", "-c", _THROUGH_BASH_ENV, "image", *argv)
         return Command(argv, env, process.cwd)

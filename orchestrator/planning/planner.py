@@ -8,7 +8,9 @@ from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.model.identity import digest, point_id, script_digests
 from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Server, Stop
+from infersweep.orchestrator.model.profiling import Profiling
 from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.planning import profiling
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.processes import serve
 from infersweep.orchestrator.planning.selection import Selection
@@ -83,16 +85,19 @@ def _jobs(
             measures[id(demand)] = digest(demand.load)
         (server, launch), measure = servers[draft.launch, draft.index], measures[id(demand)]
         first = point_id(launch, measure, pace)
-        key = first if isolate else (launch, situation.kind, *situation.topology.missing)
+        profiled = _profiling(draft)
+        alone = isolate or profiled  # nsys records once in the life of a server.
+        key = first if alone else (launch, situation.kind, *situation.topology.missing)
         if key not in groups:
             groups[key] = replace(_job(draft, server, cluster), launch=launch), []
         job, points = groups[key]
-        if not job.stop and pace.is_open:
+        if not job.stop and pace.is_open and not profiled:
             groups[key] = replace(job, stop=_stop(draft)), points
         gates = demand.gates
         if server.simulated:  # Its answers are random, so nothing is asked of them.
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
-        for repeat in range(situation.recipe.repeats if situation.kind == "benchmark" else 1):
+        is_repeated = situation.kind == "benchmark" and not profiled
+        for repeat in range(situation.recipe.repeats if is_repeated else 1):
             own = point_id(launch, measure, pace, repeat) if repeat else first
             asked = (demand.name, pace.concurrency, demand.load, measure, gates, repeat)
             more = ((draft.coordinates,), pace.request_rate, pace.speed, demand.notes)
@@ -112,9 +117,8 @@ def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
     scripts = [script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
     image = recipe.image and cluster.image_source(recipe.image)
     around = (recipe.model.id, recipe.model.precision, image, cluster.hardware)
-    given = filter(
-        None, [recipe.labels, server.processes and cluster.engine_python, _slurm(draft, cluster)]
-    )
+    python = server.processes and cluster.engine_python
+    given = filter(None, [recipe.labels, python, _slurm(draft, cluster), _profiling(draft)])
     return server, digest(server, pools_of(draft.situation.topology), scripts, around, *given)
 
 
@@ -123,13 +127,24 @@ def _slurm(draft: Draft, cluster: Cluster) -> SlurmOptions | None:
     return SlurmOptions(**dict(own)) if own and cluster.backend == "slurm" else None
 
 
+def _profiling(draft: Draft) -> Profiling | None:
+    file, recipe = draft.file, draft.file.recipe
+    if not recipe.profiling or draft.situation.kind != "benchmark":
+        return None
+    if objection := profiling.objection(recipe.engine):
+        raise refuse(file.where("profiling"), objection)
+    if recipe.search:
+        raise refuse(file.where("profiling"), "a trace gives a `search` no figures; remove one")
+    return recipe.profiling.planned()
+
+
 def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
     file, situation = draft.file, draft.situation
     recipe, topology = file.recipe, situation.topology
     deadlines = Deadlines(**dict(recipe.timeouts))
     if recipe.endpoint and "startup" not in recipe.timeouts.model_fields_set:
         deadlines = replace(deadlines, startup=ENDPOINT_STARTUP_SECONDS)
-    stops = recipe.target or recipe.stop_at_saturation
+    stops = (recipe.target or recipe.stop_at_saturation) and not recipe.profiling
     return Job(
         id="",
         recipe=recipe.name,
@@ -151,6 +166,7 @@ def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
         labels=recipe.labels,
         stop=_stop(draft) if stops and situation.kind == "benchmark" else None,
         slurm=_slurm(draft, cluster),
+        profiling=_profiling(draft),
     )
 
 

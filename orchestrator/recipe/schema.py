@@ -25,6 +25,7 @@ from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cells import Cell
 from infersweep.orchestrator.recipe.evals import Eval
+from infersweep.orchestrator.recipe.profiling import Profiling
 from infersweep.orchestrator.recipe.searches import NOTHING, Searching
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
@@ -304,6 +305,10 @@ class Recipe(Layer, frozen=True):
         default=None,
         description="`best`, `frontier` or a mapping. It chooses which servers to start and which "
         "paces to measure, between the listed ones too",
+    )
+    profiling: Profiling | None = Field(
+        default=None,
+        description="`torch`, `nsys` or a mapping. Load points are then traced, not measured",
     )
     retries: NonNegativeInt = Field(
         default=3, description="How many times a failed job may be submitted again"

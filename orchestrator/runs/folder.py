@@ -36,6 +36,7 @@ class AttemptFolder:
         self.chosen = path / "chosen"
         # The monitor's
         self.progress = path / "progress.json"
+        self.pulse = path / "pulse.json"
         self.outcome = path / "outcome.json"
         self.commands = path / "commands.jsonl"
         self.tools = path / "tools.json"
@@ -182,6 +183,11 @@ class RunFolder:
     def read_answers(self) -> dict[str, Answer]:
         """If the file is damaged, `resume` works them out again."""
         return storage.read_if_whole(self.answers, dict[str, Answer]) or {}
+
+    @property
+    def profiles(self) -> Path:
+        """Holds a run for each time that one of its points has been profiled."""
+        return self.path / "profiles"
 
     @property
     def accepted(self) -> Path:

@@ -25,10 +25,11 @@ class Status(StrEnum):
     SKIPPED = "skipped"
     CANCELLED = "cancelled"
     PENDING = "pending"
+    PROFILED = "profiled"
 
     @property
     def is_well(self) -> bool:
-        return self in (Status.OK, Status.SKIPPED)
+        return self in (Status.OK, Status.SKIPPED, Status.PROFILED)
 
 
 def request_name(run_id: str, job: str, attempt: int) -> str:
@@ -76,6 +77,24 @@ class Progress:
     url: str | None = None  # of a server that is being held
     directions: str | None = None  # to it, from the user's machine
     nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """How far a point has come since its client `started`, in requests.
+
+    `measuring` is when the first one after the warm-up was sent. `throughput` is the server's since
+    then, in input and output tokens a second.
+    """
+
+    point: str
+    started: float
+    measuring: float | None = None
+    warmups: int = 0
+    done: int = 0
+    failed: int = 0
+    planned: int | None = None
+    throughput: float | None = None
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         osl=point.load.osl if point.load.type == "fixed" else None,
         search=state.search,
         predicted=predicted,
+        traces=tuple(f"{artifacts}/{trace}" for trace in result.traces),
     )
 
 
@@ -194,7 +195,7 @@ def _outcome(
 ) -> tuple[Status, Result]:
     """From the point's own result, or else from how its last attempt ended."""
     if own and not own.failure:
-        return Status.OK, own
+        return Status.PROFILED if own.traces else Status.OK, own
     if own and own.failure and own.failure.fault is Fault.HOPELESS:
         return Status.SKIPPED, own
     if point.id in state.skipped:

@@ -59,6 +59,7 @@ class Row:
     first_metrics: Mapping[str, float] = field(default_factory=dict)
     search: str | None = None
     predicted: Mapping[str, float] = field(default_factory=dict)
+    traces: tuple[str, ...] = ()
 
     @property
     def pace(self) -> Pace:

@@ -7,6 +7,8 @@ import orjson
 
 from infersweep.runners.clients.aiperf_records import LATENCIES
 
+_GAPS = f'"{LATENCIES["itl"]}":{{"value":['.encode()
+
 
 class Timing(NamedTuple):
     """A request that has its answer. Times are in seconds, and `tokens` are of both directions."""
@@ -19,8 +21,11 @@ class Timing(NamedTuple):
 
 
 class Follower:
+    """`failed` counts the requests that `news` has left out."""
+
     def __init__(self, records: Path) -> None:
         self._records, self._offset = records, 0
+        self.failed = 0
 
     def news(self) -> list[Timing]:
         """Since the last call, without those that failed."""
@@ -30,7 +35,15 @@ class Follower:
             file.seek(self._offset)
             lines = [line for line in file if line.endswith(b"\n")]
         self._offset += sum(map(len, lines))
-        return list(filter(None, (_timing(orjson.loads(line)) for line in lines)))
+        timings = [_timing(orjson.loads(_without_gaps(line))) for line in lines]
+        self.failed += timings.count(None)
+        return list(filter(None, timings))
+
+
+def _without_gaps(line: bytes) -> bytes:
+    """The gaps between an answer's chunks are most of its record, and of the time to parse it."""
+    before, key, rest = line.partition(_GAPS)
+    return before + key + rest[rest.index(b"]") :] if key else line
 
 
 def _timing(record: dict[str, Any]) -> Timing | None:

@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +17,7 @@ from infersweep.runners.loads import EvalLoad, Target
 
 _NOTHING_FOUND = "[invalid]"
 _OFFLINE = re.compile(r"Connect|Offline|Timeout|Proxy|SSL|HTTPError|LocalEntryNotFound")
+_PROGRESS = re.compile(r"Requesting API.*\| *(\d+)/(\d+) ")
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
 
 
@@ -119,6 +120,12 @@ def read(folder: Path, task: str) -> Report:
         unmatched={name: count / max(1, whole) for name, count in unmatched.items()},
         zero_shot=not any(results.get("n-shot", {}).values()),
     )
+
+
+def progress_in(log: Sequence[str]) -> tuple[int, int | None]:
+    """The questions that have been answered, and their number, by its progress bar."""
+    bars = _PROGRESS.findall("\n".join(log))
+    return (int(bars[-1][0]), int(bars[-1][1])) if bars else (0, None)
 
 
 def cannot_load(folder: Path, exception: str) -> bool:

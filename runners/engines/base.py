@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
+from infersweep.runners.profilers import Profiler
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Engine:
     package: str | None = None
     # The release that an image's name shows, where what is derived depends on that.
     release_in: Callable[[str], str | None] | None = None
+    profiler: Profiler | None = None
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}

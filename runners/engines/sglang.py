@@ -8,6 +8,7 @@ from infersweep.runners import flags, thinking
 from infersweep.runners.engines import base
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+from infersweep.runners.profilers import TORCH, Capture, Profiler
 from infersweep.runners.releases import before
 
 _KINDS = {"tp": "tensor", "pp": "pipeline", "dp": "data", "ep": "expert"}
@@ -93,6 +94,16 @@ def release_in(image: str) -> str | None:
     return None
 
 
+def _profiler_request(capture: Capture) -> dict[str, Any]:
+    return {
+        "output_dir": capture.folder,
+        "start_step": capture.start_step,
+        "num_steps": capture.steps,
+        "activities": ["CPU", "GPU"] if capture.tool == TORCH else ["CUDA_PROFILER"],
+        "with_stack": False,
+    }
+
+
 ENGINE = Engine(
     program,
     complete,
@@ -114,4 +125,5 @@ ENGINE = Engine(
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
     package="sglang",
     release_in=release_in,
+    profiler=Profiler(request=_profiler_request),
 )

@@ -9,6 +9,7 @@ from infersweep.runners import flags, thinking
 from infersweep.runners.engines import base
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+from infersweep.runners.profilers import TORCH, Capture, Profiler
 
 # Settings of the server around the engine, which only the command line reaches.
 _FLAGS = (
@@ -84,6 +85,15 @@ def _gpus(args: Args) -> int:
     return tp * pp * cp
 
 
+def _profiler_env(capture: Capture) -> dict[str, str]:
+    """It counts steps from its own start, so the first is that of the probe for its readiness."""
+    first = capture.start_step + 1
+    env = {"TLLM_PROFILE_START_STOP": f"{first}-{first + capture.steps}"}
+    if capture.tool == TORCH:
+        env["TLLM_TORCH_PROFILE_TRACE"] = f"{capture.folder}/trace.json"
+    return env
+
+
 ENGINE = Engine(
     program,
     complete,
@@ -102,4 +112,5 @@ ENGINE = Engine(
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,
     package="tensorrt-llm",
+    profiler=Profiler(env=_profiler_env),
 )

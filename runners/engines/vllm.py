@@ -8,6 +8,7 @@ from infersweep.runners import flags, thinking
 from infersweep.runners.engines import base
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
+from infersweep.runners.profilers import TORCH, Capture, Profiler
 from infersweep.runners.releases import before
 from infersweep.runners.routers import dynamo
 from infersweep.runners.routers import vllm as router
@@ -101,6 +102,16 @@ def _caches_prefixes(args: Args) -> bool:
     return not args.get("no-enable-prefix-caching")
 
 
+def _profiler_flags(capture: Capture) -> Args:
+    config: dict[str, Any] = {"profiler": "cuda"}
+    if capture.tool == TORCH:
+        config = {"profiler": "torch", "torch_profiler_dir": capture.folder}
+        # The frontend counts no steps, and Python's stacks make a trace many times larger.
+        config |= {"ignore_frontend": True, "torch_profiler_with_stack": False}
+    steps = {"delay_iterations": capture.start_step, "max_iterations": capture.steps}
+    return {"profiler-config": config | steps}
+
+
 ENGINE = Engine(
     program,
     complete,
@@ -117,4 +128,5 @@ ENGINE = Engine(
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,
     package="vllm",
+    profiler=Profiler(flags=_profiler_flags, request=lambda _: {}),
 )

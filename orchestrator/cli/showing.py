@@ -1,0 +1,123 @@
+"""`show`: one point in full."""
+
+import json
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from infersweep.orchestrator.history.samples import commands_of
+from infersweep.orchestrator.model.metrics import DISTRIBUTIONS, LEVELS, metric_called
+from infersweep.orchestrator.model.timeline import Series, Timeline
+from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
+from infersweep.orchestrator.runs.finding import find_point, name_of
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.looking import current_states
+from infersweep.orchestrator.runs.retries import RESPONSES
+from infersweep.orchestrator.runs.rows import Row
+from infersweep.orchestrator.runs.timelines import timeline_in
+
+_STATISTICS = (*LEVELS, "std")
+_ORIGIN = (
+    *("id", "job", "model", "precision", "engine", "image", "image_digest", "hardware"),
+    *("gpus", "nodes", "attempts", "finished", "reused_from"),
+)
+_BARS = "▁▂▃▄▅▆▇█"
+_TRACKS = {
+    "waiting": "waiting",
+    "running": "running",
+    "kv_usage": "KV cache used",
+    "cache_hit_rate": "cache hit rate",
+    "preemptions": "preemptions",
+}
+
+
+def show(path: Path, typed: str, as_json: bool) -> None:
+    run = RunFolder.open(path)
+    states = current_states(run)
+    row = find_point(run, states, typed).row
+    commands = commands_of(next(state for state in states if state.job.id == row.job))
+    started = [*commands[""], *commands[row.id]]
+    timeline = timeline_in(run.path, row.artifacts)
+    has_load = row.kind == "benchmark" and (row.metrics or timeline) and not row.traces
+    bound = bottleneck_of(timeline, row.metrics, row.notes) if has_load else None
+    if as_json:
+        more = {"bottleneck": bound and asdict(bound), "timeline": timeline and asdict(timeline)}
+        print(json.dumps({**exports.as_dicts([row])[0], **more, "commands": started}, indent=1))
+        return
+    sections = {
+        f"{row.recipe}: {name_of(row)}": list(_outcome(row)) + ([bound.sentence] if bound else []),
+        "notes": [*row.notes, *filter(None, [row.spread])],
+        "latencies": _aligned(list(_latencies(row))),
+        "metrics": _aligned(list(_metrics(row))),
+        "over time": list(_over_time(timeline)) if timeline else [],
+        "traces": [str(run.path / trace) for trace in row.traces],
+        "origin": _aligned(list(_origin(run, row))),
+        "commands": started,
+    }
+    texts = ([title, *(f"  {x}" for x in lines)] for title, lines in sections.items() if lines)
+    print("\n\n".join("\n".join(map(one_line, text)) for text in texts))
+
+
+def _outcome(row: Row) -> Iterator[str]:
+    marks = ("on the Pareto frontier" * row.pareto, "the best of its workload" * row.best)
+    yield ", ".join(filter(None, (exports.status_text(row), *marks)))
+    if row.message:
+        yield row.message + (f"; {RESPONSES[row.fault].advice}" if row.fault else "")
+    yield from (f"| {line}" for line in row.evidence)
+    if row.predicted:
+        yield "predicted: " + ", ".join(f"{k} {_number(v)}" for k, v in row.predicted.items())
+
+
+def _latencies(row: Row) -> Iterator[Sequence[str]]:
+    lines = [
+        [each.label, *(_number(row.metrics.get(f"{s}_{each.name}")) for s in _STATISTICS)]
+        for each in DISTRIBUTIONS
+    ]
+    if given := [line for line in lines if any(line[1:])]:
+        yield from (("", *_STATISTICS), *given)
+
+
+def _metrics(row: Row) -> Iterator[Sequence[str]]:
+    latencies = {f"{level}_{each.name}" for each in DISTRIBUTIONS for level in _STATISTICS}
+    for name, value in sorted(row.metrics.items()):
+        if name not in latencies:
+            yield metric_called(name).label, _number(value), name
+
+
+def _over_time(timeline: Timeline) -> Iterator[str]:
+    lines: list[Sequence[str]] = [("", "", "mean", "most")]
+    for each in (each for each in DISTRIBUTIONS if each.name in timeline.latencies):
+        lines += _series(each.label, timeline.latencies[each.name])
+    for name, track in timeline.workers.items():
+        for field, title in _TRACKS.items():
+            lines += _series(f"{name} {title}", getattr(track, field))
+    if lines[1:]:
+        yield from _aligned(lines)
+        yield f"Each bar is {timeline.step:.3g} s, and the tallest is that line's most."
+
+
+def _series(title: str, series: Series) -> Iterator[Sequence[str]]:
+    if known := [value for value in series if value is not None]:
+        step = max(known) / (len(_BARS) - 1) or 1
+        bars = "".join(" " if value is None else _BARS[round(value / step)] for value in series)
+        yield title, bars, _number(statistics.fmean(known)), _number(max(known))
+
+
+def _origin(run: RunFolder, row: Row) -> Iterator[Sequence[str]]:
+    facts = {name: getattr(row, name) for name in _ORIGIN} | {**row.matrix, **row.labels}
+    facts["artifacts"] = row.artifacts and run.path / row.artifacts
+    return ((name, str(value)) for name, value in facts.items() if value is not None)
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _aligned(lines: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]

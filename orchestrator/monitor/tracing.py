@@ -1,0 +1,109 @@
+"""Repeats a point's load until each worker's profiler has recorded its steps."""
+
+import logging
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Point, Process
+from infersweep.orchestrator.model.profiling import Profiling
+from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.monitor.clients import Clients
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.evidence import Evidence
+from infersweep.orchestrator.monitor.measuring import run_client
+from infersweep.orchestrator.monitor.serving import Serving
+from infersweep.orchestrator.planning.profiling import TRACES, profiler_of, worker_of
+from infersweep.orchestrator.runs.logs import tail
+from infersweep.runners import profilers
+from infersweep.runners.clients import aiperf
+
+_log = logging.getLogger(__name__)
+
+# How long a trace that another node has written may take to show on this one.
+SHOW_SECONDS = 30.0
+_TRACE_ENDINGS = (".json", ".json.gz", ".nsys-rep", ".qdstrm")
+
+
+class Tracer:
+    def __init__(
+        self, context: Context, serving: Serving, point: Point, profiling: Profiling
+    ) -> None:
+        self._context, self._serving, self._point = context, serving, point
+        self._job, self._profiling = context.job, profiling
+        self._out = context.folder.artifacts(point.id)
+        workers = (worker_of(process) for process in self._job.server.serving())
+        self._folders = {name: context.folder.scratch / TRACES / name for name in workers}
+        self._first_answer: float | None = None
+
+    def record(self, clients: Clients, tried: Evidence) -> Result:
+        """The result has no metrics, since a profiler slows what it records."""
+        context, point = self._context, self._point
+        if refusals := self._tell_workers("start"):
+            message = f"the profiler did not start: {'; '.join(refusals)}"
+            return Result(point.id, Failure(Fault.BAD_ARGUMENT, message))
+        status = run_client(context, self._serving, clients, point, tried, self._look)
+        context.report("waiting for the traces", point.id)
+        for refusal in self._tell_workers("stop"):  # It may have stopped by itself.
+            _log.info("the profiler was not stopped: %s", refusal)
+        self._serving.answers()  # A worker takes no step while it writes its trace.
+        deadline = time.monotonic() + min(SHOW_SECONDS, self._job.deadlines.stall)
+        while self._lacking() and time.monotonic() < deadline:
+            context.watch.pause()
+        result = Result(point.id, failure=self._failure(status))
+        return replace(result, traces=tuple(self._keep()))
+
+    def _look(self) -> Result | None:
+        """Any result ends the client."""
+        now, records = time.monotonic(), self._out / aiperf.RECORDS
+        if self._first_answer is None and records.exists() and records.stat().st_size:
+            self._first_answer = now
+        is_late = now - (self._first_answer or now) > self._profiling.duration
+        return Result(self._point.id) if is_late or not self._lacking() else None
+
+    def _tell_workers(self, verb: str) -> list[str]:
+        """All at once, since writing a trace may take minutes. Returns the refusals."""
+        if not (request := profiler_of(self._job).request):
+            return []
+        routes = profilers.ROUTES.get(self._job.router, profilers.OWN_ROUTES)
+
+        def tell(process: Process) -> str | None:
+            capture = self._profiling.capture(process.role, str(self._folders[worker_of(process)]))
+            urls = [self._serving.workers[process.name] + route.format(verb) for route in routes]
+            body = request(capture) if verb == "start" else {}
+            why = self._serving.api.order(urls, body, self._job.deadlines.request)
+            return why and f"{process.name} answers {why}"
+
+        def tell_all() -> list[str]:
+            workers = self._job.server.serving()
+            with ThreadPoolExecutor(len(workers)) as pool:
+                return list(filter(None, pool.map(tell, workers)))
+
+        return self._context.watch.call(tell_all)
+
+    def _lacking(self) -> list[str]:
+        return [name for name, folder in self._folders.items() if not _traces_in(folder)]
+
+    def _failure(self, status: int | Result) -> Failure | None:
+        if isinstance(status, int) and status:
+            words = tail(self._context.folder.log(f"client-{self._point.id}"))
+            return Failure(Fault.CRASHED, f"the client exited with status {status}", words)
+        if lacking := self._lacking():
+            why = "perhaps it took fewer steps than `start_step`, or no request reached it"
+            return Failure(Fault.BAD_ARGUMENT, f"{', '.join(lacking)} wrote no trace; {why}")
+        return None
+
+    def _keep(self) -> Iterator[str]:
+        """Moves them among the artifacts. Yields their paths there."""
+        (self._out / TRACES).mkdir(exist_ok=True)
+        for name, folder in self._folders.items():
+            kept = folder.rename(self._out / TRACES / name)
+            yield from (str(trace.relative_to(self._out)) for trace in _traces_in(kept))
+
+
+def _traces_in(folder: Path) -> list[Path]:
+    found = (file for file in sorted(folder.iterdir()) if file.name.endswith(_TRACE_ENDINGS))
+    return [file for file in found if not file.name.startswith(".")]

@@ -1,0 +1,202 @@
+"""What bound a point, as far as its timeline shows. docs/how-to/slow.md gives the rules."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from infersweep.orchestrator.model.timeline import Series, Timeline, Track
+from infersweep.orchestrator.monitor.evidence import STARVED
+from infersweep.orchestrator.monitor.notes import blames_the_client
+
+# Requests have queued if they spent this share of their time in the server waiting.
+QUEUED = 0.2
+# A cache is full if one more request of the usual size would take it past this.
+FULL = 0.9
+# Preemptions matter from this share of the requests on.
+PREEMPTED = 0.05
+# A worker is at its limit of sequences if it runs this share of the most that it ever ran.
+AT_ITS_LIMIT = 0.9
+# Beside an idle worker, the busiest holds at least so many requests.
+BUSY = 2
+LEAST_SLICES = 3
+
+
+class Cause(StrEnum):
+    KV_CACHE = "kv_cache"
+    PREFILL_QUEUE = "prefill_queue"
+    IDLE_WORKER = "idle_worker"
+    CLIENT = "client"
+    DECODE = "decode"
+    PREFILL = "prefill"
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """It has no `cause` where the evidence shows none, and its sentence then says why."""
+
+    cause: Cause | None
+    sentence: str
+
+
+def bottleneck_of(
+    timeline: Timeline | None, metrics: Mapping[str, float], notes: Sequence[str]
+) -> Bottleneck:
+    """The first cause that holds. A queue in the server shows that the client has kept up."""
+    tracks = timeline.workers if timeline else {}
+    workers = [_Worker(name, track) for name, track in tracks.items()]
+    seen = [worker for worker in workers if worker.slices >= LEAST_SLICES]
+    unseen = [worker.name for worker in workers if worker not in seen]
+    found = (
+        _idle_worker(seen)
+        or _kv_cache(seen, metrics.get("requests", 0))
+        or _queue(seen)
+        or _client(notes)
+    )
+    if found:
+        return found
+    if not timeline:
+        return _unknown("this point has no timeline")
+    if unseen and any(worker.slices for worker in workers if worker.name in unseen):
+        return _unknown("the point was too short for its workers' gauges to show it")
+    if unseen:
+        return _unknown(f"no queue depth was reported by {', '.join(unseen)}")
+    return _phase(seen, metrics)
+
+
+class _Worker:
+    def __init__(self, name: str, track: Track) -> None:
+        self.name, self.role, self.track = name, track.role, track
+        self.slices = len(_known(track.waiting))
+        self.waiting, self.running = _mean(track.waiting), _mean(track.running)
+        self.held = self.waiting + self.running
+        self.preemptions = sum(_known(track.preemptions))
+        self._queued = [n for n, waiting in enumerate(track.waiting) if (waiting or 0) >= 0.5]
+
+    def while_queued(self, series: Series) -> float:
+        return _mean(series[n] for n in self._queued)
+
+    @property
+    def has_no_room(self) -> bool:
+        """Whether its KV cache is what the waiting requests wait for."""
+        used = self.while_queued(self.track.kv_usage)
+        return used + used / max(1, self.while_queued(self.track.running)) >= FULL
+
+    @property
+    def is_at_its_limit(self) -> bool:
+        most = self.track.most_running or 0
+        return self.while_queued(self.track.running) >= AT_ITS_LIMIT * most > 0
+
+
+def _idle_worker(workers: Sequence[_Worker]) -> Bottleneck | None:
+    for own in _by_role(workers):
+        busiest, even = max(own, key=lambda w: w.held), _mean(w.held for w in own)
+        idle = [worker for worker in own if worker.held < STARVED * even]
+        if idle and busiest.held >= BUSY:
+            return Bottleneck(
+                Cause.IDLE_WORKER,
+                f"Bound by an idle worker: {_names(idle)} held {_mean(w.held for w in idle):.1f} "
+                f"requests on average, while {busiest.name} held {busiest.held:.1f}. "
+                "Check how the router spreads the load.",
+            )
+    return None
+
+
+def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:
+    full = [worker for worker in workers if worker.has_no_room]
+    preempting, signs = [worker for worker in workers if worker.preemptions], []
+    if (share := _queued_share(full, workers)) >= QUEUED:
+        used = _mean(worker.while_queued(worker.track.kv_usage) for worker in full)
+        signs.append(
+            f"it was {used:.0%} full on {_names(full)}, with no room for the requests that "
+            f"waited ({share:.0%} of their time in the server)"
+        )
+    count = sum(worker.preemptions for worker in preempting)
+    if count and (signs or count >= PREEMPTED * requests):
+        signs.append(f"{_names(preempting)} preempted a request {count:.0f} time(s)")
+    remedy = "Give it more memory or more GPUs, or lower the load."
+    sentence = f"Bound by the KV cache: {', and '.join(signs)}. {remedy}"
+    return Bottleneck(Cause.KV_CACHE, sentence) if signs else None
+
+
+def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
+    if _queued_share(workers, workers) < QUEUED:
+        return None
+    own = max(
+        _by_role(w for w in workers if w.waiting), key=lambda own: _queued_share(own, workers)
+    )
+    role = own[0].role
+    waiting, running = sum(w.waiting for w in own), sum(w.running for w in own)
+    facts = (
+        f"requests spent {_queued_share(own, workers):.0%} of their time queueing at "
+        f"{_names(own)}, where {waiting:.1f} waited and {running:.1f} ran on average"
+    )
+    if used := _known(value for worker in own for value in worker.track.kv_usage):
+        facts += f", in at most {max(used):.0%} of its cache"
+    remedy = _MORE_FOR[role]
+    if all(worker.is_at_its_limit for worker in own) and role != "prefill":
+        most = max(worker.track.most_running or 0 for worker in own)
+        remedy = f"No more than {most:.0f} ever ran at once, so raise the limit on sequences."
+    if role == "decode":
+        return Bottleneck(Cause.DECODE, f"Bound by decode: {facts}. {remedy}")
+    return Bottleneck(Cause.PREFILL_QUEUE, f"Bound by the prefill queue: {facts}. {remedy}")
+
+
+_MORE_FOR = {
+    "agg": "Raise the tokens that a step may take, or add GPUs.",
+    "prefill": "Add prefill workers, or raise the tokens or sequences that a step may take.",
+    "decode": "Add decode workers, or see whether they wait for KV transfers.",
+}
+
+
+def _client(notes: Sequence[str]) -> Bottleneck | None:
+    note = next(filter(blames_the_client, notes), None)
+    return Bottleneck(Cause.CLIENT, f"Bound by the client: {note}.") if note else None
+
+
+def _phase(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottleneck:
+    if not (metrics.get("mean_e2el") and "mean_tpot" in metrics and "mean_ttft" in metrics):
+        return _unknown("hardly any request queued, and there are no latencies to say more")
+    first = min(1, metrics["mean_ttft"] / metrics["mean_e2el"])
+    if first > 0.5:
+        return Bottleneck(
+            Cause.PREFILL,
+            f"Bound by prefill, or by what stands before the workers: {first:.0%} of a request's "
+            "time went by before its first token, though hardly any queued at a worker.",
+        )
+    batch = _mean(worker.running for worker in workers if worker.role != "prefill")
+    return Bottleneck(
+        Cause.DECODE,
+        f"Bound by decode: {1 - first:.0%} of a request's time came after its first token, at "
+        f"{1000 * metrics['mean_tpot']:.1f} ms a token with {batch:.1f} running on a worker, and "
+        "hardly any queued.",
+    )
+
+
+def _unknown(why: str) -> Bottleneck:
+    return Bottleneck(None, f"What bound it is not known: {why}.")
+
+
+def _queued_share(some: Iterable[_Worker], workers: Iterable[_Worker]) -> float:
+    """By Little's law, the share of a request's time in the server that it waits at these."""
+    return sum(worker.waiting for worker in some) / (sum(worker.held for worker in workers) or 1)
+
+
+def _by_role(workers: Iterable[_Worker]) -> Iterable[list[_Worker]]:
+    roles = defaultdict(list)
+    for worker in workers:
+        roles[worker.role].append(worker)
+    return roles.values()
+
+
+def _names(workers: Iterable[_Worker]) -> str:
+    return ", ".join(worker.name for worker in workers)
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _mean(values: Iterable[float | None]) -> float:
+    return statistics.fmean(_known(values) or [0])

@@ -1,0 +1,74 @@
+"""Why a point of a real engine is slow: what bound it, and a profiler's trace."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from support import engines
+from support.engines import SGLANG, SHORT, VLLM
+
+LONG = {**SHORT, "osl": 128, "requests_per_user": 4}
+# The tiny model's block of 128 tokens. A request grows from two blocks to three.
+BLOCK_BYTES = 2**19
+
+
+def shown(project, *point):
+    return json.loads(project.cli("show", project.latest, *point, "--json").stdout)
+
+
+def traces_of(output):
+    lines = (line for line in output.stdout.splitlines() if line.startswith("trace: "))
+    return [Path(line.removeprefix("trace: ")) for line in lines]
+
+
+def operations_in(trace):
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    return [event["name"] for event in events if event.get("ph") == "X"]
+
+
+def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(project, site):
+    args = {
+        "cramped": {"kv-cache-memory-bytes": 9 * BLOCK_BYTES},
+        "narrow": {"max-num-seqs": 2},
+    }
+    topologies = [{"name": n, "shape": "agg", "concurrency": 8, "args": a} for n, a in args.items()]
+    keys = {"workloads": {"long": LONG}, "topologies": topologies}
+    engines.recipe(site, VLLM, {}, {"max-model-len": 512}, **keys)
+    rows = project.run("--no-check")
+    cramped, narrow = (shown(project, name) for name in args)
+    assert cramped["bottleneck"]["cause"] == "kv_cache"
+    assert "preempted a request" in cramped["bottleneck"]["sentence"]
+    assert max(filter(None, cramped["timeline"]["workers"]["agg-0"]["kv_usage"])) > 0.7
+    assert narrow["bottleneck"]["cause"] == "prefill_queue"
+    assert "No more than 2 ever ran at once" in narrow["bottleneck"]["sentence"]
+
+    latest = project.latest.resolve()
+    (trace,) = traces_of(project.cli("profile", "runs/latest", "narrow", "--steps", 7))
+    operations = operations_in(trace)
+    assert sum(name.startswith("execute_context") for name in operations) == 7
+    assert "aten::embedding" in operations
+    assert (project.latest.resolve(), project.results()) == (latest, rows)
+    site.assert_nothing_left()
+
+
+@pytest.mark.full_range
+@pytest.mark.parametrize(
+    ("engine", "shape", "router", "workers"),
+    [
+        (SGLANG, "agg", None, ["agg-0"]),
+        (VLLM, "1p1d", "dynamo", ["prefill-0", "decode-0"]),
+    ],
+    ids=["sglang", "dynamo"],
+)
+def test_a_recipe_with_profiling_leaves_each_workers_trace(
+    project, site, engine, shape, router, workers
+):
+    keys = {"profiling": {"steps": 3}, **({"router": router} if router else {})}
+    engines.recipe(site, engine, {"shape": shape}, **keys)
+    (row,) = project.run("--no-check")
+    assert (row["status"], row["metrics"]) == ("profiled", {})
+    assert [trace.parent.name for trace in traces_of(project.output)] == workers
+    assert all("aten::embedding" in operations_in(trace) for trace in traces_of(project.output))
+    site.assert_nothing_left()
