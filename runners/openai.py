@@ -99,12 +99,14 @@ class Api:
                 return "blocks are in use"
         return None if response.is_success else f"HTTP {response.status_code}"
 
-    def order(self, urls: Iterable[str], body: Mapping[str, Any], timeout: float) -> str | None:
+    def order(
+        self, urls: Iterable[str], body: Mapping[str, Any], timeout: float, key: str | None = None
+    ) -> str | None:
         """Post to the first of these that is there. Returns why it was not obeyed."""
-        said = None
+        said, headers = None, {"Authorization": f"Bearer {key}"} if key else {}
         for url in urls:
             try:
-                response = self._http.post(url, json=body, timeout=timeout)
+                response = self._http.post(url, json=body, headers=headers, timeout=timeout)
             except httpx.RequestError as error:
                 return type(error).__name__
             said = f"HTTP {response.status_code}: {response.text[:200]}"

@@ -24,11 +24,15 @@ class Capture:
 
 @dataclass(frozen=True)
 class Profiler:
-    """`request` is the body that starts a capture. With None, the engine starts it by itself."""
+    """`request` is the body that starts a capture. With None, the engine starts it by itself.
+
+    An engine with a `key_variable` takes that request only with the key that it finds there.
+    """
 
     flags: Callable[[Capture], Args] = lambda _: {}
     env: Callable[[Capture], Mapping[str, str]] = lambda _: {}
     request: Callable[[Capture], Mapping[str, Any]] | None = None
+    key_variable: str | None = None
 
 
 def nsys(folder: str, args: Sequence[str], has_secrets: bool) -> tuple[str, ...]:

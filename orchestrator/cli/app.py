@@ -371,7 +371,9 @@ def profile(
 
 @_command()
 def report(
-    sources: Annotated[list[Path], Argument(metavar="RUN...", help="Runs, or InferenceX's JSON.")],
+    sources: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Runs, folders of runs, or InferenceX's JSON.")
+    ],
     out: Annotated[Path | None, Option(metavar="FILE", help="A .html, .png or .svg.")] = None,
     target: Annotated[
         list[str] | None,

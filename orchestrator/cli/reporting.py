@@ -1,17 +1,21 @@
 """`report`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.control.concluding import verdict_lines
 from infersweep.orchestrator.history.comparison import Comparison
+from infersweep.orchestrator.history.nights import KEPT
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import Target, parse_target
-from infersweep.orchestrator.reporting import report, targets, verdict
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.reporting import picture, report, targets, verdict
+from infersweep.orchestrator.reporting.page_data import Origin, origin_of
+from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import current_states
@@ -21,13 +25,15 @@ def write_report(
     paths: Sequence[Path], out: Path | None, wanted: Sequence[str], prices: Sequence[str] = ()
 ) -> None:
     limits = targets_from(wanted)
-    samples, spent, verdicts = _read(paths, parse_prices(prices))
+    read = _Sources(paths, parse_prices(prices))
+    samples = read.samples
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
             names = filter(None, (sample.system, sample.recipe, sample.topology))
             by = f"{', '.join(names)} at {sample.pace}"
             found = f"{targets.achievement(sample.metrics)}, by {by}"
+            found += f", on {sample.date}" * (len({each.date for each in samples}) > 1)
             found += f"; {sample.spread}" if sample.spread else ""
         print(one_line(f"{name}: {found}"))
     if limits and not out:
@@ -35,9 +41,9 @@ def write_report(
     out = out or Path("report.html")
     with writing(out):
         if out.suffix.lower() in (".png", ".svg"):
-            report.write_picture(out, samples)
+            picture.write_picture(out, samples)
         else:
-            report.write_html(out, samples, spent, verdicts)
+            report.write_html(out, samples, read.spent, read.verdicts, limits, read.origins)
     print(out)
 
 
@@ -60,22 +66,40 @@ def writing(out: Path) -> Iterator[None]:
         raise refuse(Where(str(out)), f"{error.strerror}; choose another --out") from error
 
 
-def _read(
-    paths: Sequence[Path], prices: Prices
-) -> tuple[list[Sample], dict[str, GpuTime], dict[str, list[str]]]:
+class _Sources:
     """Each run is looked at once, since that may mean fetching its files from a cluster."""
-    samples, spent, verdicts = [], {}, {}
+
+    def __init__(self, paths: Sequence[Path], prices: Prices) -> None:
+        self.samples: list[Sample] = []
+        self.spent: dict[str, GpuTime] = {}
+        self.verdicts: dict[str, list[str]] = {}
+        self.origins: dict[str, Origin] = {}
+        for path, name in _named(paths).items():
+            found = (
+                self._of_a_run(path, name, prices) if path.is_dir() else load_samples(path, prices)
+            )
+            self.samples += (s if s.source == name else replace(s, source=name) for s in found)
+        prices.check(sample.hardware for sample in self.samples)
+
+    def _of_a_run(self, path: Path, name: str, prices: Prices) -> list[Sample]:
+        run = RunFolder.open(path)
+        states = current_states(run)
+        self.spent[name], self.verdicts[name] = gpu_time(states), verdict_lines(run, states)
+        self.origins[name] = origin_of(run, states)
+        return run_samples(run, states, prices)
+
+
+def _named(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each run or file once, however often `runs/*` names it. A folder of runs stands for them."""
+    found: dict[Path, Path] = {}
     for path in paths:
-        if path.is_dir():
-            run = RunFolder.open(path)
-            states = current_states(run)
-            samples += run_samples(run, states, prices)
-            spent[run.path.name] = gpu_time(states)
-            verdicts[run.path.name] = verdict_lines(run, states)
-        else:
-            samples += load_samples(path, prices)
-    prices.check(sample.hardware for sample in samples)
-    return samples, spent, verdicts
+        is_beside_runs = path.name == KEPT or path.suffix == ".lock"
+        if not (is_beside_runs and folders_in(path.parent)):
+            within = sorted(folders_in(path)) if path.is_dir() else []
+            found |= {each.resolve(): each for each in within or [path]}
+    names = {path: (real if path.is_dir() else path).name for real, path in found.items()}
+    counts = Counter(names.values())
+    return {path: name if counts[name] == 1 else str(path) for path, name in names.items()}
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:

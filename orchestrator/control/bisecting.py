@@ -8,7 +8,8 @@ from infersweep.orchestrator.control.canary import cost_of
 from infersweep.orchestrator.control.gating import planned_samples
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.matching import match
-from infersweep.orchestrator.history.samples import Sample, load_samples, medians
+from infersweep.orchestrator.history.merging import medians
+from infersweep.orchestrator.history.samples import Sample, load_samples
 from infersweep.orchestrator.history.witness import Witness, last_failure, witnesses
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.planner import with_points

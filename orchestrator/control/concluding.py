@@ -11,6 +11,7 @@ from infersweep.orchestrator.history.nights import lineage, summarised
 from infersweep.orchestrator.history.samples import run_samples
 from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.reporting import report, verdict
+from infersweep.orchestrator.reporting.page_data import origin_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
@@ -63,4 +64,5 @@ def verdict_lines(run: RunFolder, states: Sequence[JobState], brief: bool = Fals
 def write_report(run: RunFolder) -> None:
     states, name = read_states(run), run.path.name
     samples, verdicts = run_samples(run, states), {name: verdict_lines(run, states)}
-    report.write_html(run.report, samples, {name: gpu_time(states)}, verdicts)
+    origins = {name: origin_of(run, states)}
+    report.write_html(run.report, samples, {name: gpu_time(states)}, verdicts, origins=origins)

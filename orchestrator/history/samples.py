@@ -14,7 +14,6 @@ from infersweep.orchestrator.history import published
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
-from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -35,7 +34,8 @@ class Sample:
     A published row has no `recipe`, and its sizes and lengths are its topology and its workload.
     `experiment` is the id of a point's first repeat, and `point` is this repeat's. `first` holds
     the figures of an earlier measurement, if the gate has had it measured again. `origin` is what
-    is known of the software that it ran.
+    is known of the software that it ran. `reason` is why it is not ok, and `message` has the
+    failure and the `notes` in one text.
     """
 
     source: str
@@ -71,6 +71,17 @@ class Sample:
     matrix: Mapping[str, Any] = field(default_factory=dict)
     origin: Mapping[str, str] = field(default_factory=dict)
     spared: bool = False  # by a search
+    searched: bool = False
+    best: bool = False
+    predicted: Mapping[str, float] = field(default_factory=dict)
+    floor: float | None = None
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    artifacts: str | None = None
+
+    @property
+    def framework(self) -> str:
+        return self.system.removeprefix(self.hardware).strip()
 
     @cached_property
     def pace(self) -> Pace:
@@ -177,44 +188,12 @@ def _measured(point: Sample, row: published.Measurement, prices: Prices) -> Samp
         output = published.output_per_gpu({**vars(row.point), "metrics": metrics})
         metrics |= costs(price, metrics.get(THROUGHPUT), output)
     settings = {"image": row.image} if row.image else {}
-    return replace(point, metrics=metrics, date=row.date, settings=settings, message=row.notes)
+    point = replace(point, message=row.notes, notes=(row.notes,)) if row.notes else point
+    return replace(point, metrics=metrics, date=row.date, settings=settings)
 
 
 def _variant(precision: str | None, speculation: str | None) -> str:
     return " ".join(filter(None, (precision, None if speculation == "none" else speculation)))
-
-
-def medians(samples: Sequence[Sample]) -> list[Sample]:
-    """With one sample, their median, in place of the ok repeats of each point."""
-    found = []
-    for point in by_point(samples, lambda sample: (sample.source, sample.key)):
-        if len(ok := [sample for sample in point if sample.status == "ok"]) < 2:
-            found += ok
-        else:
-            metrics = [sample.metrics for sample in ok]
-            spread = spread_of(metrics)
-            said = dict.fromkeys(filter(None, (*(sample.message for sample in ok), spread)))
-            commands = dict.fromkeys(command for sample in ok for command in sample.commands)
-            median = replace(
-                ok[0], metrics=median_of(metrics), spread=spread, overloaded=is_overloaded(ok)
-            )
-            found.append(replace(median, message="; ".join(said), commands=tuple(commands)))
-        found += (sample for sample in point if sample.status != "ok")
-    return found
-
-
-def lined_up(samples: Sequence[Sample]) -> list[Sample]:
-    """With published rows under the name of the one workload that has their model and lengths."""
-    names = defaultdict(set)
-    for sample in samples:
-        if sample.lengths:
-            names[sample.model, sample.lengths].add(sample.workload)
-    found = []
-    for sample in samples:
-        if not sample.recipe and len(own := names[sample.model, sample.workload]) == 1:
-            sample = replace(sample, workload=min(own), lengths=sample.workload)
-        found.append(sample)
-    return found
 
 
 def run_samples(
@@ -262,6 +241,13 @@ def run_samples(
             matrix=row.matrix,
             origin=origins[job.id],
             spared=row.is_spared,
+            searched=bool(row.search),
+            best=row.best,
+            predicted=row.predicted,
+            floor=point.gates.min_score,
+            reason=failure or row.message or "",
+            notes=row.notes,
+            artifacts=row.artifacts,
         )
         samples.append(sample)
     return samples

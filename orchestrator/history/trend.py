@@ -51,6 +51,7 @@ class Line:
     dates: Sequence[str]
     values: Array
     turns: Sequence[Turn]
+    runs: Sequence[str] = ()  # for each date
 
 
 def lines_of(nights: Sequence[Summary], metrics: Sequence[str] = ()) -> Iterator[Line]:
@@ -91,7 +92,8 @@ class _Curve:
             for move in self._alone(apart[rows], float(typical[column]), sure[column]):
                 turns.append(self._turn(move, rows.tolist(), pace))
         dates = [night.date for night, _ in self.nights]
-        return Line(self.name, self.metric, dates, np.expm1(sign * whole), turns)
+        runs = [night.run for night, _ in self.nights]
+        return Line(self.name, self.metric, dates, np.expm1(sign * whole), turns, runs)
 
     def _moves(self, values: Array, deviations: float, typical: float, sure: bool) -> list[Move]:
         default, count = default_deviation(self.metric), len(values) - 1

@@ -22,27 +22,29 @@ def compare_values(
         raise refuse(Where("--key"), f"`{key}` is no key of the run's matrix; {hint}")
     sides = defaultdict(list)
     for sample in (sample for sample in samples if key in sample.matrix):
-        sides[_typed(sample.matrix[key])].append(sample)
+        sides[as_typed(sample.matrix[key])].append(sample)
     if len(chosen := list(values or sides)) != 2 or chosen[0] == chosen[1]:
         message = f"name two of the values of `{key}`, the baseline first: {', '.join(sides)}"
         raise refuse(Where("--values"), message)
     for value in (value for value in chosen if value not in sides):
         raise refuse(Where("--values"), f"`{key}` was never {value}; {suggest(value, sides)}")
     base, new = (sides[value] for value in chosen)
-    found = gate.compare(base, new, expected=expected, final=True, pairing=partial(_pairs, key))
+    found = gate.compare(
+        base, new, expected=expected, final=True, pairing=partial(pairs_across, key)
+    )
     others = (line for line in found.changed if not line.startswith("topology: "))
     return replace(found, changed=tuple(dict.fromkeys((f"{key}: {' -> '.join(chosen)}", *others))))
 
 
-def _typed(value: object) -> str:
+def as_typed(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _pairs(key: str, base: Points, new: Points) -> dict[str, str]:
+def pairs_across(key: str, base: Points, new: Points) -> dict[str, str]:
     """All else is equal. Among topologies that share the matrix, the labels tell which is which."""
 
     def place(sample: Sample) -> Hashable:
-        others = sorted((k, _typed(v)) for k, v in sample.matrix.items() if k != key)
+        others = sorted((k, as_typed(v)) for k, v in sample.matrix.items() if k != key)
         return sample.recipe, sample.workload, sample.pace, tuple(others)
 
     rivals = defaultdict(list)

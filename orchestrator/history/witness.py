@@ -7,8 +7,9 @@ from pathlib import Path
 
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.matching import Points, match
+from infersweep.orchestrator.history.merging import medians
 from infersweep.orchestrator.history.nights import nights_in
-from infersweep.orchestrator.history.samples import Sample, baseline_of, medians, run_samples
+from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
 from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import THROUGHPUT

@@ -71,6 +71,7 @@ class JobRun:
         context = self._context
         context.report("starting")
         self._clients.prepare()
+        tracer = Tracer(context, context.job.profiling) if context.job.profiling else None
         self._serving = serving = Serving(context, self._allocation)
         serving.start()
         context.report("waiting for the clients", ready=time.time())
@@ -83,10 +84,12 @@ class JobRun:
             context.watch.pause()
         results: dict[str, Result] = {}
         for point in points_for(context, results):
-            doing = "profiling" if context.job.profiling else "measuring"
+            doing = "profiling" if tracer else "measuring"
             context.report(f"{doing} {point.workload} at {point.pace}", point.id)
             started = time.time()
-            result = self._point(serving, point)
+            result = (
+                tracer.record(serving, self._clients) if tracer else self._point(serving, point)
+            )
             if result.failure and not storage.has_room(context.folder.path):
                 raise JobFailed(DISK_FULL)  # The point is not to blame, and is measured again.
             failure = result.failure and context.secrets.mask_failure(result.failure)
@@ -114,16 +117,12 @@ class JobRun:
     def _point(self, serving: Serving, point: Point) -> Result:
         context, watch = self._context, self._context.watch
         if point.measure not in self._tried:
-            # An engine may count the steps of the probes towards its profiler's window.
-            tried = Evidence() if context.job.profiling else try_out(context, serving, point)
-            self._tried[point.measure] = tried
+            self._tried[point.measure] = try_out(context, serving, point)
         if (tried := self._tried[point.measure]).failure:
             return Result(point.id, tried.failure, tried.metrics)
         notes = [] if serving.drain() else ["the server was not idle at the start"]
         notes += (*serving.reset_caches(), *tried.notes)
         watch.diagnosis.forgive()
-        if profiling := context.job.profiling:
-            return Tracer(context, serving, point, profiling).record(self._clients, tried)
         result = measure(context, serving, self._clients, point, tried)
         failure = result.failure
         symptom = failure and failure.fault in (Fault.REQUEST_ERRORS, Fault.CRASHED)

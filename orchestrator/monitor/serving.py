@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import tenacity
 
@@ -158,8 +157,6 @@ class Serving:
 
     def _launch(self, process: Process) -> None:
         job = self._job
-        if capture := profiling.capture_of(job, process):
-            Path(self._fill(capture.folder)).mkdir(parents=True, exist_ok=True)
         command = self._starter.command(
             profiling.profiled(job, process),
             tell_releases=process in tellers(job).values(),

@@ -1,14 +1,14 @@
 """Repeats a point's load until each worker's profiler has recorded its steps."""
 
 import logging
+import secrets
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.plan import Point, Process
+from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.model.profiling import Profiling
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor.clients import Clients
@@ -16,7 +16,8 @@ from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.measuring import run_client
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.planning.profiling import TRACES, profiler_of, worker_of
+from infersweep.orchestrator.planning.profiling import KEY, TRACES, profiler_of, worker_of
+from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners import profilers
 from infersweep.runners.clients import aiperf
@@ -29,32 +30,38 @@ _TRACE_ENDINGS = (".json", ".json.gz", ".nsys-rep", ".qdstrm")
 
 
 class Tracer:
-    def __init__(
-        self, context: Context, serving: Serving, point: Point, profiling: Profiling
-    ) -> None:
-        self._context, self._serving, self._point = context, serving, point
-        self._job, self._profiling = context.job, profiling
-        self._out = context.folder.artifacts(point.id)
+    """It prepares what the workers need, and so is made before they start."""
+
+    def __init__(self, context: Context, profiling: Profiling) -> None:
+        self._context, self._job, self._profiling = context, context.job, profiling
+        (self._point,) = self._job.points
+        self._out, scratch = context.folder.artifacts(self._point.id), context.folder.scratch
         workers = (worker_of(process) for process in self._job.server.serving())
-        self._folders = {name: context.folder.scratch / TRACES / name for name in workers}
+        self._folders = {name: scratch / TRACES / name for name in workers}
+        for folder in self._folders.values():
+            folder.mkdir(parents=True, exist_ok=True)
+        self._key = secrets.token_hex() if profiler_of(self._job).key_variable else None
+        if self._key:
+            storage.write_bytes(scratch / KEY, self._key.encode())
         self._first_answer: float | None = None
 
-    def record(self, clients: Clients, tried: Evidence) -> Result:
+    def record(self, serving: Serving, clients: Clients) -> Result:
         """The result has no metrics, since a profiler slows what it records."""
         context, point = self._context, self._point
-        if refusals := self._tell_workers("start"):
+        (context.folder.scratch / KEY).unlink(missing_ok=True)
+        if refusals := self._tell_workers(serving, "start"):
             message = f"the profiler did not start: {'; '.join(refusals)}"
             return Result(point.id, Failure(Fault.BAD_ARGUMENT, message))
-        status = run_client(context, self._serving, clients, point, tried, self._look)
+        status = run_client(context, serving, clients, point, Evidence(), self._look)
         context.report("waiting for the traces", point.id)
-        for refusal in self._tell_workers("stop"):  # It may have stopped by itself.
+        for refusal in self._tell_workers(serving, "stop"):  # It may have stopped by itself.
             _log.info("the profiler was not stopped: %s", refusal)
-        self._serving.answers()  # A worker takes no step while it writes its trace.
+        serving.answers()  # A worker takes no step while it writes its trace.
         deadline = time.monotonic() + min(SHOW_SECONDS, self._job.deadlines.stall)
         while self._lacking() and time.monotonic() < deadline:
             context.watch.pause()
-        result = Result(point.id, failure=self._failure(status))
-        return replace(result, traces=tuple(self._keep()))
+        failure = self._failure(status)
+        return Result(point.id, failure, traces=tuple(self._keep()))
 
     def _look(self) -> Result | None:
         """Any result ends the client."""
@@ -64,7 +71,7 @@ class Tracer:
         is_late = now - (self._first_answer or now) > self._profiling.duration
         return Result(self._point.id) if is_late or not self._lacking() else None
 
-    def _tell_workers(self, verb: str) -> list[str]:
+    def _tell_workers(self, serving: Serving, verb: str) -> list[str]:
         """All at once, since writing a trace may take minutes. Returns the refusals."""
         if not (request := profiler_of(self._job).request):
             return []
@@ -72,9 +79,9 @@ class Tracer:
 
         def tell(process: Process) -> str | None:
             capture = self._profiling.capture(process.role, str(self._folders[worker_of(process)]))
-            urls = [self._serving.workers[process.name] + route.format(verb) for route in routes]
+            urls = [serving.workers[process.name] + route.format(verb) for route in routes]
             body = request(capture) if verb == "start" else {}
-            why = self._serving.api.order(urls, body, self._job.deadlines.request)
+            why = serving.api.order(urls, body, self._job.deadlines.request, self._key)
             return why and f"{process.name} answers {why}"
 
         def tell_all() -> list[str]:

@@ -7,7 +7,8 @@ from infersweep.runners import flags, profilers
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.profilers import NSYS, Capture, Profiler
 
-TRACES = "traces"
+# Both are in the scratch folder. The key comes by a file, so that no command or manifest has it.
+TRACES, KEY = "traces", "profiler.key"
 
 
 def objection(engine: str | None) -> str | None:
@@ -41,7 +42,11 @@ def profiled(job: Job, process: Process) -> Process:
         return process
     profiler = profiler_of(job)
     argv = (*process.argv, *flags.render(profiler.flags(capture)))
-    return replace(process, argv=argv, env={**process.env, **profiler.env(capture)})
+    env, setup = {**process.env, **profiler.env(capture)}, process.setup
+    if profiler.key_variable:
+        env["INFERSWEEP_KEY_FILE"] = f"${{scratch}}/{KEY}"
+        setup += (f'export {profiler.key_variable}="$(cat "$INFERSWEEP_KEY_FILE")"',)
+    return replace(process, argv=argv, env=env, setup=setup)
 
 
 def wrapper(job: Job, process: Process, has_secrets: bool = False) -> tuple[str, ...]:

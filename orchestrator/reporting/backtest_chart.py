@@ -12,7 +12,7 @@ from infersweep.orchestrator.history.backtest import Backtest
 from infersweep.orchestrator.history.entries import Entry
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.reporting.report import MAX_LEGEND
+from infersweep.orchestrator.reporting.picture import MAX_LEGEND
 
 AXES = (INTERACTIVITY, THROUGHPUT)
 

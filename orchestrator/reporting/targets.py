@@ -1,9 +1,10 @@
 """The best throughput that meets the targets."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from infersweep.orchestrator.history.samples import Sample, lined_up, medians
+from infersweep.orchestrator.history.merging import latest, lined_up, medians
+from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.targets import Target
@@ -15,16 +16,25 @@ _WRONG = f"{Fault.ACCURACY}: "
 
 
 def best(samples: Sequence[Sample], targets: Sequence[Target]) -> dict[str, Sample | None]:
-    """For each model and workload. Repeats count as their median, and a failed twin rules out."""
-    wrong = {(s.source, s.recipe, s.topology) for s in samples if s.message.startswith(_WRONG)}
+    """For each model and workload, of the latest results.
+
+    Repeats count as their median, and a failed twin rules out.
+    """
+    is_inaccurate = inaccuracy_in(samples)
     rivals: dict[str, list[Sample]] = {}
-    for s in medians(lined_up(samples)):
+    for s in latest(medians(lined_up(samples))):
         if s.status == "ok" and THROUGHPUT in s.metrics:
             own = rivals.setdefault(s.view, [])
-            right = (s.source, s.recipe, server_label(s.topology, s.workload)) not in wrong
-            if right and not s.overloaded and all(each.met_by(s.metrics) for each in targets):
+            sound = not (is_inaccurate(s) or s.overloaded)
+            if sound and all(each.met_by(s.metrics) for each in targets):
                 own.append(s)
     return {view: winner(own) if own else None for view, own in rivals.items()}
+
+
+def inaccuracy_in(samples: Sequence[Sample]) -> Callable[[Sample], bool]:
+    """Tells whether the twin of a point's server has missed its floor."""
+    wrong = {(s.source, s.recipe, s.topology) for s in samples if s.message.startswith(_WRONG)}
+    return lambda s: (s.source, s.recipe, server_label(s.topology, s.workload)) in wrong
 
 
 def achievement(metrics: Mapping[str, float]) -> str:

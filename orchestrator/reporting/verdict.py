@@ -8,13 +8,14 @@ from infersweep.orchestrator.reporting.exports import markdown_table, markdown_t
 from infersweep.orchestrator.runs.logs import one_line
 
 MAX_COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
+WORSE = "worse than the baseline"
 _FAILING = ("newly_failed", "lost", "regressions")
 _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 
 def headline(comparison: Comparison, accepted: str | None = None) -> str:
     verdict = "no regression" if comparison.matched else "nothing could be judged"
-    verdict = "worse than the baseline" if comparison.failed else verdict
+    verdict = WORSE if comparison.failed else verdict
     because = f", and accepted: {one_line(accepted)}" if accepted else ""
     return f"{comparison.matched} points compared: {verdict}{because}"
 

@@ -125,5 +125,5 @@ ENGINE = Engine(
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
     package="sglang",
     release_in=release_in,
-    profiler=Profiler(request=_profiler_request),
+    profiler=Profiler(request=_profiler_request, key_variable="SGLANG_ADMIN_API_KEY"),
 )

@@ -9,9 +9,14 @@ import pytest
 from support import engines
 from support.engines import SGLANG, SHORT, VLLM
 
-LONG = {**SHORT, "osl": 128, "requests_per_user": 4}
+LONG = {**SHORT, "osl": 128, "requests_per_user": 3}
 # The tiny model's block of 128 tokens. A request grows from two blocks to three.
 BLOCK_BYTES = 2**19
+_SPLIT = {
+    "disaggregation-transfer-backend": "mooncake_tcp",
+    "disaggregation-decode-retraction-backup": "cpu_tensor",
+}
+SGLANG_PD = {**SGLANG, "args": {**SGLANG["args"], **_SPLIT}}
 
 
 def shown(project, *point):
@@ -58,9 +63,10 @@ def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(pr
     ("engine", "shape", "router", "workers"),
     [
         (SGLANG, "agg", None, ["agg-0"]),
+        (SGLANG_PD, "1p1d", "sglang", ["prefill-0", "decode-0"]),
         (VLLM, "1p1d", "dynamo", ["prefill-0", "decode-0"]),
     ],
-    ids=["sglang", "dynamo"],
+    ids=["sglang", "sglang-router", "dynamo"],
 )
 def test_a_recipe_with_profiling_leaves_each_workers_trace(
     project, site, engine, shape, router, workers

@@ -95,9 +95,11 @@ class Server:
         return web.Response(status=503 if self.args.never_healthy else 200)
 
     async def metrics(self, request):
-        running = self.in_flight + (time.monotonic() < self.busy_until)
+        waiting = max(0, self.in_flight - self.args.slots)
+        running = self.in_flight - waiting + (time.monotonic() < self.busy_until)
         name = "vllm:num_requests_running"
         lines = [f"# TYPE {name} gauge", f'{name}{{engine="0"}} {running}']
+        lines.append(f"vllm:num_requests_waiting {waiting}")
         if (share := self.args.received) is not None:
             lines.append(f"vllm:prompt_tokens_total {self.read}")
             for source, part in (("external_kv_transfer", share), ("local_compute", 1 - share)):

@@ -1,0 +1,64 @@
+"""Samples of one point, taken together: its repeats, its names, and its results of many days."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
+
+# A point that was skipped or cancelled says nothing against its earlier result.
+RESULTS = ("ok", "failed")
+
+
+def medians(samples: Sequence[Sample]) -> list[Sample]:
+    """With one sample, their median, in place of the ok repeats of each point."""
+    found = []
+    for point in by_point(samples, lambda sample: (sample.source, sample.key)):
+        ok = [sample for sample in point if sample.status == "ok"]
+        found += ok if len(ok) < 2 else [_median(ok)]
+        found += (sample for sample in point if sample.status != "ok")
+    return found
+
+
+def _median(ok: Sequence[Sample]) -> Sample:
+    metrics = [sample.metrics for sample in ok]
+    spread = spread_of(metrics)
+    return replace(
+        ok[0],
+        metrics=median_of(metrics),
+        spread=spread,
+        overloaded=is_overloaded(ok),
+        best=any(sample.best for sample in ok),
+        message="; ".join(dict.fromkeys(filter(None, (*(s.message for s in ok), spread)))),
+        notes=tuple(dict.fromkeys(note for sample in ok for note in sample.notes)),
+        commands=tuple(dict.fromkeys(command for sample in ok for command in sample.commands)),
+    )
+
+
+def lined_up(samples: Sequence[Sample]) -> list[Sample]:
+    """With published rows under the name of the one workload that has their model and lengths."""
+    names = defaultdict(set)
+    for sample in samples:
+        if sample.lengths:
+            names[sample.model, sample.lengths].add(sample.workload)
+    found = []
+    for sample in samples:
+        if not sample.recipe and len(own := names[sample.model, sample.workload]) == 1:
+            sample = replace(sample, workload=min(own), lengths=sample.workload)
+        found.append(sample)
+    return found
+
+
+def question_of(sample: Sample) -> Hashable:
+    """The same for results that replace each other. Published twins differ by their concurrency."""
+    return sample.key, None if sample.recipe else sample.concurrency
+
+
+def latest(samples: Sequence[Sample]) -> list[Sample]:
+    """Without those that a later day's result has replaced. Runs of one day stand side by side."""
+    days: dict[Hashable, str] = defaultdict(str)
+    for sample in (sample for sample in samples if sample.status in RESULTS):
+        question = question_of(sample)
+        days[question] = max(days[question], sample.date)
+    return [sample for sample in samples if sample.date >= days[question_of(sample)]]
