@@ -63,7 +63,7 @@ test-tools: .venv/.tools
 chaos: .venv/.testbed
 	tests/cluster/run "$(filter-out local,$(SITE))" $(BIN)/pytest tests/cluster/test_chaos.py -m full_range -k $(SITE)
 
-bench: .venv/.testbed .venv/.engines .venv/.otava
+bench: .venv/.testbed .venv/.engines .venv/.otava .venv/.tools
 	$(OFF_THE_NETWORK) $(BENCH) -k vllm
 	tests/cluster/run slurm $(BENCH) -k 'not kubernetes and not vllm'
 	tests/cluster/run kubernetes $(BENCH) -k kubernetes

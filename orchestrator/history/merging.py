@@ -7,8 +7,8 @@ from dataclasses import replace
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
 
-# A point that was skipped or cancelled says nothing against its earlier result.
-RESULTS = ("ok", "failed")
+# A point is skipped because a lower one has missed a target, so its earlier result is outdated too.
+_DECIDED = ("ok", "failed", "skipped")
 
 
 def medians(samples: Sequence[Sample]) -> list[Sample]:
@@ -55,10 +55,20 @@ def question_of(sample: Sample) -> Hashable:
     return sample.key, None if sample.recipe else sample.concurrency
 
 
+def replaced_by(sample: Sample) -> Hashable | None:
+    """The question, or the whole curve, whose earlier results it replaces.
+
+    A search chooses its own paces, so it speaks for all of them.
+    """
+    if sample.status not in _DECIDED:
+        return None
+    return sample.curve if sample.searched else question_of(sample)
+
+
 def latest(samples: Sequence[Sample]) -> list[Sample]:
     """Without those that a later day's result has replaced. Runs of one day stand side by side."""
     days: dict[Hashable, str] = defaultdict(str)
-    for sample in (sample for sample in samples if sample.status in RESULTS):
-        question = question_of(sample)
-        days[question] = max(days[question], sample.date)
-    return [sample for sample in samples if sample.date >= days[question_of(sample)]]
+    for sample in samples:
+        if scope := replaced_by(sample):
+            days[scope] = max(days[scope], sample.date)
+    return [s for s in samples if s.date >= max(days[question_of(s)], days[s.curve])]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.history.merging import lined_up, medians, question_of
+from infersweep.orchestrator.history.merging import lined_up, medians, question_of, replaced_by
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import by_day
 from infersweep.orchestrator.history.within import as_typed, pairs_across
@@ -92,11 +92,13 @@ def _column(values: Iterable[Hashable]) -> dict[str, list[Any]]:
 
 
 def _fields(points: Sequence[Sample], commands: _Numbers) -> dict[str, list[Any]]:
-    questions, is_inaccurate = _Numbers(), inaccuracy_in(points)
+    scopes, is_inaccurate = _Numbers(), inaccuracy_in(points)
     return {
         **{name: [getattr(s, name) for s in points] for name in _AS_THEY_ARE},
         "curve": curve_names(points, with_run=False),
-        "question": [questions[question_of(s)] for s in points],
+        "question": [scopes[question_of(s)] for s in points],
+        "series": [scopes[s.curve] for s in points],
+        "replaces": [scopes[own] if (own := replaced_by(s)) else None for s in points],
         "pace": [str(s.concurrency or "" if s.twin else s.pace) for s in points],
         "paceKind": [s.pace.kind for s in points],
         "level": [s.pace.level for s in points],

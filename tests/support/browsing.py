@@ -104,7 +104,7 @@ def visit(browser):
             permissions=["clipboard-read"],
         )
         pages.append(page)
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("request", lambda r: r.url.startswith("http") and problems.append(r.url))
         page.goto(path if isinstance(path, str) else path.as_uri())

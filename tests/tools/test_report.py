@@ -121,7 +121,7 @@ def test_the_frontier_knows_each_metrics_direction(report_of, visit):
     axes = report.page.evaluate("['xaxis', 'yaxis'].map(name => pareto.layout[name].type)")
     assert axes == ["log", "linear"]
     report.choose("view", "dsr1, 1024/1024")
-    report.choose("x", "Duration (s)")
+    report.choose("x", "GPU utilisation (%)")
     assert report.places("pareto", "frontier") == report.places("pareto", "overall") == {}
     assert "There is no frontier" in report.text("#caption")
 

@@ -51,6 +51,9 @@ def test_a_real_run_beside_a_failure_whose_text_stays_text(project, visit):
     report.page.get_by_role("button", name="Copy").first.click()
     assert report.page.evaluate("navigator.clipboard.readText()") == shown["commands"][0]
 
+    report.choose("x", "Duration (s)")
+    assert (report.places("pareto", "frontier"), report.page.is_hidden("#picked")) == ({}, True)
+
     report.page.locator("#failures button").first.click()
     assert MARKUP in report.text("#picked")
     assert report.page.locator("img, b").count() == 0

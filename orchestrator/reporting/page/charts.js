@@ -3,6 +3,7 @@
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "hexagon", "x", "pentagon"];
 // Curves are joined by lines as long as there are no more than this.
 const MOST_LINES = 40;
+const MOST_LEGEND_ROWS = 25;
 const plain = (text) => String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -43,7 +44,7 @@ function axis(title, more = {}) {
   return { title: { text: plain(title) }, gridcolor: rule, zerolinecolor: rule, linecolor: rule, automargin: true, exponentformat: "none", separatethousands: true, ...more };
 }
 
-const logOrLinear = (isLog) => (isLog ? { type: "log", tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" });
+const logOrLinear = (isLog) => (isLog ? { type: "log", nticks: 6, tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" });
 
 function wrapped(text, width) {
   const lines = text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "g")) ?? [];
@@ -56,7 +57,7 @@ function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
   const entries = traces.filter((trace) => trace.showlegend !== false).map((trace) => 60 + 7 * trace.name.length);
   const widest = Math.max(1, ...entries);
   const isBeside = widest < width / 4 && entries.length <= 20;
-  const below = isBeside || !entries.length ? 0 : 24 + 20 * Math.min(12, Math.ceil(entries.length / Math.max(1, Math.floor((width - 80) / widest))));
+  const below = isBeside || !entries.length ? 0 : 36 + 20 * Math.min(MOST_LEGEND_ROWS, Math.ceil(entries.length / Math.max(1, Math.floor((width - 80) / widest))));
   const lines = wrapped(title, width - 60);
   const legend = isBeside ? {} : { orientation: "h", yref: "container", y: 0, yanchor: "bottom", maxheight: below };
   const whole = {

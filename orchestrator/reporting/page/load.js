@@ -3,20 +3,27 @@
 const PACES = { concurrency: "Concurrency (users)", "request rate": "Request rate (req/s)", speed: "Speed of the trace (times)" };
 const paceLabel = (points) => unique(points.map(({ paceKind }) => PACES[paceKind] ?? PACES.concurrency)).join(", or ");
 const PACE_AXIS = { type: "log", dtick: Math.log10(2), tickformat: ",.6~r" };
-// Beyond this many points, a chart has one mark for those of a colour that would cover each other.
-const CROWD = 4000;
-const CELLS = 150;
+// A chart has no more marks than this beside its frontiers, or it would take seconds to draw.
+const CROWD = 2500;
+const CELLS = 128;
 
 const having = (points, ...metrics) => points.filter((point) => metrics.every((metric) => valueOf(point, metric) != null));
 
+// Gives a filter that keeps one point of each colour in each cell of a grid, which is as fine as it can be.
 // `axes` are functions that place a point, on the scale that it is drawn to.
-function thinner(points, axes) {
+function thinner(points, colour, axes) {
   if (points.length <= CROWD) return (own) => own;
-  const cells = axes.map((place) => {
-    const places = points.map(place).filter(Number.isFinite).sort((a, b) => a - b);
-    return (point) => Math.round((CELLS * (place(point) - places[0])) / (places.at(-1) - places[0]));
+  const [xs, ys] = axes.map((place) => {
+    const places = points.map(place);
+    const sorted = Float64Array.from(places.filter(Number.isFinite)).sort();
+    return places.map((each) => (each - sorted[0]) / (sorted.at(-1) - sorted[0]));
   });
-  return (own) => [...new Map(own.map((point) => [cells.map((cell) => cell(point)).join(), point])).values()];
+  let kept = new Set(points);
+  for (let cells = CELLS; kept.size > CROWD && cells > 1; cells /= 2) {
+    const cellOf = (point, n) => `${Math.round(cells * xs[n])} ${Math.round(cells * ys[n])} ${colour.of(point)}`;
+    kept = new Set(new Map(points.map((point, n) => [cellOf(point, n), point])).values());
+  }
+  return (own) => own.filter((point) => kept.has(point));
 }
 
 const scaled = (place, isLog) => (isLog ? (point) => Math.log(place(point)) : place);
@@ -32,7 +39,7 @@ function drawFrontier(view, targets, best) {
   const [x, y] = [view.x, view.y].map((metric) => (point) => valueOf(point, metric));
   const hovertemplate = hover(labelOf(view.x), labelOf(view.y));
   const trace = (name, runs, style) => traceOf(name, runs, x, y, { hovertemplate, ...style });
-  const thin = thinner(points, [scaled(x, view.isLog("x")), scaled(y, view.isLog("y"))]);
+  const thin = thinner(points, view.colour, [scaled(x, view.isLog("x")), scaled(y, view.isLog("y"))]);
   const looks = looksFor(view);
   const groups = groupsOf(view.colour, points).map(([name, own]) => ({ name, own, look: looks(name), frontier: frontierOf(own, view.x, view.y) }));
   const traces = [
@@ -78,7 +85,7 @@ function captionFor(view, points) {
     aimless ? `There is no frontier, since neither more nor less ${METRICS.get(aimless).title} is better.` : `A bold line is a colour's frontier, towards ${way(view.x)} and ${way(view.y)}.`,
     replaced > 0 && `Later results have replaced ${whole(replaced)} more.`,
     lacking > 0 && `Left out for lack of one of these metrics: ${whole(lacking)}.`,
-    points.length > CROWD && "Points that would cover each other share a mark, except on a frontier. Filter to see each.",
+    points.length > CROWD && "Points that lie close together share a mark, except on a frontier. Filter to see each.",
     "Click a point for its details.",
   ], " ");
 }
@@ -90,7 +97,7 @@ function drawScaling(view, targets) {
   offer("latency", metricChoices(latencies), metric, (latency) => choose({ latency }), true);
   const points = having(view.measured, metric);
   const [x, y] = [(point) => point.level, (point) => valueOf(point, metric)];
-  const [looks, thin] = [looksFor(view), thinner(points, [scaled(x, true), scaled(y, true)])];
+  const [looks, thin] = [looksFor(view), thinner(points, view.colour, [scaled(x, true), scaled(y, true)])];
   const hovertemplate = hover(paceLabel(points), labelOf(metric));
   const traces = groupsOf(view.colour, points).map(([name, own]) => {
     const { runs, mode } = alongCurves(thin(own), points);

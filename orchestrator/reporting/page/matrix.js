@@ -14,14 +14,18 @@ function effectOf({ key, of }, view, targets, pairs) {
   const values = unique([...pairs.map(({ from }) => from), ...loads, ...pairs.map(({ to }) => to)].map(of));
   if (values.length < 2 || !view.measured.length) return null;
   const leadingTo = (value) => pairs.filter(({ to }) => of(to) === value);
-  const columns = [
-    { heading: "Value", cell: (value) => value },
+  const effects = [
     { heading: "Against", cell: (value) => unique(leadingTo(value).map(({ from }) => of(from))).join(", ") },
     { heading: "Pairs", kind: "number", cell: (value) => leadingTo(value).length || "" },
     ...unique([view.y, view.x]).map((metric) => ({ heading: `Effect on ${METRICS.get(metric).title}`, kind: "number", cell: (value) => effectOn(metric, leadingTo(value)) })),
+  ];
+  const columns = [
+    { heading: "Value", cell: (value) => value },
+    ...(pairs.length ? effects : []),
     { heading: "Best under the targets (tok/s/GPU)", kind: "number", cell: (value) => bestCell(loads.filter((point) => of(point) === value), targets) },
   ];
-  return element("div.effect", element("h3", key), table(columns, values));
+  const lack = !pairs.length && element("p.quiet", "No two of these points differ in this key alone.");
+  return element("div.effect", element("h3", key), table(columns, values), lack);
 }
 
 function effectOn(metric, pairs) {

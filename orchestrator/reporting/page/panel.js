@@ -102,7 +102,7 @@ function drawTimeline(chart, point, { step, latencies, workers }) {
   const domainOf = (strip) => [1 - (strip + 1) / strips.length, 1 - (strip + 0.33) / strips.length];
   plot(chart, `${nameOf(point)}, over time`, traces, {
     height: 60 + STRIP_HEIGHT * strips.length,
-    xaxis: axis("Time into the point (s)", { anchor: traces.at(-1).yaxis }),
+    xaxis: axis("Time into the point (s)", { anchor: traces.at(-1).yaxis, range: [0, step * traces[0].x.length] }),
     ...Object.fromEntries(strips.map((_, strip) => [`yaxis${strip ? strip + 1 : ""}`, axis("", { domain: domainOf(strip), rangemode: "tozero", nticks: 4 })])),
     annotations: strips.map(([text], strip) => ({ text, xref: "paper", x: 0, yref: "paper", y: domainOf(strip)[1], yanchor: "bottom", showarrow: false })),
   });

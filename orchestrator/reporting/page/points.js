@@ -53,11 +53,12 @@ const VIEWS = (() => {
 
 // Without the results that a later day's has replaced. With `perRun`, each run keeps its own.
 function latest(points, perRun = false) {
-  const questionOf = (point) => (perRun ? `${point.question} ${point.source}` : point.question);
+  if (!HAS_DATES) return points;
   const days = new Map();
-  for (const point of points) {
-    const isResult = isOk(point) || point.status === "failed";
-    if (isResult && point.date > (days.get(questionOf(point)) ?? "")) days.set(questionOf(point), point.date);
+  const keyOf = (point, scope) => (perRun ? `${scope} ${point.source}` : scope);
+  const dayOf = (point, scope) => days.get(keyOf(point, scope)) ?? "";
+  for (const point of points.filter(({ replaces }) => replaces != null)) {
+    if (point.date > dayOf(point, point.replaces)) days.set(keyOf(point, point.replaces), point.date);
   }
-  return points.filter((point) => point.date >= (days.get(questionOf(point)) ?? ""));
+  return points.filter((point) => point.date >= dayOf(point, point.question) && point.date >= dayOf(point, point.series));
 }
