@@ -1,5 +1,6 @@
 """Records a running point: how far it has come and, once it ends, its timeline."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,28 @@ from infersweep.runners.clients.aiperf_live import Follower, Timing
 from infersweep.runners.loads import EvalLoad, planned_requests
 
 PULSE_SECONDS = 2.0
+MOST_REQUESTS = 20_000
+
+
+class Tally:
+    """Of a point's requests. `kept` is an even sample of the measured ones, of a bounded size."""
+
+    def __init__(self) -> None:
+        self.warmups = self.done = 0
+        self.tokens, self.first, self.last = 0.0, math.inf, -math.inf
+        self.kept: list[Timing] = []
+        self._stride = 1
+
+    def add(self, timing: Timing) -> None:
+        if timing.is_warmup:
+            self.warmups += 1
+            return
+        if self.done % self._stride == 0:
+            self.kept.append(timing)
+        if len(self.kept) >= MOST_REQUESTS:
+            self.kept, self._stride = self.kept[::2], 2 * self._stride
+        self.done, self.tokens = self.done + 1, self.tokens + timing.tokens
+        self.first, self.last = min(self.first, timing.start), max(self.last, timing.end)
 
 
 class Recorder:
@@ -25,8 +48,7 @@ class Recorder:
         self._folder, self._point = context.folder, point
         self._out = context.folder.artifacts(point.id)
         self._follower = Follower(self._out / aiperf.RECORDS)
-        self._measured, self._warmups, self._tokens = list[Timing](), 0, 0.0
-        self._started, self._first = time.time(), float("inf")
+        self._tally, self._started = Tally(), time.time()
         self._due, self._written = 0.0, Pulse("", 0)
 
     def tick(self) -> None:
@@ -55,37 +77,31 @@ class Recorder:
                     self._write_timeline(sampler, failed)
 
     def _write_timeline(self, sampler: Sampler, failed: bool) -> None:
-        self._read_records()
-        start, end = self._started, time.time()
-        if self._measured:
-            start, end = self._first, end if failed else max(each.end for each in self._measured)
-        found = timeline.timeline_of(sampler.readings, self._measured, start, end)
+        tally, start, end = self._count(), self._started, time.time()
+        if tally.done:
+            start, end = tally.first, end if failed else tally.last
+        found = timeline.timeline_of(sampler.readings, tally.kept, start, end)
         storage.write(self._out / timeline.FILE, found, indent=None)
 
-    def _read_records(self) -> None:
+    def _count(self) -> Tally:
         for timing in self._follower.news():
-            if timing.is_warmup:
-                self._warmups += 1
-            else:
-                self._measured.append(timing)
-                self._tokens += timing.tokens
-                self._first = min(self._first, timing.start)
+            self._tally.add(timing)
+        return self._tally
 
     def _pulse(self) -> Pulse:
         point, load = self._point, self._point.load
         if isinstance(load, EvalLoad):
             done, planned = lm_eval.progress_in(tail(self._folder.log(f"client-{point.id}")))
             return Pulse(point.id, self._started, done=done, planned=planned)
-        self._read_records()
-        measured = self._measured
-        seconds = measured[-1].end - self._first if measured else 0
+        tally = self._count()
+        seconds = tally.last - tally.first
         return Pulse(
             point.id,
             self._started,
-            measuring=self._first if measured else None,
-            warmups=self._warmups,
-            done=len(measured),
+            measuring=tally.first if tally.done else None,
+            warmups=tally.warmups,
+            done=tally.done,
             failed=self._follower.failed,
             planned=planned_requests(load, point.pace),
-            throughput=self._tokens / seconds if seconds > 0 else None,
+            throughput=tally.tokens / seconds if seconds > 0 else None,
         )

@@ -1,12 +1,13 @@
 """What it costs to watch."""
 
+import json
 import shutil
 import time
 
 import psutil
 import pytest
 
-from support.project import wait_for
+from support.project import ROUTER, TINY, wait_for
 
 MONITOR = "infersweep.orchestrator.monitor"
 WINDOW_SECONDS = 15
@@ -35,6 +36,24 @@ def bench_monitor(project, figure):
     wait_for(lambda: monitor.io_counters().read_chars - before > 2**30)
     figure("  memory after 1 GB of log", monitor.memory_info().rss / 2**20, "MB")
     log.write_bytes(b"")
+
+
+def bench_monitor_under_load(project, figure):
+    """Eight workers, each with a page of metrics as long as vLLM's."""
+    project.env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(8)))
+    keys = {"topologies": [{"shape": "8agg", "concurrency": 32}], "router": ROUTER}
+    workloads = {"w": {**TINY, "osl": 16, "requests_per_user": 1000}}
+    project.recipe({"buckets": 700, "journal": False}, workloads=workloads, **keys)
+    project.start_run("--no-check")
+
+    def done():
+        pulses = project.latest.glob("jobs/*/1/pulse.json")
+        return sum(json.loads(each.read_text())["done"] for each in pulses)
+
+    before = wait_for(done)
+    monitor = next(p for p in project.leftovers() if p.cmdline()[2:3] == [MONITOR])
+    figure("the monitor, with 8 workers under load", share_of_a_core(monitor), "%")
+    figure("  requests", (done() - before) / WINDOW_SECONDS, "/s")
 
 
 @pytest.mark.on("slurm")

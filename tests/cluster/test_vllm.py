@@ -71,3 +71,17 @@ def test_prefill_and_decode_in_pods(project, site):
     assert row["metrics"]["kv_transfer_rate"] > 0.7
     assert engines.tools(project)["engine"] == "vllm 0.31.0+cpu"
     site.assert_nothing_left()
+
+
+@pytest.mark.full_range
+@pytest.mark.on("slurm", "kubernetes")
+def test_a_timeline_and_a_profile_come_back_from_the_nodes(project, site):
+    engines.recipe(site, VLLM, {}, env={"GLOO_SOCKET_IFNAME": "eth0", "USER": "vllm"})
+    (row,) = project.run("--no-check")
+    assert (project.latest / row["artifacts"] / "timeline.json").is_file()
+    (job,) = json.loads(project.cli("status", "--json").stdout)["jobs"]
+    assert job["scheduler_id"]
+    assert job["nodes"]
+    (trace,) = engines.traces_of(project.cli("profile", "runs/latest", "2", "--steps", 3))
+    assert "aten::embedding" in engines.operations_in(trace)
+    site.assert_nothing_left()

@@ -1,13 +1,11 @@
 """Why a point of a real engine is slow: what bound it, and a profiler's trace."""
 
-import gzip
 import json
-from pathlib import Path
 
 import pytest
 
 from support import engines
-from support.engines import SGLANG, SHORT, VLLM
+from support.engines import SGLANG, SHORT, VLLM, operations_in, traces_of
 
 LONG = {**SHORT, "osl": 128, "requests_per_user": 3}
 # The tiny model's block of 128 tokens. A request grows from two blocks to three.
@@ -21,16 +19,6 @@ SGLANG_PD = {**SGLANG, "args": {**SGLANG["args"], **_SPLIT}}
 
 def shown(project, *point):
     return json.loads(project.cli("show", project.latest, *point, "--json").stdout)
-
-
-def traces_of(output):
-    lines = (line for line in output.stdout.splitlines() if line.startswith("trace: "))
-    return [Path(line.removeprefix("trace: ")) for line in lines]
-
-
-def operations_in(trace):
-    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
-    return [event["name"] for event in events if event.get("ph") == "X"]
 
 
 def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(project, site):
@@ -56,6 +44,21 @@ def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(pr
     assert "aten::embedding" in operations
     assert (project.latest.resolve(), project.results()) == (latest, rows)
     site.assert_nothing_left()
+
+
+@pytest.mark.full_range
+def test_sglangs_gauges_tell_the_same_apart(project, site):
+    args = {
+        "cramped": {"max-total-tokens": 1024},
+        "narrow": {"max-running-requests": 2},
+        "free": {},
+    }
+    topologies = [{"name": n, "shape": "agg", "concurrency": 8, "args": a} for n, a in args.items()]
+    engines.recipe(site, SGLANG, {}, workloads={"long": LONG}, topologies=topologies)
+    project.run("--no-check")
+    cramped, narrow, free = (shown(project, name)["bottleneck"]["cause"] for name in args)
+    assert (cramped, narrow) == ("kv_cache", "prefill_queue")
+    assert free in ("decode", "client")  # The client shares these cores.
 
 
 @pytest.mark.full_range

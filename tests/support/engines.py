@@ -1,7 +1,9 @@
 """Real vLLM and SGLang on a CPU, as tests/testbeds/engines.sh installs them."""
 
+import gzip
 import json
 import re
+from pathlib import Path
 
 from support.project import ROOT
 
@@ -82,3 +84,13 @@ def tools(project):
 
 def line_of(path, text):
     return next(n for n, line in enumerate(path.read_text().splitlines(), 1) if text in line)
+
+
+def traces_of(output):
+    lines = (line for line in output.stdout.splitlines() if line.startswith("trace: "))
+    return [Path(line.removeprefix("trace: ")) for line in lines]
+
+
+def operations_in(trace):
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    return [event["name"] for event in events if event.get("ph") == "X"]

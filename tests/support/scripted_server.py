@@ -59,6 +59,7 @@ def options():
     add("--start-after", type=float, default=0.0, help="as if a model were loading")
     add("--times", type=Path, help="append here when it was ready, was asked, and died")
     add("--received", type=float, help="count its work, and this share of it as KV from elsewhere")
+    add("--buckets", type=int, default=0, help="so many more lines of metrics, as an engine has")
     add("--no-metrics", action="store_true")
     add("--resets", action="store_true", help="have vLLM's route to reset the cache")
     add("--logs-polls", action="store_true")
@@ -100,6 +101,8 @@ class Server:
         name = "vllm:num_requests_running"
         lines = [f"# TYPE {name} gauge", f'{name}{{engine="0"}} {running}']
         lines.append(f"vllm:num_requests_waiting {waiting}")
+        bucket = 'vllm:e2e_request_latency_seconds_bucket{{engine="0",le="{}",model_name="m"}} 1.0'
+        lines += map(bucket.format, range(self.args.buckets))
         if (share := self.args.received) is not None:
             lines.append(f"vllm:prompt_tokens_total {self.read}")
             for source, part in (("external_kv_transfer", share), ("local_compute", 1 - share)):

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.timeline import SLICES, Reading, timeline_of
 from infersweep.orchestrator.monitor import notes
+from infersweep.orchestrator.monitor.recording import MOST_REQUESTS, Tally
 from infersweep.orchestrator.monitor.sampling import MOST_READINGS, Sampler
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners import gauges
+from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf_live import Follower, Timing
 from infersweep.runners.gauges import Gauges
 
@@ -80,6 +82,23 @@ def test_a_long_point_keeps_a_bounded_number_of_readings_from_its_start_on():
     kept, mute = sampler.readings.values()
     assert (len(kept), kept[0].gauges.waiting, mute) == (MOST_READINGS // 2, 0, [])
     assert sampler.interval == 8 * first
+
+
+def test_every_request_is_counted_and_an_even_sample_is_kept():
+    tally, count = Tally(), 3 * MOST_REQUESTS
+    for number in range(count):
+        tally.add(Timing(number, number + 1, 10, {}, is_warmup=number < 4))
+    assert (tally.warmups, tally.done, tally.first, tally.last) == (4, count - 4, 4, count)
+    assert [each.start for each in tally.kept] == list(range(4, count, 4))
+
+
+def test_a_twins_progress_is_read_from_its_bar():
+    log = [
+        "Building contexts: 100%|█| 50/50 [00:00<00:00]",
+        "Requesting API:   0%|  | 0/50 [00:00<?]",
+    ]
+    assert lm_eval.progress_in(log[:1]) == (0, None)
+    assert lm_eval.progress_in([*log, "Requesting API:  14%|█ | 7/50 [00:02<00:12]"]) == (7, 50)
 
 
 def test_records_are_followed_with_their_errors_and_without_a_torn_end(tmp_path):
