@@ -8,6 +8,9 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _ORCHESTRATOR = {
+    "cli.app": tuple(
+        f"cli.commands.{x}" for x in ("sweeps", "runs", "answers", "files", "parameters")
+    ),
     "cli.checking": ("checking.sweeps",),
     "cli.closing": ("history.samples",),
     "cli.inspecting": ("cli.watching",),

@@ -1,0 +1,1 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
