@@ -98,7 +98,7 @@ def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
     if not isinstance(run, RunFolder):
         return run
     point_link(runs / "unfinished", run.path)
-    status = running.supervise(run)
+    status = running.supervise(run, is_watched=actions.in_actions())
     (runs / "unfinished").unlink()
     if status == 0:
         point_link(link, run.path)

@@ -22,7 +22,7 @@ from infersweep.orchestrator.runs.state import JobState
 
 BOARD_SECONDS, LINE_SECONDS = 1.0, 60.0
 # The table of a large run is drawn less often, so that it takes no more than this share of a core.
-CPU_SHARE = 0.02
+CPU_SHARE = 0.04
 _FIRST = {"running": 0, "queued": 1, "waiting": 2}
 
 
@@ -32,15 +32,20 @@ def say(text: str) -> None:
 
 
 class Lines:
-    """`earlier` has the timings of other runs."""
+    """`earlier` has the timings of other runs. The outlook is told `every` so many seconds."""
 
-    def __init__(self, states: Sequence[JobState], earlier: Timings | None = None) -> None:
+    def __init__(
+        self,
+        states: Sequence[JobState],
+        earlier: Timings | None = None,
+        every: float = LINE_SECONDS,
+    ) -> None:
         self._states, self._earlier = {state.job.id: state for state in states}, earlier or {}
-        self._due = time.monotonic() + LINE_SECONDS
+        self._every, self._due = every, time.monotonic() + every
 
     def tick(self) -> None:
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + LINE_SECONDS
+            self._due = time.monotonic() + self._every
             outlook = outlook_of(list(self._states.values()), time.time(), self._earlier)
             for line in outlooks.lines(outlook):
                 say(f"{time.strftime('%H:%M:%S')} {line}")
@@ -107,20 +112,21 @@ class Board:
 
     def __init__(self, states: Sequence[JobState], earlier: Timings | None = None) -> None:
         self._states, self._earlier = states, earlier or {}
-        self._screen, self._due = Screen(sys.stderr), 0.0
+        self._screen = Screen(sys.stderr)
+        self._due = self._rested = 0.0
 
     def on_event(self, event: Event) -> None:
         if not event.job:
             say(event.message)
-        self._due = 0
+        self._due = self._rested
         self.tick()
 
     def tick(self) -> None:
         if time.monotonic() >= self._due:
             began = time.process_time()
             self._screen.show(self._states, outlook_of(self._states, time.time(), self._earlier))
-            pause = max(BOARD_SECONDS, (time.process_time() - began) / CPU_SHARE)
-            self._due = time.monotonic() + pause
+            self._rested = time.monotonic() + (time.process_time() - began) / CPU_SHARE
+            self._due = max(self._rested, time.monotonic() + BOARD_SECONDS)
 
     def close(self) -> None:
         self._screen.close()

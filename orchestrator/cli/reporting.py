@@ -8,6 +8,7 @@ from pathlib import Path
 
 from infersweep.orchestrator.control.concluding import verdict_lines
 from infersweep.orchestrator.history.comparison import Comparison
+from infersweep.orchestrator.history.merging import latest
 from infersweep.orchestrator.history.nights import KEPT
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
@@ -27,13 +28,14 @@ def write_report(
     limits = targets_from(wanted)
     read = _Sources(paths, parse_prices(prices))
     samples = read.samples
+    is_history = bool(limits) and len(latest(samples)) < len(samples)
     for name, sample in targets.best(samples, limits).items() if limits else ():
         found = "no point meets the target"
         if sample:
             names = filter(None, (sample.system, sample.recipe, sample.topology))
             by = f"{', '.join(names)} at {sample.pace}"
             found = f"{targets.achievement(sample.metrics)}, by {by}"
-            found += f", on {sample.date}" * (len({each.date for each in samples}) > 1)
+            found += f", on {sample.date}" * is_history
             found += f"; {sample.spread}" if sample.spread else ""
         print(one_line(f"{name}: {found}"))
     if limits and not out:

@@ -1,5 +1,6 @@
 """Commands that drive a run."""
 
+import math
 import signal
 import sys
 import threading
@@ -67,9 +68,10 @@ def cancel(path: Path) -> int:
     return 0
 
 
-def supervise(run: RunFolder) -> int:
+def supervise(run: RunFolder, is_watched: bool = True) -> int:
+    """A log that nobody reads until the run has ended needs no line each minute."""
     with supervising(run) as supervisor:
-        drive(supervisor)
+        drive(supervisor, None if is_watched else progress.Lines(supervisor.states, every=math.inf))
         return conclude(run)
 
 

@@ -9,7 +9,7 @@ from infersweep.orchestrator.checking.sweeps import Say, Warn, checked, with_dig
 from infersweep.orchestrator.control.gating import baseline_for
 from infersweep.orchestrator.control.priming import primed, read_prior
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.inputs.errors import InputError, Problem, Where
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, refuse
 from infersweep.orchestrator.lint.linter import Finding, lint
 from infersweep.orchestrator.planning.history import commits_of
 from infersweep.orchestrator.planning.sweep import Sweep
@@ -47,6 +47,11 @@ def create(
     if errors := [each for each in findings if each.severity == "error"]:
         raise LintError(errors)
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
+    if (baseline or nightly) and (traced := [f for f in sweep.files if f.recipe.profiling]):
+        message = (
+            "a profiled point has no figures to gate; remove `profiling`, or use a plain `run`"
+        )
+        raise refuse(traced[0].where("profiling"), message)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
     sweep = with_digests(sweep, warn)

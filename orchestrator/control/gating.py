@@ -32,9 +32,6 @@ def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
 
     A nightly that has no point in common is run all the same, so that it can be accepted.
     """
-    if profiled := next((file for file in sweep.files if file.recipe.profiling), None):
-        message = "a profiled point has no figures to gate; remove `profiling`, or the baseline"
-        raise refuse(profiled.where("profiling"), message)
     samples, good = load_samples(path), _good_nights(path) if path.is_dir() else []
     if nightly:
         from infersweep.orchestrator.history.levels import expect  # numpy is slow to import.

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from infersweep.orchestrator.history.estimate import GUESSED_POINT_SECONDS
 from infersweep.orchestrator.history.timings import point_key, start_key, timings_of
@@ -154,11 +155,15 @@ class _Clock:
     """How long things take: as they did before, else as planned, else as this run's others did."""
 
     def __init__(self, states: Sequence[JobState], earlier: Timings, now: float) -> None:
-        self.now, self._known = now, {**earlier, **timings_of(states)}
+        self.now, self._states, self._earlier = now, states, earlier
         attempts = [attempt for state in states for attempt in state.attempts]
         results = (each for attempt in attempts for each in attempt.results.values())
         self._start = _usual(map(seconds_to_start, attempts), GUESSED_START_SECONDS)
         self._point = _usual((r.finished - r.started for r in results), GUESSED_POINT_SECONDS)
+
+    @cached_property
+    def _known(self) -> Timings:
+        return {**self._earlier, **timings_of(self._states)}
 
     def left(self, state: JobState, pulse: Pulse | None) -> float:
         job = state.job

@@ -25,6 +25,6 @@ def timings_of(states: Iterable[JobState]) -> dict[str, float]:
         for seconds in filter(None, map(seconds_to_start, state.attempts)):
             known[start_key(job)] = seconds
         for attempt, point in itertools.product(state.attempts, job.points):
-            if (result := attempt.results.get(point.id)) and not result.failure:
+            if (result := attempt.results.get(point.id)) and not (result.failure or result.traces):
                 known[point_key(job, point)] = result.finished - result.started
     return known

@@ -28,7 +28,8 @@ class Profiling(Section, frozen=True):
         default=TORCH, description="`torch` is the engine's own profiler, and `nsys` Nsight Systems"
     )
     start_step: NonNegativeInt = Field(
-        default=_USUAL.window.start_step, description="The forward passes to let go by first"
+        default=_USUAL.window.start_step,
+        description="The forward passes to let go by first, if any",
     )
     steps: PositiveInt = Field(
         default=_USUAL.window.steps, description="The forward passes to record"
