@@ -10,8 +10,8 @@ from infersweep.runners import counters
 
 _WAITING = (
     *("vllm:num_requests_waiting", "trtllm_num_requests_waiting", "llamacpp:requests_deferred"),
-    *(f"sglang:num_{queue}_reqs" for queue in ("queue", "prefill_bootstrap_queue")),
-    "sglang:num_decode_prealloc_queue_reqs",
+    # Its other queues hold the same requests again, while they wait for the other role.
+    *("sglang:num_queue_reqs", "sglang:num_decode_prealloc_queue_reqs"),
 )
 _RUNNING = (
     *("vllm:num_requests_running", "sglang:num_running_reqs"),

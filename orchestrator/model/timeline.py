@@ -35,6 +35,7 @@ class Track:
     cache_hit_rate: Series
     preemptions: Series
     most_running: float | None = None
+    has_a_queue: bool = False  # among its gauges, though no reading may have fallen in the slices
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ def _track(role: str, readings: Sequence[Reading], slicer: _Slicer) -> Track:
         cache_hit_rate=[round(min(1, (hit or 0) / of), 3) if of else None for hit, of in hits],
         preemptions=growth("preemptions"),
         most_running=_of(max, (gauges.running for own in slices for gauges in own)),
+        has_a_queue=any(gauges.waiting is not None for _, gauges in readings),
     )
 
 

@@ -8,10 +8,11 @@ from typing import Self
 from infersweep.orchestrator.model.timeline import Reading
 from infersweep.runners.gauges import Gauges
 
-FIRST_INTERVAL_SECONDS = 0.5
+FIRST_INTERVAL_SECONDS = 0.25
 MOST_READINGS = 512
-# The share of a core that it may take, however many workers there are.
-CPU_SHARE = 0.005
+# The share of a core that it may take, however many workers there are. A head start of so many
+# CPU-seconds gives a short point enough readings.
+CPU_SHARE, HEAD_START = 0.005, 0.05
 
 
 class Sampler:
@@ -45,8 +46,8 @@ class Sampler:
             self._rounds, self.interval = self._rounds // 2, 2 * self.interval
 
     def _loop(self) -> None:
-        pause = 0.0
+        began, pause = time.monotonic(), 0.0
         while not self._ended.wait(pause):
-            before = time.thread_time()
             self.sample()
-            pause = max(self.interval, (time.thread_time() - before) / CPU_SHARE)
+            affordable = began + (time.thread_time() - HEAD_START) / CPU_SHARE
+            pause = max(self.interval, affordable - time.monotonic())

@@ -20,6 +20,8 @@ PREEMPTED = 0.05
 AT_ITS_LIMIT = 0.9
 # Beside an idle worker, the busiest holds at least so many requests.
 BUSY = 2
+# A slice has a queue if so many requests waited in it, on average.
+SOME = 0.5
 LEAST_SLICES = 3
 
 
@@ -47,7 +49,6 @@ def bottleneck_of(
     tracks = timeline.workers if timeline else {}
     workers = [_Worker(name, track) for name, track in tracks.items()]
     seen = [worker for worker in workers if worker.slices >= LEAST_SLICES]
-    unseen = [worker.name for worker in workers if worker not in seen]
     found = (
         _idle_worker(seen)
         or _kv_cache(seen, metrics.get("requests", 0))
@@ -58,21 +59,21 @@ def bottleneck_of(
         return found
     if not timeline:
         return _unknown("this point has no timeline")
-    if unseen and any(worker.slices for worker in workers if worker.name in unseen):
+    if silent := [worker for worker in workers if not worker.track.has_a_queue]:
+        return _unknown(f"no queue depth was reported by {_names(silent)}")
+    if seen != workers:
         return _unknown("the point was too short for its workers' gauges to show it")
-    if unseen:
-        return _unknown(f"no queue depth was reported by {', '.join(unseen)}")
     return _phase(seen, metrics)
 
 
 class _Worker:
     def __init__(self, name: str, track: Track) -> None:
         self.name, self.role, self.track = name, track.role, track
-        self.slices = len(_known(track.waiting))
+        self.slices = max(len(_known(track.waiting)), len(_known(track.running)))
         self.waiting, self.running = _mean(track.waiting), _mean(track.running)
         self.held = self.waiting + self.running
         self.preemptions = sum(_known(track.preemptions))
-        self._queued = [n for n, waiting in enumerate(track.waiting) if (waiting or 0) >= 0.5]
+        self._queued = [n for n, waiting in enumerate(track.waiting) if (waiting or 0) >= SOME]
 
     def while_queued(self, series: Series) -> float:
         return _mean(series[n] for n in self._queued)

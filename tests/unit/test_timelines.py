@@ -153,6 +153,8 @@ def preempting(count):
             "on decode0",
         ),
         ({"prefill0": [], "decode0": [Gauges(0, 9, 0.2)]}, None, "reported by prefill0"),
+        ({"agg0": [Gauges(running=9)]}, None, "reported by agg0"),
+        ({"agg0": [Gauges(running=9)], "agg1": [Gauges(running=0)]}, "idle_worker", ""),
         ({"agg0": [Gauges(0, 1, 0.1)], "slices": 2}, None, "too short"),
     ],
 )
