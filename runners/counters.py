@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 
-from prometheus_client.parser import text_string_to_metric_families
-
 _log = logging.getLogger(__name__)
 
 _SGLANG_QUEUES = (
@@ -80,6 +78,9 @@ def parse(text: str) -> Counters:
 
 def samples(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str], float]]:
     """The name, the labels and the value of each line that has a number."""
+    # Imported late, since it brings an HTTP server that no command of the CLI needs.
+    from prometheus_client.parser import text_string_to_metric_families
+
     for line in lines:
         try:
             ((sample,),) = (family.samples for family in text_string_to_metric_families(line))

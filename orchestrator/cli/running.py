@@ -16,7 +16,7 @@ from infersweep.orchestrator.cli.closing import conclude
 from infersweep.orchestrator.control import creating, driving
 from infersweep.orchestrator.control.locking import supervising
 from infersweep.orchestrator.control.supervisor import Supervisor
-from infersweep.orchestrator.history.estimate import recent_timings
+from infersweep.orchestrator.history.estimate import timings_beside
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import read_rows
@@ -91,7 +91,7 @@ def drive(supervisor: Supervisor, shown: progress.Lines | None = None) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, note)
-    earlier = {} if shown else recent_timings(supervisor.run.path.parent)
+    earlier = {} if shown else timings_beside(supervisor.run)
     with closing(shown or progress.display(supervisor.states, earlier)) as display:
         supervisor.listener = display.on_event
         driving.follow(supervisor, interrupts, display.tick)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from infersweep.orchestrator.cli import outlooks, progress, tables
 from infersweep.orchestrator.control.concluding import verdict_lines
-from infersweep.orchestrator.history.estimate import recent_timings
+from infersweep.orchestrator.history.estimate import timings_beside
 from infersweep.orchestrator.history.listing import state_of
 from infersweep.orchestrator.history.outlook import Outlook, outlook_of
 from infersweep.orchestrator.history.verdicts import verdict_of
@@ -59,7 +59,7 @@ def _until_it_ends(run: RunFolder) -> Iterator[tuple[list[JobState], Outlook]]:
         began, supervised = time.process_time(), is_supervised(run)
         states = current_states(run)
         if earlier is None:
-            earlier = {} if all(s.settled for s in states) else recent_timings(run.path.parent)
+            earlier = {} if all(s.settled for s in states) else timings_beside(run)
         yield states, outlook_of(states, time.time(), earlier, run.cancelled.exists())
         if not supervised and not any(state.live for state in states):
             return

@@ -11,6 +11,7 @@ from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
 from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import hardware_of
 from infersweep.runners.loads import planned_seconds
 
@@ -31,8 +32,12 @@ class Estimate:
     cost: float | None = None
 
 
-def recent_timings(runs: Path) -> dict[str, float]:
-    return {k: v for night in nights_in(runs, RECENT_RUNS) for k, v in night.timings.items()}
+def recent_timings(runs: Path, but: str = "") -> dict[str, float]:
+    return {k: v for night in nights_in(runs, RECENT_RUNS, but) for k, v in night.timings.items()}
+
+
+def timings_beside(run: RunFolder) -> dict[str, float]:
+    return recent_timings(run.path.parent, but=run.path.name)
 
 
 def estimate(

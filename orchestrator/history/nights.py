@@ -59,11 +59,11 @@ def summarised(run: RunFolder) -> Summary:
     )
 
 
-def nights_in(runs: Path, newest: int = 0) -> list[Summary]:
+def nights_in(runs: Path, newest: int = 0, but: str = "") -> list[Summary]:
     """The oldest first, and of all unless `newest` is given. What is unreadable is passed over."""
     places = {path.stem: path for path in runs.glob(f"{KEPT}/[0-9]*.json")}
     places |= {path.name: path for path in folders_in(runs)}
-    found = (night_called(runs, name) for name in sorted(places)[-newest:])
+    found = (night_called(runs, name) for name in sorted(places.keys() - {but})[-newest:])
     return sorted(filter(None, found), key=lambda night: night.created)
 
 

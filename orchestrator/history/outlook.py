@@ -13,8 +13,8 @@ from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
-from infersweep.orchestrator.runs.records import Pulse
-from infersweep.orchestrator.runs.results import job_rows, pending_points
+from infersweep.orchestrator.runs.records import Pulse, Status
+from infersweep.orchestrator.runs.results import job_rows
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.loads import planned_seconds
 
@@ -88,6 +88,8 @@ def outlook_of(
 def _of_a_job(state: JobState, clock: "_Clock", cancelled: bool) -> JobOutlook:
     job, last, now = state.job, state.last, clock.now
     pulse, (phase, activity) = _pulse(state), standing_of(state, cancelled)
+    statuses = {row.id: str(row.status) for row in job_rows(state, cancelled)}
+    pending = [point for point in job.points if statuses[point.id] == Status.PENDING]
     held = sum(seconds_held(each, now) for each in state.attempts) if job.server.processes else 0
     return JobOutlook(
         id=job.id,
@@ -96,12 +98,12 @@ def _of_a_job(state: JobState, clock: "_Clock", cancelled: bool) -> JobOutlook:
         gpus=job.gpus,
         state=phase,
         activity=activity,
-        points=dict(Counter(str(row.status) for row in job_rows(state, cancelled))),
+        points=dict(Counter(statuses.values())),
         attempts=len(state.attempts),
         scheduler_id=last.receipt.handle if last and last.receipt else None,
         nodes=last.progress.nodes if last and last.progress else (),
         gpu_hours=job.gpus * held / 3600,
-        left=0 if cancelled or state.settled else clock.left(state, pulse),
+        left=0 if cancelled or state.settled else clock.left(state, pending, pulse),
         point=_running(state, pulse, now) if pulse else None,
     )
 
@@ -165,7 +167,7 @@ class _Clock:
     def _known(self) -> Timings:
         return {**self._earlier, **timings_of(self._states)}
 
-    def left(self, state: JobState, pulse: Pulse | None) -> float:
+    def left(self, state: JobState, pending: Sequence[Point], pulse: Pulse | None) -> float:
         job = state.job
         progress = state.last.progress if state.last and state.live else None
         left = job.hold - (self.now - progress.ready if progress and progress.ready else 0)
@@ -173,8 +175,8 @@ class _Clock:
         if job.server.processes and not (progress and progress.ready):
             loading = self.now - progress.allocated if progress and progress.allocated else 0
             left += max(0, self._known.get(start_key(job), self._start) - loading)
-        for point in pending_points(state):
-            whole = self._known.get(point_key(job, point))
+        for point in pending:
+            whole = self._known.get(point_key(job, point)) if self._known else None
             whole = whole or planned_seconds(point.load, point.pace) or self._point
             left += self._rest(point, pulse, whole) if pulse and pulse.point == point.id else whole
         return left
