@@ -142,6 +142,11 @@ def one_of(choices: Collection[str], **aliases: str) -> tuple[BeforeValidator, W
     return BeforeValidator(choose), WithJsonSchema({"enum": list(choices)})
 
 
+def switches(on: str, off: str) -> dict[str, str]:
+    """As aliases for `one_of`: the ways to say yes and no."""
+    return dict.fromkeys(("true", "yes", "on"), on) | dict.fromkeys(("false", "no", "off"), off)
+
+
 def path(value: Any) -> Path:
     if not isinstance(value, str | Path):
         raise ValueError("expected one path; remove the brackets")

@@ -135,7 +135,7 @@ def _profiling(draft: Draft) -> Profiling | None:
         raise refuse(file.where("profiling"), objection)
     if recipe.search:
         raise refuse(file.where("profiling"), "a trace gives a `search` no figures; remove one")
-    return recipe.profiling.planned()
+    return recipe.profiling.as_planned()
 
 
 def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:

@@ -5,11 +5,12 @@ from typing import Annotated, ClassVar
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from infersweep.orchestrator.inputs.sections import Section
-from infersweep.orchestrator.inputs.values import Duration, Several, one_of
-from infersweep.orchestrator.model import profiling
+from infersweep.orchestrator.inputs.values import Duration, Several, one_of, switches
+from infersweep.orchestrator.model import profiling as planned
 from infersweep.runners.profilers import TOOLS, TORCH
 
-_USUAL = profiling.Profiling()
+NOTHING = "none"
+_USUAL = planned.Profiling()
 
 
 class Steps(Section, frozen=True):
@@ -24,8 +25,9 @@ class Profiling(Section, frozen=True):
 
     shorthand: ClassVar[str | None] = "tool"
 
-    tool: Annotated[str, *one_of(TOOLS)] = Field(
-        default=TORCH, description="`torch` is the engine's own profiler, and `nsys` Nsight Systems"
+    tool: Annotated[str, *one_of((*TOOLS, NOTHING), **switches(TORCH, NOTHING))] = Field(
+        default=TORCH,
+        description="`torch` is the engine's own profiler, `nsys` Nsight Systems, and `none` off",
     )
     start_step: NonNegativeInt = Field(
         default=_USUAL.window.start_step,
@@ -43,13 +45,17 @@ class Profiling(Section, frozen=True):
     )
     nsys_args: Several[str] = Field(default=(), description="More arguments for `nsys profile`")
 
-    def planned(self) -> profiling.Profiling:
-        def window(own: Steps | None) -> profiling.Window:
+    def as_planned(self) -> planned.Profiling:
+        def window(own: Steps | None) -> planned.Window:
             given = own.model_dump(exclude_none=True) if own else {}
-            return profiling.Window(**{"start_step": self.start_step, "steps": self.steps, **given})
+            return planned.Window(**{"start_step": self.start_step, "steps": self.steps, **given})
 
         roles = {"prefill": self.prefill, "decode": self.decode}
         windows = {role: window(own) for role, own in roles.items() if own}
-        return profiling.Profiling(
+        return planned.Profiling(
             self.tool, window(None), windows, self.duration, tuple(self.nsys_args)
         )
+
+
+def unless_off(profiling: Profiling | None) -> Profiling | None:
+    return None if profiling and profiling.tool == NOTHING else profiling

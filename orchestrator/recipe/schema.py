@@ -25,7 +25,7 @@ from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cells import Cell
 from infersweep.orchestrator.recipe.evals import Eval
-from infersweep.orchestrator.recipe.profiling import Profiling
+from infersweep.orchestrator.recipe.profiling import Profiling, unless_off
 from infersweep.orchestrator.recipe.searches import NOTHING, Searching
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
@@ -306,7 +306,7 @@ class Recipe(Layer, frozen=True):
         description="`best`, `frontier` or a mapping. It chooses which servers to start and which "
         "paces to measure, between the listed ones too",
     )
-    profiling: Profiling | None = Field(
+    profiling: Annotated[Profiling | None, AfterValidator(unless_off)] = Field(
         default=None,
         description="`torch`, `nsys` or a mapping. Load points are then traced, not measured",
     )

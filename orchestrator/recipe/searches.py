@@ -6,13 +6,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from infersweep.orchestrator.inputs.sections import Section
-from infersweep.orchestrator.inputs.values import Fraction, one_of
+from infersweep.orchestrator.inputs.values import Fraction, one_of, switches
 from infersweep.orchestrator.model.search import BEST, FRONTIER, TOLERANCE
 
 NOTHING = "none"
-_SWITCHES = dict.fromkeys(("true", "yes", "on"), BEST) | dict.fromkeys(
-    ("false", "no", "off"), NOTHING
-)
+_SWITCHES = switches(BEST, NOTHING)
 
 
 def _gpu_hours(value: Any) -> float:

@@ -16,8 +16,8 @@ HERE = Path(__file__).parent
 PAGE = HERE / "page"
 # Each uses only those before it.
 SCRIPTS = (
-    *("text", "points", "view", "ranking", "elements", "charts", "controls", "answers", "load"),
-    *("table", "panel", "trend", "accuracy", "matrix", "search", "time", "main"),
+    *("text", "points", "view", "ranking", "elements", "charts", "controls", "targets"),
+    *("answers", "load", "table", "panel", "trend", "accuracy", "matrix", "search", "time", "main"),
 )
 
 

@@ -38,9 +38,8 @@ class Report:
         self.page.click("#add-target")
         row = self.page.locator(".target").last
         row.get_by_label("metric").select_option(label=label)
-        row.get_by_label("limit").fill(typed)
         before = self.page.url
-        row.get_by_label("limit").press("Enter")
+        row.get_by_label("limit").fill(typed)
         self.page.wait_for_function("before => location.href !== before", arg=before)
 
     def traces(self, chart, meta=None):

@@ -62,6 +62,11 @@ def options():
     add("--buckets", type=int, default=0, help="so many more lines of metrics, as an engine has")
     add("--no-metrics", action="store_true")
     add("--resets", action="store_true", help="have vLLM's route to reset the cache")
+    add(
+        "--traces-after",
+        type=int,
+        help="have vLLM's profiler, which is done after so many requests",
+    )
     add("--logs-polls", action="store_true")
     add("--litters", type=Path, help="leave this file mapped, and one in its temporary folder")
     args = parser.parse_known_args()[0]
@@ -86,7 +91,7 @@ class Server:
     def __init__(self, args):
         self.args = args
         self.in_flight = self.loads = self.streamed = self.read = 0
-        self.busy_until = 0.0
+        self.busy_until, self.profiling = 0.0, False
         self.slots = asyncio.Semaphore(args.slots)
         self.held = args.never_completes
 
@@ -115,6 +120,10 @@ class Server:
     async def reset(self, request):
         print("reset the cache", flush=True)
         return web.json_response({"success": True})
+
+    async def profile(self, request):
+        self.profiling = request.path == "/start_profile"
+        return web.Response()
 
     async def chat(self, request):
         args = self.args
@@ -183,6 +192,8 @@ class Server:
             return web.json_response({"choices": [choice], "usage": usage})
 
         self.streamed += (measured := is_load(request))
+        if self.profiling and self.streamed == args.traces_after:
+            Path(os.environ["TRACE_FILE"]).write_text("a trace")
         if args.fail_every and measured and self.streamed % args.fail_every == 0:
             return web.json_response({"error": "scripted failure"}, status=500)
         due = time.monotonic() + args.ttft
@@ -259,6 +270,8 @@ def main():
     app.router.add_post("/v1/chat/completions", server.chat)
     if args.resets:
         app.router.add_post("/reset_prefix_cache", server.reset)
+    if args.traces_after:
+        app.router.add_post("/{verb}_profile", server.profile)
     if args.litters:
         args.litters.write_bytes(b"held")
         with args.litters.open("r+b") as file:

@@ -120,8 +120,7 @@ def test_the_frontier_knows_each_metrics_direction(report_of, visit):
     report.page.check("#log-x")
     axes = report.page.evaluate("['xaxis', 'yaxis'].map(name => pareto.layout[name].type)")
     assert axes == ["log", "linear"]
-    report.choose("view", "dsr1, 1024/1024")
-    report.choose("x", "GPU utilisation (%)")
+    report.choose("x", "Std interactivity (tok/s/user)")
     assert report.places("pareto", "frontier") == report.places("pareto", "overall") == {}
     assert "There is no frontier" in report.text("#caption")
 
@@ -139,6 +138,9 @@ def test_targets_are_in_each_metrics_own_unit_and_direction(report_of, visit):
     assert (report.best(), "Not applied" in report.text("#targets")) == (best, True)
     report.add_target(THROUGHPUT, "1,000,000")
     assert report.text(".headline") == "No point meets the targets."
+    assert report.page.evaluate("document.activeElement.value") == "1,000,000"
+    report.page.locator(".target").last.get_by_text("Remove").click()
+    assert report.best() == best
 
 
 def test_only_the_latest_result_of_a_point_is_drawn_and_quoted(report_of, visit, capsys):

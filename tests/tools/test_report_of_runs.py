@@ -3,11 +3,13 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from infersweep.orchestrator.cli.reporting import write_report
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.runs import storage
 from support import searched_runs
 from support.project import ROOT, TINY, plan
 from support.runs import write_run
@@ -69,6 +71,27 @@ def test_the_gates_verdict_and_runs_in_their_own_colours(project, visit):
     assert f"gated: {verdict}" in report.text("#verdicts")
     assert report.chosen("colour") == "Run"
     assert [*report.places("pareto", "frontier")] == ["again", "gated"]
+
+
+def test_a_folder_of_nights_has_its_step_marked_and_is_answered_from_the_last(project, visit):
+    jobs, runs = plan(project.recipe(concurrency=[1, 2])), project.folder / "runs"
+    for night in range(12):
+        speed = 100 if night < 8 else 80
+
+        def measure(job, point, speed=speed):
+            return {"tput_per_gpu": speed * point.concurrency, "median_intvty": 9}
+
+        run = write_run(runs, load_cluster(None), jobs, measure)
+        storage.write(run.plan, replace(run.manifest, created=night * 86400 + 7200))
+    said = project.cli("report", *runs.iterdir(), "--target", "median_intvty>5", "--out", "r.html")
+    assert "160.0 tok/s/GPU, by cpu command, scripted, agg tp1 at 2, on 1970-01-12" in said.stdout
+    report = visit(project.folder / "r.html")
+    assert (report.best(), len(report.rows("#points"))) == (160, 2)
+    (marks,) = report.traces("trend", "turns")
+    assert marks["x"] == ["1970-01-09T02:00:00"]
+    assert [row["Change"] for row in report.rows("#turns")] == ["step -20.0% (worse)"]
+    report.choose("colour", "Run")
+    assert (report.best(), len(report.rows("#points"))) == (160, 24)
 
 
 def test_each_key_of_a_matrix_has_its_effect(project, visit):

@@ -52,6 +52,9 @@ def test_each_point_of_a_profiled_recipe_has_a_server_and_an_id_of_its_own(proje
     jobs = plan(recipe(project, profiling="torch", repeats=3, target="p99_ttft<1s"))
     assert [(len(job.points), job.stop) for job in jobs] == [(1, None)] * 2
     assert not {*point_ids(jobs)} & {*plain}
+    path = recipe(project, profiling=True)
+    assert point_ids(plan(path)) == point_ids(jobs)
+    assert [point_ids(plan(path, f"profiling={off}")) for off in ("none", "off")] == [plain] * 2
 
 
 def test_the_plan_shows_each_engines_profiler(project):

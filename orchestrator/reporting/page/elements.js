@@ -59,3 +59,14 @@ function disclosure(name, isOpen, summary, ...content) {
   details.firstChild.onclick = () => opened.set(name, !details.open);
   return details;
 }
+
+// What each part of the page was last drawn for.
+const drawnFor = new Map();
+
+// Draws a part only if its inputs have changed.
+function once(name, inputs, draw) {
+  const key = JSON.stringify(inputs);
+  if (drawnFor.get(name) === key) return;
+  drawnFor.set(name, key);
+  draw();
+}

@@ -1,15 +1,6 @@
 // Draws the page from the link, whenever that or the window changes.
 
-// What each part was last drawn for. Picking a point or sorting leaves the charts, and their zoom, alone.
-const drawnFor = new Map();
-
-function once(name, inputs, draw) {
-  const key = JSON.stringify(inputs);
-  if (drawnFor.get(name) === key) return;
-  drawnFor.set(name, key);
-  draw();
-}
-
+// Picking a point or sorting leaves the charts, and their zoom, alone.
 function draw() {
   const params = link();
   const focused = document.activeElement?.id;
