@@ -77,13 +77,13 @@ class _Sources:
         self.verdicts: dict[str, list[str]] = {}
         self.origins: dict[str, Origin] = {}
         for path, name in _named(paths).items():
-            found = (
-                self._of_a_run(path, name, prices) if path.is_dir() else load_samples(path, prices)
-            )
+            found = self._read(path, name, prices)
             self.samples += (s if s.source == name else replace(s, source=name) for s in found)
         prices.check(sample.hardware for sample in self.samples)
 
-    def _of_a_run(self, path: Path, name: str, prices: Prices) -> list[Sample]:
+    def _read(self, path: Path, name: str, prices: Prices) -> list[Sample]:
+        if not path.is_dir():
+            return load_samples(path, prices)
         run = RunFolder.open(path)
         states = current_states(run)
         self.spent[name], self.verdicts[name] = gpu_time(states), verdict_lines(run, states)

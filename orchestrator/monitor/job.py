@@ -87,9 +87,10 @@ class JobRun:
             doing = "profiling" if tracer else "measuring"
             context.report(f"{doing} {point.workload} at {point.pace}", point.id)
             started = time.time()
-            result = (
-                tracer.record(serving, self._clients) if tracer else self._point(serving, point)
-            )
+            if tracer:
+                result = tracer.record(serving, self._clients)
+            else:
+                result = self._point(serving, point)
             if result.failure and not storage.has_room(context.folder.path):
                 raise JobFailed(DISK_FULL)  # The point is not to blame, and is measured again.
             failure = result.failure and context.secrets.mask_failure(result.failure)

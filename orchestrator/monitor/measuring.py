@@ -41,9 +41,7 @@ def measure(
         report = _with_sharing(aiperf_output.read(out, load.goodput), load, run)
         return checks.judge_load(context.job, point, report, shown)
     except NoArtifact as error:
-        words = tail(context.folder.log(f"client-{point.id}")) or tail(
-            context.folder.log("standby")
-        )
+        words = tail(context.folder.client_log(point.id)) or tail(context.folder.log("standby"))
         if said := _usage_error(point, words, out):
             return Result(point.id, Failure(Fault.BAD_ARGUMENT, f"the client refuses it: {said}"))
         message = f"{error}, and exited with status {status}"
@@ -56,7 +54,7 @@ def run_client(
     """The client's exit status, or the result with which `look` has ended it."""
     run, out = context.folder.run, context.folder.artifacts(point.id)
     out.mkdir(parents=True, exist_ok=True)
-    log = context.folder.log(f"client-{point.id}")
+    log = context.folder.client_log(point.id)
     target = replace(serving.target, counts_chunks=tried.counts_chunks)
     load, attempt = point.load, context.assignment.request.name
     arguments = client_commands.arguments(context.job, point, target, attempt, run, out)

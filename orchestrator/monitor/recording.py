@@ -20,6 +20,8 @@ from infersweep.runners.loads import EvalLoad, planned_requests
 
 PULSE_SECONDS = 2.0
 MOST_REQUESTS = 20_000
+# A full disk, or records that cannot be read. The measurement itself finds those out.
+_SETBACKS = (OSError, ValueError, KeyError)
 
 
 class Tally:
@@ -55,8 +57,7 @@ class Recorder:
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + PULSE_SECONDS
-        # The measurement needs none of this, and a full disk is found out by what it does need.
-        with swallowing(OSError, ValueError, doing="recording how far the point has come"):
+        with swallowing(*_SETBACKS, doing="recording how far the point has come"):
             if (pulse := self._pulse()) != self._written:
                 storage.write(self._folder.pulse, pulse)
                 self._written = pulse
@@ -73,7 +74,7 @@ class Recorder:
                 yield
                 failed = False
             finally:
-                with swallowing(OSError, ValueError, doing="recording the point's timeline"):
+                with swallowing(*_SETBACKS, doing="recording the point's timeline"):
                     self._write_timeline(sampler, failed)
 
     def _write_timeline(self, sampler: Sampler, failed: bool) -> None:
@@ -91,7 +92,7 @@ class Recorder:
     def _pulse(self) -> Pulse:
         point, load = self._point, self._point.load
         if isinstance(load, EvalLoad):
-            done, planned = lm_eval.progress_in(tail(self._folder.log(f"client-{point.id}")))
+            done, planned = lm_eval.progress_in(tail(self._folder.client_log(point.id)))
             return Pulse(point.id, self._started, done=done, planned=planned)
         tally = self._count()
         seconds = tally.last - tally.first

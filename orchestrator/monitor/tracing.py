@@ -96,7 +96,7 @@ class Tracer:
 
     def _failure(self, status: int | Result) -> Failure | None:
         if isinstance(status, int) and status:
-            words = tail(self._context.folder.log(f"client-{self._point.id}"))
+            words = tail(self._context.folder.client_log(self._point.id))
             return Failure(Fault.CRASHED, f"the client exited with status {status}", words)
         if lacking := self._lacking():
             why = "perhaps it took fewer steps than `start_step`, or no request reached it"

@@ -61,6 +61,9 @@ class AttemptFolder:
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 
+    def client_log(self, point: str) -> Path:
+        return self.log(f"client-{point}")
+
     def answers(self, process: str) -> Path:
         """What an engine has said of itself."""
         return self.scratch / f"answers-{process}.jsonl"

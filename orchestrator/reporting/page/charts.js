@@ -4,47 +4,85 @@ const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "hexagon
 // Curves are joined by lines as long as there are no more than this.
 const MOST_LINES = 40;
 const MOST_LEGEND_ROWS = 25;
-const plain = (text) => String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const plain = (text) =>
+  String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+const themed = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 // No two of the first 96 look alike.
 function lookOf(number) {
   const colours = themed("series").split(" ");
-  return { color: colours[number % colours.length], symbol: SYMBOLS[Math.floor(number / colours.length) % SYMBOLS.length] };
+  return {
+    color: colours[number % colours.length],
+    symbol: SYMBOLS[Math.floor(number / colours.length) % SYMBOLS.length],
+  };
 }
 
 // A value keeps its look when the filters change, unless there are too many for that.
 function looksFor(view, dimension = view.colour) {
   const all = valuesOf(dimension, view.main);
-  const values = all.length <= MOST_COLOURS ? all : valuesOf(dimension, view.passing(view.main, dimension));
+  const values =
+    all.length <= MOST_COLOURS ? all : valuesOf(dimension, view.passing(view.main, dimension));
   return (value) => lookOf(Math.max(0, values.indexOf(value)));
 }
 
-const groupsOf = (dimension, items, pointOf = (item) => item) => [...grouped(items, (item) => dimension.of(pointOf(item)))].sort(([a], [b]) => inOrder(a, b));
+const groupsOf = (dimension, items, pointOf = (item) => item) =>
+  [...grouped(items, (item) => dimension.of(pointOf(item)))].sort(([a], [b]) => inOrder(a, b));
 
 // `runs` are lists of points, and a gap lies between them. `x` and `y` place a point.
 function traceOf(name, runs, x, y, style) {
   const points = runs.flatMap((run) => [...run, null]).slice(0, -1);
   const each = (of) => points.map((point) => point && of(point));
-  const text = each((point) => joined([nameOf(point), originOf(point), point.overloaded && "overloaded"].map((line) => line && plain(line)), "<br>"));
-  return { name: plain(name), legendgroup: name, x: each(x), y: each(y), text, customdata: each((point) => point.number), ...style };
+  const text = each((point) =>
+    joined(
+      [nameOf(point), originOf(point), point.overloaded && "overloaded"].map(
+        (line) => line && plain(line),
+      ),
+      "<br>",
+    ),
+  );
+  return {
+    name: plain(name),
+    legendgroup: name,
+    x: each(x),
+    y: each(y),
+    text,
+    customdata: each((point) => point.number),
+    ...style,
+  };
 }
 
-const hover = (across, up) => `%{text}<br>${plain(across)}: %{x:,.5~r}<br>${plain(up)}: %{y:,.5~r}<extra></extra>`;
+const hover = (across, up) =>
+  `%{text}<br>${plain(across)}: %{x:,.5~r}<br>${plain(up)}: %{y:,.5~r}<extra></extra>`;
 
 // A group's points, along their curves where there are few enough curves in `all` to follow.
 function alongCurves(points, all) {
   const curveOf = (point) => `${point.source} ${point.curve}`;
   if (unique(all.map(curveOf)).length > MOST_LINES) return { runs: [points], mode: "markers" };
-  return { runs: [...grouped(points, curveOf).values()].map((run) => run.sort((a, b) => a.level - b.level)), mode: "lines+markers" };
+  return {
+    runs: [...grouped(points, curveOf).values()].map((run) =>
+      run.sort((a, b) => a.level - b.level),
+    ),
+    mode: "lines+markers",
+  };
 }
 
 function axis(title, more = {}) {
   const rule = themed("rule");
-  return { title: { text: plain(title) }, gridcolor: rule, zerolinecolor: rule, linecolor: rule, automargin: true, exponentformat: "none", separatethousands: true, ...more };
+  return {
+    title: { text: plain(title) },
+    gridcolor: rule,
+    zerolinecolor: rule,
+    linecolor: rule,
+    automargin: true,
+    exponentformat: "none",
+    separatethousands: true,
+    ...more,
+  };
 }
 
-const logOrLinear = (isLog) => (isLog ? { type: "log", nticks: 6, tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" });
+const logOrLinear = (isLog) =>
+  isLog ? { type: "log", nticks: 6, tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" };
 
 function wrapped(text, width) {
   const lines = text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "g")) ?? [];
@@ -54,19 +92,46 @@ function wrapped(text, width) {
 // The title and the legend are part of the chart, so that a saved picture has them too.
 function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
   const width = chart.clientWidth;
-  const entries = traces.filter((trace) => trace.showlegend !== false).map((trace) => 60 + 7 * trace.name.length);
+  const entries = traces
+    .filter((trace) => trace.showlegend !== false)
+    .map((trace) => 60 + 7 * trace.name.length);
   const widest = Math.max(1, ...entries);
   const isBeside = widest < width / 4 && entries.length <= 20;
-  const below = isBeside || !entries.length ? 0 : 36 + 20 * Math.min(MOST_LEGEND_ROWS, Math.ceil(entries.length / Math.max(1, Math.floor((width - 80) / widest))));
+  const below =
+    isBeside || !entries.length
+      ? 0
+      : 36 +
+        20 *
+          Math.min(
+            MOST_LEGEND_ROWS,
+            Math.ceil(entries.length / Math.max(1, Math.floor((width - 80) / widest))),
+          );
   const lines = wrapped(title, width - 60);
-  const legend = isBeside ? {} : { orientation: "h", yref: "container", y: 0, yanchor: "bottom", maxheight: below };
+  const legend = isBeside
+    ? {}
+    : { orientation: "h", yref: "container", y: 0, yanchor: "bottom", maxheight: below };
   const whole = {
     width,
     height: height + below + 20 * lines.length,
-    title: { text: lines.join("<br>"), x: 0.005, xanchor: "left", yref: "container", y: 1, yanchor: "top", pad: { t: lines.length > 1 ? 24 : 10 }, font: { size: 14 } },
+    title: {
+      text: lines.join("<br>"),
+      x: 0.005,
+      xanchor: "left",
+      yref: "container",
+      y: 1,
+      yanchor: "top",
+      pad: { t: lines.length > 1 ? 24 : 10 },
+      font: { size: 14 },
+    },
     margin: { l: 60, r: 15, t: 22 + 20 * lines.length, b: 50 + below },
     showlegend: entries.length > 0,
-    legend: { ...legend, tracegroupgap: 0, itemsizing: "constant", itemdoubleclick: false, title: { text: plain(legendTitle ?? ""), side: "top" } },
+    legend: {
+      ...legend,
+      tracegroupgap: 0,
+      itemsizing: "constant",
+      itemdoubleclick: false,
+      title: { text: plain(legendTitle ?? ""), side: "top" },
+    },
     font: { color: themed("ink"), family: "system-ui, sans-serif" },
     paper_bgcolor: themed("paper"),
     plot_bgcolor: themed("paper"),
@@ -75,10 +140,18 @@ function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
     ...layout,
   };
   const saving = { filename: title.replace(/[^\w.]+/g, "-").slice(0, 100), scale: 2 };
-  const config = { displaylogo: false, modeBarButtonsToRemove: ["select2d", "lasso2d", "sendChartToCloud"], toImageButtonOptions: saving };
+  const config = {
+    displaylogo: false,
+    modeBarButtonsToRemove: ["select2d", "lasso2d", "sendChartToCloud"],
+    toImageButtonOptions: saving,
+  };
   const isNew = !chart.data;
   Plotly.react(chart, traces, whole, config);
-  if (isNew) chart.on("plotly_click", ({ points: [{ customdata }] }) => customdata != null && pick(POINTS[customdata]));
+  if (isNew)
+    chart.on(
+      "plotly_click",
+      ({ points: [{ customdata }] }) => customdata != null && pick(POINTS[customdata]),
+    );
 }
 
 // A click on the legend filters the whole page, or the frontier would be of points that are hidden.
@@ -87,13 +160,16 @@ function filterByLegend(chart, view, dimension) {
   chart.on("plotly_legendclick", ({ data, curveNumber }) => {
     const value = data[curveNumber].legendgroup;
     const values = view.filters.get(dimension) ?? valuesOf(dimension, view.passing(view.main));
-    if ([...values].includes(value)) choose({ [`only.${dimension.id}`]: [...values].filter((each) => each !== value) });
+    if ([...values].includes(value))
+      choose({ [`only.${dimension.id}`]: [...values].filter((each) => each !== value) });
     return false;
   });
 }
 
 // What a chart is of, for its title.
 function subjectOf(view) {
-  const filters = [...view.filters.values()].map((values) => (values.size > 3 ? "" : [...values].join(" or ")));
+  const filters = [...view.filters.values()].map((values) =>
+    values.size > 3 ? "" : [...values].join(" or "),
+  );
   return joined([view.name, ...filters, view.until && `as of ${view.until}`]);
 }

@@ -17,7 +17,12 @@ function element(selector, ...rest) {
 const fill = (id, ...children) => byId(id).replaceChildren(...children.flat(2).filter(isContent));
 const action = (text, onclick) => element("button.link", { onclick }, text);
 const pointLink = (point, text = nameOf(point)) => action(text, () => pick(point));
-const bullets = (items) => items.length > 0 && element("ul", items.map((item) => element("li", item)));
+const bullets = (items) =>
+  items.length > 0 &&
+  element(
+    "ul",
+    items.map((item) => element("li", item)),
+  );
 
 // Shows or hides a section, and says which.
 function reveal(name, isShown) {
@@ -25,21 +30,31 @@ function reveal(name, isShown) {
   return isShown;
 }
 
-// `choices` are pairs of a value and its text. A menu with nothing to choose is hidden, unless `always`.
+// `choices` are pairs of a value and its text. A menu with nothing to choose is hidden, unless
+// `always`.
 function offer(id, choices, chosen, onchoice, always = false) {
   const menu = byId(id);
-  menu.replaceChildren(...choices.map(([value, text]) => new Option(text, value, false, value === chosen)));
+  menu.replaceChildren(
+    ...choices.map(([value, text]) => new Option(text, value, false, value === chosen)),
+  );
   menu.onchange = () => onchoice(menu.value);
   menu.parentNode.hidden = choices.length < (always ? 1 : 2);
 }
 
 const metricChoices = (metrics) => metrics.map((metric) => [metric, labelOf(metric)]);
 
-// A column has a `heading`, a `cell` for a row, and perhaps a `kind` for its style. Long tables grow on request.
+// A column has a `heading`, a `cell` for a row, and perhaps a `kind` for its style. Long tables
+// grow on request.
 function table(columns, rows, rowKind = () => "") {
   const cellOf = (tag, { kind }, content) => element(joined([tag, kind], "."), content);
-  const rowOf = (row) => element(joined(["tr", rowKind(row)], "."), columns.map((column) => cellOf("td", column, column.cell(row))));
-  const headings = columns.map((column) => Object.assign(cellOf("th", column, column.heading), { ariaSort: column.sorted ?? null }));
+  const rowOf = (row) =>
+    element(
+      joined(["tr", rowKind(row)], "."),
+      columns.map((column) => cellOf("td", column, column.cell(row))),
+    );
+  const headings = columns.map((column) =>
+    Object.assign(cellOf("th", column, column.heading), { ariaSort: column.sorted ?? null }),
+  );
   const body = element("tbody");
   const more = action("", () => grow());
   function grow() {
@@ -48,14 +63,23 @@ function table(columns, rows, rowKind = () => "") {
     more.textContent = `Show more (${whole(rows.length - body.rows.length)} left)`;
   }
   grow();
-  return element("div.scrolls", element("table", element("thead", element("tr", headings)), body), more);
+  return element(
+    "div.scrolls",
+    element("table", element("thead", element("tr", headings)), body),
+    more,
+  );
 }
 
 // Whether a <details> is open outlasts the drawing of the page.
 const opened = new Map();
 
 function disclosure(name, isOpen, summary, ...content) {
-  const details = element("details", { open: opened.get(name) ?? isOpen }, element("summary", summary), content);
+  const details = element(
+    "details",
+    { open: opened.get(name) ?? isOpen },
+    element("summary", summary),
+    content,
+  );
   details.firstChild.onclick = () => opened.set(name, !details.open);
   return details;
 }

@@ -32,7 +32,12 @@ function draw() {
 
 function drawContents() {
   const sections = [...document.querySelectorAll("section:not([hidden])")];
-  fill("contents", sections.map((section) => action(section.querySelector("h2").textContent, () => section.scrollIntoView())));
+  fill(
+    "contents",
+    sections.map((section) =>
+      action(section.querySelector("h2").textContent, () => section.scrollIntoView()),
+    ),
+  );
 }
 
 drawTally();

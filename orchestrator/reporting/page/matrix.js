@@ -3,36 +3,80 @@
 function drawMatrix(view, targets) {
   // A key of the model or of the workload leads to other views, so a pair may reach into one.
   const allowed = new Set(latest(view.passing(LOADS), view.colour.id === "run"));
-  const pairs = DATA.pairs.map(([key, from, to]) => ({ key, from: POINTS[from], to: POINTS[to] }))
-    .filter(({ from, to }) => allowed.has(from) && allowed.has(to) && [from.view, to.view].includes(view.name));
-  const parts = DIMENSIONS.filter(({ key }) => key).map((dimension) => effectOf(dimension, view, targets, pairs.filter(({ key }) => key === dimension.key)));
-  if (reveal("matrix", parts.some(Boolean))) fill("matrix", element("p.quiet", "An effect is the geometric mean over pairs of points that differ in nothing else, with the least and the most of them."), parts);
+  const pairs = DATA.pairs
+    .map(([key, from, to]) => ({ key, from: POINTS[from], to: POINTS[to] }))
+    .filter(
+      ({ from, to }) =>
+        allowed.has(from) && allowed.has(to) && [from.view, to.view].includes(view.name),
+    );
+  const parts = DIMENSIONS.filter(({ key }) => key).map((dimension) =>
+    effectOf(
+      dimension,
+      view,
+      targets,
+      pairs.filter(({ key }) => key === dimension.key),
+    ),
+  );
+  if (reveal("matrix", parts.some(Boolean)))
+    fill(
+      "matrix",
+      element(
+        "p.quiet",
+        "An effect is the geometric mean over pairs of points that differ in nothing else, with the least and the most of them.",
+      ),
+      parts,
+    );
 }
 
 function effectOf({ key, of }, view, targets, pairs) {
   const loads = view.loads.filter((point) => point.matrix.has(key));
-  const values = unique([...pairs.map(({ from }) => from), ...loads, ...pairs.map(({ to }) => to)].map(of));
+  const values = unique(
+    [...pairs.map(({ from }) => from), ...loads, ...pairs.map(({ to }) => to)].map(of),
+  );
   if (values.length < 2 || !view.measured.length) return null;
   const leadingTo = (value) => pairs.filter(({ to }) => of(to) === value);
   const effects = [
-    { heading: "Against", cell: (value) => unique(leadingTo(value).map(({ from }) => of(from))).join(", ") },
+    {
+      heading: "Against",
+      cell: (value) => unique(leadingTo(value).map(({ from }) => of(from))).join(", "),
+    },
     { heading: "Pairs", kind: "number", cell: (value) => leadingTo(value).length || "" },
-    ...unique([view.y, view.x]).map((metric) => ({ heading: `Effect on ${METRICS.get(metric).title}`, kind: "number", cell: (value) => effectOn(metric, leadingTo(value)) })),
+    ...unique([view.y, view.x]).map((metric) => ({
+      heading: `Effect on ${METRICS.get(metric).title}`,
+      kind: "number",
+      cell: (value) => effectOn(metric, leadingTo(value)),
+    })),
   ];
   const columns = [
     { heading: "Value", cell: (value) => value },
     ...(pairs.length ? effects : []),
-    { heading: "Best under the targets (tok/s/GPU)", kind: "number", cell: (value) => bestCell(loads.filter((point) => of(point) === value), targets) },
+    {
+      heading: "Best under the targets (tok/s/GPU)",
+      kind: "number",
+      cell: (value) =>
+        bestCell(
+          loads.filter((point) => of(point) === value),
+          targets,
+        ),
+    },
   ];
-  const lack = !pairs.length && element("p.quiet", "No two of these points differ in this key alone.");
+  const lack =
+    !pairs.length && element("p.quiet", "No two of these points differ in this key alone.");
   return element("div.effect", element("h3", key), table(columns, values), lack);
 }
 
 function effectOn(metric, pairs) {
-  const ratios = pairs.map(({ from, to }) => valueOf(to, metric) / valueOf(from, metric)).filter((ratio) => ratio > 0 && ratio < Infinity).sort((a, b) => a - b);
+  const ratios = pairs
+    .map(({ from, to }) => valueOf(to, metric) / valueOf(from, metric))
+    .filter((ratio) => ratio > 0 && ratio < Infinity)
+    .sort((a, b) => a - b);
   if (!ratios.length) return "";
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
-  return [change(mean - 1), ratios.length > 1 && element("span.quiet", ` (${change(ratios[0] - 1)} to ${change(ratios.at(-1) - 1)})`)];
+  return [
+    change(mean - 1),
+    ratios.length > 1 &&
+      element("span.quiet", ` (${change(ratios[0] - 1)} to ${change(ratios.at(-1) - 1)})`),
+  ];
 }
 
 function bestCell(points, targets) {

@@ -2,7 +2,11 @@
 
 const STATISTICS = ["mean", "median", "p90", "p95", "p99", "p99.9", "std"];
 const LATENCY = /^(mean|median|p[\d.]+|std)_(ttft|tpot|itl|e2el|intvty)$/;
-const OF_REQUESTS = { ttft: "Median time to first token (s)", tpot: "Median time per output token (s)", e2el: "Median request latency (s)" };
+const OF_REQUESTS = {
+  ttft: "Median time to first token (s)",
+  tpot: "Median time per output token (s)",
+  e2el: "Median request latency (s)",
+};
 const OF_WORKERS = {
   waiting: "Requests waiting",
   running: "Requests running",
@@ -19,13 +23,24 @@ function drawPanel(point) {
   if (!point) return panel.replaceChildren();
   const { bound, timeline } = DATA.courses[point.number] ?? {};
   const chart = element("div", { id: "timeline" });
-  const predicted = point.predicted.map(([metric, value]) => `${labelOf(metric)}: ${figure(value)}`);
+  const predicted = point.predicted.map(
+    ([metric, value]) => `${labelOf(metric)}: ${figure(value)}`,
+  );
   fill(
     "picked",
     element("button.close", { onclick: () => choose({}) }, "Close"),
     element("h2", nameOf(point)),
-    element("p.quiet", joined([point.view, point.source, point.date, point.image, point.point && `id ${point.point}`], " · ")),
-    element(point.status === "failed" ? "p.bad" : "p", joined([capital(statusOf(point)), point.reason], ": ")),
+    element(
+      "p.quiet",
+      joined(
+        [point.view, point.source, point.date, point.image, point.point && `id ${point.point}`],
+        " · ",
+      ),
+    ),
+    element(
+      point.status === "failed" ? "p.bad" : "p",
+      joined([capital(statusOf(point)), point.reason], ": "),
+    ),
     point.evidence.length > 0 && element("pre", point.evidence.join("\n")),
     bound && element("p.bound", bound),
     part("Notes", bullets(point.notes)),
@@ -33,7 +48,12 @@ function drawPanel(point) {
     chart,
     part("Metrics", metricsOf([point]).length > 0 && metricTables(point)),
     part("Other results of this point", otherResults(point)),
-    part("Commands", point.commands.length ? point.commands.map((number) => copyable(DATA.commands[number])) : element("p.quiet", "None is on record.")),
+    part(
+      "Commands",
+      point.commands.length
+        ? point.commands.map((number) => copyable(DATA.commands[number]))
+        : element("p.quiet", "None is on record."),
+    ),
   );
   panel.scrollTop = 0;
   if (timeline) drawTimeline(chart, point, timeline);
@@ -44,23 +64,48 @@ const part = (title, content) => content && [element("h3", title), content];
 function metricTables(point) {
   const metrics = metricsOf([point]);
   const kinds = unique(metrics.map((metric) => metric.match(LATENCY)?.[2])).filter(Boolean);
-  const statistics = STATISTICS.filter((each) => kinds.some((kind) => metrics.includes(`${each}_${kind}`)));
+  const statistics = STATISTICS.filter((each) =>
+    kinds.some((kind) => metrics.includes(`${each}_${kind}`)),
+  );
   const cellOf = (metric) => metrics.includes(metric) && figure(valueOf(point, metric));
   const latencies = [
     { heading: "", cell: (each) => each },
-    ...kinds.map((kind) => ({ heading: capital(METRICS.get(`mean_${kind}`).label.replace("mean ", "")), kind: "number", cell: (each) => cellOf(`${each}_${kind}`) })),
+    ...kinds.map((kind) => ({
+      heading: capital(METRICS.get(`mean_${kind}`).label.replace("mean ", "")),
+      kind: "number",
+      cell: (each) => cellOf(`${each}_${kind}`),
+    })),
   ];
-  const singles = [{ heading: "Metric", cell: labelOf }, { heading: "Value", kind: "number", cell: cellOf }];
-  return [kinds.length > 0 && table(latencies, statistics), table(singles, metrics.filter((metric) => !LATENCY.test(metric)))];
+  const singles = [
+    { heading: "Metric", cell: labelOf },
+    { heading: "Value", kind: "number", cell: cellOf },
+  ];
+  return [
+    kinds.length > 0 && table(latencies, statistics),
+    table(
+      singles,
+      metrics.filter((metric) => !LATENCY.test(metric)),
+    ),
+  ];
 }
 
 function otherResults(point) {
-  const all = POINTS.filter((each) => each.question === point.question).sort((a, b) => inOrder(b.date, a.date));
+  const all = POINTS.filter((each) => each.question === point.question).sort((a, b) =>
+    inOrder(b.date, a.date),
+  );
   const columns = [
-    { heading: "When", cell: (each) => (each === point ? element("strong", originOf(each)) : pointLink(each, originOf(each) || each.source)) },
-    ...(point.twin ? ["score"] : [THROUGHPUT, INTERACTIVITY]).map((metric) => (
-      { heading: labelOf(metric), kind: "number", cell: (each) => (isOk(each) ? figure(valueOf(each, metric)) : statusOf(each)) }
-    )),
+    {
+      heading: "When",
+      cell: (each) =>
+        each === point
+          ? element("strong", originOf(each))
+          : pointLink(each, originOf(each) || each.source),
+    },
+    ...(point.twin ? ["score"] : [THROUGHPUT, INTERACTIVITY]).map((metric) => ({
+      heading: labelOf(metric),
+      kind: "number",
+      cell: (each) => (isOk(each) ? figure(valueOf(each, metric)) : statusOf(each)),
+    })),
   ];
   return all.length > 1 && table(columns, all);
 }
@@ -80,30 +125,60 @@ function copyable(command) {
 function drawTimeline(chart, point, { step, latencies, workers }) {
   const isSeen = ({ values }) => values?.some((value) => value != null);
   const strips = [
-    ...Object.entries(OF_REQUESTS).map(([name, title]) => [title, [{ name: "requests", values: latencies[name], color: themed("ink") }]]),
-    ...Object.entries(OF_WORKERS).map(([field, title]) => [title, Object.entries(workers).map(([name, track], n) => ({ name, values: track[field], ...lookOf(n) }))]),
-  ].map(([title, lines]) => [title, lines.filter(isSeen)]).filter(([, lines]) => lines.length);
+    ...Object.entries(OF_REQUESTS).map(([name, title]) => [
+      title,
+      [{ name: "requests", values: latencies[name], color: themed("ink") }],
+    ]),
+    ...Object.entries(OF_WORKERS).map(([field, title]) => [
+      title,
+      Object.entries(workers).map(([name, track], n) => ({
+        name,
+        values: track[field],
+        ...lookOf(n),
+      })),
+    ]),
+  ]
+    .map(([title, lines]) => [title, lines.filter(isSeen)])
+    .filter(([, lines]) => lines.length);
   if (!strips.length) return;
   const named = new Set();
-  const traces = strips.flatMap(([title, lines], strip) => lines.map(({ name, values, color }) => ({
-    name: plain(name),
-    meta: title,
-    legendgroup: name,
-    showlegend: !named.has(name) && Boolean(named.add(name)),
-    x: values.map((_, slice) => (slice + 0.5) * step),
-    y: values,
-    yaxis: `y${strip ? strip + 1 : ""}`,
-    mode: "lines+markers",
-    connectgaps: true,
-    marker: { size: 3 },
-    line: { color, width: 1.5 },
-    hovertemplate: `%{fullData.name}, at %{x:.3~r} s<br>${title}: %{y:.4~r}<extra></extra>`,
-  })));
+  const traces = strips.flatMap(([title, lines], strip) =>
+    lines.map(({ name, values, color }) => ({
+      name: plain(name),
+      meta: title,
+      legendgroup: name,
+      showlegend: !named.has(name) && Boolean(named.add(name)),
+      x: values.map((_, slice) => (slice + 0.5) * step),
+      y: values,
+      yaxis: `y${strip ? strip + 1 : ""}`,
+      mode: "lines+markers",
+      connectgaps: true,
+      marker: { size: 3 },
+      line: { color, width: 1.5 },
+      hovertemplate: `%{fullData.name}, at %{x:.3~r} s<br>${title}: %{y:.4~r}<extra></extra>`,
+    })),
+  );
   const domainOf = (strip) => [1 - (strip + 1) / strips.length, 1 - (strip + 0.33) / strips.length];
   plot(chart, `${nameOf(point)}, over time`, traces, {
     height: 60 + STRIP_HEIGHT * strips.length,
-    xaxis: axis("Time into the point (s)", { anchor: traces.at(-1).yaxis, range: [0, step * traces[0].x.length] }),
-    ...Object.fromEntries(strips.map((_, strip) => [`yaxis${strip ? strip + 1 : ""}`, axis("", { domain: domainOf(strip), rangemode: "tozero", nticks: 4 })])),
-    annotations: strips.map(([text], strip) => ({ text, xref: "paper", x: 0, yref: "paper", y: domainOf(strip)[1], yanchor: "bottom", showarrow: false })),
+    xaxis: axis("Time into the point (s)", {
+      anchor: traces.at(-1).yaxis,
+      range: [0, step * traces[0].x.length],
+    }),
+    ...Object.fromEntries(
+      strips.map((_, strip) => [
+        `yaxis${strip ? strip + 1 : ""}`,
+        axis("", { domain: domainOf(strip), rangemode: "tozero", nticks: 4 }),
+      ]),
+    ),
+    annotations: strips.map(([text], strip) => ({
+      text,
+      xref: "paper",
+      x: 0,
+      yref: "paper",
+      y: domainOf(strip)[1],
+      yanchor: "bottom",
+      showarrow: false,
+    })),
   });
 }

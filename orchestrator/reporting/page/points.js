@@ -19,22 +19,31 @@ const METRICS = new Map(Object.entries(DATA.metrics));
 const valueOf = (point, metric) => METRICS.get(metric).values[point.number] ?? null;
 const labelOf = (metric) => capital(METRICS.get(metric).label);
 const directionOf = (metric) => METRICS.get(metric).better;
-const metricsOf = (points) => [...METRICS.keys()].filter((metric) => METRICS.get(metric).values.length && points.some((p) => valueOf(p, metric) != null));
+const metricsOf = (points) =>
+  [...METRICS.keys()].filter(
+    (metric) => METRICS.get(metric).values.length && points.some((p) => valueOf(p, metric) != null),
+  );
 const isOk = (point) => point.status === "ok";
 
-const paceOf = (point) => (point.concurrency && !point.request_rate ? `concurrency ${point.pace}` : point.pace);
-const nameOf = (point) => joined([point.curve, point.twin && point.workload]) + (point.pace && ` at ${paceOf(point)}`);
+const paceOf = (point) =>
+  point.concurrency && !point.request_rate ? `concurrency ${point.pace}` : point.pace;
+const nameOf = (point) =>
+  joined([point.curve, point.twin && point.workload]) + (point.pace && ` at ${paceOf(point)}`);
 const originOf = (point) => joined([SOURCES.length > 1 && point.source, HAS_DATES && point.date]);
-const statusOf = (point) => (point.spared ? "spared" : point.overloaded ? "overloaded" : point.status);
+const statusOf = (point) =>
+  point.spared ? "spared" : point.overloaded ? "overloaded" : point.status;
 
 const DIMENSIONS = [
   { id: "hardware", title: "Hardware", of: (point) => point.hardware },
   { id: "framework", title: "Framework", of: (point) => point.framework },
   { id: "variant", title: "Precision and speculation", of: (point) => point.variant },
   { id: "recipe", title: "Recipe", of: (point) => point.recipe },
-  ...unique(DATA.fields.matrix.values.flat().map(([key]) => key)).map((key) => (
-    { id: `matrix.${key}`, title: `Matrix: ${key}`, key, of: (point) => point.matrix.get(key) }
-  )),
+  ...unique(DATA.fields.matrix.values.flat().map(([key]) => key)).map((key) => ({
+    id: `matrix.${key}`,
+    title: `Matrix: ${key}`,
+    key,
+    of: (point) => point.matrix.get(key),
+  })),
   { id: "run", title: "Run", of: (point) => point.source },
   { id: "configuration", title: "Configuration", of: (point) => point.curve },
 ].map((each) => ({ ...each, of: (point) => each.of(point) || "(none)" }));
@@ -44,7 +53,10 @@ const valuesOf = (dimension, points) => unique(points.map(dimension.of)).sort(in
 // A model with scores alone has a view for each task. Other scores go with their model's loads.
 const VIEWS = (() => {
   const models = new Set(LOADS.map((point) => point.model));
-  const views = grouped([...LOADS, ...TWINS.filter((twin) => !models.has(twin.model))], (point) => point.view);
+  const views = grouped(
+    [...LOADS, ...TWINS.filter((twin) => !models.has(twin.model))],
+    (point) => point.view,
+  );
   for (const own of views.values()) {
     if (!own[0].twin) for (const twin of TWINS) if (twin.model === own[0].model) own.push(twin);
   }
@@ -58,7 +70,11 @@ function latest(points, perRun = false) {
   const keyOf = (point, scope) => (perRun ? `${scope} ${point.source}` : scope);
   const dayOf = (point, scope) => days.get(keyOf(point, scope)) ?? "";
   for (const point of points.filter(({ replaces }) => replaces != null)) {
-    if (point.date > dayOf(point, point.replaces)) days.set(keyOf(point, point.replaces), point.date);
+    if (point.date > dayOf(point, point.replaces))
+      days.set(keyOf(point, point.replaces), point.date);
   }
-  return points.filter((point) => point.date >= dayOf(point, point.question) && point.date >= dayOf(point, point.series));
+  return points.filter(
+    (point) =>
+      point.date >= dayOf(point, point.question) && point.date >= dayOf(point, point.series),
+  );
 }

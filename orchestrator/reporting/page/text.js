@@ -9,7 +9,8 @@ const whole = format({ maximumFractionDigits: 0 });
 const tenths = format({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const short = format({ maximumSignificantDigits: 4 });
 const change = format({ style: "percent", signDisplay: "exceptZero", minimumFractionDigits: 1 });
-const figure = (value) => (value == null ? "" : Math.abs(value) >= 1000 ? whole(value) : short(value));
+const figure = (value) =>
+  value == null ? "" : Math.abs(value) >= 1000 ? whole(value) : short(value);
 const dollars = (value) => `$${value.toFixed(value >= 1 ? 2 : 3)}`;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const joined = (parts, between = ", ") => parts.filter(Boolean).join(between);
@@ -25,4 +26,5 @@ function grouped(items, keyOf) {
 }
 
 // The item with the highest score, and the first of several.
-const highest = (items, score) => items.reduce((top, item) => (score(item) > score(top) ? item : top));
+const highest = (items, score) =>
+  items.reduce((top, item) => (score(item) > score(top) ? item : top));

@@ -1,4 +1,5 @@
-// Each curve from day to day, with its steps and drifts marked. They are those of `infersweep trend`.
+// Each curve from day to day, with its steps and drifts marked. They are those of `infersweep
+// trend`.
 
 const TURNS_LABELLED = 12;
 
@@ -9,33 +10,47 @@ function drawTrend(view) {
   const here = new Set(view.all);
   const run = dimensionCalled("run");
   const everyDay = view.until ? new View(withoutUntil(view.params)) : view;
-  const own = DATA.trends.filter(({ point }) => here.has(POINTS[point]) && everyDay.passing([POINTS[point]], run).length);
+  const own = DATA.trends.filter(
+    ({ point }) => here.has(POINTS[point]) && everyDay.passing([POINTS[point]], run).length,
+  );
   if (!reveal("trend", own.length > 0)) return;
-  const metrics = [...METRICS.keys()].filter((metric) => own.some((line) => line.metric === metric));
+  const metrics = [...METRICS.keys()].filter((metric) =>
+    own.some((line) => line.metric === metric),
+  );
   const metric = among(metrics, view.params.get("trend"), THROUGHPUT);
   offer("trend-metric", metricChoices(metrics), metric, (trend) => choose({ trend }), true);
   const lines = own.filter((line) => line.metric === metric);
   const others = view.colours.filter((dimension) => dimension !== run).map(({ id }) => id);
-  const colour = dimensionCalled(among(others, view.colour.id, ...view.usualColours()) ?? "configuration");
+  const colour = dimensionCalled(
+    among(others, view.colour.id, ...view.usualColours()) ?? "configuration",
+  );
   const looks = looksFor(view, colour);
   const turns = lines.flatMap((line) => line.turns.map((turn) => ({ ...turn, line })));
   const traces = [
-    ...groupsOf(colour, lines, (line) => POINTS[line.point]).map(([name, group]) => trendTrace(name, group, looks(name), metric)),
-    ...[...grouped(turns, (turn) => turn.worse)].map(([worse, group]) => turnTrace(group, worse, turns.length <= TURNS_LABELLED)),
+    ...groupsOf(colour, lines, (line) => POINTS[line.point]).map(([name, group]) =>
+      trendTrace(name, group, looks(name), metric),
+    ),
+    ...[...grouped(turns, (turn) => turn.worse)].map(([worse, group]) =>
+      turnTrace(group, worse, turns.length <= TURNS_LABELLED),
+    ),
   ];
   plot(byId("trend"), `${subjectOf(everyDay)}: ${METRICS.get(metric).title} over time`, traces, {
     legendTitle: colour.title,
     xaxis: axis("Date", { type: "date" }),
-    yaxis: axis(`${capital(METRICS.get(metric).title)}, against the curve's median`, { tickformat: "+.1~%" }),
+    yaxis: axis(`${capital(METRICS.get(metric).title)}, against the curve's median`, {
+      tickformat: "+.1~%",
+    }),
   });
   filterByLegend(byId("trend"), view, colour);
   drawTurns(turns, lines.length);
 }
 
-const withoutUntil = (params) => new URLSearchParams([...params].filter(([name]) => name !== "until"));
+const withoutUntil = (params) =>
+  new URLSearchParams([...params].filter(([name]) => name !== "until"));
 
 function trendTrace(name, lines, look, metric) {
-  const along = (of) => lines.flatMap((line) => [...line.dates.map((_, day) => of(line, day)), null]);
+  const along = (of) =>
+    lines.flatMap((line) => [...line.dates.map((_, day) => of(line, day)), null]);
   return {
     name: plain(name),
     meta: "curves",
@@ -43,38 +58,79 @@ function trendTrace(name, lines, look, metric) {
     x: along((line, day) => whenOf(line.runs[day], line.dates[day])),
     y: along((line, day) => line.values[day]),
     text: along((line, day) => `${plain(POINTS[line.point].curve)}<br>${line.dates[day]}`),
-    mode: lines.reduce((days, line) => days + line.dates.length, 0) > CROWD / 4 ? "lines" : "lines+markers",
+    mode:
+      lines.reduce((days, line) => days + line.dates.length, 0) > CROWD / 4
+        ? "lines"
+        : "lines+markers",
     marker: { ...look, size: 4 },
     line: { color: look.color, width: 1.2 },
     hovertemplate: `%{text}<br>${plain(capital(METRICS.get(metric).title))}: %{y:+.1%} against its median<extra></extra>`,
   };
 }
 
-const turnText = (turn) => joined([`${turn.kind} ${change(turn.change)}`, turn.kind === "drift" && `until ${turn.until}`, turn.pace && `only at ${turn.pace}`]);
+const turnText = (turn) =>
+  joined([
+    `${turn.kind} ${change(turn.change)}`,
+    turn.kind === "drift" && `until ${turn.until}`,
+    turn.pace && `only at ${turn.pace}`,
+  ]);
 
 function turnTrace(turns, worse, isLabelled) {
-  const dayOf = ({ line, run, date }) => line.dates.findIndex((each, day) => each === date && line.runs[day] === run);
+  const dayOf = ({ line, run, date }) =>
+    line.dates.findIndex((each, day) => each === date && line.runs[day] === run);
   return {
     name: worse ? "Change for the worse" : "Change for the better",
     meta: "turns",
     x: turns.map((turn) => whenOf(turn.run, turn.date)),
     y: turns.map((turn) => turn.line.values[dayOf(turn)]),
     text: turns.map((turn) => change(turn.change)),
-    hovertext: turns.map((turn) => [POINTS[turn.line.point].curve, `${turn.date}: ${turnText(turn)}`, ...turn.changed.slice(0, 5)].map(plain).join("<br>")),
+    hovertext: turns.map((turn) =>
+      [
+        POINTS[turn.line.point].curve,
+        `${turn.date}: ${turnText(turn)}`,
+        ...turn.changed.slice(0, 5),
+      ]
+        .map(plain)
+        .join("<br>"),
+    ),
     hovertemplate: "%{hovertext}<extra></extra>",
     mode: isLabelled ? "markers+text" : "markers",
     textposition: "top center",
     cliponaxis: false,
-    marker: { symbol: worse ? "triangle-down" : "triangle-up", size: 12, color: themed(worse ? "bad" : "good"), line: { width: 1, color: themed("ink") } },
+    marker: {
+      symbol: worse ? "triangle-down" : "triangle-up",
+      size: 12,
+      color: themed(worse ? "bad" : "good"),
+      line: { width: 1, color: themed("ink") },
+    },
   };
 }
 
 function drawTurns(turns, curves) {
   const columns = [
     { heading: "Date", kind: "whole", cell: (turn) => turn.date },
-    { heading: "Configuration", kind: "wide", cell: ({ line }) => action(POINTS[line.point].curve, () => choose({ "only.configuration": POINTS[line.point].curve })) },
-    { heading: "Change", cell: (turn) => element(turn.worse ? "span.bad" : "span.good", `${turnText(turn)} (${turn.worse ? "worse" : "better"})`) },
-    { heading: "What changed with it", cell: (turn) => joined([...turn.changed, turn.accepted && `accepted: ${turn.accepted}`], "; ") || "nothing on record" },
+    {
+      heading: "Configuration",
+      kind: "wide",
+      cell: ({ line }) =>
+        action(POINTS[line.point].curve, () =>
+          choose({ "only.configuration": POINTS[line.point].curve }),
+        ),
+    },
+    {
+      heading: "Change",
+      cell: (turn) =>
+        element(
+          turn.worse ? "span.bad" : "span.good",
+          `${turnText(turn)} (${turn.worse ? "worse" : "better"})`,
+        ),
+    },
+    {
+      heading: "What changed with it",
+      cell: (turn) =>
+        joined([...turn.changed, turn.accepted && `accepted: ${turn.accepted}`], "; ") ||
+        "nothing on record",
+    },
   ];
   const newestFirst = turns.toSorted((a, b) => inOrder(b.date, a.date));
   const summary = `${counted(turns.length, "change")} beyond the noise, in ${counted(curves, "curve")} with more than one result.`;
