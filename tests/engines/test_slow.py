@@ -8,8 +8,7 @@ from support import engines
 from support.engines import SGLANG, SHORT, VLLM, operations_in, traces_of
 
 LONG = {**SHORT, "osl": 128, "requests_per_user": 3}
-# The tiny model's block of 128 tokens. A request grows from two blocks to three.
-BLOCK_BYTES = 2**19
+BLOCK_BYTES = 2**19  # of the tiny model, of which vLLM keeps one back
 _SPLIT = {
     "disaggregation-transfer-backend": "mooncake_tcp",
     "disaggregation-decode-retraction-backup": "cpu_tensor",
@@ -22,15 +21,18 @@ def shown(project, *point):
 
 
 def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(project, site):
-    args = {
-        "cramped": {"kv-cache-memory-bytes": 9 * BLOCK_BYTES},
-        "narrow": {"max-num-seqs": 2},
+    """One server, with eight blocks of 128 tokens and two sequences.
+
+    A request of `cramped` grows from four blocks to five, and one of `narrow` stays within one.
+    """
+    workloads = {
+        "cramped": {**SHORT, "isl": 450, "osl": 96, "requests_per_user": 2},
+        "narrow": {**SHORT, "isl": 16, "osl": 64},
     }
-    topologies = [{"name": n, "shape": "agg", "concurrency": 8, "args": a} for n, a in args.items()]
-    keys = {"workloads": {"long": LONG}, "topologies": topologies}
-    engines.recipe(site, VLLM, {}, {"max-model-len": 512}, **keys)
+    args = {"kv-cache-memory-bytes": 9 * BLOCK_BYTES, "max-num-seqs": 2, "max-model-len": 768}
+    engines.recipe(site, VLLM, {"concurrency": 8}, args, workloads=workloads)
     rows = project.run("--no-check")
-    cramped, narrow = (shown(project, name) for name in args)
+    cramped, narrow = (shown(project, name) for name in workloads)
     assert cramped["bottleneck"]["cause"] == "kv_cache"
     assert "preempted a request" in cramped["bottleneck"]["sentence"]
     assert max(filter(None, cramped["timeline"]["workers"]["agg-0"]["kv_usage"])) > 0.7
