@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from infersweep.orchestrator.cli import tables
 from infersweep.orchestrator.history.samples import commands_of
 from infersweep.orchestrator.model.metrics import DISTRIBUTIONS, LEVELS, metric_called
 from infersweep.orchestrator.model.timeline import Series, Timeline
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
+from infersweep.orchestrator.reporting.exports import figure_text
 from infersweep.orchestrator.runs.finding import find_point, name_of
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import current_states
-from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.timelines import timeline_in
 
@@ -65,15 +66,15 @@ def _outcome(row: Row) -> Iterator[str]:
     marks = ("on the Pareto frontier" * row.pareto, "the best of its workload" * row.best)
     yield ", ".join(filter(None, (exports.status_text(row), *marks)))
     if row.message:
-        yield row.message + (f"; {RESPONSES[row.fault].advice}" if row.fault else "")
+        yield tables.with_advice(row)
     yield from (f"| {line}" for line in row.evidence)
     if row.predicted:
-        yield "predicted: " + ", ".join(f"{k} {_number(v)}" for k, v in row.predicted.items())
+        yield "predicted: " + ", ".join(f"{k} {figure_text(v)}" for k, v in row.predicted.items())
 
 
 def _latencies(row: Row) -> Iterator[Sequence[str]]:
     lines = [
-        [each.label, *(_number(row.metrics.get(f"{s}_{each.name}")) for s in _STATISTICS)]
+        [each.label, *(figure_text(row.metrics.get(f"{s}_{each.name}")) for s in _STATISTICS)]
         for each in DISTRIBUTIONS
     ]
     if given := [line for line in lines if any(line[1:])]:
@@ -84,7 +85,7 @@ def _metrics(row: Row) -> Iterator[Sequence[str]]:
     latencies = {f"{level}_{each.name}" for each in DISTRIBUTIONS for level in _STATISTICS}
     for name, value in sorted(row.metrics.items()):
         if name not in latencies:
-            yield metric_called(name).label, _number(value), name
+            yield metric_called(name).label, figure_text(value), name
 
 
 def _over_time(timeline: Timeline) -> Iterator[str]:
@@ -103,19 +104,13 @@ def _series(title: str, series: Series) -> Iterator[Sequence[str]]:
     if known := [value for value in series if value is not None]:
         step = max(known) / (len(_BARS) - 1) or 1
         bars = "".join(" " if value is None else _BARS[round(value / step)] for value in series)
-        yield title, bars, _number(statistics.fmean(known)), _number(max(known))
+        yield title, bars, figure_text(statistics.fmean(known)), figure_text(max(known))
 
 
 def _origin(run: RunFolder, row: Row) -> Iterator[Sequence[str]]:
     facts = {name: getattr(row, name) for name in _ORIGIN} | {**row.matrix, **row.labels}
     facts["artifacts"] = row.artifacts and run.path / row.artifacts
     return ((name, str(value)) for name, value in facts.items() if value is not None)
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _aligned(lines: Sequence[Sequence[str]]) -> list[str]:

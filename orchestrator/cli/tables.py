@@ -117,8 +117,7 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
         if row.reused_from:
             shared.setdefault((row.job, f"reused from {row.reused_from}", ()), []).append(row)
         if row.message:
-            advice = f"; {RESPONSES[row.fault].advice}" if row.fault else ""
-            text = f"{row.fault or row.status}: {row.message}{advice}"
+            text = f"{row.fault or row.status}: {with_advice(row)}"
             shared.setdefault((row.job, text, row.evidence), []).append(row)
     for (job, text, evidence), group in shared.items():
         points = ", ".join(dict.fromkeys(f"{r.workload} at {r.pace}" for r in group))
@@ -127,6 +126,11 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
     if spared := sum(row.is_spared for row in rows):
         where = "`results --columns topology,concurrency,message` says what was predicted, and why"
         yield f"the search left {spared} point(s); {where}"
+
+
+def with_advice(row: Row) -> str:
+    """Its message, and what to do about its fault."""
+    return f"{row.message}" + (f"; {RESPONSES[row.fault].advice}" if row.fault else "")
 
 
 def tally(rows: Iterable[Row]) -> str:

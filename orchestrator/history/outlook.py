@@ -116,9 +116,8 @@ def standing_of(state: JobState, cancelled: bool) -> tuple[str, str]:
             return "waiting", f"{ending.summary}; to be tried again"
         return "failed" if ending.failure else ending.summary, ending.summary
     if state.settled:
-        return "done", "skipped" if any(
-            p.id in state.skipped for p in state.job.points
-        ) else "reused"
+        is_skipped = any(point.id in state.skipped for point in state.job.points)
+        return "done", "skipped" if is_skipped else "reused"
     if attempt and attempt.progress:
         return "running", attempt.progress.activity
     if attempt and attempt.live:

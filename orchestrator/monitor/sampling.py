@@ -39,7 +39,7 @@ class Sampler:
         """Once there are too many readings, every second one goes, and they come half as often."""
         for worker, read in self._workers.items():
             if (gauges := read()) != Gauges():
-                self.readings[worker] = [*self.readings[worker], Reading(time.time(), gauges)]
+                self.readings[worker].append(Reading(time.time(), gauges))
         self._rounds += 1
         if self._rounds >= MOST_READINGS:
             self.readings = {worker: own[::2] for worker, own in self.readings.items()}

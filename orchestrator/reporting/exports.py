@@ -52,6 +52,12 @@ def figures(row: Row, columns: Iterable[tuple[str, str, int, str]]) -> list[str]
     ]
 
 
+def figure_text(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def status_text(row: Row) -> str:
     status = row.fault or ("overloaded" if row.overloaded else row.status)
     return status + (" (simulated)" if row.simulated and row.metrics else "")

@@ -74,12 +74,10 @@ def _marker(number: int) -> str:
 
 
 def _by_what_differs(points: Sequence[Sample]) -> Groups:
-    systems = ([s.hardware for s in points], [s.system for s in points])
-    names = next(
-        (own for own in (*systems, [s.sizes or s.topology for s in points]) if len({*own}) > 1),
-        None,
-    )
-    return dict(sorted(_grouped(points, names or systems[1]).items()))
+    systems = [s.system for s in points]
+    choices = ([s.hardware for s in points], systems, [s.sizes or s.topology for s in points])
+    names = next((own for own in choices if len({*own}) > 1), systems)
+    return dict(sorted(_grouped(points, names).items()))
 
 
 def _grouped(samples: Sequence[Sample], names: Sequence[str]) -> Groups:

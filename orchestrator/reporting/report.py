@@ -34,19 +34,16 @@ def write_html(
     The page opens with `targets`, or else with those of the recipes.
     """
     data = orjson.dumps(data_of(samples, times, verdicts or {}, targets, origins or {}))
+    data = data.replace(b"<", b"\\u003c")  # So that no user's text can end the script.
     plotly = find_spec("plotly")  # Importing it would take a second, and only its script is wanted.
     assert plotly and plotly.origin
     scripts = (
         (Path(plotly.origin).parent / "package_data/plotly.min.js").read_bytes(),
         b"\n".join((PAGE / f"{name}.js").read_bytes() for name in SCRIPTS),
     )
-    body = b'<script id="data" type="application/json">%s</script>\n' % data.replace(
-        b"<", b"\\u003c"
-    )
+    body = b'<script id="data" type="application/json">%s</script>\n' % data
     body += b"".join(b"<script>%s</script>\n" % script for script in scripts)
-    page = (
-        (PAGE / "index.html")
-        .read_bytes()
-        .replace(b"/* style */", (PAGE / "style.css").read_bytes())
+    page, style = ((PAGE / name).read_bytes() for name in ("index.html", "style.css"))
+    storage.write_bytes(
+        path, page.replace(b"/* style */", style).replace(b"<!-- scripts -->", body)
     )
-    storage.write_bytes(path, page.replace(b"<!-- scripts -->", body))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from infersweep.orchestrator.history.comparison import Change, Comparison
 from infersweep.orchestrator.history.gated import MAIN, SCORE
-from infersweep.orchestrator.reporting.exports import markdown_table, markdown_text
+from infersweep.orchestrator.reporting.exports import figure_text, markdown_table, markdown_text
 from infersweep.orchestrator.runs.logs import one_line
 
 MAX_COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
@@ -66,9 +66,6 @@ def _table(changes: Sequence[Change]) -> str:
 def _cells(change: Change) -> Sequence[str]:
     what = change.what + (f" ({change.points} points)" if change.points > 1 else "")
     what += f", a drift since {change.since}" if change.since else ""
-    values = (
-        "" if x is None else f"{x:,.0f}" if x >= 1000 else f"{x:.4g}"
-        for x in (change.base, change.new)
-    )
+    values = map(figure_text, (change.base, change.new))
     interval = " to ".join(map(change.size, change.interval or ()))
     return what, change.metric, *values, change.size(change.change), interval
