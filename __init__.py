@@ -9,8 +9,6 @@ Diagnostics go to the `infersweep` logger.
 
 from typing import TYPE_CHECKING
 
-from infersweep import _moved
-
 if TYPE_CHECKING:
     from infersweep.orchestrator.control.api import (
         Comparison,
@@ -39,8 +37,6 @@ __all__ = [
     "open_run",
     "plan",
 ]
-
-_moved.install()
 
 if not TYPE_CHECKING:
 

@@ -162,8 +162,8 @@ class Front:
     rosters: tuple[str, ...] = ()
 
 
-def url_of(process: str, port: str = "port") -> str:
-    return f"http://${{{process}.host}}:${{{process}.{port}}}"
+def url_of(process: str) -> str:
+    return f"http://${{{process}.host}}:${{{process}.port}}"
 
 
 OWN_HEALTH = "http://${host}:${port}/health"

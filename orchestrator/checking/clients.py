@@ -85,7 +85,7 @@ class _DryRun:
     def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Note | None:
         case, target, tmp = self._case, self._target, self._tmp
         driver = aiperf.driver(load, None, target.tokenizer, False, tmp)
-        arguments = aiperf.arguments_at(target, load, case.point.pace, 0, tmp, tmp)
+        arguments = aiperf.arguments(target, load, case.point.pace, 0, tmp, tmp)
         if not (output := self._objection(driver, arguments, tmp)):
             return None
         if not (refusal := client.refusal_in(output)):

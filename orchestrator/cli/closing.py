@@ -12,13 +12,13 @@ from infersweep.orchestrator.cli import (
     tables,
 )
 from infersweep.orchestrator.control.concluding import conclusion_of, write_report
-from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.reporting import exports, searches, verdict
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import Row
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import read_states
 
 
@@ -42,7 +42,7 @@ def conclude(run: RunFolder) -> int:
 
 
 def _tell_actions(
-    run: RunFolder, rows: Sequence[Row], comparison: gate.Comparison | None, searched: Sequence[str]
+    run: RunFolder, rows: Sequence[Row], comparison: Comparison | None, searched: Sequence[str]
 ) -> None:
     failed = [row for row in rows if row.status is Status.FAILED]
     for row in failed:

@@ -8,6 +8,7 @@ from pathlib import Path
 from infersweep.orchestrator.cli import EXIT_FAILED, actions, progress
 from infersweep.orchestrator.control import accepting, api
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.nights import load_nights
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.history.within import compare_values
@@ -49,7 +50,7 @@ def listed(options: Sequence[str]) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def annotate(comparison: gate.Comparison) -> None:
+def annotate(comparison: Comparison) -> None:
     failing = (*comparison.regressions, *comparison.newly_failed, *comparison.lost)
     for entry in failing if actions.in_actions() else ():
         print(actions.annotation("error", "regression", one_line(str(entry))))

@@ -17,7 +17,8 @@ from infersweep.orchestrator.history.outlook import Outlook, Timings, outlook_of
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import Row, job_rows, point_row
+from infersweep.orchestrator.runs.results import job_rows, point_row
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import JobState
 
 BOARD_SECONDS, LINE_SECONDS = 1.0, 60.0

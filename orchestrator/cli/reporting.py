@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.control.concluding import verdict_lines
-from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.merging import latest
 from infersweep.orchestrator.history.nights import KEPT
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import Target, parse_target
-from infersweep.orchestrator.reporting import picture, report, targets, verdict
+from infersweep.orchestrator.reporting import picture, report, targets
 from infersweep.orchestrator.reporting.page_data import Origin, origin_of
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
@@ -102,7 +101,3 @@ def _named(paths: Sequence[Path]) -> dict[Path, str]:
     names = {path: (real if path.is_dir() else path).name for real, path in found.items()}
     counts = Counter(names.values())
     return {path: name if counts[name] == 1 else str(path) for path, name in names.items()}
-
-
-def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    return verdict.lines(comparison)

@@ -13,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from infersweep.orchestrator.history.listing import Entry
-from infersweep.orchestrator.history.outlook import standing_of
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import columns, exports
 from infersweep.orchestrator.reporting.columns import Column
@@ -21,9 +20,8 @@ from infersweep.orchestrator.reporting.targets import answers
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import Targets
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import Row, job_rows
 from infersweep.orchestrator.runs.retries import RESPONSES
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.rows import Row
 
 PIPE_WIDTH = 10_000
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}
@@ -139,15 +137,6 @@ def tally(rows: Iterable[Row]) -> str:
 
 def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in Status if status in counts)
-
-
-def jobs_table(states: Iterable[JobState], cancelled: bool) -> Table:
-    table = table_of(("job", "topology"), ("GPUs",), ("points", "state"))
-    for state in states:
-        job, points = state.job, tally(job_rows(state, cancelled))
-        doing = activity(*standing_of(state, cancelled))
-        table.add_row(job.id, job.label, str(job.gpus), points, doing)
-    return table
 
 
 def runs_table(entries: Iterable[Entry]) -> Table:

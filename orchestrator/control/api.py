@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.orchestrator.control.creating import LintError as LintError
+from infersweep.orchestrator.control.events import Event as Event
 from infersweep.orchestrator.control.plan import Plan as Plan
 from infersweep.orchestrator.control.plan import StrPath
 from infersweep.orchestrator.control.run import Run as Run
-from infersweep.orchestrator.control.supervisor import Event as Event
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison as Comparison
 from infersweep.orchestrator.history.estimate import Estimate as Estimate
-from infersweep.orchestrator.history.gate import Comparison as Comparison
 from infersweep.orchestrator.history.nights import load_nights
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs.errors import InputError as InputError

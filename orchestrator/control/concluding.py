@@ -6,7 +6,7 @@ from pathlib import Path
 
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.control.accepting import BASELINE
-from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.nights import lineage, summarised
 from infersweep.orchestrator.history.samples import run_samples
 from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
@@ -15,7 +15,8 @@ from infersweep.orchestrator.reporting.page_data import origin_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
-from infersweep.orchestrator.runs.results import Row, read_rows
+from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import JobState, read_states
 
 
@@ -24,7 +25,7 @@ class Conclusion:
     """`comparison` is with the run's baseline, if it has one."""
 
     rows: Sequence[Row]
-    comparison: gate.Comparison | None
+    comparison: Comparison | None
     spent: GpuTime
 
     @property

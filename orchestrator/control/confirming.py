@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from infersweep.orchestrator.control.supervisor import Event, Supervisor
+from infersweep.orchestrator.control.events import Event
+from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.history import gate
 from infersweep.orchestrator.history.comparison import flags_of
 from infersweep.orchestrator.history.samples import Sample, run_samples

@@ -9,8 +9,9 @@ from infersweep.backends.base import BackendError
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.control.concluding import record
 from infersweep.orchestrator.control.confirming import Gate
+from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.control.locking import supervising, writing_to
-from infersweep.orchestrator.control.supervisor import Event, Supervisor
+from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage

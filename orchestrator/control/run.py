@@ -20,7 +20,8 @@ from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
-from infersweep.orchestrator.runs.results import Row, read_rows
+from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import read_states
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.control import reopening
 from infersweep.orchestrator.control.assigning import Assigner, Order
 from infersweep.orchestrator.control.canary import cheapest
-from infersweep.orchestrator.control.events import Event as Event
+from infersweep.orchestrator.control.events import Event
 from infersweep.orchestrator.control.waits import Waits
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Job

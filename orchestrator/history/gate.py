@@ -5,21 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
 from infersweep.orchestrator.history import differences
-from infersweep.orchestrator.history.comparison import OVERLOADED
-from infersweep.orchestrator.history.comparison import Change as Change
-from infersweep.orchestrator.history.comparison import Comparison as Comparison
+from infersweep.orchestrator.history.comparison import OVERLOADED, Comparison
 from infersweep.orchestrator.history.coverage import Coverage
 from infersweep.orchestrator.history.expected import Expected
-from infersweep.orchestrator.history.gated import GATED, default_deviation
 from infersweep.orchestrator.history.matching import Points, match
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.shifts import kinder
 from infersweep.orchestrator.history.significance import moved
 from infersweep.orchestrator.history.summaries import Summary, by_day
-from infersweep.orchestrator.model import metrics
-
-# The metrics that are always gated, with the default standard deviation of one measurement.
-METRICS = {name: (metrics.METRICS[name].better, default_deviation(name)) for name in GATED}
 
 Pairing = Callable[[Points, Points], Mapping[str, str]]
 

@@ -103,10 +103,6 @@ def number_of(value: object) -> float:
     return nan
 
 
-def read(path: Path) -> list[Any]:
-    return [row for _, row in _rows(path)]
-
-
 def measurements(path: Path) -> Iterator[Measurement]:
     """Without holding the whole file. The rows of one point share their `point`."""
     points: dict[object, Point] = {}

@@ -19,15 +19,6 @@ from infersweep.orchestrator.runs.state import Attempt, read_states
 from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
 
 
-def earlier_runs(runs: Path) -> Iterator[RunFolder]:
-    """The newest first. One that cannot be read is passed over."""
-    found = []
-    for plan in runs.glob("[0-9]*/plan.json"):
-        with swallowing(InputError, doing=f"opening {plan.parent}"):
-            found.append((RunFolder.open(plan.parent).manifest.created, plan.parent))
-    return (RunFolder.open(path) for _, path in sorted(found, reverse=True))
-
-
 def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
     lasting = (job for job in jobs if _is_pinned(job, cluster) and not job.profiling)
     wanted = {p.id: (job, p) for job in lasting for p in job.points}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.expected import Expected
 from infersweep.orchestrator.history.samples import baseline_of, run_samples
 from infersweep.orchestrator.runs import storage
@@ -11,9 +12,9 @@ from infersweep.orchestrator.runs.records import Acceptance
 from infersweep.orchestrator.runs.state import JobState
 
 
-def verdict_of(run: RunFolder, states: Sequence[JobState]) -> gate.Comparison | None:
+def verdict_of(run: RunFolder, states: Sequence[JobState]) -> Comparison | None:
     """As it was when the run ended, or else as far as it has come. None if it has no baseline."""
-    if kept := storage.read_if_whole(run.comparison, gate.Comparison):
+    if kept := storage.read_if_whole(run.comparison, Comparison):
         return kept
     if not (baseline := baseline_of(run)):
         return None

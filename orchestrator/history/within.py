@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.expected import Expected
 from infersweep.orchestrator.history.matching import Points
 from infersweep.orchestrator.history.samples import Sample
@@ -15,7 +16,7 @@ from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 
 def compare_values(
     samples: Sequence[Sample], key: str, values: Sequence[str], expected: Expected
-) -> gate.Comparison:
+) -> Comparison:
     """The first value is the baseline. With no values, the key has to have just two."""
     if key not in (keys := {name for sample in samples for name in sample.matrix}):
         hint = suggest(key, keys) if keys else "give the recipe a `matrix`"

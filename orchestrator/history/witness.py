@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import Change, Comparison
 from infersweep.orchestrator.history.matching import Points, match
 from infersweep.orchestrator.history.merging import medians
 from infersweep.orchestrator.history.nights import nights_in
@@ -49,9 +50,7 @@ class Witness:
         return (value > halfway) == (self.new > self.base)
 
 
-def witnesses(
-    base: Sequence[Sample], new: Sequence[Sample], verdict: gate.Comparison
-) -> list[Witness]:
+def witnesses(base: Sequence[Sample], new: Sequence[Sample], verdict: Comparison) -> list[Witness]:
     """Of a loss of throughput, or else of the surest regression, or else of another kind."""
     before = {s.key: s for s in medians(base) if s.status == "ok"}
     pairs = match({s.key: s for s in base}, {s.key: s for s in new})
@@ -94,7 +93,7 @@ def last_failure(runs: Path, planned: Sequence[Sample]) -> tuple[str, list[Witne
     return None
 
 
-def _before(now: float, change: gate.Change) -> float:
+def _before(now: float, change: Change) -> float:
     return now - change.change if change.metric == "score" else now / (1 + change.change)
 
 

@@ -30,7 +30,7 @@ def clashes(subject: Subject) -> Found:
     }.values():
         if isinstance(load := demand.load, EvalLoad) or not load.args:
             continue
-        given = aiperf.arguments_at(_ANY_SERVER, load, pace, 0, Path(), Path())[: -len(load.args)]
+        given = aiperf.arguments(_ANY_SERVER, load, pace, 0, Path(), Path())[: -len(load.args)]
         ours = {word for word in given if word.startswith("--") and word not in _ADDITIVE}
         for flag, value in zip(load.args, (*load.args[1:], ""), strict=True):
             why = _UNFIT.get(flag) or _UNFIT.get(f"{flag} {value}")

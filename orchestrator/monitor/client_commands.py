@@ -26,7 +26,7 @@ def arguments(
     if isinstance(point.load, EvalLoad):
         return lm_eval.arguments(target, point.load, point.concurrency or 1, run, out)
     seed = _seed(job, point, attempt)
-    return aiperf.arguments_at(target, point.load, point.pace, seed, run, out)
+    return aiperf.arguments(target, point.load, point.pace, seed, run, out)
 
 
 def _seed(job: Job, point: Point, attempt: str) -> int:

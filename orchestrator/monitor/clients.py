@@ -102,7 +102,7 @@ class Clients:
         """The prompts of a large trace take many minutes. If this fails, the point will say why."""
         context, tmp = self._context, self._context.tmp
         target = context.job.target(NO_SERVER)
-        arguments = aiperf.arguments_at(
+        arguments = aiperf.arguments(
             target, load, point.pace, aiperf.REPLAY_SEED, context.folder.run, tmp
         )
         log, status = context.folder.log("datasets"), tmp / f"built-{point.id}"

@@ -44,9 +44,7 @@ class Sweep(Outline):
     only_changes: bool = False
 
 
-def outline_sweep(
-    options: SweepOptions, releases: Releases | None = None, problems: list[Problem] | None = None
-) -> Outline:
+def outline_sweep(options: SweepOptions, problems: list[Problem] | None = None) -> Outline:
     """Given `problems`, what is wrong with one recipe is noted there, and the others go on."""
     kinds = [options.kind, options.twins_only and "eval", options.no_twins and "benchmark"]
     selection = parse_selection(
@@ -58,8 +56,7 @@ def outline_sweep(
         isolate=options.isolate,
         request_rate=options.request_rate,
     )
-    read = load_recipes(options.recipes, options.changes, problems, options.matrix or ())
-    files = _following(read, releases)
+    files = load_recipes(options.recipes, options.changes, problems, options.matrix or ())
     if not files:
         raise InputError(*problems or ())
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
@@ -68,7 +65,7 @@ def outline_sweep(
     return Outline(files, cluster, selection, make_drafts(files, cluster, selection, problems))
 
 
-def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep:
+def plan_sweep(options: SweepOptions) -> Sweep:
     """Planning again starts from the recipes as they were read, whatever becomes of their files."""
     read = outline_sweep(options)
 
@@ -84,7 +81,7 @@ def plan_sweep(options: SweepOptions, releases: Releases | None = None) -> Sweep
         sweep = Sweep(**vars(outline), jobs=plan.jobs, replan=planned, repeats=plan.repeats)
         return replace(sweep, only_changes=ref is not None)
 
-    return planned(releases)
+    return planned(None)
 
 
 def _following(files: Sequence[RecipeFile], releases: Releases | None) -> list[RecipeFile]:

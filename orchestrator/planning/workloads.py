@@ -8,8 +8,13 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.plan import Gates
-from infersweep.orchestrator.planning.trace_reading import TRACE_DRIFT as TRACE_DRIFT
-from infersweep.orchestrator.planning.trace_reading import Asked, Reader, Trace, read_trace
+from infersweep.orchestrator.planning.trace_reading import (
+    TRACE_DRIFT,
+    Asked,
+    Reader,
+    Trace,
+    read_trace,
+)
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload

@@ -12,8 +12,13 @@ from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, re
 from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.recipe import matrix
-from infersweep.orchestrator.recipe.changing import Change, changed, read_setting, spelled_out
-from infersweep.orchestrator.recipe.changing import Setting as Setting
+from infersweep.orchestrator.recipe.changing import (
+    Change,
+    Setting,
+    changed,
+    read_setting,
+    spelled_out,
+)
 from infersweep.orchestrator.recipe.references import check_references
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import normalise
@@ -52,9 +57,9 @@ def load_recipes(
     return files
 
 
-def load_recipe(path: Path, settings: Sequence[Setting] = ()) -> RecipeFile:
+def load_recipe(path: Path) -> RecipeFile:
     """A native recipe, or the first combination of its matrix."""
-    return _checked(path, _extended(path, (), []), list(map(read_setting, settings)))[0]
+    return _checked(path, _extended(path, (), []), [])[0]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from infersweep.orchestrator.history.published import TWIN_NAMES, size_fields
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import columns
@@ -17,7 +16,7 @@ from infersweep.orchestrator.reporting.columns import Column
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, image_of, model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
-from infersweep.orchestrator.runs.results import Row
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.search.points import moved
 
 _COLUMNS = (
@@ -29,13 +28,6 @@ _LAST_COLUMNS = (
     *("image", "image_digest", "nodes", "isl", "osl"),
 )
 _PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best")
-# For `figures`: heading, metric, scale and format. Our own tables are built in `columns`.
-LOAD_COLUMNS = (
-    (METRICS[THROUGHPUT].unit, THROUGHPUT, 1, ",.1f"),
-    (METRICS[INTERACTIVITY].unit, INTERACTIVITY, 1, ",.1f"),
-    ("median TTFT ms", "median_ttft", 1000, ",.0f"),
-)
-EVAL_COLUMNS = (("score", "score", 1, ".3f"), ("stderr", "stderr", 1, ".3f"))
 _COORDINATES = ("recipe", "topology", "workload", "concurrency", "named")
 _FILTERS = {
     "exact_match,strict-match": "em_strict",
@@ -43,13 +35,6 @@ _FILTERS = {
     "exact_match,flexible-extract": "em_flexible",
     "exact_match_stderr,flexible-extract": "em_flexible_se",
 }
-
-
-def figures(row: Row, columns: Iterable[tuple[str, str, int, str]]) -> list[str]:
-    return [
-        format(row.metrics[m] * scale, spec) if m in row.metrics else ""
-        for _, m, scale, spec in columns
-    ]
 
 
 def figure_text(value: float | None) -> str:

@@ -14,10 +14,9 @@ from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import digest_of, hardware_of, image_of, sizes_of
-from infersweep.orchestrator.runs.ranking import targets_of, with_best
-from infersweep.orchestrator.runs.ranking import with_frontier as with_frontier
+from infersweep.orchestrator.runs.ranking import targets_of, with_best, with_frontier
 from infersweep.orchestrator.runs.records import Reused, Status
-from infersweep.orchestrator.runs.rows import Row as Row
+from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import Attempt, JobState, read_states
 
 _TORN = Failure(Fault.CRASHED, "the file of its result is damaged, and `resume` measures it again")

@@ -63,12 +63,6 @@ def _name(tokenizer: str) -> str:
 
 
 def arguments(
-    target: Target, load: FixedLoad | ReplayLoad, concurrency: int, seed: int, run: Path, out: Path
-) -> tuple[str, ...]:
-    return arguments_at(target, load, Pace(concurrency), seed, run, out)
-
-
-def arguments_at(
     target: Target, load: FixedLoad | ReplayLoad, pace: Pace, seed: int, run: Path, out: Path
 ) -> tuple[str, ...]:
     options: list[Any] = [
