@@ -1,6 +1,7 @@
 """What every backend offers: one half on the user's machine, one half inside the allocation."""
 
 import re
+import shlex
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -182,9 +183,23 @@ class Address:
 
 @dataclass(frozen=True)
 class Command:
+    """A `companion` is started beside it, with the command's process id as one more argument.
+
+    It gets the same node, container and variables. Nothing heeds its output or its failure.
+    """
+
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    companion: tuple[str, ...] = ()
+
+    @property
+    def with_companion(self) -> tuple[str, ...]:
+        """One command line that starts both."""
+        if not self.companion:
+            return self.argv
+        script = f'({shlex.join(self.companion)} $$ </dev/null >/dev/null 2>&1 &); exec "$@"'
+        return "sh", "-c", script, "companion", *self.argv
 
 
 NO_SUCH_PATH = "this node has no model at"

@@ -46,6 +46,10 @@ class Child:
             except OSError as error:
                 raise BackendError(f"cannot start {command.argv[0]}: {error}") from error
 
+    @property
+    def pid(self) -> int:
+        return self._popen.pid
+
     def tell(self, line: str) -> None:
         """If it has died, `poll` says so."""
         with suppress(BrokenPipeError):

@@ -27,6 +27,6 @@ env:
   VLLM_ASCEND_ENABLE_FLASHCOMM1: 1
   VLLM_USE_V1: 1
 workloads:
-  agentic: {type: replay, dataset: semianalysis_cc_traces_weka_062126, duration: 1h, max_context: 196608}
+  agentic: {type: replay, dataset: semianalysis_cc_traces_weka_062126, duration: 1h, max_context: 196608, start: together}
 topologies:
   - {shape: agg, tp: 8, dp: 2, ep: true, concurrency: 8..64}

@@ -7,7 +7,7 @@ args:
   max-cudagraph-capture-size: 2048
   max-num-batched-tokens: ${isl * 2}
 workloads:
-  8k1k: {type: fixed, isl: 8192, osl: 1024, range_ratio: 0.8}
+  8k1k: {type: fixed, isl: 8192, osl: 1024, range_ratio: 0.8, start: together}
 topologies:
   - {shape: agg, tp: 8, concurrency: 1..4}
   - {shape: agg, tp: 4, concurrency: [1..4, 256..1024]}

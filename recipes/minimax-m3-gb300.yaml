@@ -75,7 +75,7 @@ roles:
             - *nixl
             - {kv_connector: MooncakeStoreConnector, kv_role: kv_consumer, kv_connector_extra_config: {enable_lookup: false}}
 workloads:
-  agentic: {type: replay, dataset: semianalysis_cc_traces_weka_062126, duration: 1h}
+  agentic: {type: replay, dataset: semianalysis_cc_traces_weka_062126, duration: 1h, start: together}
 topologies:
   - shape: 1p1d
     prefill: {tp: 4, ep: true, args: &experts {all2all-backend: flashinfer_nvlink_one_sided}}

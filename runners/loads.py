@@ -14,6 +14,10 @@ from infersweep.runners.pace import Pace
 NO_SERVER = "http://127.0.0.1:1"
 # How long a request rate is kept up, if its load has no end of its own.
 RATE_SECONDS = 60
+# Where a recipe gives no length, a point ends once its figures are known this well.
+USUAL_PRECISION = 0.02
+
+Start = Literal["staggered", "together"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Traffic:
     `goodput` has limits in seconds. `burstiness` is the shape of the gaps at a request rate, which
     are even with None. `requests` is their number at every pace. With a `precision`, the load
     ends once its figures are known that well.
+
+    An `elastic` load was given no length. It too may end early. Neither ends before the
+    `tail_requests` that its targets take. A stored load with no `start` began together.
     """
 
     body: Mapping[str, Any] = field(default_factory=dict)
@@ -68,6 +75,13 @@ class Traffic:
     burstiness: float | None = 1.0
     requests: int | None = None
     precision: float | None = None
+    start: Start = "together"
+    elastic: bool = False
+    tail_requests: int = 0
+
+    @property
+    def is_staggered(self) -> bool:
+        return self.start == "staggered"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +126,11 @@ class ReplayLoad(Traffic):
     turns: int = 0
     span: float = 0
 
+    @property
+    def osl(self) -> int | None:
+        """The length of every answer, which only a file of prompts has."""
+        return self.files.excerpt.osl if self.files and self.files.excerpt else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvalLoad:
@@ -130,7 +149,12 @@ Load = FixedLoad | ReplayLoad | EvalLoad
 
 
 def planned_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
-    """How many are measured. None where the server's speed decides it, or a trace's."""
+    """How many are measured, at most. None where the server's speed decides it, or a trace's."""
+    usual = _usual_requests(load, pace)
+    return max(usual, load.tail_requests) if usual and load.elastic else usual
+
+
+def _usual_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
     if load.requests:
         return max(load.requests, pace.concurrency or 0)
     if pace.concurrency:
@@ -140,6 +164,16 @@ def planned_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
     ):
         return load.turns
     return max(1, round(pace.level * (load.duration or RATE_SECONDS)))
+
+
+def has_a_window(load: Traffic, pace: Pace) -> bool:
+    """Whether some of its requests only lead up to the measured ones, or hold the load up."""
+    return load.is_staggered and not pace.speed
+
+
+def busy_users(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
+    """Those who always have a request in flight. A trace's users think, and a rate's wait."""
+    return (pace.concurrency or 0) if load.osl and not pace.request_rate else 0
 
 
 def planned_seconds(load: Load, pace: Pace) -> float | None:
@@ -157,7 +191,10 @@ def files_of(load: Load) -> Files | None:
 
 @dataclass(frozen=True)
 class Target:
-    """The server that a client measures. `key_variable` names where its API key is."""
+    """The server that a client measures. `key_variable` names where its API key is.
+
+    `point_timeout` is for a whole point. `targets` has the limit of each metric that one names.
+    """
 
     url: str
     model: str
@@ -168,4 +205,7 @@ class Target:
     metrics_urls: tuple[str, ...] = ()
     session_header: str | None = None
     power_urls: tuple[str, ...] = ()
+    point_timeout: float = 7200
+    targets: Mapping[str, float] = field(default_factory=dict)
+    disaggregated: bool = False
     counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.

@@ -101,7 +101,7 @@ class KubernetesAllocation(Allocation):
         script = Path(manifests.launch_script(self._request, slot))
         lines += self._masking(slot, command)
         draft = script.with_suffix(".draft")
-        draft.write_text("\n".join([*lines, f"exec {shlex.join(command.argv)}", ""]))
+        draft.write_text("\n".join([*lines, f"exec {shlex.join(command.with_companion)}", ""]))
         draft.rename(script)
         return _PodProcess(self, slot.name)
 
@@ -144,7 +144,7 @@ class KubernetesAllocation(Allocation):
         if not masking.values_of(names):
             return []
         python = sys.executable if self._is_ours(slot) else IMAGE_PYTHON
-        argv = (python, "-c", inspect.getsource(masking), ",".join(names), *command.argv)
+        argv = (python, "-c", inspect.getsource(masking), ",".join(names), *command.with_companion)
         return [
             f"! command -v {shlex.quote(python)} >/dev/null || exec {shlex.join(argv)}",
             "echo With no python3 in the image, secrets are masked only once the job has ended.",

@@ -196,7 +196,11 @@ class LocalAllocation(Allocation):
         if self._devices:
             visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
             command = replace(command, env={**command.env, self._variable: visible})
-        return Child(command, log, masked=self._masked)
+        child = Child(command, log, masked=self._masked)
+        if command.companion:
+            beside = Command((*command.companion, str(child.pid)), command.env)
+            self._held.callback(Child(beside, Path(os.devnull)).kill)
+        return child
 
     def close(self) -> None:
         self._held.close()

@@ -49,7 +49,8 @@ def step(
     argv.append(f"--chdir={cwd}")
     if slot.image and is_contained(profile, slot):
         argv += containers.wrap(profile, slot.image, _mounts(profile, request, written), cwd)
-    return [*argv, "env", *(f"{name}={value}" for name, value in env.items()), *command.argv]
+    variables = (f"{name}={value}" for name, value in env.items())
+    return [*argv, "env", *variables, *command.with_companion]
 
 
 def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:

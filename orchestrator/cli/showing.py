@@ -33,6 +33,7 @@ _TRACKS = {
     "cache_hit_rate": "cache hit rate",
     "preemptions": "preemptions",
 }
+_USAGE = {"gpu_busy": "GPUs busy", "cpu": "CPU cores", "frontend": "frontend's CPU spent"}
 
 
 def show(path: Path, typed: str, as_json: bool) -> None:
@@ -95,6 +96,9 @@ def _over_time(timeline: Timeline) -> Iterator[str]:
     for name, track in timeline.workers.items():
         for field, title in _TRACKS.items():
             lines += _series(f"{name} {title}", getattr(track, field))
+    for name, usage in timeline.processes.items():
+        for field, title in _USAGE.items():
+            lines += _series(f"{name} {title}", getattr(usage, field))
     if lines[1:]:
         yield from _aligned(lines)
         yield f"Each bar is {timeline.step:.3g} s, and the tallest is that line's most."

@@ -101,12 +101,23 @@ def _own(name: str, kind: str, reader: Reader) -> dict[str, Any]:
     if kind == "fixed-seq-len":
         isl, osl = reader.required("isl"), reader.required("osl")
         workloads = {
-            fixed_name(isl, osl): {"type": "fixed", "isl": isl, "osl": osl, "range_ratio": 0.8}
+            fixed_name(isl, osl): {
+                "type": "fixed",
+                "isl": isl,
+                "osl": osl,
+                "range_ratio": 0.8,
+                "start": "together",
+            }
         }
     elif kind == "agentic-coding":
         duration = reader.text("duration", "1h")
         workloads = {
-            "agentic": {"type": "replay", "dataset": AGENTIC_DATASET, "duration": duration}
+            "agentic": {
+                "type": "replay",
+                "dataset": AGENTIC_DATASET,
+                "duration": duration,
+                "start": "together",
+            }
         }
     else:
         raise refuse(

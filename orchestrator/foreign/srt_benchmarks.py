@@ -47,7 +47,9 @@ def benchmark(reader: Reader) -> Benchmark:
         found = _agentic(reader)
     elif kind == "trace-replay":
         trace = reader.required("benchmark.trace_file")
-        found = Benchmark("replay", {"type": "replay", "trace": trace, "format": "mooncake"})
+        found = Benchmark(
+            "replay", {"type": "replay", "trace": trace, "format": "mooncake", "start": "together"}
+        )
     else:
         found = Benchmark("unknown", _STAND_IN)
         found.missing["workload"] = f"the `{kind}` benchmark has no counterpart; write a workload"
@@ -76,6 +78,7 @@ def _fixed(reader: Reader) -> Benchmark:
         "type": "fixed",
         "isl": isl,
         "osl": osl,
+        "start": "together",
         "range_ratio": reader.take("benchmark.random_range_ratio", "0.8"),
         "requests_per_user": reader.take("benchmark.num_prompts_mult"),
         "warmup_per_user": reader.take("benchmark.num_warmup_mult"),
@@ -117,6 +120,7 @@ def _agentic(reader: Reader) -> Benchmark:
         "type": "replay",
         "dataset": variable("WEKA_LOADER_OVERRIDE", AGENTIC_DATASET),
         "duration": variable("DURATION", "1h"),
+        "start": "together",
         "max_context": variable("MAX_MODEL_LEN"),
         "body": located(body, reader.where("benchmark.env.AIPERF_EXTRA_INPUTS")) or None,
         "client_env": environment(located(client, reader.where("benchmark.env"))) or None,

@@ -24,6 +24,7 @@ _LEFT_OUT = (
     "paths",
     "reset_path",
     "caches",
+    "tail_requests",  # It follows from the targets, and --reuse looks at it by itself.
     *("turns", "span"),  # These follow from a trace, which is in the id itself.
 )
 

@@ -232,7 +232,7 @@ class Job:
 
     def target(self, url: str) -> loads.Target:
         """The server as its clients see it, as far as that is known before it is placed."""
-        server = self.server
+        server, targets = self.server, self.stop.targets if self.stop else ()
         return loads.Target(
             url=url,
             model=server.served_name,
@@ -241,6 +241,9 @@ class Job:
             request_timeout=self.deadlines.request,
             key_variable=server.key_variable,
             session_header=server.session_header,
+            point_timeout=self.deadlines.point,
+            targets={target.metric: target.value for target in targets},
+            disaggregated="prefill" in self.pools,
         )
 
     def point_deadline(self, point: Point) -> float:

@@ -3,11 +3,11 @@
 import itertools
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from infersweep.runners.clients.aiperf_live import Timing
+from infersweep.runners.clients.aiperf_records import Timing
 from infersweep.runners.gauges import Gauges
 
 FILE = "timeline.json"  # among the point's artifacts
@@ -22,6 +22,32 @@ T = TypeVar("T")
 class Reading(NamedTuple):
     time: float
     gauges: Gauges
+
+
+class Sensed(NamedTuple):
+    """What a sensor read of one process. `gpus` has `busy`, `gib` and `watts` for each of them."""
+
+    time: float
+    cores: float
+    frontend: float
+    gpus: Mapping[str, Mapping[str, float]]
+
+    @property
+    def gpu_busy(self) -> float | None:
+        return _of(statistics.fmean, (figures.get("busy") for figures in self.gpus.values()))
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One process of the server, with its children. `cpu` is in cores.
+
+    `frontend` is how near the process that takes requests is to its limit of CPU, from 0 to 1.
+    """
+
+    role: str
+    cpu: Series
+    frontend: Series
+    gpu_busy: Series
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,7 @@ class Timeline:
     step: float
     latencies: Mapping[str, Series]
     workers: Mapping[str, Track]
+    processes: Mapping[str, Usage] = field(default_factory=dict)
 
 
 def timeline_of(
@@ -53,8 +80,9 @@ def timeline_of(
     requests: Sequence[Timing],
     start: float,
     end: float,
+    sensed: Mapping[tuple[str, str], Sequence[Sensed]] | None = None,
 ) -> Timeline:
-    """`readings` go by a worker's role and name."""
+    """`readings` and `sensed` go by the role and the name of a process."""
     seen = (sum(start <= each.time <= end for each in own) for own in readings.values())
     slicer = _Slicer(start, end, min(SLICES, max(seen, default=0) or len(requests) or 1))
     begun = slicer.sort((request.start, request.latencies) for request in requests)
@@ -63,7 +91,8 @@ def timeline_of(
         for name in LATENCIES
     }
     workers = {name: _track(role, own, slicer) for (role, name), own in readings.items()}
-    return Timeline(start, slicer.step, latencies, workers)
+    usage = {name: _usage(role, own, slicer) for (role, name), own in (sensed or {}).items()}
+    return Timeline(start, slicer.step, latencies, workers, usage)
 
 
 class _Slicer:
@@ -81,11 +110,17 @@ class _Slicer:
         return slices
 
 
+def _means(slices: Sequence[Sequence[object]], name: str) -> Series:
+    return [_of(statistics.fmean, map(attrgetter(name), own)) for own in slices]
+
+
+def _usage(role: str, readings: Sequence[Sensed], slicer: _Slicer) -> Usage:
+    slices = slicer.sort((reading.time, reading) for reading in readings)
+    return Usage(role, *(_means(slices, name) for name in ("cores", "frontend", "gpu_busy")))
+
+
 def _track(role: str, readings: Sequence[Reading], slicer: _Slicer) -> Track:
     slices = slicer.sort(readings)
-
-    def means(name: str) -> Series:
-        return [_of(statistics.fmean, map(attrgetter(name), own)) for own in slices]
 
     def growth(name: str) -> Series:
         """A counter with labels appears only once it has counted something."""
@@ -100,9 +135,9 @@ def _track(role: str, readings: Sequence[Reading], slicer: _Slicer) -> Track:
     hits = zip(growth("cached"), growth("looked_up"), strict=True)
     return Track(
         role,
-        waiting=means("waiting"),
-        running=means("running"),
-        kv_usage=means("kv_usage"),
+        waiting=_means(slices, "waiting"),
+        running=_means(slices, "running"),
+        kv_usage=_means(slices, "kv_usage"),
         cache_hit_rate=[round(min(1, (hit or 0) / of), 3) if of else None for hit, of in hits],
         preemptions=growth("preemptions"),
         most_running=_of(max, (gauges.running for own in slices for gauges in own)),

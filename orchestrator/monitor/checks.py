@@ -13,10 +13,10 @@ from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor import gates, notes, scores
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.runners.clients import aiperf_output, lm_eval
-from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, planned_requests
+from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, has_a_window, planned_requests
 from infersweep.runners.signatures import CONTEXT_TEXTS
 
-_PACE = re.compile(r"_(tpot|itl|intvty)$")
+_PACE = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
 _NOTHING = Evidence()
 
 
@@ -24,12 +24,7 @@ def judge_load(
     job: Job, point: Point, report: aiperf_output.Report, shown: Evidence = _NOTHING
 ) -> Result:
     failed = report.errors.total()
-    # The client's cache figure leaves out the warm-up, but cannot tell prefill's from decode's.
-    metrics = {
-        **shown.metrics,
-        **report.metrics,
-        **(shown.metrics if "prefill" in job.pools else {}),
-    }
+    metrics = {**shown.metrics, **report.metrics, **_cache_hits(job, point, report, shown)}
     metrics |= {"requests": report.succeeded + failed, "failed_requests": failed}
     # As InferenceX does: each direction is divided by the GPUs that work on it.
     for name, role in (("input_tput", "prefill"), ("output_tput", "decode")):
@@ -38,6 +33,9 @@ def judge_load(
             metrics[f"{name}_per_gpu"] = metrics[name] / pool.gpus
     if "total_tput" in metrics:
         metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
+    for name, rate in (("total", "total_tput"), ("output", "output_tput")):
+        if "total_power_w" in metrics and metrics.get(rate):
+            metrics[f"joules_per_{name}_token"] = metrics["total_power_w"] / metrics[rate]
     said = list(shown.notes)
     in_bursts = shown.buffered is None and 2 * report.signs.buffered >= report.succeeded > 0
     if shown.buffered or in_bursts or metrics.get("median_tpot") == 0:
@@ -56,6 +54,25 @@ def judge_load(
     if lack := _lack(point, report, result.metrics):
         return replace(result, failure=_with_errors(lack, report.errors))
     return replace(result, failure=shown.failure or breach)
+
+
+def _cache_hits(
+    job: Job, point: Point, report: aiperf_output.Report, shown: Evidence
+) -> dict[str, float]:
+    """From the workers' counters, where the measured requests do not tell it themselves.
+
+    Those cannot tell prefill's hits from decode's, and nor can aiperf's reading of the counters.
+    """
+    counted = shown.metrics.get("cache_hit_rate")
+    if counted is None or "prefill" not in job.pools:
+        if "cache_hit_rate" in report.metrics:
+            return {}
+        counted = counted if report.counted_hit_rate is None else report.counted_hit_rate
+    if counted is None:
+        return {}
+    is_trace = isinstance(point.load, ReplayLoad) and not point.load.osl
+    cold = report.signs.warmup_share if is_trace else 0  # Its warm-up can hit nothing.
+    return {"cache_hit_rate": min(1, counted / ((1 - cold) or 1))}
 
 
 def _of_the_load(
@@ -86,7 +103,14 @@ def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, floa
         return "no request completed"
     if not report.complete:
         return "aiperf was cut short"
-    if planned and sent != planned and not (report.signs.overloaded or report.signs.stopped):
+    window = report.signs.window
+    if not isinstance(load, EvalLoad) and has_a_window(load, point.pace):
+        if not (window.size or report.signs.overloaded):
+            return "the load ended before its measurement did"
+        planned = window.size and window.size - report.signs.abandoned * bool(load.duration)
+    elif window.early:
+        planned = None
+    if planned and sent != planned and not report.signs.overloaded:
         return f"{sent} requests were measured, of {planned} planned"
     if point.pace.is_open and "send_lag" not in metrics:
         return "aiperf did not say when its requests were due"

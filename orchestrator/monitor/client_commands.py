@@ -13,7 +13,7 @@ def driver(job: Job, point: Point, tmp: Path, datasets: Path | None = None) -> D
     server, load = job.server, point.load
     if isinstance(load, EvalLoad):
         return lm_eval.driver(load, server.key_variable)
-    kept = datasets if isinstance(load, ReplayLoad) else None
+    kept = datasets if isinstance(load, ReplayLoad) and not load.osl else None
     return aiperf.driver(
         load, server.key_variable, server.tokenizer, server.trust_remote_code, tmp, kept
     )

@@ -42,7 +42,7 @@ class Clients:
             aiperf.stage_tokenizer(tokenizer, self._context.tmp)
         replays: dict[object, tuple[Point, ReplayLoad]] = {}
         for point in self._context.job.points:
-            if isinstance(load := point.load, ReplayLoad):
+            if isinstance(load := point.load, ReplayLoad) and not load.osl:
                 size = load.conversations and max(load.conversations, point.concurrency or 0)
                 replays.setdefault((point.measure, size), (point, load))
         if replays:

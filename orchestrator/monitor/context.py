@@ -3,7 +3,7 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,8 @@ class Context:
             storage.write(path, record)
 
     def record(self, name: str, command: Command) -> None:
-        storage.append(self.folder.commands, {"name": name, "time": time.time(), **asdict(command)})
+        started = {"argv": command.argv, "env": dict(command.env), "cwd": command.cwd}
+        storage.append(self.folder.commands, {"name": name, "time": time.time(), **started})
 
     def close(self) -> None:
         """Once every process has stopped. Finished points were scrubbed as they finished."""

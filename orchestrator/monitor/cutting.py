@@ -1,4 +1,4 @@
-"""Follows a point's requests, to end it once more of them would tell nothing new."""
+"""Follows a point's requests, to give it up once it cannot meet a target."""
 
 import time
 from pathlib import Path
@@ -6,10 +6,9 @@ from pathlib import Path
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.monitor.recording import follower_of
 from infersweep.orchestrator.search.sizing import Sizer
-from infersweep.runners.clients import aiperf
-from infersweep.runners.clients.aiperf_live import Follower, Timing
-from infersweep.runners.drivers.standby import ENOUGH
+from infersweep.runners.clients.aiperf_records import Timing
 from infersweep.runners.loads import FixedLoad, ReplayLoad, planned_requests
 
 # It looks this often, and judges again when the requests have grown by this share.
@@ -19,12 +18,10 @@ NEARLY_DONE = 0.85
 
 
 class Cutter:
-    """Only a search `gives_up` a point, since a plain sweep is asked for every point's figures."""
+    """Only a search has one, since a plain sweep is asked for every point's figures."""
 
-    def __init__(
-        self, job: Job, point: Point, load: FixedLoad | ReplayLoad, out: Path, gives_up: bool
-    ) -> None:
-        self._point, self._load, self._out, self._gives_up = point, load, out, gives_up
+    def __init__(self, job: Job, point: Point, load: FixedLoad | ReplayLoad, out: Path) -> None:
+        self._point = point
         self._sizer = Sizer(
             users=0 if point.request_rate else point.concurrency or 0,
             gpus=job.gpus,
@@ -33,24 +30,23 @@ class Cutter:
             goodput=load.goodput,
             even=isinstance(load, FixedLoad),
         )
-        self._follower, self._timings = Follower(out / aiperf.RECORDS), list[Timing]()
+        self._follower, self._timings = follower_of(point, out), list[Timing]()
         self._judged, self._looked = 0, 0.0
 
     def look(self) -> Result | None:
-        """The result of a point that is hopeless. One that is precise enough is told to end."""
+        """The result of a point that is hopeless."""
         if not self._has_news():
             return None
-        measured, planned = sum(not each.is_warmup for each in self._timings), self._sizer.planned
-        if planned and measured > NEARLY_DONE * planned:
+        window, planned = self._follower.window, self._sizer.planned
+        measured = sum(window.holds(timing.number) for timing in self._timings)
+        if window.size or (planned and measured > NEARLY_DONE * planned):
             return None
-        if self._gives_up and (hopeless := self._sizer.hopeless(self._timings)):
+        if hopeless := self._sizer.hopeless(self._timings, window):
             target, estimates = hopeless
             when = f"after {measured} request(s)" if measured else "in its warm-up"
             course = f"{target.metric} heading for about {estimates[target.metric]:.3g}"
             message = f"stopped {when}, with {course}, past the target of {target.value:g}"
             return Result(self._point.id, Failure(Fault.HOPELESS, message), estimates)
-        if self._load.precision and self._sizer.is_precise(self._timings, self._load.precision):
-            (self._out / ENOUGH).touch()
         return None
 
     def _has_news(self) -> bool:

@@ -44,6 +44,8 @@ class JobRun:
             self._clients.close()
             stop_all(context.watch.processes.values())
             self._allocation.close()
+            if self._serving:
+                self._serving.sensors.close()
             context.close()
         return ending
 

@@ -29,16 +29,18 @@ def measure(
 ) -> Result:
     before = serving.read_counters()
     run, out = context.folder.run, context.folder.artifacts(point.id)
-    status = run_client(context, serving, clients, point, tried, _looker(context, point, out))
+    recorder, look = Recorder(context, point), _looker(context, point, out)
+    status = run_client(context, serving, clients, point, tried, look, recorder)
     if isinstance(status, Result):
         return status
     load = point.load
     shown = evidence.weigh(before, serving.read_counters())
     shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
+    shown = replace(shown, metrics={**shown.metrics, **recorder.gpu_metrics})
     try:
         if isinstance(load, EvalLoad):
             return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
-        report = _with_sharing(aiperf_output.read(out, load.goodput), load, run)
+        report = _with_sharing(aiperf_output.read(out, load, point.pace), load, run)
         return checks.judge_load(context.job, point, report, shown)
     except NoArtifact as error:
         words = tail(context.folder.client_log(point.id)) or tail(context.folder.log("standby"))
@@ -49,7 +51,13 @@ def measure(
 
 
 def run_client(
-    context: Context, serving: Serving, clients: Clients, point: Point, tried: Evidence, look: Look
+    context: Context,
+    serving: Serving,
+    clients: Clients,
+    point: Point,
+    tried: Evidence,
+    look: Look,
+    recorder: Recorder,
 ) -> int | Result:
     """The client's exit status, or the result with which `look` has ended it."""
     run, out = context.folder.run, context.folder.artifacts(point.id)
@@ -65,7 +73,6 @@ def run_client(
     else:
         cwd, pulse = out, out / aiperf.RECORDS
     clients.start(point, arguments, cwd, log)
-    recorder = Recorder(context, point)
     with recorder.sampling(serving):
         status = _follow(context, serving, clients, point, pulse, look, recorder)
     context.secrets.scrub(out)
@@ -99,12 +106,11 @@ def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
 
 
 def _looker(context: Context, point: Point, out: Path) -> Look:
-    load, searches = point.load, bool(context.assignment.briefing)
-    if isinstance(load, EvalLoad) or not (searches or load.precision):
+    if isinstance(load := point.load, EvalLoad) or not context.assignment.briefing:
         return lambda: None
     from infersweep.orchestrator.monitor.cutting import Cutter  # numpy is slow to import.
 
-    return Cutter(context.job, point, load, out, gives_up=searches).look
+    return Cutter(context.job, point, load, out).look
 
 
 def _follow(

@@ -1,5 +1,6 @@
 """What to know before quoting a load's figures. docs/results.md lists each with its remedy."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from infersweep.orchestrator.model.metrics import ATTAINMENT
@@ -21,7 +22,7 @@ _NEVER_FULL = (
     "answers ended faster than it sent requests; "
     "give the client more CPUs, or remove any rate from `client_args`"
 )
-_OF_THE_CLIENT = ("the client sustained", "the client was a bottleneck", "the client fell behind")
+_OF_THE_CLIENT = ("the client sustained", "the client was a bottleneck")
 # The last requests of a point leave one by one, so the mean is always a little under.
 SUSTAINED = 0.8
 # The share of a point for which aiperf's event loop may be late.
@@ -33,6 +34,8 @@ FAR_BELOW, FAR_BELOW_SHARE = 0.5, 0.05
 POWER_SAMPLES = 10
 # A client has fallen behind when it sends this late, or under this share of a capped rate.
 LATE_SECONDS, KEPT_RATE = 0.05, 0.95
+# Its lateness could explain a latency from this share of it on.
+EXPLAINS = 0.25
 
 Metrics = Mapping[str, float]
 
@@ -66,6 +69,12 @@ def blames_the_client(note: str) -> bool:
     return note.startswith(_OF_THE_CLIENT) and not note.endswith(_THINNED_OUT)
 
 
+def sent_too_late(metrics: Metrics) -> bool:
+    """Whether the client's lag in an open loop could explain the time to the first token."""
+    lag = metrics.get("send_lag", 0)
+    return lag > LATE_SECONDS and lag >= EXPLAINS * metrics.get("p99_ttft", 0)
+
+
 def lacks_pace(load: Traffic, metrics: Metrics) -> bool:
     """Whether its goodput limits a TPOT that was not measured. One token has none to limit."""
     return (
@@ -76,12 +85,12 @@ def lacks_pace(load: Traffic, metrics: Metrics) -> bool:
 def _schedule(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
     if signs.overloaded:
         yield f"the server was overloaded: {signs.overloaded}"
-    if (lag := metrics.get("send_lag", 0)) > LATE_SECONDS:
+    behind = f"the client fell behind its schedule, by up to {metrics.get('send_lag', 0):.2f} s"
+    if sent_too_late(metrics):
         blame = ", and may be what was overloaded" if signs.overloaded else ""
-        yield (
-            f"the client fell behind its schedule, by up to {lag:.2f} s, which is in the "
-            f"latencies{blame}; give it more CPUs"
-        )
+        yield f"{behind}, which is in the latencies{blame}; give it more CPUs"
+    elif metrics.get("send_lag", 0) > LATE_SECONDS:
+        yield f"{behind}, which is too little to explain the latencies"
     sent, asked = metrics.get("sent_rate", 0), point.request_rate or 0
     if point.concurrency and sent < KEPT_RATE * asked:
         yield (
@@ -100,8 +109,12 @@ def _requests(point: Point, report: Report, metrics: Metrics) -> Iterator[str]:
         yield f"{failed} of {sent} requests failed, and are in no figure{but} ({error})"
     if not isinstance(point.load, EvalLoad) and lacks_pace(point.load, metrics):
         yield "with no TPOT, `goodput` could not be judged"
-    if signs.stopped and not isinstance(point.load, EvalLoad):
-        within = f"{100 * (point.load.precision or 0):g}%"
+    if signs.window.size and signs.unmeasured_errors:
+        error = signs.unmeasured_errors.most_common(1)[0][0][:200]
+        count = signs.unmeasured_errors.total()
+        yield f"{count} request(s) failed before or after those that were measured ({error})"
+    if signs.window.early and not isinstance(point.load, EvalLoad) and point.load.precision:
+        within = f"{100 * point.load.precision:g}%"
         yield f"it ended early, with its throughput, pace and targets steady to {within}"
     if signs.abandoned:
         yield f"{signs.abandoned} request(s) were still open at the end, and are in no figure{but}"
@@ -117,8 +130,16 @@ def _client(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
         peaked = metrics.get("peak_concurrency", 0) >= users
         why = strain or (_THINNED_OUT if peaked else _NEVER_FULL)
         yield f"the client sustained a concurrency of only {reached:.1f}: {why}"
-    elif strain:
+    elif strain and _could_explain(signs, metrics):
         yield f"the client was a bottleneck, so latencies may read high: {strain}"
+    elif strain:
+        yield f"latencies may read high: {strain}"
+
+
+def _could_explain(signs: Signs, metrics: Metrics) -> bool:
+    """Whether the client's strain could be much of a request's time, or of a late first token."""
+    is_long = signs.longest_stall >= EXPLAINS * metrics.get("p99_ttft", math.inf)
+    return bool(signs.cpu) or is_long or signs.stalled >= EXPLAINS * metrics.get("duration", 0)
 
 
 def _strain(signs: Signs, metrics: Metrics) -> str | None:
@@ -169,6 +190,8 @@ def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[str]:
 
 def _power(job: Job, signs: Signs, metrics: Metrics) -> Iterator[str]:
     power = signs.power
+    if "avg_power_w" in metrics and "total_power_w" not in metrics:
+        yield "some of the GPUs could not be read, so the figures of GPUs are of the others"
     if power.gpus and power.gpus != job.gpus:
         yield f"power and energy are of the {power.gpus} GPU(s) that DCGM shows, not of {job.gpus}"
     if power.interval * POWER_SAMPLES > metrics.get("duration", 0) > 0:

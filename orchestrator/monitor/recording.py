@@ -4,24 +4,33 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.model import timeline
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.sampling import Sampler
+from infersweep.orchestrator.monitor.sensors import Sensors, gpu_metrics
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Pulse
-from infersweep.runners.clients import aiperf, lm_eval
-from infersweep.runners.clients.aiperf_live import Follower, Timing
-from infersweep.runners.loads import EvalLoad, planned_requests
+from infersweep.runners.clients import lm_eval
+from infersweep.runners.clients.aiperf_live import Follower
+from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.schedule import Window
+from infersweep.runners.loads import EvalLoad, has_a_window, planned_requests
 
 PULSE_SECONDS = 2.0
 MOST_REQUESTS = 20_000
 # A full disk, or records that cannot be read. The measurement itself finds those out.
 _SETBACKS = (OSError, ValueError, KeyError)
+
+
+def follower_of(point: Point, out: Path) -> Follower:
+    load = point.load
+    return Follower(out, not isinstance(load, EvalLoad) and has_a_window(load, point.pace))
 
 
 class Tally:
@@ -33,9 +42,9 @@ class Tally:
         self.kept: list[Timing] = []
         self._stride = 1
 
-    def add(self, timing: Timing) -> None:
-        if timing.is_warmup:
-            self.warmups += 1
+    def add(self, timing: Timing, window: Window) -> None:
+        if not window.holds(timing.number):
+            self.warmups += timing.number < window.first
             return
         if self.done % self._stride == 0:
             self.kept.append(timing)
@@ -46,10 +55,13 @@ class Tally:
 
 
 class Recorder:
+    """Once the point has ended, `gpu_metrics` has what the sensors read of its GPUs."""
+
     def __init__(self, context: Context, point: Point) -> None:
         self._folder, self._point = context.folder, point
         self._out = context.folder.artifacts(point.id)
-        self._follower = Follower(self._out / aiperf.RECORDS)
+        self._follower, self._gpus = follower_of(point, self._out), context.job.gpus
+        self.gpu_metrics: dict[str, float] = {}
         self._tally, self._started = Tally(), time.time()
         self._due, self._written = 0.0, Pulse("", 0)
 
@@ -69,24 +81,28 @@ class Recorder:
             yield
             return
         failed = True
+        serving.sensors.skip()
         with Sampler(serving.gauge_readers()) as sampler:
             try:
                 yield
                 failed = False
             finally:
                 with swallowing(*_SETBACKS, doing="recording the point's timeline"):
-                    self._write_timeline(sampler, failed)
+                    self._write_timeline(sampler, serving.sensors, failed)
 
-    def _write_timeline(self, sampler: Sampler, failed: bool) -> None:
+    def _write_timeline(self, sampler: Sampler, sensors: Sensors, failed: bool) -> None:
         tally, start, end = self._count(), self._started, time.time()
         if tally.done:
-            start, end = tally.first, end if failed else tally.last
-        found = timeline.timeline_of(sampler.readings, tally.kept, start, end)
+            window = self._follower.window
+            start, end = window.opens or tally.first, end if failed else window.closes or tally.last
+        sensed = sensors.between(start, end)
+        self.gpu_metrics = gpu_metrics(sensed, self._gpus)
+        found = timeline.timeline_of(sampler.readings, tally.kept, start, end, sensed)
         storage.write(self._out / timeline.FILE, found, indent=None)
 
     def _count(self) -> Tally:
         for timing in self._follower.news():
-            self._tally.add(timing)
+            self._tally.add(timing, self._follower.window)
         return self._tally
 
     def _pulse(self) -> Pulse:

@@ -17,6 +17,7 @@ from infersweep.orchestrator.monitor.evidence import Readings
 from infersweep.orchestrator.monitor.queueing import QueueClock
 from infersweep.orchestrator.monitor.releases import tellers
 from infersweep.orchestrator.monitor.roster import Roster
+from infersweep.orchestrator.monitor.sensors import Sensors
 from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning import profiling
@@ -50,6 +51,7 @@ class Serving:
             context.folder, context.assignment, allocation, self.addresses, context.tmp
         )
         self._fill = self._starter.fill
+        self.sensors = Sensors(self._job, context.folder.scratch)
         server = self._job.server
         self.workers = {p.name: self._fill(url_of(p.name)) for p in server.serving()}
         self.target = replace(
@@ -163,6 +165,8 @@ class Serving:
             under=profiling.wrapper(job, process, bool(self._context.secrets.values)),
         )
         self._context.record(process.name, command)
+        sensor = self.sensors.command(process, self.addresses[process.name].python)
+        command = replace(command, companion=sensor)
         self._watch.processes[process.name] = self._starter.start(process, command)
         self._watch.diagnosis.follow(process.name, self._context.folder.log(process.name))
 

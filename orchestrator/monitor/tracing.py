@@ -15,6 +15,7 @@ from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.measuring import run_client
+from infersweep.orchestrator.monitor.recording import Recorder
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.planning.profiling import KEY, TRACES, profiler_of, worker_of
 from infersweep.orchestrator.runs import storage
@@ -52,7 +53,8 @@ class Tracer:
         if refusals := self._tell_workers(serving, "start"):
             message = f"the profiler did not start: {'; '.join(refusals)}"
             return Result(point.id, Failure(Fault.BAD_ARGUMENT, message))
-        status = run_client(context, serving, clients, point, Evidence(), self._look)
+        recorder = Recorder(context, point)
+        status = run_client(context, serving, clients, point, Evidence(), self._look, recorder)
         context.report("waiting for the traces", point.id)
         for refusal in self._tell_workers(serving, "stop"):  # It may have stopped by itself.
             _log.info("the profiler was not stopped: %s", refusal)

@@ -8,6 +8,7 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.plan import Gates
+from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.trace_reading import (
     TRACE_DRIFT,
     Asked,
@@ -28,6 +29,9 @@ from infersweep.runners.loads import FixedLoad, Load, ReplayLoad
 CONTEXT_MARGIN = 256
 # The most by which the guess of a text's tokens may be too high.
 GUESS_FACTOR = 4
+# The requests for each user, where a recipe gives none. Staggered users send up to three more
+# around their window, and so no more in all than users who start together.
+ROUNDS, ELASTIC_ROUNDS = 10, 9
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,10 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
         "burstiness": workload.gap_shape,
         "requests": workload.requests,
         "duration": workload.duration,
+        "start": workload.start or "staggered",
     }
     if workload.type != "replay":
-        traffic |= {key: getattr(workload, key) for key in ("requests_per_user", "warmup_per_user")}
-    if workload.precision:
-        traffic["precision"] = workload.precision
-        if "warmup_per_user" not in workload.model_fields_set:
-            traffic["warmup_per_user"] = 1
+        traffic |= _counts(recipe, workload)
     gates = Gates(
         max_error_rate=workload.max_error_rate,
         exact_length=exact_length.items() <= traffic["body"].items(),
@@ -91,6 +92,24 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
     isl, osl = load.prompt_length, load.osl
     gates = replace(gates, longest=(isl, osl), max_cache_hit=workload.max_cache_hit)
     return Demand(name, load, gates, isl, osl, isl + osl + CONTEXT_MARGIN)
+
+
+def _counts(recipe: Recipe, workload: Workload) -> dict[str, Any]:
+    """How many requests a fixed load, or a file of prompts, sends and measures."""
+    is_staggered = workload.start != "together"
+    has_a_length = workload.requests_per_user or workload.requests or workload.duration
+    is_elastic = is_staggered and not has_a_length
+    warmup = workload.warmup_per_user
+    if warmup is None:
+        warmup = 1 if is_staggered or workload.precision else 2
+    return {
+        "requests_per_user": workload.requests_per_user
+        or (ELASTIC_ROUNDS if is_elastic else ROUNDS),
+        "warmup_per_user": warmup,
+        "precision": workload.precision,
+        "elastic": is_elastic,
+        "tail_requests": max((parse_target(x).requests_needed for x in recipe.target), default=0),
+    }
 
 
 def _asked(workload: Workload, args: tuple[str, ...]) -> Asked:
@@ -144,6 +163,11 @@ def _replay(
         message = f"aiperf plays this only at a concurrency; {fix}"
         raise refuse(file.where("workloads", name, "pace"), message)
     scenario = _scenario(file, name, source, traffic["body"])
+    if scenario or (trace and trace.extent.verbatim):
+        if workload.start == "staggered":
+            message = "a `payload` takes no marker to keep the warm-up apart; set `start: together`"
+            raise refuse(file.where("workloads", name, "start"), message)
+        traffic = {**traffic, "start": "together"}
     load = ReplayLoad(
         source=source,
         conversations=conversations,
@@ -167,4 +191,5 @@ def _scenario(file: RecipeFile, name: str, source: str, body: Mapping[str, Any])
         raise refuse(file.where("workloads", name, "scenario"), message)
     suits = aiperf.is_agentic(source) and can_run and workload.duration and workload.think_time
     suits = suits and workload.cache_bust in (None, "conversation")
+    suits = suits and workload.start != "staggered"
     return SCENARIO if (workload.scenario or (suits and SCENARIO)) == SCENARIO else None

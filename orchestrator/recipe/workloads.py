@@ -1,6 +1,6 @@
 """The `workloads` of a recipe."""
 
-from typing import Annotated, Self
+from typing import Annotated, Self, get_args
 
 from pydantic import (
     Field,
@@ -21,6 +21,7 @@ from infersweep.orchestrator.inputs.values import (
 from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.clients.aiperf import SCENARIO
 from infersweep.runners.clients.trace_formats import FORMATS
+from infersweep.runners.loads import Start
 
 _COUNTS = ("requests_per_user", "warmup_per_user", "precision")
 _KEYS_OF_TYPE = {
@@ -73,19 +74,22 @@ class Workload(Section, frozen=True):
     prefix_length: NonNegativeInt = Field(
         default=0, description="Fixed: tokens that all requests share, ahead of their own `isl`"
     )
-    requests_per_user: PositiveInt = Field(
-        default=10,
-        description="Fixed and prompts: the measured requests for each unit of concurrency",
+    requests_per_user: PositiveInt | None = Field(
+        default=None,
+        description="Fixed and prompts: the measured requests for each unit of concurrency. With "
+        "no length at all, a point ends once its figures are known, or with `start: together` "
+        "after 10",
     )
-    warmup_per_user: NonNegativeInt = Field(
-        default=2,
+    warmup_per_user: NonNegativeInt | None = Field(
+        default=None,
         description="Fixed and prompts: the requests before those, which are not measured. At a "
-        "rate, for each request a second",
+        "rate, for each request a second. Unset, it is 1, or 2 with `start: together` and no "
+        "`precision`",
     )
     precision: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
         default=None,
         description="Fixed and prompts: end a point once its figures are known this well, such as "
-        "`3%`. The warm-up is then one request for each user, unless it is set",
+        "`1%`. Its length is then only a limit",
     )
     max_cache_hit: Fraction = Field(
         default=0.05,
@@ -148,6 +152,12 @@ class Workload(Section, frozen=True):
         "`conversation`, or `none`",
     )
 
+    start: Annotated[str, *one_of(get_args(Start))] | None = Field(
+        default=None,
+        description="`staggered` measures the steady state, with users out of step. `together` "
+        "starts all at once, as InferenceX and vLLM do. Unset, it is `staggered`, except under "
+        "the scenario and for a trace of whole request bodies",
+    )
     duration: Duration | None = Field(
         default=None,
         description="Send for this long. At its timestamps, play this much of the trace",
@@ -218,4 +228,7 @@ class Workload(Section, frozen=True):
         if self.scenario == SCENARIO and self.cache_bust not in (None, "conversation"):
             message = "the scenario keeps conversations apart; remove this, or set `scenario: none`"
             raise BadKey("cache_bust", message)
+        if self.scenario == SCENARIO and self.start == "staggered":
+            message = "the scenario starts as InferenceX does; remove this, or set `scenario: none`"
+            raise BadKey("start", message)
         return self

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from infersweep.orchestrator.model.timeline import Series, Timeline, Track
+from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage
 from infersweep.orchestrator.monitor.evidence import STARVED
-from infersweep.orchestrator.monitor.notes import blames_the_client
+from infersweep.orchestrator.monitor.notes import blames_the_client, sent_too_late
 
 # Requests have queued if they spent this share of their time in the server waiting.
 QUEUED = 0.2
@@ -23,12 +23,18 @@ BUSY = 2
 # A slice has a queue if so many requests waited in it, on average.
 SOME = 0.5
 LEAST_SLICES = 3
+# A frontend has no CPU left from this share of its limit on.
+SPENT = 0.85
+# GPUs wait if they work for less of the time than this. Where they cannot be read, they wait if
+# the workers hold less than this share of the requests that are in flight.
+WORKING, HELD = 0.85, 0.7
 
 
 class Cause(StrEnum):
     KV_CACHE = "kv_cache"
     PREFILL_QUEUE = "prefill_queue"
     IDLE_WORKER = "idle_worker"
+    FRONTEND = "frontend"
     CLIENT = "client"
     DECODE = "decode"
     PREFILL = "prefill"
@@ -52,8 +58,9 @@ def bottleneck_of(
     found = (
         _idle_worker(seen)
         or _kv_cache(seen, metrics.get("requests", 0))
+        or _frontend(timeline.processes if timeline else {}, seen, metrics)
         or _queue(seen)
-        or _client(notes)
+        or _client(notes, metrics)
     )
     if found:
         return found
@@ -121,6 +128,32 @@ def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:
     return Bottleneck(Cause.KV_CACHE, sentence) if signs else None
 
 
+def _frontend(
+    processes: Mapping[str, Usage], workers: Sequence[_Worker], metrics: Mapping[str, float]
+) -> Bottleneck | None:
+    shares = {name: _mean(usage.frontend) for name, usage in processes.items()}
+    if not shares or shares[name := max(shares, key=shares.__getitem__)] < SPENT:
+        return None
+    held, sent = sum(worker.held for worker in workers), metrics.get("mean_concurrency", 0)
+    if "gpu_busy" in metrics:
+        busy = _mean(processes[name].gpu_busy) or metrics["gpu_busy"]
+        waits, sign = busy < WORKING, f"the GPUs were {busy:.0%} busy"
+    else:
+        waits = bool(workers) and held < HELD * sent and _queued_share(workers, workers) < QUEUED
+        sign = f"the workers held only {held:.1f} of {sent:.1f} requests"
+    what, remedy = "", "Give it more CPUs, or raise the router's `replicas`."
+    if processes[name].role in _MORE_FOR:
+        what = "the API server of "
+        remedy = (
+            "Give it more processes, with vLLM's `api-server-count` or SGLang's "
+            "`tokenizer-worker-num`."
+        )
+    facts = f"{what}{name} used {min(1, shares[name]):.0%} of the CPU that it can, while {sign}"
+    return (
+        Bottleneck(Cause.FRONTEND, f"Bound by the frontend: {facts}. {remedy}") if waits else None
+    )
+
+
 def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
     if _queued_share(workers, workers) < QUEUED:
         return None
@@ -151,8 +184,10 @@ _MORE_FOR = {
 }
 
 
-def _client(notes: Sequence[str]) -> Bottleneck | None:
+def _client(notes: Sequence[str], metrics: Mapping[str, float]) -> Bottleneck | None:
     note = next(filter(blames_the_client, notes), None)
+    if sent_too_late(metrics):
+        note = f"it sent requests up to {metrics['send_lag']:.2f} s late; give it more CPUs"
     return Bottleneck(Cause.CLIENT, f"Bound by the client: {note}.") if note else None
 
 

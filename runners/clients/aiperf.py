@@ -8,8 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners.clients import client, traces
-from infersweep.runners.drivers import open_loop, standby
-from infersweep.runners.loads import FixedLoad, ReplayLoad, Target, files_of, planned_requests
+from infersweep.runners.drivers import aiperf_prompts, open_loop, window
+from infersweep.runners.loads import (
+    USUAL_PRECISION,
+    FixedLoad,
+    ReplayLoad,
+    Target,
+    busy_users,
+    files_of,
+    has_a_window,
+    planned_requests,
+)
 from infersweep.runners.pace import Pace
 
 SCENARIO = "inferencex-agentx-mvp"
@@ -21,6 +30,10 @@ RECORDS = "profile_export.jsonl"
 SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
 LAST_SCRAPE_SECONDS = "0.2"  # How long the server has to count its last request; by default 2.
 STAGED_TOKENIZER = "infersweep/tokenizer"
+# The fewest rounds after which a point may end. Users who start together take longer to even out.
+LEAST_ROUNDS = {"staggered": 2, "together": 10}
+# The fewest requests: of any point, and of one that has a `precision` or a rate.
+LEAST_REQUESTS, LEAST_PRECISE = 4, 50
 
 
 def driver(
@@ -37,6 +50,7 @@ def driver(
         "INFERSWEEP_REMOTE_CODE": "1" if trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
+        "AIPERF_HTTP_CONNECTION_LIMIT": "65000",  # Users past its own 2,500 would wait unseen.
         "AIPERF_GPU_DEFAULT_DCGM_ENDPOINTS": "[]",  # It would probe two ports of localhost too.
         "AIPERF_DATASET_MMAP_BASE_PATH": str(datasets or tmp),
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
@@ -45,15 +59,16 @@ def driver(
     fixed = isinstance(load, FixedLoad)
     if isinstance(load, ReplayLoad) and load.cache_bust == "point":
         env["INFERSWEEP_MARKERS"] = "shared"
-    if load.precision:
-        env[standby.MAY_STOP] = "1"
     if Path(tokenizer).is_absolute():
         env["HF_HUB_CACHE"] = str(tmp / "hub")
         if fixed or files_of(load):
             env["HF_HUB_OFFLINE"] = "1"
+    is_built = load.prefix_length if isinstance(load, FixedLoad) else not load.osl
     preparation = {
-        "tokenizer": _name(tokenizer),
-        "skip_prefetch": fixed and "HF_HUB_OFFLINE" not in env,
+        "name": _name(tokenizer),
+        "skip_prefetch": bool(load.osl) and "HF_HUB_OFFLINE" not in env,
+        "fixed": fixed,
+        "builds": bool(load.args or is_built),
     }
     return client.Driver("aiperf", {**env, **load.env}, preparation)
 
@@ -89,8 +104,12 @@ def arguments(
         options.append("--no-server-metrics")
     if isinstance(load, FixedLoad):
         options += _fixed(load, pace)
+    elif load.osl:
+        options += _prompts(load, pace, run)
     else:
         options += _replay(load, pace, run)
+    if has_a_window(load, pace) or load.precision:
+        options += [window.OPTION, json.dumps(_window(target, load, pace))]
     return "profile", *map(str, options), *load.args
 
 
@@ -102,16 +121,65 @@ def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
     if pace.is_open:
         count = planned_requests(load, pace)
         arrivals = {"count": count, "rate": rate, "burstiness": load.burstiness, "seed": seed}
-        yield from (open_loop.OPTION, json.dumps(arrivals if rate else {"speed": pace.speed}))
+        arrivals["endless"] = load.is_staggered
+        stamps = {"speed": pace.speed, "trimmed": load.is_staggered}
+        yield from (open_loop.OPTION, json.dumps(arrivals if rate else stamps))
     elif rate and load.burstiness is None:
         yield from ("--arrival-pattern", "constant")
     elif rate and load.burstiness != 1:
         yield from ("--arrival-smoothness", load.burstiness)
 
 
+def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, Any]:
+    """For `drivers/aiperf_window.py`, which takes the load's length from aiperf's own options."""
+    users, is_trace = pace.concurrency or 0, not load.osl
+    plan: dict[str, Any] = {"users": users, "patience": target.point_timeout / 2}
+    if load.is_staggered and users:
+        # A first answer that was cut is no sample. Only a lone user's is whole.
+        plan["warmup"] = users * max(load.warmup_per_user, users > 1)
+        plan["settles"] = not is_trace
+    elif load.is_staggered:
+        plan["filling"] = (planned_requests(load, pace) or 0) / pace.level
+    if load.elastic or load.precision:
+        plan |= {"least": _least(load, pace), "elastic": load.elastic}
+    judge = {
+        "users": busy_users(load, pace),
+        "rate": pace.request_rate if pace.is_open else None,
+        "precision": load.precision or USUAL_PRECISION,
+        "targets": target.targets,
+        "goodput": load.goodput,
+        "may_decide": not load.precision,
+    }
+    is_even = not isinstance(load, FixedLoad) or load.range_ratio == 1
+    return {
+        "staggered": load.is_staggered,
+        "trace": is_trace and load.is_staggered,
+        "even": is_even and load.is_staggered and busy_users(load, pace) > 1,
+        "osl": load.osl,
+        # A request that is dropped between prefill and decode may keep its KV cache for minutes.
+        "drains_for": target.request_timeout if target.disaggregated else 0,
+        "plan": plan,
+        "judge": judge,
+    }
+
+
+def _least(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
+    """The fewest requests with which a point may end early."""
+    counts = [LEAST_PRECISE if load.precision or pace.request_rate else LEAST_REQUESTS]
+    counts += [LEAST_ROUNDS[load.start] * (pace.concurrency or 0), load.tail_requests]
+    if pace.is_open and load.elastic:  # An overload takes this long to show.
+        counts.append(round(open_loop.LEAST_PART * (planned_requests(load, pace) or 0)))
+    return max(counts)
+
+
 def _warmup(load: FixedLoad | ReplayLoad, pace: Pace) -> tuple[int, list[Any]]:
-    """Its requests, and its flags. An open loop warms up with a user for each request a second."""
+    """Its requests, and its flags. An open loop warms up with a user for each request a second.
+
+    Staggered users have no flags for it, since their warm-up flows into their measurement.
+    """
     users = math.ceil(pace.level)
+    if load.is_staggered and not pace.is_open:
+        return (load.warmup_per_user + 3) * users, []  # with those around its window
     count = load.warmup_per_user * users
     flags: list[Any] = ["--warmup-request-count", count]
     if pace.is_open:
@@ -138,6 +206,20 @@ def _fixed(load: FixedLoad, pace: Pace) -> Iterator[Any]:
         yield from ("--isl-stddev", 0, "--osl-stddev", 0)
 
 
+def _prompts(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
+    """aiperf is given a single prompt, and the driver puts each line of the file in its place."""
+    assert load.files
+    file = {"file": str(load.files.given_in(run)), "count": load.turns}
+    yield from (aiperf_prompts.OPTION, json.dumps(file), "--num-dataset-entries", 1)
+    yield from ("--isl", 1, "--isl-stddev", 0, "--osl", load.osl, "--osl-stddev", 0)
+    yield from ("--cache-bust", _marker(load), *_end(load, pace), *_warmup(load, pace)[1])
+
+
+def _marker(load: ReplayLoad) -> str:
+    """With no system prompt, the marker opens the first turn."""
+    return "none" if load.cache_bust == "none" else "system_prefix"
+
+
 def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
     if load.files:
         yield from ("--input-file", load.files.given_in(run))
@@ -152,13 +234,8 @@ def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
             if (flag := f"--trajectory-start-{end}-ratio") not in load.args:
                 yield from (flag, ratio)
     else:
-        # With no system prompt, the marker opens the first turn.
-        marker = "none" if load.cache_bust == "none" else "system_prefix"
-        yield from (
-            "--fixed-schedule" if pace.speed else "--no-fixed-schedule",
-            "--cache-bust",
-            marker,
-        )
+        yield "--fixed-schedule" if pace.speed else "--no-fixed-schedule"
+        yield from ("--cache-bust", _marker(load))
     if not pace.speed:  # or else it plays all of its excerpt
         yield from (*_end(load, pace), *_warmup(load, pace)[1])
     if not load.think_time:

@@ -1,41 +1,36 @@
 """The requests of a point that is still running, from aiperf's records."""
 
+import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
-from infersweep.runners.clients.aiperf_records import LATENCIES
+from infersweep.runners.clients.aiperf import RECORDS
+from infersweep.runners.clients.aiperf_records import LATENCIES, Timing, lines_from
+from infersweep.runners.clients.schedule import Window, window_in
 
 _GAPS = f'"{LATENCIES["itl"]}":{{"value":['.encode()
 
 
-class Timing(NamedTuple):
-    """A request that has its answer. Times are in seconds, and `tokens` are of both directions."""
-
-    start: float
-    end: float
-    tokens: float
-    latencies: dict[str, float]
-    is_warmup: bool = False
-
-
 class Follower:
-    """`failed` counts the requests that `news` has left out."""
+    """Of the point whose artifacts are in `folder`. `failed` counts what `news` has left out.
 
-    def __init__(self, records: Path) -> None:
-        self._records, self._offset = records, 0
+    Until the `window` of a load that `has_one` has opened, it holds no request.
+    """
+
+    def __init__(self, folder: Path, has_one: bool = False) -> None:
+        self._folder, self._offset = folder, 0
+        self.window = Window(first=math.inf if has_one else 0)
         self.failed = 0
 
     def news(self) -> list[Timing]:
         """Since the last call, without those that failed."""
-        if not self._records.exists():
-            return []
-        with self._records.open("rb") as file:
-            file.seek(self._offset)
-            lines = [line for line in file if line.endswith(b"\n")]
+        lines = list(lines_from(self._folder / RECORDS, self._offset))
         self._offset += sum(map(len, lines))
-        timings = [_timing(orjson.loads(_without_gaps(line))) for line in lines]
+        self.window = window_in(self._folder) or self.window
+        records = [orjson.loads(_without_gaps(line)) for line in lines]
+        timings = [_timing(each) for each in records if not each["metadata"].get("was_cancelled")]
         self.failed += timings.count(None)
         return list(filter(None, timings))
 
@@ -57,5 +52,5 @@ def _timing(record: dict[str, Any]) -> Timing | None:
         end=about["request_end_ns"] / 1e9,
         tokens=values["output_sequence_length"] + values.get("input_sequence_length", 0),
         latencies={name: value / 1000 for name, value in named if value},
-        is_warmup=about["benchmark_phase"] != "profiling",
+        number=about["session_num"] if about["benchmark_phase"] == "profiling" else -1,
     )

@@ -1,4 +1,4 @@
-"""Power and energy, from what aiperf read of the DCGM exporters."""
+"""Power, from what aiperf read of the DCGM exporters."""
 
 import itertools
 from collections import defaultdict
@@ -11,11 +11,6 @@ from infersweep.runners import json_files
 
 READINGS = "gpu_telemetry_export.jsonl"
 SCRAPE_SECONDS = 1 / 3
-NAMES = {
-    "total_power_w": "nvidia_average_gpu_power",
-    "joules_per_total_token": "nvidia_energy_per_total_token",
-    "joules_per_output_token": "nvidia_energy_per_output_token",
-}
 # The figures come from the first of these that the exporter has.
 _SOURCES = ("nvidia_energy_consumption", "nvidia_power_usage")
 
@@ -30,11 +25,8 @@ class Power:
 
 
 def read(folder: Path, summary: Mapping[str, Any]) -> Power:
-    metrics = {
-        name: found["avg"] / (1000 if found["unit"].startswith("m") else 1)
-        for name, key in NAMES.items()
-        if (found := summary.get(key)) and found.get("avg") is not None
-    }
+    watts = summary.get("nvidia_average_gpu_power", {}).get("avg")
+    metrics = {} if watts is None else {"total_power_w": watts}
     series = defaultdict(list)
     for reading in json_files.appended(folder / READINGS):
         data = reading["telemetry_data"]

@@ -1,16 +1,19 @@
-"""What aiperf's record of each request shows, beyond its summary."""
+"""What aiperf's record of each request shows."""
 
+import bisect
 import itertools
+import math
 import statistics
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from infersweep.runners import json_files
-from infersweep.runners.clients.schedule import Schedule
+import orjson
+
+from infersweep.runners.clients.schedule import Schedule, Window
 from infersweep.runners.drivers.streams import UNCOUNTED
 
 # What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
@@ -29,6 +32,21 @@ BURST_CHUNKS, BURST_SHARE = 3, 0.03
 # An answer that begins sooner was not held back.
 LEAST_HOLD_MS = 20
 SPANS = 4
+CACHED = "usage_prompt_cache_read_tokens"
+SUMMED = {"input_sequence_length", "output_sequence_length", "osl_mismatch_diff_pct", CACHED}
+
+
+class Timing(NamedTuple):
+    """A request that has its answer. Times are in seconds, and `tokens` are of both directions.
+
+    Its `number` is its place in the load, and is negative in a warm-up that stands apart from that.
+    """
+
+    start: float
+    end: float
+    tokens: float
+    latencies: dict[str, float]
+    number: int = 0
 
 
 def is_off_length(percent: float, tokens: float) -> bool:
@@ -37,22 +55,54 @@ def is_off_length(percent: float, tokens: float) -> bool:
 
 
 @dataclass
+class Work:
+    """What the server did in a window, in requests and tokens. `flights` are from start to end.
+
+    A request that lies across an edge counts by the share of its answer that came within.
+    """
+
+    requests: float = 0
+    read: float = 0
+    written: float = 0
+    flights: list[tuple[float, float]] = field(default_factory=list)
+
+    def add(self, start: float, values: Mapping[str, Any], window: Window) -> None:
+        opens, closes = window.opens or -math.inf, window.closes or math.inf
+        end, share = start + values.get(LATENCIES["e2el"], 0) / 1000, 1.0
+        if end < opens or start > closes:
+            return
+        if start < opens or end > closes:
+            gaps, first = values.get(LATENCIES["itl"], ()), values.get(LATENCIES["ttft"], 0)
+            chunks = list(itertools.accumulate(gaps, initial=first))
+            before, by_then = (bisect.bisect(chunks, 1000 * (at - start)) for at in (opens, closes))
+            share = (by_then - before) / len(chunks)
+        self.requests += share
+        self.read += share * values.get("input_sequence_length", 0)
+        self.written += share * values["output_sequence_length"]
+        self.flights.append((max(start, opens), min(end, closes)))
+
+
+@dataclass
 class Requests:
     """The measured requests that finished, and the errors of the others by their message.
 
     Latencies are in milliseconds, as single floats: there is one for every token. With a
     `schedule` they count from when a request was due, and `lags` are how late the client sent each.
-    `good` counts those within the `goodput` limits.
+    `good` counts those within the `goodput` limits. `sums` adds up aiperf's counts by their names.
+    `warmup_tokens` are of the prompts that came before the window, and `later_tokens` of the rest.
     """
 
     errors: Counter[str] = field(default_factory=Counter)
-    warmup_errors: Counter[str] = field(default_factory=Counter)
+    unmeasured_errors: Counter[str] = field(default_factory=Counter)
     latencies: Mapping[str, "array[float]"] = field(
         default_factory=lambda: {name: array("f") for name in LATENCIES}
     )
-    timed: list[tuple[int, Mapping[str, float]]] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
     conversations: set[str] = field(default_factory=set)
-    uncounted: int = 0  # errors that aiperf took for successes
+    sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    work: Work = field(default_factory=Work)
+    warmup_tokens: int = 0
+    later_tokens: int = 0
     buffered: int = 0
     off_length: int = 0
     schedule: Schedule = field(default_factory=Schedule)
@@ -62,20 +112,23 @@ class Requests:
     lags: "array[float]" = field(default_factory=lambda: array("f"))
 
     def add(self, record: Mapping[str, Any]) -> None:
-        about = record["metadata"]
-        measured = about["benchmark_phase"] == "profiling"
+        about, window = record["metadata"], self.schedule.window
+        is_load, number = about["benchmark_phase"] == "profiling", about.get("session_num", 0)
+        measured = is_load and window.holds(number)
         values = {key: each["value"] for key, each in record.get("metrics", {}).items()}
         late = self._add_start(about) if measured else 0
-        if self.schedule.overloaded and about.get("was_cancelled"):
+        if about.get("was_cancelled") and (self.schedule.overloaded or window.size):
             return
-        if error := record.get("error"):
-            text = f"{error.get('code') or error.get('type')}: {error.get('message')}"
-            (self.errors if measured else self.warmup_errors)[text] += 1
-        elif measured and not values.get("output_sequence_length"):
-            self.errors[UNCOUNTED] += 1
-            self.uncounted += 1
-        elif measured:
-            self._add_finished(about, values, late)
+        if error := _error_of(record, values):
+            (self.errors if measured else self.unmeasured_errors)[error] += 1
+        elif is_load:
+            self.work.add(about.get("request_start_ns", 0) / 1e9, values, window)
+            if number < window.first:
+                self.warmup_tokens += values.get("input_sequence_length", 0)
+            else:
+                self.later_tokens += values.get("input_sequence_length", 0)
+            if measured:
+                self._add_finished(about, values, late)
 
     def _add_start(self, about: Mapping[str, Any]) -> float:
         """How long after it was due the request was sent."""
@@ -93,33 +146,39 @@ class Requests:
         own = {name: values[key] for name, key in LATENCIES.items() if values.get(key) is not None}
         gaps, tokens = own.pop("itl", []), values["output_sequence_length"]
         self.buffered += tokens > 1 and own.get("ttft", 0) > LEAST_HOLD_MS and _is_burst(gaps)
+        start = about.get("request_start_ns", 0) / 1e9
+        end = start + own.get("e2el", 0) / 1000
         own |= {name: own[name] + late for name in FROM_WHEN_DUE if name in own}
         self.good += all(own.get(name, 0) <= 1000 * most for name, most in self.goodput.items())
         self.latencies["itl"].fromlist(gaps)
         for name, value in own.items():
             self.latencies[name].append(value)
-        self.timed.append((about.get("request_start_ns", 0), own))
+        read, seconds = (
+            values.get("input_sequence_length", 0),
+            {k: x / 1000 for k, x in own.items()},
+        )
+        self.timings.append(Timing(start, end, read + tokens, seconds))
+        for key in SUMMED & values.keys():
+            self.sums[key] += values[key] or 0
         self.conversations.add(about.get("conversation_id", ""))
         self.off_length += is_off_length(values.get("osl_mismatch_diff_pct") or 0, tokens)
 
     def over_time(self, name: str) -> list[float]:
         """The median of a latency, in seconds, for the requests that began in each span of time."""
-        timed = [(start, own[name]) for start, own in self.timed if name in own]
+        timed = [(t.start, t.latencies[name]) for t in self.timings if name in t.latencies]
         if not timed:
             return []
-        first = min(start for start, _ in timed)
-        last = max(start + own.get("e2el", 0) * 1e6 for start, own in self.timed)
+        first, last = min(start for start, _ in timed), max(t.end for t in self.timings)
         spans = defaultdict(list)
         for start, value in timed:
-            spans[SPANS * (start - first) // max(1, last - first)].append(value)
-        return [statistics.median(spans[index]) / 1000 for index in sorted(spans)]
+            spans[SPANS * (start - first) // ((last - first) or 1)].append(value)
+        return [statistics.median(spans[index]) for index in sorted(spans)]
 
-    def tail(self, name: str, share: float) -> float:
-        """A quantile in seconds. It reorders the samples, since a copy could take gigabytes."""
-        import numpy
 
-        samples = numpy.frombuffer(self.latencies[name], numpy.float32)
-        return float(numpy.quantile(samples, share, overwrite_input=True)) / 1000
+def _error_of(record: Mapping[str, Any], values: Mapping[str, Any]) -> str | None:
+    if error := record.get("error"):
+        return f"{error.get('code') or error.get('type')}: {error.get('message')}"
+    return None if values.get("output_sequence_length") else UNCOUNTED
 
 
 def _is_burst(gaps: Sequence[float]) -> bool:
@@ -130,10 +189,18 @@ def _is_burst(gaps: Sequence[float]) -> bool:
     return burst == count or burst >= max(BURST_CHUNKS, BURST_SHARE * count)
 
 
+def lines_from(path: Path, offset: int) -> Iterator[bytes]:
+    """The records that are whole."""
+    if path.exists():
+        with path.open("rb") as file:
+            file.seek(offset)
+            yield from (line for line in file if line.endswith(b"\n"))
+
+
 def read(
     path: Path, schedule: Schedule | None = None, goodput: Mapping[str, float] | None = None
 ) -> Requests:
     requests = Requests(schedule=schedule or Schedule(), goodput=goodput or {})
-    for record in json_files.appended(path):
-        requests.add(record)
+    for line in lines_from(path, 0):
+        requests.add(orjson.loads(line))
     return requests

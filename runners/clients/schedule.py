@@ -1,11 +1,36 @@
-"""When each request of an open loop was due, as the driver has written it down."""
+"""What the driver has written down of a load: when its requests were due, and which it measured."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from infersweep.runners import json_files
-from infersweep.runners.drivers.open_loop import LEDGER
+from infersweep.runners.drivers import open_loop, window
+
+
+@dataclass(frozen=True)
+class Window:
+    """The measured requests are those numbered from `first` up to `last`, less the `fillers`.
+
+    The throughput is that of the time between `opens` and `closes`. With none of this given, the
+    whole load counts. It ended `early` if its figures were precise before its length was reached.
+    """
+
+    first: float = 0
+    last: float = math.inf
+    fillers: Collection[int] = frozenset()
+    opens: float | None = None
+    closes: float | None = None
+    early: bool = False
+
+    @property
+    def size(self) -> int | None:
+        """None unless the load was one of staggered users, and has closed."""
+        return None if math.isinf(self.last) else int(self.last - self.first) - len(self.fillers)
+
+    def holds(self, number: int) -> bool:
+        return self.first <= number < self.last and number not in self.fillers
 
 
 @dataclass(frozen=True)
@@ -17,13 +42,24 @@ class Schedule:
 
     times: Mapping[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
     overloaded: str | None = None
+    window: Window = field(default_factory=Window)
+
+
+def window_in(folder: Path) -> Window | None:
+    """As it stands, since it may move while the load runs. None until it has opened."""
+    entries = list(json_files.appended(folder / window.LEDGER))
+    if not entries:
+        return None
+    last = Window(**entries[-1])
+    return replace(last, fillers=frozenset(n for n in last.fillers if n < last.last))
 
 
 def read(folder: Path) -> Schedule:
+    """An overloaded server has no steady state, so all of its requests count."""
     overloaded, times = None, {}
-    for entry in json_files.appended(folder / LEDGER):
+    for entry in json_files.appended(folder / open_loop.LEDGER):
         if "due" in entry:
             times[entry["session"], entry["turn"]] = entry["due"], max(entry["due"], entry["free"])
         else:
             overloaded = entry["overloaded"]
-    return Schedule(times, overloaded)
+    return Schedule(times, overloaded, (not overloaded and window_in(folder)) or Window())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import open_loop
+import window
 
 VARIABLE = "INFERSWEEP_SCHEDULE"
 # How often in a point the backlog is judged, and the fewest seconds between.
@@ -20,25 +21,12 @@ LOOKS, LOOK_SECONDS = 100, 0.1
 LEAST_ANSWERS = 5
 
 
-def patches() -> list[tuple[Any, str, Any]]:
-    from aiperf.timing.phase.runner import PhaseRunner
-    from aiperf.workers import worker
-
-    build, needs = PhaseRunner._build_strategy, worker._phase_needs_first_token_callback
-
-    def tells_of_first_tokens(phase: Any) -> bool:
-        return VARIABLE in os.environ or needs(phase)
-
-    def build_strategy(self: Any) -> Any:
-        if not (typed := os.environ.get(VARIABLE)) or self.phase != "profiling":
-            return build(self)
-        schedule = json.loads(typed)
-        return (AtItsTimestamps if "speed" in schedule else AtARate)(self, schedule)
-
-    return [
-        (PhaseRunner, "_build_strategy", build_strategy),
-        (worker, "_phase_needs_first_token_callback", tells_of_first_tokens),
-    ]
+def sender_for(runner: Any) -> "_Sender | None":
+    """None unless the load is an open loop."""
+    if not (typed := os.environ.get(VARIABLE)):
+        return None
+    schedule = json.loads(typed)
+    return (AtItsTimestamps if "speed" in schedule else AtARate)(runner, schedule)
 
 
 class _Sender:
@@ -90,6 +78,8 @@ class _Sender:
         backlog = self._backlog
         while not (how := backlog.overload(self._now())):
             await asyncio.sleep(max(LOOK_SECONDS, backlog.span / LOOKS))
+            if self._runner._credit_issuer._issuing_stopped:  # Its window has closed.
+                return
         self._overloaded = True
         self._record(overloaded=how)
         self._runner._credit_issuer.mark_sending_complete()
@@ -109,8 +99,11 @@ class AtARate(_Sender):
     """Each arrival is the next turn of a conversation that is ready for it, or else a new one."""
 
     async def setup_phase(self) -> None:
-        self._arrivals = open_loop.arrivals(**self._schedule)
-        self._backlog = open_loop.Backlog(len(self._arrivals), self._arrivals[-1])
+        schedule = dict(self._schedule)
+        is_endless = schedule.pop("endless", False)
+        lap = open_loop.arrivals(**schedule)
+        self._arrivals = open_loop.over_and_over(lap, schedule["rate"]) if is_endless else lap
+        self._backlog = open_loop.Backlog(len(lap), lap[-1], is_endless=is_endless)
         self._ready: deque[Any] = deque()
 
     async def _send_all(self) -> None:
@@ -136,6 +129,12 @@ class AtItsTimestamps(_Sender):
         stamps = [turn.timestamp_ms for each in conversations for turn in each.turns]
         last = max(stamp for stamp in stamps if stamp is not None)
         self._backlog = open_loop.Backlog(len(stamps), self._scaled(last - self._origin))
+
+    async def finalize_phase(self) -> None:
+        await super().finalize_phase()
+        if self._schedule.get("trimmed") and (span := self._backlog.steady_span()):
+            opens, closes = (self._clock.started_at_ns / 1e9 + at for at in span)
+            Path(window.LEDGER).write_text(json.dumps({"opens": opens, "closes": closes}) + "\n")
 
     def _scaled(self, milliseconds: float) -> float:
         return float(milliseconds / 1000 / self._schedule["speed"])

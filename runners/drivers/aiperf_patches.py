@@ -10,8 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import aiperf_open_loop
-import aiperf_stopping
+import aiperf_prompts
+import aiperf_window
 import streams
 
 WRITTEN_FOR = "0.13."
@@ -24,6 +24,7 @@ LATE_IMPORTS = (
     "aiperf.exporters.exporter_manager",
 )
 PLUGINS = ("service", "record_processor", "accumulator", "data_exporter", "console_exporter")
+ROLL_CALL_SECONDS = 0.02
 
 # An owner, the name of its attribute, and what that becomes.
 Patch = tuple[Any, str, Any]
@@ -37,7 +38,8 @@ def apply() -> str | None:
         return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
     try:
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
-        patches += [*_loaders(), *aiperf_open_loop.patches(), *aiperf_stopping.patches()]
+        patches += [*_loaders(), *_quick_roll_call()]
+        patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
     for patch in patches:
@@ -160,8 +162,22 @@ def _loaders() -> list[Patch]:
     ]
 
 
-def preload(name: str, trust: bool, skip_prefetch: bool) -> None:
-    """Do once what aiperf does on every call. The prompts that a seed gives stay the same."""
+def _quick_roll_call() -> list[Patch]:
+    """aiperf looks only twice a second whether its services have started, while the GPUs wait."""
+    from aiperf.controller import multiprocess_service_manager as manager
+
+    async def sleep(seconds: float) -> None:
+        await asyncio.sleep(min(seconds, ROLL_CALL_SECONDS))
+
+    return [(manager, "asyncio", SimpleNamespace(**{**vars(asyncio), "sleep": sleep}))]
+
+
+def preload(name: str, trust: bool, skip_prefetch: bool, fixed: bool, builds: bool) -> None:
+    """Do once what aiperf does on every call. The prompts that a seed gives stay the same.
+
+    A `fixed` load has its prompts made by us. aiperf tokenizes all of its own text, which takes
+    seconds, only for a load of which it `builds` some part.
+    """
     from aiperf.common import tokenizer_validator
     from aiperf.common.tokenizer import Tokenizer
     from aiperf.dataset.generator.prompt import PromptCorpus, PromptGenerator
@@ -176,7 +192,11 @@ def preload(name: str, trust: bool, skip_prefetch: bool) -> None:
     load, tokenize = Tokenizer.from_pretrained, PromptGenerator._initialize_corpus
     tokenizer = load(name, trust_remote_code=trust)
     done = SimpleNamespace(tokenizer=tokenizer, _corpus=PromptCorpus.SONNET, debug=lambda _: None)
-    tokenize(done)
+    if (fixed and not aiperf_prompts.corpus_file(tokenizer)) or builds:
+        tokenize(done)
+    else:
+        done._tokenized_corpus = tokenizer.encode("It is never sent.")
+        done._corpus_size = len(done._tokenized_corpus)
 
     def from_pretrained(wanted: str, **how: Any) -> Any:
         same = wanted == name and how.get("revision", "main") == "main"

@@ -8,7 +8,7 @@ import itertools
 import math
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 # The driver's own option, and the file among a point's artifacts that says when each was due.
@@ -44,11 +44,16 @@ def arrivals(count: int, rate: float, burstiness: float | None, seed: int) -> li
     return [0.0, *itertools.accumulate(gap * scale for gap in gaps)]
 
 
+def over_and_over(lap: Sequence[float], rate: float) -> Iterator[float]:
+    """The same gaps without end. So any run of as many as a lap has keeps the rate exactly."""
+    return (number * len(lap) / rate + at for number in itertools.count() for at in lap)
+
+
 @dataclass
 class Backlog:
     """For each request so far, in seconds from the start: when it was due, began and ended.
 
-    `planned` requests are due within `span` seconds.
+    `planned` requests are due within `span` seconds. If it `is_endless`, more follow at that rate.
     """
 
     planned: int
@@ -56,6 +61,15 @@ class Backlog:
     due: list[float] = field(default_factory=list)
     begun: Times = field(default_factory=dict)
     ended: Times = field(default_factory=dict)
+    is_endless: bool = False
+
+    def steady_span(self) -> tuple[float, float] | None:
+        """From when the server has filled, until it begins to drain. None if that is too little."""
+        if len(self.ended) < LEAST_ENDED:
+            return None
+        filled = statistics.fmean(at - self.due[index] for index, at in self.ended.items())
+        last = max(self.due)
+        return (filled, last) if filled < last / 2 else None
 
     def overload(self, now: float) -> str | None:
         """How the server shows that it cannot keep up, if it does."""
@@ -63,7 +77,7 @@ class Backlog:
         if too_soon or self.span < LEAST_SPAN:
             return None
         # Once all are sent, the answers that are left are the long ones, and so tell nothing.
-        endings = [(self.ended, KEPT_UP_AT_THE_END)] * (now <= self.span)
+        endings = [(self.ended, KEPT_UP_AT_THE_END)] * (self.is_endless or now <= self.span)
         asked = self.planned / self.span
         for served, share in ((self.begun, KEPT_UP), *endings):
             behind = len(self.due) - len(served)

@@ -14,8 +14,18 @@ from typing import Any
 
 import aiperf_open_loop
 import aiperf_patches
+import aiperf_prompts
+import aiperf_window
 import open_loop
 import standby
+import window
+
+# Each reaches aiperf's processes in a variable. Beside that is what it is for.
+OWN_OPTIONS = {
+    open_loop.OPTION: (aiperf_open_loop.VARIABLE, "an open loop"),
+    aiperf_prompts.OPTION: (aiperf_prompts.VARIABLE, "a file of prompts"),
+    window.OPTION: (aiperf_window.VARIABLE, "a load with no `start: together`, or a `precision`,"),
+}
 
 # transformers imports torch wherever it is installed. That takes seconds, and no tokenizer of
 # its own needs it. This stands at the top so that it holds in spawned processes too.
@@ -31,16 +41,17 @@ def why_unpatched() -> str | None:
 
 def prepare(options: str) -> None:
     if not why_unpatched():
-        given, trust = json.loads(options), bool(os.environ["INFERSWEEP_REMOTE_CODE"])
-        aiperf_patches.preload(given["tokenizer"], trust, given["skip_prefetch"])
+        trust = bool(os.environ["INFERSWEEP_REMOTE_CODE"])
+        aiperf_patches.preload(trust=trust, **json.loads(options))
 
 
 def run(argv: list[str]) -> None:
-    if open_loop.OPTION in argv:
-        if why := why_unpatched():
-            standby.refuse(f"an open loop needs our patches to aiperf, but {why}")
-        at = argv.index(open_loop.OPTION)
-        os.environ[aiperf_open_loop.VARIABLE], argv = argv[at + 1], argv[:at] + argv[at + 2 :]
+    for option, (variable, need) in OWN_OPTIONS.items():
+        if option in argv:
+            if why := why_unpatched():
+                standby.refuse(f"{need} needs our patches to aiperf, but {why}")
+            at = argv.index(option)
+            os.environ[variable], argv = argv[at + 1], argv[:at] + argv[at + 2 :]
     if argv[0] == "--check":
         _check_trace(_accepted(argv[1:]))
     elif argv[0] == "--build":

@@ -17,8 +17,6 @@ USAGE = os.EX_USAGE
 REFUSED = "refused: "
 # Among a point's artifacts: why aiperf ran unpatched, and how each of lm_eval's answers ended.
 UNPATCHED, ANSWERS = "unpatched.txt", "answers.jsonl"
-# With this variable set, aiperf looks for the first file, and makes the second as it stops.
-MAY_STOP, ENOUGH, STOPPED = "INFERSWEEP_MAY_STOP", "enough", "stopped"
 MAX_SAID = 1200  # A longer line would be cut by those who read the log.
 
 

@@ -14,6 +14,11 @@ const OF_WORKERS = {
   cache_hit_rate: "Cache hit rate (0 to 1)",
   preemptions: "Preemptions",
 };
+const OF_PROCESSES = {
+  gpu_busy: "GPUs busy (0 to 1)",
+  cpu: "CPU (cores)",
+  frontend: "Frontend's CPU spent (0 to 1)",
+};
 const STRIP_HEIGHT = 92;
 
 function drawPanel(point) {
@@ -122,21 +127,25 @@ function copyable(command) {
 }
 
 // A strip for each series, on one axis of time.
-function drawTimeline(chart, point, { step, latencies, workers }) {
+function drawTimeline(chart, point, { step, latencies, workers, processes }) {
+  const names = unique([...Object.keys(workers), ...Object.keys(processes)]);
+  const stripsOf = (titles, tracks) =>
+    Object.entries(titles).map(([field, title]) => [
+      title,
+      Object.entries(tracks).map(([name, track]) => ({
+        name,
+        values: track[field],
+        ...lookOf(names.indexOf(name)),
+      })),
+    ]);
   const isSeen = ({ values }) => values?.some((value) => value != null);
   const strips = [
     ...Object.entries(OF_REQUESTS).map(([name, title]) => [
       title,
       [{ name: "requests", values: latencies[name], color: themed("ink") }],
     ]),
-    ...Object.entries(OF_WORKERS).map(([field, title]) => [
-      title,
-      Object.entries(workers).map(([name, track], n) => ({
-        name,
-        values: track[field],
-        ...lookOf(n),
-      })),
-    ]),
+    ...stripsOf(OF_WORKERS, workers),
+    ...stripsOf(OF_PROCESSES, processes),
   ]
     .map(([title, lines]) => [title, lines.filter(isSeen)])
     .filter(([, lines]) => lines.length);
