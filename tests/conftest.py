@@ -29,7 +29,9 @@ def tokenizer(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, tokenizer):
+def project(request, tmp_path, tokenizer):
     project = Project(tmp_path, tokenizer)
+    if request.node.get_closest_marker("stand_in"):
+        project.use_stand_in()
     yield project
     project.close()

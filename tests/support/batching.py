@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from infersweep.runners.drivers import window
 from infersweep.runners.drivers.precision import Judge
+from infersweep.runners.loads import USUAL_PRECISION
 
 
 @dataclass(eq=False)
@@ -107,7 +108,7 @@ def staggered(load, users, isl, osl, spaced=True, judge=None, **keys):
     """Runs the driver's rules, as for a recipe that gives no length. Gives the window."""
     usual = {"warmup": users, "requests": 9 * users, "least": max(4, 2 * users), "elastic": True}
     plan = window.Plan(users=users, settles=True, **usual | keys)
-    measured = window.Window(plan, judge or Judge(users=users, precision=0.02, may_decide=True))
+    measured = window.Window(plan, judge or Judge(users=users, precision=USUAL_PRECISION))
     spacer = window.Spacer(users)
     for user in range(users):
         measured.send(0)

@@ -89,6 +89,18 @@ class Project:
         )
         return path
 
+    def stand_in(self):
+        """A profile's key for a client that starts at once, where the load does not matter."""
+        script = f'#!/bin/sh\nexec {sys.executable} {SERVER.with_name("stand_in_client.py")} "$@"\n'
+        (path := self.write("stand-in", script)).chmod(0o755)
+        return {"client_python": str(path)}
+
+    def use_stand_in(self, **keys):
+        """For every `run`, on this machine."""
+        profile = self.write("stand-in.yaml", {"backend": "local", **self.stand_in(), **keys})
+        self.options = ["--cluster", profile]
+        return profile
+
     def recipe(self, server=None, concurrency=1, **keys):
         """A recipe for the scripted server, which gets `server` as its flags."""
         records = {"journal": str(self.folder / "journal"), "pids": str(self.folder / "pids")}
