@@ -15,7 +15,7 @@ NO_SERVER = "http://127.0.0.1:1"
 # How long a request rate is kept up, if its load has no end of its own.
 RATE_SECONDS = 60
 # Where a recipe gives no length, a point ends once its figures are known this well.
-USUAL_PRECISION = 0.02
+USUAL_PRECISION = 0.03
 
 Start = Literal["staggered", "together"]
 

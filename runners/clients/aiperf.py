@@ -29,6 +29,8 @@ WEKA_DATASETS = "semianalysis_cc_traces_weka"
 RECORDS = "profile_export.jsonl"
 SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
 LAST_SCRAPE_SECONDS = "0.2"  # How long the server has to count its last request; by default 2.
+# Engines close a connection that has been idle for 5 s, and a request that meets that is lost.
+KEEPALIVE_SECONDS = "2"
 STAGED_TOKENIZER = "infersweep/tokenizer"
 # The fewest rounds after which a point may end. Users who start together take longer to even out.
 LEAST_ROUNDS = {"staggered": 2, "together": 10}
@@ -51,6 +53,7 @@ def driver(
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
         "AIPERF_HTTP_CONNECTION_LIMIT": "65000",  # Users past its own 2,500 would wait unseen.
+        "AIPERF_HTTP_KEEPALIVE_TIMEOUT": KEEPALIVE_SECONDS,
         "AIPERF_GPU_DEFAULT_DCGM_ENDPOINTS": "[]",  # It would probe two ports of localhost too.
         "AIPERF_DATASET_MMAP_BASE_PATH": str(datasets or tmp),
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
@@ -148,7 +151,7 @@ def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[st
         "precision": load.precision or USUAL_PRECISION,
         "targets": target.targets,
         "goodput": load.goodput,
-        "may_decide": not load.precision,
+        "strict": bool(load.precision),
     }
     is_even = not isinstance(load, FixedLoad) or load.range_ratio == 1
     return {

@@ -31,7 +31,7 @@ def of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str
         metrics["send_lag"] = lags[math.ceil(0.99 * len(lags)) - 1] / 1000
     metrics |= _rates(requests) | latencies(requests)
     if requests.schedule.overloaded:
-        return metrics | _got_through(requests) if load.is_staggered else metrics
+        return metrics | _got_through(requests)
     return metrics | _margins(requests, load, pace)
 
 

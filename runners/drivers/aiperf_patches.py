@@ -1,9 +1,12 @@
 """What we change inside aiperf, so that its numbers are true and it starts sooner."""
 
 import asyncio
+import functools
 import importlib
+import multiprocessing
 import os
 import shutil
+import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +27,9 @@ LATE_IMPORTS = (
     "aiperf.exporters.exporter_manager",
 )
 PLUGINS = ("service", "record_processor", "accumulator", "data_exporter", "console_exporter")
-ROLL_CALL_SECONDS = 0.02
+LOOK_SECONDS = 0.02
+# After this long, a load begins with the workers that are there.
+WORKERS_SECONDS = 10.0
 
 # An owner, the name of its attribute, and what that becomes.
 Patch = tuple[Any, str, Any]
@@ -38,7 +43,7 @@ def apply() -> str | None:
         return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
     try:
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
-        patches += [*_loaders(), *_quick_roll_call()]
+        patches += [*_loaders(), *_shorter_waits(), *_every_worker()]
         patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
@@ -162,14 +167,46 @@ def _loaders() -> list[Patch]:
     ]
 
 
-def _quick_roll_call() -> list[Patch]:
-    """aiperf looks only twice a second whether its services have started, while the GPUs wait."""
-    from aiperf.controller import multiprocess_service_manager as manager
+def _every_worker() -> list[Patch]:
+    """aiperf begins once it has one worker, which would then get every user's first request."""
+    from aiperf.timing.phase.runner import PhaseRunner
+    from aiperf.workers.worker_manager import WorkerManager
 
-    async def sleep(seconds: float) -> None:
-        await asyncio.sleep(min(seconds, ROLL_CALL_SECONDS))
+    run, spawn = PhaseRunner.run, WorkerManager._start
+    spawned = multiprocessing.RawValue("i", 0)  # aiperf's processes are forks of this one.
 
-    return [(manager, "asyncio", SimpleNamespace(**{**vars(asyncio), "sleep": sleep}))]
+    @functools.wraps(spawn)
+    async def spawn_workers(self: Any) -> None:
+        spawned.value = self.initial_workers
+        await spawn(self)
+
+    async def run_phase(self: Any, **how: Any) -> Any:
+        end = time.monotonic() + WORKERS_SECONDS
+        while len(self._credit_router._workers) < spawned.value and time.monotonic() < end:
+            await asyncio.sleep(LOOK_SECONDS)
+        return await run(self, **how)
+
+    return [(WorkerManager, "_start", spawn_workers), (PhaseRunner, "run", run_phase)]
+
+
+def _shorter_waits() -> list[Patch]:
+    """aiperf sleeps for half a second while its services start, and again while they end."""
+    from aiperf.controller import multiprocess_service_manager, system_controller
+
+    async def briefly(seconds: float) -> None:
+        await asyncio.sleep(min(seconds, LOOK_SECONDS))
+
+    async def while_any_lives(seconds: float) -> None:
+        end = time.monotonic() + seconds
+        await briefly(seconds)
+        while multiprocessing.active_children() and time.monotonic() < end:
+            await asyncio.sleep(LOOK_SECONDS)
+
+    sleeps = {multiprocess_service_manager: briefly, system_controller: while_any_lives}
+    return [
+        (module, "asyncio", SimpleNamespace(**{**vars(asyncio), "sleep": sleep}))
+        for module, sleep in sleeps.items()
+    ]
 
 
 def preload(name: str, trust: bool, skip_prefetch: bool, fixed: bool, builds: bool) -> None:

@@ -86,10 +86,7 @@ class Backlog:
             lately = {index: at for index, at in served.items() if at > now / 2}
             rate, error = _rate(sorted((now / 2, *lately.values(), now)))
             if rate + SIGMAS * error < share * asked and self._are_queueing(served, lately, now):
-                return (
-                    f"it got through {rate:.3g} requests a second, of {asked:.3g}, "
-                    f"and was {behind} behind after {now:.1f} s"
-                )
+                return f"at {asked:.3g} requests a second, it was {behind} behind after {now:.1f} s"
         return None
 
     def _are_queueing(self, served: Times, lately: Times, now: float) -> bool:

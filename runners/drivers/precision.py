@@ -21,6 +21,9 @@ STEPS, FAR = 4, 1.5
 JITTER = 0.01
 # A load at a rate ends early only while its requests so far have kept the rate this well.
 RATE_KEPT = 0.01
+# Requests are alike if their tokens differ by less than this share. From so many of those on, it
+# is enough that the two halves of the window agree this well.
+ALIKE, MANY, HALVES_AGREE = 0.01, 100, 0.1
 
 Array = NDArray[np.float64]
 Columns = Mapping[str, Sequence[float]]
@@ -44,8 +47,9 @@ class Estimate:
 class Judge:
     """For a load in which `users` always have a request in flight, or else one at a `rate`.
 
-    It may have neither. `targets` has the limit of each metric that a target names. Such a metric
-    has to be as precise as the others, unless it `may_decide` and is clearly on one side.
+    It may have neither. `targets` has the limit of each metric that a target names. A judge that is
+    `strict` holds every figure to the `precision`. Any other is content with a metric that is
+    clearly on one side of its limit, and does not wait for a server that only wanders.
     """
 
     users: int = 0
@@ -53,7 +57,7 @@ class Judge:
     precision: float = 0
     targets: Mapping[str, float] = field(default_factory=dict)
     goodput: Mapping[str, float] = field(default_factory=dict)
-    may_decide: bool = False
+    strict: bool = False
 
     def unsettled(self, requests: Columns) -> int:
         """How many of the first ones met a server that was still warming up."""
@@ -72,12 +76,15 @@ class Judge:
         whole = _arrays(requests)
         if not (blocks := self._blocks(whole)) or self._is_moving(whole, blocks):
             return False
-        names = [THROUGHPUT, *self.targets]
+        headlines = [THROUGHPUT]
         if not np.isnan(whole["tpot"]).all():
-            names.append(INTERACTIVITY)
+            headlines.append(INTERACTIVITY)
         if not self.users:  # Its throughput does not show a queue that grows.
-            names.append("mean_e2el")
-        return all(self._is_known(name, self.estimate(name, requests)) for name in names)
+            headlines.append("mean_e2el")
+        estimates = {name: self.estimate(name, requests) for name in (*headlines, *self.targets)}
+        if not all(self._decides(name, estimates[name]) for name in self.targets):
+            return False
+        return self._only_wanders(whole) or all(self._is_close(estimates[x]) for x in headlines)
 
     def estimate(self, name: str, requests: Columns) -> Estimate | None:
         """None if there are too few requests, or they do not show that metric.
@@ -103,14 +110,25 @@ class Judge:
             spread += value * self._off_the_rate(whole)
         return Estimate(value, value - spread, value + spread)
 
-    def _is_known(self, name: str, estimate: Estimate | None) -> bool:
-        if not estimate:
+    def _is_close(self, estimate: Estimate | None) -> bool:
+        return estimate is not None and estimate.margin <= self.precision
+
+    def _decides(self, name: str, estimate: Estimate | None) -> bool:
+        if self.strict or not estimate:
+            return self._is_close(estimate)
+        is_clear = not estimate.low <= self.targets[name] <= estimate.high
+        return is_clear or (name != ATTAINMENT and self._is_close(estimate))
+
+    def _only_wanders(self, whole: Mapping[str, Array]) -> bool:
+        """Where many requests are all alike, their scatter is that of the server's own speed.
+
+        That wanders from one minute to the next, and a few more rounds would not pin it down.
+        """
+        tokens = whole["tokens"]
+        if self.strict or not self.users or tokens.size < MANY:
             return False
-        limit = self.targets.get(name) if self.may_decide else None
-        if limit is None or name == INTERACTIVITY:
-            return estimate.margin <= self.precision
-        is_decided = not estimate.low <= limit <= estimate.high
-        return is_decided or (name != ATTAINMENT and estimate.margin <= self.precision)
+        early, late = (float(half.mean()) for half in np.array_split(whole["e2el"], 2))
+        return bool(tokens.std() < ALIKE * tokens.mean()) and abs(early / late - 1) < HALVES_AGREE
 
     def _is_moving(self, whole: Mapping[str, Array], blocks: Sequence[Mapping[str, Array]]) -> bool:
         """Blocks that follow a slow trend hardly scatter."""
@@ -126,11 +144,11 @@ class Judge:
         return self.users or max(1, float(whole["e2el"].mean()) * _sent_rate(whole))
 
     def _blocks(self, whole: Mapping[str, Array]) -> list[dict[str, Array]]:
-        """Of half a round each, if there are enough requests for that."""
+        """Of whole rounds, in which waves cancel out, if there are enough requests for that."""
         if (count := len(whole["start"])) < LEAST_BLOCKS:
             return []
-        size = max(1, self._in_flight(whole) // 2)
-        edges = np.linspace(0, count, 1 + int(np.clip(count // size, LEAST_BLOCKS, MOST_BLOCKS)))
+        blocks = np.clip(count // self._in_flight(whole), LEAST_BLOCKS, MOST_BLOCKS)
+        edges = np.linspace(0, count, 1 + int(blocks))
         return [
             {name: column[start:end] for name, column in whole.items()}
             for start, end in itertools.pairwise(edges.astype(int))

@@ -28,6 +28,10 @@ GROWTH = 0.1
 LEAST_GAP, ROUNDS_KEPT = 0.9, 3
 # Nobody waits while answers take less than this share of that, for then it is out of date.
 SPEEDING_UP = 0.95
+# Staggered users stay apart by themselves for so many rounds.
+FREE_ROUNDS = 10
+# The waits of a round are costly if they come to this share of its requests' time.
+COSTLY = 0.02
 
 Columns = Mapping[str, Sequence[float]]
 
@@ -208,12 +212,13 @@ class _Warmup:
 
 
 class Spacer:
-    """Keeps users out of step whose answers are all of one length.
+    """Keeps users out of step in a long load whose answers are all of one length.
 
-    Two such users who once meet in a step of the engine also end together, and so would stay
-    together. Over a long load they would gather into a wave again. So a user waits a moment who
-    would follow the last one too closely. Requests may still be sent faster than the server has
-    answered them at its best, so the waits cost it no throughput.
+    Two such users who once meet in a step of the engine also end together, and so stay together.
+    In time they would gather into a wave again. So a user who would follow the last one too closely
+    waits a moment. Requests may still be sent faster than the server has ever answered them.
+
+    If the waits do not die down, the server is shuffling the users by itself, and they end.
     """
 
     def __init__(self, users: int) -> None:
@@ -221,7 +226,8 @@ class Spacer:
         self._free_since: deque[float] = deque(maxlen=users)
         self._latencies: list[float] = []
         self._quickest: deque[float] = deque(maxlen=ROUNDS_KEPT)  # of each round
-        self._gap = 0.0
+        self._gap = self._waited = 0.0
+        self._rounds = self._costly_rounds = 0
 
     def end(self, now: float, latency: float | None) -> None:
         """An answer that was cut, or that failed, has no `latency`."""
@@ -230,8 +236,7 @@ class Spacer:
             return
         self._latencies.append(latency)
         if len(self._latencies) == self._users:
-            self._quickest.append(min(self._latencies))
-            self._latencies, self._gap = [], LEAST_GAP * min(self._quickest) / self._users
+            self._end_round()
         elif latency < SPEEDING_UP * min(self._quickest, default=0):
             self._gap = 0
 
@@ -239,7 +244,17 @@ class Spacer:
         """When the next request is to be sent."""
         free = self._free_since.popleft() if self._free_since else 0
         self._sent = max(free, self._sent + self._gap)
+        self._waited += self._sent - free
         return self._sent
+
+    def _end_round(self) -> None:
+        if self._costly_rounds < ROUNDS_KEPT:
+            is_costly = self._waited > COSTLY * sum(self._latencies)
+            self._costly_rounds = self._costly_rounds + 1 if is_costly else 0
+        self._quickest.append(min(self._latencies))
+        self._rounds, self._latencies, self._waited = self._rounds + 1, [], 0
+        is_on = self._rounds >= FREE_ROUNDS and self._costly_rounds < ROUNDS_KEPT
+        self._gap = LEAST_GAP * min(self._quickest) / self._users if is_on else 0
 
 
 def first_answer(user: int, users: int, tokens: int) -> int:
