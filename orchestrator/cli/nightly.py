@@ -15,12 +15,15 @@ from infersweep.orchestrator.cli import EXIT_BAD_INPUT, EXIT_FAILED, actions, ru
 from infersweep.orchestrator.cli.progress import say
 from infersweep.orchestrator.control.accepting import BASELINE
 from infersweep.orchestrator.control.concluding import catch_up
+from infersweep.orchestrator.history.comparison import NEW_BASELINE
+from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.secrets import Secrets
+from infersweep.orchestrator.runs.state import read_states
 
 WEBHOOK_CHARACTERS = 3000
 
@@ -29,13 +32,13 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
     if webhook_env and not os.environ.get(webhook_env):
         raise refuse(Where("--webhook-env"), f"the variable {webhook_env} is not set; export it")
     results, progress, status = io.StringIO(), io.StringIO(), None
-    secrets = [webhook_env]
+    secrets, news = [webhook_env], list[str]()
     try:
         with ExitStack() as stack:
             if not actions.in_actions():  # There the log is wanted, and mails nobody.
                 stack.enter_context(redirect_stderr(progress))
             stack.enter_context(redirect_stdout(results))
-            status = _night(options, runs, check, secrets)
+            status = _night(options, runs, check, secrets, news)
     finally:
         error = sys.exception() if status is None else None
         if error:
@@ -47,6 +50,8 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
         if status != 0 or actions.in_actions():
             print(before, end="", file=sys.stderr)
             print(text, end="")
+        elif news:
+            print(*news, sep="\n")
         if status != 0 and webhook_env:
             _post(os.environ[webhook_env], status or EXIT_FAILED, text or before)
         if isinstance(error, Exception):  # It has been told, without the secrets.
@@ -54,8 +59,10 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
     return status
 
 
-def _night(options: SweepOptions, runs: Path, check: bool, secrets: list[str | None]) -> int:
-    """Adds to `secrets` the variables that hold any."""
+def _night(
+    options: SweepOptions, runs: Path, check: bool, secrets: list[str | None], news: list[str]
+) -> int:
+    """Adds to `secrets` the variables that hold any, and to `news` what even a good night tells."""
     try:
         if not (lock := _lock(runs)):
             last = Path(os.path.realpath(runs / "unfinished"))
@@ -65,7 +72,7 @@ def _night(options: SweepOptions, runs: Path, check: bool, secrets: list[str | N
         with lock:
             sweep = plan_sweep(options)
             secrets += (*sweep.cluster.secret_names(), *(j.server.key_variable for j in sweep.jobs))
-            return _sweep(sweep, runs, check)
+            return _sweep(sweep, runs, check, news)
     except InputError as error:
         print(error)
         return EXIT_BAD_INPUT
@@ -79,7 +86,7 @@ def _lock(runs: Path) -> IO[str] | None:
         raise refuse(Where(str(runs)), f"{error.strerror}; choose another --runs") from error
 
 
-def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
+def _sweep(sweep: Sweep, runs: Path, check: bool, news: list[str]) -> int:
     if searched := next((file for file in sweep.files if file.recipe.search), None):
         fix = "give it the recipe that a search has left, or --set search=none"
         raise refuse(searched.where("search"), f"a nightly needs the same points each night; {fix}")
@@ -102,6 +109,8 @@ def _sweep(sweep: Sweep, runs: Path, check: bool) -> int:
     (runs / "unfinished").unlink()
     if status == 0:
         point_link(link, run.path)
+        if (verdict := verdict_of(run, read_states(run))) and verdict.other_start:
+            news.append(f"{run.path.name}: {NEW_BASELINE}")
     return status
 
 

@@ -23,7 +23,7 @@ from infersweep.orchestrator.runs.timelines import timeline_in
 _STATISTICS = (*LEVELS, "std")
 _ORIGIN = (
     *("id", "job", "model", "precision", "engine", "image", "image_digest", "hardware"),
-    *("gpus", "nodes", "attempts", "finished", "reused_from"),
+    *("start", "gpus", "nodes", "attempts", "finished", "reused_from"),
 )
 _BARS = "▁▂▃▄▅▆▇█"
 _TRACKS = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import OTHER_START
 from infersweep.orchestrator.history.expected import Expected
 from infersweep.orchestrator.history.nights import lineage
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
@@ -41,8 +42,11 @@ def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
         expected = replace(gate.noise_in(good, samples), coverage="some")
     if sweep.only_changes:
         expected = replace(expected, coverage="any")
-    elif not nightly and gate.compare(samples, planned_samples(sweep), expected=expected).lost:
-        raise refuse(Where(str(path)), "has no ok point in common with this sweep; name another")
+    elif not nightly:
+        dry_run = gate.compare(samples, planned_samples(sweep), expected=expected)
+        if dry_run.lost:
+            fix = OTHER_START if dry_run.other_start else "name another"
+            raise refuse(Where(str(path)), f"has no ok point in common with this sweep; {fix}")
     return Baseline(samples, replace(expected, confirmed=True))
 
 

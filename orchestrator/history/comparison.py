@@ -4,6 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 OVERLOADED = "it is now overloaded"
+NEW_BASELINE = (
+    "the load's `start` is not that of the nights before, so a new baseline starts tonight; "
+    "`start: together` is the method of older runs"
+)
+OTHER_START = (
+    "staggered users are never compared with users who start together, as those of InferenceX and "
+    "of older runs do; give both sides the same `start`"
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Comparison:
     points with no new result, `added` are new points, and `changed` are the settings that differ.
     `lost` is the coverage that has gone, `overloaded` names the newly failed points that are only
     that, and `notes` say what could not be judged. `points` has each point's every change.
+    `other_start` are the baseline's points that were not compared, since their `start` differs.
     """
 
     matched: int
@@ -70,6 +79,7 @@ class Comparison:
     overloaded: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     points: tuple[Change, ...] = ()
+    other_start: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from infersweep.orchestrator.history.comparison import OVERLOADED, Loss
+from infersweep.orchestrator.history.comparison import NEW_BASELINE, OTHER_START, OVERLOADED, Loss
 from infersweep.orchestrator.history.expected import Expected
 from infersweep.orchestrator.history.gated import MAIN, SCORE, gated_for
 from infersweep.orchestrator.history.samples import Sample
@@ -17,7 +17,11 @@ _APART = Loss("the baseline", "has no ok point in common with these results")
 class Coverage:
     """Gathers losses and notes. The points of one curve that have one reason share a line."""
 
-    def __init__(self, expected: Expected, after: Mapping[str, Sequence[Sample]]) -> None:
+    def __init__(
+        self, expected: Expected, after: Mapping[str, Sequence[Sample]], starts_afresh: bool
+    ) -> None:
+        """It `starts_afresh` if some points have changed their `start`, which a nightly may."""
+        self._starts_afresh = starts_afresh
         self.overloaded: list[str] = []
         self._expected, self._apart = expected, False
         self._curves = defaultdict(list)
@@ -29,11 +33,14 @@ class Coverage:
     @property
     def lost(self) -> tuple[Loss, ...]:
         lost = (Loss(_named(own), why, keys) for (_, why, keys), own in self._lost.items())
-        return (*lost, *[_APART] * (self._apart and self._expected.coverage != "any"))
+        excused = ("any", "all") if self._starts_afresh else ("any",)
+        return (*lost, *[_APART] * (self._apart and self._expected.coverage not in excused))
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = (f"{_named(own)}: {why}" for (_, why), own in self._noted.items())
+        notes = [f"{_named(own)}: {why}" for (_, why), own in self._noted.items()]
+        if self._starts_afresh:
+            notes.append(NEW_BASELINE if self._expected.coverage == "all" else OTHER_START)
         return (*notes, *[str(_APART)] * (self._apart and self._expected.coverage == "any"))
 
     def check(self, shared: Mapping[str, Pair], gone: Sequence[Sample], final: bool) -> None:

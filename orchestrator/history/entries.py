@@ -47,11 +47,13 @@ class Setting:
     simulated: bool = False
     lengths: tuple[int, int] | None = None
     workload: str = ""
+    staggered: bool = False
 
     def __str__(self) -> str:
         load = "/".join(map(str, self.lengths or ())) or self.workload
         system = " ".join(filter(None, (self.hardware, self.framework, self.precision)))
-        return ", ".join(filter(None, (self.model, system, load, "simulated" * self.simulated)))
+        marks = ("staggered" * self.staggered, "simulated" * self.simulated)
+        return ", ".join(filter(None, (self.model, system, load, *marks)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +103,7 @@ def source_of(job: Job, point: Point, at: Coordinates, cluster: Cluster) -> Sour
         simulated=job.server.simulated,
         lengths=(load.prompt_length, load.osl) if load.type == "fixed" else None,
         workload=at.workload,
+        staggered=load.type != "eval" and load.is_staggered,
     )
     return Source(
         setting=setting,
@@ -140,6 +143,7 @@ def _source(point: published.Point) -> Source:
         simulated=bool(point.simulated),
         lengths=(point.isl, point.osl) if point.isl and point.osl else None,
         workload=named.workload if named else point.workload or "",
+        staggered=point.start == "staggered",
     )
     size = Size(
         gpus=point.num_decode_gpu + point.num_prefill_gpu * point.disagg,

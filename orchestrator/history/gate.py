@@ -34,9 +34,11 @@ def compare(
     before, after = _latest(s for s in base if s.status == "ok"), _latest(map(kinder, new))
     # A point that failed in BASE keeps its partner from being paired with another.
     partners = pairing({s.key: s for s in base}, {s.key: s for s in new})
+    other_start = _of_another_start(before, after, partners)
+    before = {key: own for key, own in before.items() if key not in other_start}
     paired = [key for key in before if key in partners]
     shared = {partners[key]: (before[key], after[partners[key]]) for key in paired}
-    coverage = Coverage(expected, after)
+    coverage = Coverage(expected, after, starts_afresh=bool(other_start))
     coverage.check(shared, [own[0] for key, own in before.items() if key not in partners], final)
     statuses = {key: {sample.status for sample in after[key]} for key in shared}
     ok = {key: pair for key, pair in shared.items() if statuses[key] == {"ok"}}
@@ -60,7 +62,23 @@ def compare(
         overloaded=tuple(coverage.overloaded),
         notes=coverage.notes,
         points=tuple(c for c in changes if c.what in shared and not c.since),
+        other_start=tuple(sorted(other_start)),
     )
+
+
+def _of_another_start(
+    before: Mapping[str, Sequence[Sample]],
+    after: Mapping[str, Sequence[Sample]],
+    partners: Mapping[str, str],
+) -> set[str]:
+    """The baseline's points whose `start` is not their partner's, or with none any new load's."""
+    starts = {own[0].staggered for own in after.values() if not own[0].twin}
+    differing = set()
+    for key, (old, *_) in before.items():
+        now = {after[partners[key]][0].staggered} if key in partners else starts
+        if now and not old.twin and old.staggered not in now:
+            differing.add(key)
+    return differing
 
 
 def noise_in(nights: Sequence[Summary], base: Sequence[Sample] = ()) -> Expected:

@@ -68,4 +68,5 @@ def _description(s: Sample) -> Hashable:
         s.sizes or s.topology,
         s.lengths or s.workload,
         s.pace,
+        s.staggered,
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.history.samples import TOGETHER, Sample
 from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
 
 # A point is skipped because a lower one has missed a target, so its earlier result is outdated too.
@@ -37,7 +37,10 @@ def _median(ok: Sequence[Sample]) -> Sample:
 
 
 def lined_up(samples: Sequence[Sample]) -> list[Sample]:
-    """With published rows under the name of the one workload that has their model and lengths."""
+    """With published rows under the name of the one workload that has their model and lengths.
+
+    A workload that was started in both ways becomes two.
+    """
     names = defaultdict(set)
     for sample in samples:
         if sample.lengths:
@@ -47,7 +50,11 @@ def lined_up(samples: Sequence[Sample]) -> list[Sample]:
         if not sample.recipe and len(own := names[sample.model, sample.workload]) == 1:
             sample = replace(sample, workload=min(own), lengths=sample.workload)
         found.append(sample)
-    return found
+    staggered = {sample.view for sample in found if sample.staggered}
+    return [
+        replace(s, workload=s.workload + TOGETHER) if s.view in staggered and not s.staggered else s
+        for s in found
+    ]
 
 
 def question_of(sample: Sample) -> Hashable:

@@ -48,7 +48,7 @@ def _has_the_load(setting: Setting, wanted: Setting) -> bool:
 
 def _likeness(setting: Setting, wanted: Setting) -> list[bool]:
     """The most telling first."""
-    names = ("simulated", "model", "hardware", "framework", "precision", "workload")
+    names = ("simulated", "model", "hardware", "framework", "precision", "workload", "staggered")
     return [str(getattr(setting, n)).lower() == str(getattr(wanted, n)).lower() for n in names]
 
 

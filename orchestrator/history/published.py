@@ -6,13 +6,15 @@ from datetime import UTC, date, datetime
 from functools import lru_cache
 from math import isfinite, isnan, nan
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.values import one_of
 from infersweep.orchestrator.model.plan import Job
 from infersweep.runners import json_files
+from infersweep.runners.loads import Start
 
 # A twin's metrics, and what InferenceX calls them.
 TWIN_NAMES = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
@@ -55,6 +57,7 @@ class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_w
     speed: float | None = None
     simulated: bool | None = None
     repeat: int | None = None
+    start: Annotated[str, *one_of(get_args(Start))] = "together"
     matrix: dict[str, Any] | None = None
     coordinates: _Names | None = None
 

@@ -59,8 +59,11 @@ def _is_pinned(job: Job, cluster: Cluster) -> bool:
 
 
 def _passes(result: Result, job: Job, point: Point) -> bool:
-    """Gates are not in an id, and may have become stricter. Nor are targets, which may name a
-    statistic that an earlier release did not keep."""
+    """Gates are not in an id, and may have become stricter. Nor are targets, which may take
+    more requests, or name a statistic that an earlier release did not keep."""
     if job.stop and any(each.metric not in result.metrics for each in job.stop.targets):
+        return False
+    needed = point.load.tail_requests if point.load.type != "eval" and point.load.elastic else 0
+    if result.metrics.get("requests", 0) < needed:
         return False
     return result.method == METHOD and not (result.failure or gates.breach(point, result.metrics))

@@ -25,6 +25,8 @@ from infersweep.runners import json_files
 from infersweep.runners.pace import Pace
 
 _SIMULATED = " (simulated)"
+# The two starts are two series. Where both are shown, the earlier method is marked.
+STAGGERED, TOGETHER = " (staggered)", ", started together"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +80,7 @@ class Sample:
     reason: str = ""
     notes: tuple[str, ...] = ()
     artifacts: str | None = None
+    staggered: bool = False
 
     @property
     def framework(self) -> str:
@@ -122,9 +125,10 @@ class Sample:
     def series(self) -> str:
         """Its curve from night to night, whatever becomes of its model, precision or lengths."""
         if not self.recipe:
-            return self.curve
+            return self.curve + STAGGERED * self.staggered
         names = (self.system, self.recipe, self.topology, self.workload, self.paced_by)
-        return ", ".join(filter(None, names)) + _SIMULATED * self.model.endswith(_SIMULATED)
+        marks = _SIMULATED * self.model.endswith(_SIMULATED) + STAGGERED * self.staggered
+        return ", ".join(filter(None, names)) + marks
 
     @property
     def kind(self) -> str:
@@ -175,6 +179,7 @@ def _published(source: str, row: published.Point) -> Sample:
         metrics={},
         repeat=row.repeat or 0,
         matrix=row.matrix or {},
+        staggered=row.start == "staggered",
     )
     if not (at := row.coordinates):  # Only our own exports have them.
         return sample
@@ -248,6 +253,7 @@ def run_samples(
             reason=failure or row.message or "",
             notes=row.notes,
             artifacts=row.artifacts,
+            staggered=row.start == "staggered",
         )
         samples.append(sample)
     return samples

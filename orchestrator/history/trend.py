@@ -11,6 +11,7 @@ from infersweep.orchestrator.history.changepoints import Move, moves
 from infersweep.orchestrator.history.expected import PRIOR_WEIGHT
 from infersweep.orchestrator.history.gated import default_deviation, least_difference
 from infersweep.orchestrator.history.noise import steps_of, variance_of
+from infersweep.orchestrator.history.samples import STAGGERED, TOGETHER
 from infersweep.orchestrator.history.summaries import Summary
 from infersweep.orchestrator.history.table import Array, Table, middle, offsets
 from infersweep.orchestrator.model.metrics import METRICS
@@ -64,7 +65,8 @@ def lines_of(nights: Sequence[Summary], metrics: Sequence[str] = ()) -> Iterator
             columns = list(paces.values())
             if (rows := np.flatnonzero(np.isfinite(merits[:, columns]).any(axis=1))).size:
                 own = [(nights[row], facts[row][series]) for row in rows.tolist()]
-                curve = _Curve(table.curves[series].name, metric, own)
+                name = table.curves[series].name + TOGETHER * (series + STAGGERED in table.curves)
+                curve = _Curve(name, metric, own)
                 sure = twice[rows[-1], columns].tolist()
                 yield curve.line(merits[:, columns][rows], list(paces), sure)
 

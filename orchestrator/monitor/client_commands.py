@@ -1,5 +1,6 @@
 """The client's command for a point: what the monitor runs, and what `plan` shows."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.model.identity import digest
@@ -26,7 +27,9 @@ def arguments(
     if isinstance(point.load, EvalLoad):
         return lm_eval.arguments(target, point.load, point.concurrency or 1, run, out)
     seed = _seed(job, point, attempt)
-    return aiperf.arguments(target, point.load, point.pace, seed, run, out)
+    # A profiler waits for its steps, however soon the figures are known.
+    load = replace(point.load, elastic=False, precision=None) if job.profiling else point.load
+    return aiperf.arguments(target, load, point.pace, seed, run, out)
 
 
 def _seed(job: Job, point: Point, attempt: str) -> int:

@@ -25,8 +25,8 @@ _NEVER_FULL = (
 _OF_THE_CLIENT = ("the client sustained", "the client was a bottleneck")
 # The last requests of a point leave one by one, so the mean is always a little under.
 SUSTAINED = 0.8
-# The share of a point for which aiperf's event loop may be late.
-STALLED = 0.01
+# The share of a point for which aiperf's event loop may be late, or these seconds in a short one.
+STALLED, STALLED_SECONDS = 0.01, 0.1
 # A change of pace is noted from this factor, if it is this many seconds of a request.
 UNSTEADY, UNSTEADY_SECONDS = 2, 0.1
 # A cache is far below what a trace allows at this part of it, if that is this share of the tokens.
@@ -84,7 +84,8 @@ def lacks_pace(load: Traffic, metrics: Metrics) -> bool:
 
 def _schedule(point: Point, signs: Signs, metrics: Metrics) -> Iterator[str]:
     if signs.overloaded:
-        yield f"the server was overloaded: {signs.overloaded}"
+        served = f"it got through {metrics.get('request_throughput', 0):.3g} a second"
+        yield f"the server was overloaded: {signs.overloaded}, and {served}"
     behind = f"the client fell behind its schedule, by up to {metrics.get('send_lag', 0):.2f} s"
     if sent_too_late(metrics):
         blame = ", and may be what was overloaded" if signs.overloaded else ""
@@ -145,7 +146,7 @@ def _could_explain(signs: Signs, metrics: Metrics) -> bool:
 def _strain(signs: Signs, metrics: Metrics) -> str | None:
     """What aiperf said of itself, with the remedy."""
     causes = []
-    if signs.stalled > STALLED * metrics.get("duration", 0):
+    if signs.stalled > max(STALLED * metrics.get("duration", 0), STALLED_SECONDS):
         causes.append(f"aiperf's event loop was {signs.stalled:.2f} s late in all")
     if signs.cpu:
         causes.append(f"one of aiperf's workers used {signs.cpu}% of a CPU")

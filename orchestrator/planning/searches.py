@@ -18,6 +18,9 @@ from infersweep.orchestrator.runs.ranking import server_label
 from infersweep.orchestrator.search import levels
 from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
 
+# What a load that ends by itself usually takes, with its warm-up and its end.
+STEADY_ROUNDS = 5
+
 
 def searches_of(sweep: Sweep) -> list[tuple[Search, list[Draft]]]:
     """Each with a draft for each of its curves."""
@@ -43,6 +46,8 @@ def work_of(point: Point) -> Work:
         (load.prompt_length, load.osl) if isinstance(load, FixedLoad) else (usual.isl, usual.osl)
     )
     rounds = load.requests_per_user + load.warmup_per_user or usual.rounds
+    if load.elastic:
+        rounds = STEADY_ROUNDS
     return Work(isl, osl, rounds, planned_seconds(load, point.pace))
 
 

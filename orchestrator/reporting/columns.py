@@ -73,7 +73,10 @@ def of_the_pace(rows: Sequence[Row]) -> list[Column]:
 
 
 def of_the_load(rows: Sequence[Row], targets: Iterable[Target] = ()) -> Iterator[Column]:
-    """Each says which statistic it is. Those that the targets name are among them."""
+    """Each says which statistic it is. Those that the targets name are among them.
+
+    A headline figure is followed by its margin.
+    """
     given = (name for name in _SHOWN if any(name in row.metrics for row in rows))
     named = (THROUGHPUT, INTERACTIVITY, "median_ttft", *(each.metric for each in targets), *given)
     for name in dict.fromkeys(named):
@@ -85,6 +88,8 @@ def of_the_load(rows: Sequence[Row], targets: Iterable[Target] = ()) -> Iterator
         )
         statistic = (f"{level} tok/s/user", 1, ",.1f") if kind == "intvty" else latency
         yield _figure(name, *_SHOWN.get(name, statistic))
+        if any(f"{name}_margin" in row.metrics for row in rows):
+            yield _figure(f"{name}_margin", "±%", 100, ".1f")
 
 
 def of_the_twins() -> list[Column]:

@@ -27,7 +27,7 @@ _LAST_COLUMNS = (
     *("spread", "run", "finished", "model", "precision", "engine", "hardware"),
     *("image", "image_digest", "nodes", "isl", "osl"),
 )
-_PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best")
+_PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best", "start")
 _COORDINATES = ("recipe", "topology", "workload", "concurrency", "named")
 _FILTERS = {
     "exact_match,strict-match": "em_strict",
@@ -169,6 +169,7 @@ def inferencex_row(manifest: Manifest, job: Job, point: Point, row: Row) -> dict
             found["coordinates"] = {name: getattr(at, name) for name in _COORDINATES}
     ours = {"simulated": row.simulated, "repeat": row.repeat, "notes": list(row.notes)}
     ours |= {"request_rate": row.request_rate, "speed": row.speed, "matrix": row.matrix}
+    ours["start"] = row.start == "staggered" and row.start  # InferenceX's own start together.
     return found | {name: value for name, value in ours.items() if value}
 
 

@@ -14,7 +14,7 @@ from infersweep.orchestrator.model.identity import files_digest
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.records import FIRST_FORMAT, FORMAT_VERSION, Answer, Manifest
+from infersweep.orchestrator.runs.records import FORMAT_VERSION, Answer, Manifest
 from infersweep.orchestrator.runs.upgrades import with_coordinates
 from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.json_files import BadJson
@@ -90,9 +90,8 @@ class RunFolder:
             for files in dict.fromkeys(filter(None, map(files_of, loads))):
                 run._keep(files)
             identity, tools = uuid.uuid4().hex[:10], tool_versions()
-            version = FORMAT_VERSION if options.get("searches") else FIRST_FORMAT
             manifest = Manifest(
-                version, identity, time.time(), tools, cluster, tuple(jobs), **options
+                FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs), **options
             )
             storage.write(run.plan, manifest)
             point_link(runs / "latest", run.path)

@@ -14,8 +14,8 @@ from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.model.search import Knowledge, Left, Search
 from infersweep.orchestrator.recipe.cluster import Cluster
 
-# A run with no search is written in the first, so that earlier releases can open it too.
-FIRST_FORMAT, FORMAT_VERSION = 1, 2
+# It goes up when an earlier release would misread a run, and so has to refuse it.
+FORMAT_VERSION = 3
 StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
 
 

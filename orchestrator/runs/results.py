@@ -145,6 +145,7 @@ def point_row(state: JobState, point: Point, cancelled: bool = False) -> Row:
         finished=timestamp(result.finished) if result.finished else None,
         isl=point.load.prompt_length if point.load.type == "fixed" else None,
         osl=point.load.osl if point.load.type == "fixed" else None,
+        start=None if point.load.type == "eval" else point.load.start,
         search=state.search,
         predicted=predicted,
         traces=tuple(f"{artifacts}/{trace}" for trace in result.traces),

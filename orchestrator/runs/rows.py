@@ -60,6 +60,7 @@ class Row:
     search: str | None = None
     predicted: Mapping[str, float] = field(default_factory=dict)
     traces: tuple[str, ...] = ()
+    start: str | None = None
 
     @property
     def pace(self) -> Pace:
