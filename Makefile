@@ -8,7 +8,7 @@ CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
-.PHONY: install node-python mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench check format docs schema
+.PHONY: install node-python mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench bench-gpu check format docs schema
 
 install: .venv/.base
 
@@ -67,6 +67,10 @@ bench: .venv/.testbed .venv/.engines .venv/.otava .venv/.tools
 	$(OFF_THE_NETWORK) $(BENCH) -k vllm
 	tests/cluster/run slurm $(BENCH) -k 'not kubernetes and not vllm'
 	tests/cluster/run kubernetes $(BENCH) -k kubernetes
+
+# On a host with a GPU and vLLM. ARGS=--help lists what it takes.
+bench-gpu: .venv/.base
+	$(BIN)/python tests/bench/gpu.py $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .

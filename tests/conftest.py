@@ -1,4 +1,5 @@
 import json
+import subprocess
 from collections import Counter
 from importlib.resources import files
 
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import settings
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from support.project import Project
+from support.project import ROOT, Project
 from support.supervising import start as start
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -26,6 +27,15 @@ def tokenizer(tmp_path_factory):
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "<s>"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return folder
+
+
+@pytest.fixture(scope="session")
+def nvml(tmp_path_factory):
+    """The environment in which a process finds `support/nvml.c` as NVIDIA's library."""
+    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
+    source = ROOT / "tests/support/nvml.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_LIBRARY_PATH": str(library.parent)}
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from infersweep.orchestrator.control.plan import Plan as Plan
 from infersweep.orchestrator.control.plan import StrPath
 from infersweep.orchestrator.control.run import Run as Run
 from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.comparison import OTHER_START
 from infersweep.orchestrator.history.comparison import Comparison as Comparison
 from infersweep.orchestrator.history.estimate import Estimate as Estimate
 from infersweep.orchestrator.history.nights import load_nights
@@ -106,7 +107,8 @@ def comparison_of(base: StrPath, new: StrPath, history: Iterable[StrPath]) -> Co
 
 def require_overlap(comparison: Comparison, base: StrPath, new: StrPath) -> None:
     if not comparison.matched and not comparison.failed:
-        message = f"has no ok point in common with {os.fspath(base)}; compare like with like"
+        fix = OTHER_START if comparison.other_start else "compare like with like"
+        message = f"has no ok point in common with {os.fspath(base)}; {fix}"
         raise refuse(Where(os.fspath(new)), message)
 
 

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 THROUGHPUT, INTERACTIVITY, ATTAINMENT = "tput_per_gpu", "median_intvty", "slo_attainment"
 LEAST_BLOCKS, MOST_BLOCKS = 4, 20
-Z_95 = 1.96
+Z_95, DOUBT = 1.96, 0.05
+# The error of a median, over that of a mean.
+MEDIAN_ERROR = math.sqrt(math.pi / 2)
 # A beginning is slow if it exceeds the end by so many steps between blocks, or by this factor.
 STEPS, FAR = 4, 1.5
 # A request that takes fewer seconds longer is within a timer's jitter.
@@ -106,6 +108,8 @@ class Judge:
         # Requests that are in flight together share the engine's steps, and with them its noise.
         independent = max(1, min(len(figures), len(whole["start"]) / self._in_flight(whole)))
         spread = _student(len(figures) - 1) * float(np.std(figures, ddof=1) / independent**0.5)
+        if name.startswith("median"):
+            spread *= MEDIAN_ERROR
         if name == THROUGHPUT:
             spread += value * self._off_the_rate(whole)
         return Estimate(value, value - spread, value + spread)
@@ -209,6 +213,8 @@ def _tail(name: str, whole: Mapping[str, Array], value: float) -> Estimate:
     seconds, share = _latencies(name, whole), _share(name)
     reach = Z_95 * math.sqrt(share * (1 - share) / seconds.size)
     bounds = np.quantile(seconds, [max(0, share - reach), min(1, share + reach)])
+    if share**seconds.size > DOUBT:  # Even the slowest may be below the true tail.
+        bounds[1] = math.inf
     low, high = sorted(_in_its_unit(name, float(bound)) for bound in bounds)
     return Estimate(value, low, high)
 

@@ -37,6 +37,8 @@ def pytest_runtest_makereport():
 @pytest.fixture
 def site(request, project):
     site = SITES[request.param](project)
+    if not request.node.get_closest_marker("real_client"):
+        site.configure(**project.stand_in())
     yield site
     project.close()
     site.close()

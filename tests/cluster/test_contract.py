@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from support import images
-from support.project import ROOT, ROUTER, SERVER, TINY, noted, wait_for
+from support.project import ROOT, ROUTER, SERVER, noted, wait_for
 from support.sites import TESTBEDS, Slurm
 from support.traffic import CHAT, SLOTS
 
@@ -26,12 +26,21 @@ def statuses(project):
     return [row["status"] for row in project.results()]
 
 
+def two_servers(concurrency):
+    """The second has one point."""
+    return [
+        {"shape": "agg", "concurrency": concurrency},
+        {"shape": "agg", "tp": 2, "concurrency": 1},
+    ]
+
+
 @on_each_backend
+@pytest.mark.real_client
 def test_a_sweep_gives_rows_and_keeps_text_as_text_and_secrets_out(project, site):
     project.env["SHOW_SECRET"] = "hunter2-hunter2"  # which the server prints
     site.configure(secrets=["SHOW_SECRET"])
     project.recipe(
-        {"note": AWKWARD},
+        {"note": AWKWARD, "ttft": 0.5},
         env={"SHOW_TEXT": AWKWARD},
         router=ROUTER,
         topologies=[{"shape": "2agg", "tp": 2, "concurrency": 2}],
@@ -39,6 +48,8 @@ def test_a_sweep_gives_rows_and_keeps_text_as_text_and_secrets_out(project, site
     (row,) = project.run()
     assert (row["status"], row["gpus"], row["metrics"]["requests"]) == ("ok", 4, 4)
     assert (project.latest / row["artifacts"] / "profile_export_aiperf.json").is_file()
+    timeline = json.loads((project.latest / row["artifacts"] / "timeline.json").read_text())
+    assert timeline["processes"].keys() == {"agg-0", "agg-1", "router"}
     seen = project.servers()["agg-1"]
     assert AWKWARD in seen["argv"]
     assert (seen["env"]["SHOW_TEXT"], seen["env"]["SHOW_SECRET"]) == (AWKWARD, "*" * 15)
@@ -96,9 +107,7 @@ def test_a_crash_frees_the_allocation(project, site):
 @pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
 def test_stopping_keeps_finished_points(project, site, how):
     site.configure(max_jobs=1)
-    project.recipe(
-        {"hold-from": 2, "ttft": 0.3}, concurrency=[1, 4], eval={"tasks": project.sums_task()}
-    )
+    project.recipe({"hold-from": 2, "ttft": 0.3}, topologies=two_servers([1, 4]))
     if how == "cancel":
         assert project.finish(project.start_run("--detach")).stdout.strip() == str(
             project.latest.resolve()
@@ -119,7 +128,7 @@ def test_stopping_keeps_finished_points(project, site, how):
 @pytest.mark.on("local", "slurm-no-sacct", "kubernetes", also=["slurm"])
 def test_a_killed_cli_strands_nothing(project, site):
     site.configure(max_jobs=1)
-    project.recipe(workloads={"tiny": TINY}, eval={"tasks": project.sums_task()})
+    project.recipe(topologies=two_servers(1))
     cli = project.start_run()
     project.await_log("starting")
     cli.kill()
@@ -149,11 +158,14 @@ def test_a_killed_search_goes_on_and_measures_nothing_twice(project, site):
     project.cli("resume", "runs/latest")
     rows = project.results()
     assert [(r["matrix"], r["concurrency"]) for r in rows if r["best"]] == [({"args.ttft": 0.1}, 2)]
-    assert len(project.load_requests()) == sum(r["metrics"].get("requests", 0) for r in rows)
+    lines = (x for file in project.latest.glob("jobs/*/*/commands.jsonl") for x in file.open())
+    clients = [name for line in lines if (name := json.loads(line)["name"]).startswith("client-")]
+    assert sorted(clients) == sorted(f"client-{row['id']}" for row in rows if row["metrics"])
     assert {row["attempts"] for row in rows} == {0, 1}
     site.assert_nothing_left()
 
 
+@pytest.mark.real_client
 def test_doctor(project, site):
     site.configure(models={"a/b": str(project.tokenizer)})
     doctor = ("doctor", *project.options)
@@ -251,6 +263,7 @@ def test_only_a_servers_own_files_are_removed_after_it(project, site, ending):
 
 
 @pytest.mark.on("slurm", "kubernetes", also=["local"])
+@pytest.mark.real_client
 def test_a_matrix_with_a_rate_sweep(project, site):
     """One slot cannot keep up with 8 requests a second, and 64 can."""
     load = {**CHAT, "arrival": "constant", "duration": 4, "goodput": {"ttft": "5s"}}

@@ -14,6 +14,7 @@ def derived(project, **keys):
 
 
 @pytest.mark.on("slurm", also=["local", "kubernetes"])
+@pytest.mark.real_client
 def test_the_shipped_disaggregated_sweep(project, site, smol):
     site.configure(models=smol, max_jobs=2)
     derived(project)
@@ -40,6 +41,7 @@ def test_the_shipped_disaggregated_sweep(project, site, smol):
 
 @pytest.mark.full_range
 @pytest.mark.on("slurm")
+@pytest.mark.real_client
 def test_the_whole_range(project, site, smol):
     site.configure(models=smol, max_jobs=1)
     derived(project)
@@ -64,6 +66,7 @@ def earlier(project, site, smol, release, named):
 
 @pytest.mark.on("local")
 @pytest.mark.parametrize(("release", "named"), [("1.0.2", True), ("1.2.1", False), ("1.4.0", True)])
+@pytest.mark.real_client
 def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, smol, release, named):
     (row,) = project.run(*earlier(project, site, smol, release, named))
     assert row["metrics"]["requests"] == 8
@@ -73,6 +76,7 @@ def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, sm
 
 
 @pytest.mark.on("slurm")
+@pytest.mark.real_client
 def test_an_earlier_release_finds_its_own_address_on_a_cluster(project, site, smol):
     (row,) = project.run(*earlier(project, site, smol, "1.4.0", named=False))
     assert row["metrics"]["requests"] == 8
@@ -100,6 +104,7 @@ def test_ready_takes_every_planned_worker(project, site, smol):
 
 
 @pytest.mark.on("local")
+@pytest.mark.real_client
 def test_a_worker_that_disappears_under_load_fails_the_point(project, site, smol):
     site.configure(models=smol, discovery="etcd")
     derived(project, workloads={"short": {"requests_per_user": 5000}})

@@ -86,8 +86,8 @@ def test_an_admin_needs_no_manifest_first(project, site):
 @pytest.mark.alone
 def test_two_20_gpu_jobs_on_32_both_finish(project, site):
     topologies = [{"shape": "5agg", "tp": 4, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
-    project.recipe(topologies=topologies, router=ROUTER, eval={"tasks": project.sums_task()})
-    assert [row["status"] for row in project.run("--twins-only")] == ["ok", "ok"]
+    project.recipe(topologies=topologies, router=ROUTER)
+    assert [row["status"] for row in project.run()] == ["ok", "ok"]
     assert "Insufficient nvidia.com/gpu" in project.output.stderr
     site.assert_nothing_left()
 
@@ -96,14 +96,13 @@ def test_two_20_gpu_jobs_on_32_both_finish(project, site):
 def test_waiting_behind_the_runs_own_job_is_no_timeout(project, site):
     topologies = [{"shape": "agg", "tp": 1, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
     quota(site, {"requests.nvidia.com/gpu": 1})
-    evaluation = {"tasks": project.sums_task(questions=2)}
     hold = f"until [ -e {project.folder}/go ]; do sleep 1; done"
-    project.recipe(topologies=topologies, eval=evaluation, setup=hold, timeouts={"queue": "16s"})
+    project.recipe(topologies=topologies, setup=hold, timeouts={"queue": "16s"})
 
     def progress():
         return [json.loads(f.read_text()) for f in project.latest.glob("jobs/*/1/progress.json")]
 
-    cli = project.start_run("--twins-only")
+    cli = project.start_run()
     wait_for(lambda: len(progress()) == 2, "both monitors")
     wait_for(lambda: all(time.time() > x["started"] + 24 for x in progress()), "the queue's limit")
     project.write("go", "")
@@ -230,8 +229,8 @@ def test_a_sidecar_that_is_put_first_blocks_nothing(project, site):
         labels={"team": "a"},
         annotations={"kubectl.kubernetes.io/default-container": "mesh"},
     )
-    project.recipe(eval={"tasks": project.sums_task(questions=2)})
-    cli = project.start_run("--twins-only", "--no-check")
+    project.recipe({"start-after": 3})
+    cli = project.start_run("--no-check")
     (pod,) = wait_for(lambda: site.pods(f"{SERVERS},team=a"), "the server's pod")
     assert list(pod["metadata"]["annotations"].values()) == ["mesh"]
     project.finish(cli)

@@ -126,8 +126,8 @@ def test_a_slow_controller_neither_doubles_nor_ends_a_job(project, site):
     # Every second query fails as a timed-out one does: with an empty answer.
     turn = project.folder / "turn"
     shim(project, "squeue", f'rm {turn} 2>/dev/null && exec $real "$@"; touch {turn}')
-    project.recipe(eval={"tasks": project.sums_task()})
-    assert [row["status"] for row in project.run("--twins-only")] == ["ok"]
+    project.recipe({"start-after": 2})
+    assert [row["status"] for row in project.run()] == ["ok"]
     assert "squeue gave no answer" in project.output.stderr
     (project.folder / "bin/squeue").unlink()
     assert len(site.jobs("--states=all")) == 1
@@ -165,9 +165,8 @@ def test_apptainer_runs_a_server_from_an_image_that_is_imported_once(project, si
         image=image,
         command=["sh", "-c", 'cat /only-in-the-image && exec "$@"', "sh", *server],
         topologies=[{"shape": "agg", "tp": tp, "concurrency": 1} for tp in (1, 2)],
-        eval={"tasks": project.sums_task()},
     )
-    assert [row["status"] for row in project.run("--twins-only")] == ["ok", "ok"]
+    assert [row["status"] for row in project.run()] == ["ok", "ok"]
     assert project.logs("agg-0").count("inside the image") == 2
     assert flag(project.servers()["agg-0"], "text") == "$(id) `id` $HOME"
     assert calls.read_text().split() == ["pull", "exec", "exec"]

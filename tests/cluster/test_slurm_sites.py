@@ -30,10 +30,9 @@ def spare(project, site):
             site.sh("scontrol", "update", f"NodeName={broken.name[7:]}", "State=resume")
 
 
-def twin(project, server=None, **keys):
-    """The quickest of sweeps."""
-    project.recipe(server, eval={"tasks": project.sums_task(questions=2)}, **keys)
-    project.options = [*project.options[:2], "--twins-only", "--no-check"]
+def quick(project, server=None, **keys):
+    project.recipe(server, **keys)
+    project.options = [*project.options[:2], "--no-check"]
 
 
 def test_a_configuration_that_slurm_grumbles_about_and_a_qos_with_limits(project, site):
@@ -44,7 +43,7 @@ def test_a_configuration_that_slurm_grumbles_about_and_a_qos_with_limits(project
     project.env["SLURM_CONF"] = str(project.folder / "slurm.conf")
     assert "error: Ignoring ControlMachine" in site.sh("sh", "-c", "sinfo 2>&1")
     site.configure(qos=qos)
-    twin(project, topologies=[{"shape": "agg", "tp": tp, "concurrency": 1} for tp in (1, 2)])
+    quick(project, topologies=[{"shape": "agg", "tp": tp, "concurrency": 1} for tp in (1, 2)])
     assert [row["status"] for row in project.run()] == ["ok", "ok"]
     assert "QOSGrpSubmitJobsLimit" in project.output.stderr
     assert "--time=7\n" in next(project.latest.glob("jobs/*/1/job.sbatch")).read_text()
@@ -54,7 +53,7 @@ def test_a_job_waits_behind_its_own_run_and_a_preempted_one_is_retried(project, 
     whole = [{"shape": "agg", "tp": 8, "concurrency": 1, "name": name} for name in "ab"]
     whole[1]["env"] = {"OTHER": "1"}
     hold = f"[ -e {project.folder}/go ] || {{ echo holding; exec sleep 3600; }}"
-    twin(project, topologies=whole, setup=hold, retries=1, timeouts={"queue": "15s"})
+    quick(project, topologies=whole, setup=hold, retries=1, timeouts={"queue": "15s"})
     cli = project.start_run()
     project.await_log("holding")
     receipts = [json.loads(file.read_text()) for file in project.latest.glob("**/receipt.json")]
@@ -72,14 +71,14 @@ def test_a_job_waits_behind_its_own_run_and_a_preempted_one_is_retried(project, 
 @pytest.mark.on("slurm", "slurm-no-sacct")
 def test_a_failing_prolog_is_a_bad_node(project, site, spare):
     (spare / "broken-node9").touch()
-    twin(project, retries=1)
+    quick(project, retries=1)
     (row,) = project.run()
     assert (row["status"], row["attempts"]) == ("ok", 2)
     assert "bad_node: Slurm's prolog failed node9" in project.output.stderr
 
     site.sh("scontrol", "update", "NodeName=node9", "State=resume")
     (spare / "broken-node9").rename(spare / "broken-node10")  # which runs no batch step
-    twin(project, topologies=[{"shape": "agg", "tp": 8, "concurrency": 1}])
+    quick(project, topologies=[{"shape": "agg", "tp": 8, "concurrency": 1}])
     (row,) = project.run(status=1)
     assert (row["fault"], row["message"]) == ("bad_node", "Slurm's prolog failed node10")
 
@@ -98,7 +97,7 @@ def test_two_jobs_on_a_node_get_their_own_devices_where_no_variable_says_which(p
     node = {"nodelist": "node8"}
     site.configure(exclusive=False, gres="npu", device_variable="NPU_VISIBLE_DEVICES", sbatch=node)
     pair = [{"shape": "agg", "tp": 2, "concurrency": 1, "env": {"JOB": name}} for name in "ab"]
-    twin(project, {"never-completes": True}, topologies=pair)
+    quick(project, {"never-completes": True}, topologies=pair)
     cli = project.start_run()
     wait_for(lambda: project.logs("agg-0").count("started:") == 2, "both servers")
     assert all(f'"NPU_VISIBLE_DEVICES": "{own}"' in project.logs() for own in ("0,1", "2,3"))
@@ -106,7 +105,7 @@ def test_two_jobs_on_a_node_get_their_own_devices_where_no_variable_says_which(p
     project.finish(cli, status=130)
 
     site.configure(gres="tpu", sbatch={})  # which Slurm only counts
-    twin(project)
+    quick(project)
     (row,) = project.run(status=1)
     assert "does not say which of" in row["message"]
 
@@ -117,7 +116,7 @@ def test_trtllm_is_launched_through_mpi(project, site, spare, shape, tp):
     shim(project, "trtllm-llmapi-launch", f'exec /usr/bin/python3 {stand_in} {sys.executable} "$@"')
     site.configure(sbatch={"cpus-per-task": 64})  # All that a node has.
     turn = f"{project.folder}/turn-$SLURM_STEP_ID-$SLURM_NODEID"  # Two at once would fail.
-    twin(
+    quick(
         project,
         engine="trtllm",
         command=None,

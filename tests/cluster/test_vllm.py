@@ -9,6 +9,8 @@ from support import engines, images
 from support.engines import VLLM
 from support.project import ROOT
 
+pytestmark = pytest.mark.real_client
+
 
 def hosts(project):
     """The address that each of vLLM's processes was given."""

@@ -40,6 +40,9 @@ def test_its_run_opens_resumes_and_reports_with_the_same_ids(project):
         ("agg tp1 ttft=0.01", "ok", 1),
         ("agg tp1 ttft=0.02", "ok", 1),
     ]
-    assert [row["id"] for row in rows] == point_ids(plan(file, cluster=profile))
+    assert {row["start"] for row in rows} == {"together"}
+    assert len(project.load_requests()) == 4
+    together = "workloads.tiny.start=together"
+    assert [row["id"] for row in rows] == point_ids(plan(file, together, cluster=profile))
     assert json.dumps("agg tp1 ttft=0.02") in (project.latest / "report.html").read_text()
     wait_for(lambda: not project.leftovers(), "every process to end")

@@ -72,7 +72,7 @@ def notes_of(row):
     """Without those of a host as busy as this one, where the client and the pace may waver."""
     of_the_host = (
         "^the client (sustained|was a bottleneck|fell behind)"
-        "|during the point|came in bursts|chunks held"
+        "|latencies may read high|during the point|came in bursts|chunks held"
     )
     return [note for note in row["notes"] if not re.search(of_the_host, note)]
 

@@ -14,6 +14,7 @@ import pytest
 import yaml
 from huggingface_hub.constants import HF_HOME
 
+import infersweep
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.planning.selection import parse_selection
 from infersweep.orchestrator.recipe.cluster import load_cluster
@@ -179,7 +180,7 @@ class Project:
 
     def run(self, *args, status=0):
         self.output = self.finish(self.start_run(*args), status)
-        return self.results()
+        return infersweep.open_run(self.latest).rows()
 
     def results(self):
         return json.loads(self.cli("results", self.latest, "--format", "json").stdout)

@@ -37,9 +37,8 @@ def install(project):
     project.write(site / "ours.pth", sysconfig.get_path("purelib"))
     project.write(site / "sglang/srt/server_args.py", SERVER_ARGS)
     project.write(site / "sglang/launch_server.py", SERVER.read_text())
-    project.write("c.yaml", {"backend": "local", "engine_python": "env/bin/python"})
+    project.use_stand_in(engine_python="env/bin/python")
     project.env["PARSED"] = str(project.folder / "parsed")
-    project.options = ["--cluster", "c.yaml"]
 
     def release(version):
         for old in site.glob("sglang-*"):
@@ -126,15 +125,16 @@ def test_an_interpreter_that_is_not_there_is_refused(project):
 def test_each_worker_is_reset_and_never_the_router(project):
     vllm = project.write("vllm", f'#!/bin/sh\nexec {sys.executable} {SERVER} "$@"\n')
     vllm.chmod(0o755)
-    project.write("c.yaml", {"backend": "local", "programs": {"vllm": str(vllm)}})
+    project.use_stand_in(programs={"vllm": str(vllm)})
     topologies = [{"shape": "1p1d", "concurrency": 1}]
     server = {"resets": True, "received": 0.75}
     project.recipe(server, engine="vllm", command=None, router=ROUTER, topologies=topologies)
-    (row,) = project.run("--cluster", "c.yaml", "--no-check")
+    (row,) = project.run("--no-check")
     assert [project.logs(x).count("reset the cache") for x in ("prefill-0", "decode-0")] == [1, 1]
     assert row["metrics"]["kv_transfer_rate"] == 0.75
 
 
+@pytest.mark.stand_in
 def test_a_decode_worker_that_is_sent_no_kv_fails_the_point(project):
     topologies = [{"shape": "1p1d", "concurrency": 1}]
     project.recipe({"received": 0}, router=ROUTER, topologies=topologies)
@@ -143,6 +143,7 @@ def test_a_decode_worker_that_is_sent_no_kv_fails_the_point(project):
     assert not project.load_requests()
 
 
+@pytest.mark.stand_in
 def test_each_check_that_cannot_be_made_leaves_a_note(project):
     workloads = {"w": {**TINY, "body": {"flaw": {"no_cache_figure": True}}}}
     project.recipe({"no-metrics": True, "ttft": 0.2, "tpot": 0.02}, workloads=workloads)

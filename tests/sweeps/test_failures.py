@@ -10,6 +10,8 @@ import pytest
 
 from support.project import TINY, is_alive, wait_for
 
+pytestmark = pytest.mark.stand_in
+
 
 def outcomes(rows):
     return [(row["status"], row["fault"]) for row in rows]
@@ -38,6 +40,7 @@ def test_ready_takes_a_completion(project, flaw):
 
 
 def test_failed_requests_fail_the_point_though_aiperf_exits_0(project):
+    project.options = []  # for the real client
     project.recipe({"fail-every": 2}, workloads={"w": {**TINY, "requests_per_user": 10}})
     (row,) = project.run(status=1)
     assert (row["fault"], row["message"]) == ("request_errors", "5 of 10 requests failed")

@@ -4,6 +4,7 @@ import pytest
 
 from support.project import TINY
 
+pytestmark = pytest.mark.stand_in
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
 
@@ -14,23 +15,17 @@ def summary(rows):
 @pytest.mark.parametrize(
     ("words", "fault", "attempts"),
     [
-        ("HFValidationError: Repo id must be in the form 'repo_name'", "model_missing", 1),
         (f"{OOM}\nEngineDeadError", "gpu_oom", 1),
-        ("serve: error: unrecognized arguments: --fast", "bad_argument", 1),
-        ("pull failed: manifest unknown", "image_missing", 1),
-        ("CUDA error: an illegal memory access was encountered", "kernel_fault", 1),
-        ("OSError: [Errno 116] Stale file handle", "shared_cache_race", 3),
-        ("NCCL error: unhandled cuda error", "bad_node", 3),
-        ("OSError: [Errno 98] Address already in use", "port_in_use", 3),
         ("ERROR Repo id must be in the form\nloaded\nwarm\nready\nsomething else", "crashed", 2),
         ("our fabric manager is down", "bad_node", 3),
     ],
 )
 def test_a_death_at_start_up(project, words, fault, attempts):
+    """Unit tests have the words of every fault, and its retries."""
     signatures = [{"text": "fabric manager is down", "fault": "bad_node"}]
-    project.write("c.yaml", {"backend": "local", "signatures": signatures})
+    project.use_stand_in(signatures=signatures)
     project.recipe({"crash-at-start": True, "last-words": words}, concurrency=[1, 2], retries=2)
-    rows = project.run("--cluster", "c.yaml", status=1)
+    rows = project.run(status=1)
     assert summary(rows) == [(fault, attempts)] * 2
     assert words.splitlines()[0] in "\n".join(rows[0]["evidence"])
     commands = [file.read_text() for file in project.latest.glob("jobs/*/*/commands.jsonl")]

@@ -12,6 +12,7 @@ from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import read_states
 from support.project import TINY, wait_for
 
+pytestmark = pytest.mark.stand_in
 TOPOLOGIES = [{"shape": "agg", "tp": tp, "concurrency": [2, 1]} for tp in (4, 2, 1)]
 
 
@@ -75,8 +76,8 @@ def test_what_is_never_reused(project):
     project.run("--twins-only")
     stricter = project.run("--twins-only", "--reuse", "--set", "eval.min_score=0.9", status=1)
     assert (stricter[0]["reused"], stricter[0]["fault"]) == (False, "accuracy")
-    moving = ("--twins-only", "--reuse", "--set", "image=engine:latest")
-    assert [project.run(*moving)[0]["reused"] for _ in range(2)] == [False, False]
+    project.recipe(image="engine:latest")
+    assert [project.run("--reuse")[0]["reused"] for _ in range(2)] == [False, False]
 
 
 def test_changed_since(project):
@@ -121,7 +122,7 @@ def test_changed_since(project):
 @pytest.mark.parametrize("options", [[], ["--isolate"]], ids=["one server", "a server each"])
 def test_points_past_the_target_are_skipped(project, options):
     project.recipe({"ttft": 0.2}, concurrency=[1, 2, 4], target="median_ttft<100ms")
-    project.options = ["--cluster", project.write("one.yaml", {"backend": "local", "max_jobs": 1})]
+    project.use_stand_in(max_jobs=1)
     assert "rough guess" in project.cli("plan", "recipe.yaml").stdout
     rows = project.run(*options)
     assert statuses(rows) == ["ok", "skipped", "skipped"]

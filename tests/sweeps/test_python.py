@@ -14,7 +14,7 @@ def test_a_run_is_cancelled_resumed_and_outlives_its_supervisor_in_a_thread(proj
     """The first server holds the second point's requests for ever."""
     file = project.recipe({"hold-from": 2, "ttft": 0.2, "flawed-starts": 1}, concurrency=[1, 2])
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    events, plan = [], infersweep.plan(file)
+    events, plan = [], infersweep.plan(file, cluster=project.use_stand_in())
     with ThreadPoolExecutor() as pool:
         run = pool.submit(plan.submit, project.folder / "runs").result()
         try:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.runners import releases
-from infersweep.runners.clients import aiperf_power, aiperf_records
+from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records
 from infersweep.runners.counters import parse
 from infersweep.runners.drivers import reasoning, streams
 
@@ -107,7 +107,7 @@ def test_the_tail_is_exact_and_takes_little_memory():
     requests = requests_of()
     for row in gaps:
         requests.latencies["itl"].fromlist(row.tolist())
-    tail = requests.tail("itl", 0.999)
+    tail = aiperf_figures.latencies(requests)["p99.9_itl"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert tail == pytest.approx(exact, rel=1e-5)

@@ -17,7 +17,7 @@ from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
-from infersweep.runners.clients import aiperf_output, aiperf_power
+from infersweep.runners.clients import aiperf_power
 from infersweep.runners.routers import ROUTERS
 from support.project import ROOT, TINY, point_ids
 
@@ -146,8 +146,8 @@ def test_a_name_that_nothing_can_bind_is_refused_at_planning(monkeypatch):
         infersweep.plan(RECIPE)
 
 
-def test_every_metric_that_a_client_gives_is_in_the_table():
-    rows = infersweep.open_run(ROOT / "tests/formats/v1").rows()
+@pytest.mark.parametrize("version", ["v1", "v3"])
+def test_every_metric_that_a_client_gives_is_in_the_table(version):
+    rows = infersweep.open_run(ROOT / "tests/formats" / version).rows()
     stored = {name for row in rows for name in row["metrics"] if "," not in name}
-    named = {*aiperf_output.AVERAGES, *aiperf_output.PERCENTAGES, *aiperf_power.NAMES}
-    assert stored | named <= METRICS.keys()
+    assert stored | {*aiperf_power.NAMES} <= METRICS.keys()

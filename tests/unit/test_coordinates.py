@@ -15,7 +15,7 @@ import infersweep
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.reporting import exports, report, targets
+from infersweep.orchestrator.reporting import exports, names, targets
 from infersweep.orchestrator.runs.results import read_rows
 from support.project import ROUTER, TINY
 from support.runs import write_run
@@ -197,7 +197,7 @@ def test_the_report_and_the_export_keep_the_names(tmp_path):
     for source in (run.path, file):
         samples = load_samples(source)
         (best,) = targets.best(samples, [parse_target("median_intvty>1")]).values()
-        assert (best.topology, len(set(report.curve_names(samples)))) == ("t5", 6)
+        assert (best.topology, len(set(names.curve_names(samples)))) == ("t5", 6)
         found = infersweep.compare(source, backwards.path)
         assert (found.matched, found.failed) == (6, False)
 

@@ -36,6 +36,7 @@ CAUSES = {
         "ValueError: LLM got invalid argument: foo",
         "RuntimeError: Only 4 GPUs are available, but 8 are required.",
         "Exception: Interface not found: 127.0.0.1",
+        "serve: error: unrecognized arguments: --fast",
     ],
     "gpu_oom": [
         "ValueError: To serve at least one request with the model's max seq len (131072)",
@@ -50,9 +51,19 @@ CAUSES = {
     "bad_node": [
         "ValueError: Free memory on device cuda:0 (10.2/79.1 GiB) on startup is less than desired",
         "RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied",
+        "NCCL error: unhandled cuda error",
     ],
-    "model_missing": ["OSError: You are trying to access a gated repo."],
-    "port_in_use": ["ValueError: nccl_port at 30001 is not available in 30 seconds."],
+    "model_missing": [
+        "OSError: You are trying to access a gated repo.",
+        "HFValidationError: Repo id must be in the form 'repo_name'",
+    ],
+    "image_missing": ["pull failed: manifest unknown"],
+    "kernel_fault": ["CUDA error: an illegal memory access was encountered"],
+    "shared_cache_race": ["OSError: [Errno 116] Stale file handle"],
+    "port_in_use": [
+        "ValueError: nccl_port at 30001 is not available in 30 seconds.",
+        "OSError: [Errno 98] Address already in use",
+    ],
     "kv_transfer": ["RuntimeError: Mooncake Transfer Engine initialization failed."],
     "host_oom": ["slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."],
     "crashed": ["(Worker_TP1 pid=7) ERROR [core.py:9] AttributeError: 'X' has no attribute 'y'"],

@@ -32,6 +32,7 @@ def test_version_1(project):
     ]
     assert rows[2]["metrics"]["tput_per_gpu"] == pytest.approx(98.6, abs=0.05)
     assert rows[4]["metrics"]["score"] == 1
+    assert [row["start"] for row in rows] == ["together"] * 4 + [None]
     assert project.cli("status", "runs/latest").stdout.endswith("5 ok\n")
     assert "measuring short at 4" in project.cli("logs", "runs/latest").stdout
 
@@ -49,9 +50,10 @@ def test_a_later_or_damaged_run_is_refused(project, change):
     assert "later release" in project.cli("results", "runs/latest", status=2).stderr
 
 
-def test_points_of_fixed_length_load_keep_their_ids():
+def test_points_whose_users_start_together_keep_their_ids():
     """Baselines, `--changed-since` and people's own tables go by them."""
-    ids = point_ids(plan(FORMATS / "v1-recipe.yaml", cluster="h100"))
+    together = "workloads.short.start=together"
+    ids = point_ids(plan(FORMATS / "v1-recipe.yaml", together, cluster="h100"))
     assert ids[:3] == ["ee2d8293bcd62047", "78b04a5790c2d90b", "494d2b21528077a3"]
 
 
@@ -75,3 +77,16 @@ def test_version_2(project):
     assert [row["concurrency"] for row in rows if row["predicted"]] == [16, 51, 64, 16, 64]
     assert "tried 7 point(s) on 1 of 2 server(s)" in project.cli("resume").stdout
     assert [p.concurrency for p in plan(project.latest / "best.yaml")[0].points] == [49]
+
+
+def test_version_3(project):
+    """One workload of each start, with the CPU of the server's process."""
+    shutil.copytree(FORMATS / "v3", project.latest)
+    steady, wave = project.results()
+    assert [(row["start"], row["status"]) for row in (steady, wave)] == [
+        ("staggered", "ok"),
+        ("together", "ok"),
+    ]
+    assert 0 < steady["metrics"]["tput_per_gpu_margin"] < 0.1
+    shown = json.loads(project.cli("show", "runs/latest", steady["id"], "--json").stdout)
+    assert shown["timeline"]["processes"]["agg0"]["role"] == "agg"

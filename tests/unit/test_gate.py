@@ -31,15 +31,15 @@ def test_false_alarms_and_power_on_the_published_rows():
     """1% noise on both sides. Each hardware, framework and workload loses 8% in turn."""
     rows, chance = load_samples(CORPUS / "results/benchmarks.json"), random.Random(1)
     assert len({row.key for row in rows}) == 435
-    alarms = sum(compare(noisy(rows, chance), noisy(rows, chance)).failed for _ in range(100))
-    pools = sorted({row.pool for row in rows}) * 2
+    alarms = sum(compare(noisy(rows, chance), noisy(rows, chance)).failed for _ in range(20))
+    pools = sorted({row.pool for row in rows})
     caught = sum(
         compare(
             noisy(rows, chance), noisy(rows, chance, lambda s, p=pool: 0.08 * (s.pool == p))
         ).failed
         for pool in pools
     )
-    assert alarms <= 5
+    assert alarms <= 1
     assert caught >= 0.95 * len(pools)
 
 

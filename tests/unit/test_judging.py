@@ -12,6 +12,7 @@ from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.rows import Row
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf_output import Report, Signs
+from infersweep.runners.clients.schedule import Window
 from support.project import plan
 
 METRICS = {
@@ -22,7 +23,8 @@ METRICS = {
     "mean_osl": 4,
     "cache_hit_rate": 0,
 }
-GOOD = Report(METRICS, 200, Counter(), True, "0.13.0", ())
+WINDOW = Window(first=100, last=300)
+GOOD = Report(METRICS, 200, Counter(), True, "0.13.0", (), Signs(window=WINDOW))
 
 
 @pytest.fixture
@@ -43,6 +45,7 @@ def test_each_direction_is_divided_by_its_own_gpus(job):
         ({"succeeded": 198, "errors": Counter(boom=2)}, None),
         ({"succeeded": 197, "errors": Counter(boom=3)}, "3 of 200 requests failed"),
         ({"succeeded": 150}, "150 requests were measured, of 200 planned"),
+        ({"signs": Signs(window=Window(first=100))}, "the load ended before its measurement did"),
         ({"succeeded": 0}, "no request completed"),
         ({"complete": False}, "aiperf was cut short"),
     ],
@@ -60,10 +63,12 @@ def test_only_a_whole_measurement_is_ok(job, change, message):
         (33.25, 40, {}, ["a concurrency of only 33.2: answers ended faster than it sent"]),
         (33.25, 40, {"cpu": 99}, ["only 33.2: one of aiperf's workers used 99% of a CPU; give"]),
         (95, 100, {"stalled": 2}, ["latencies may read high: aiperf's event loop was 2.00 s late"]),
+        (95, 100, {"stalled": 2, "longest_stall": 0.5}, ["the client was a bottleneck"]),
     ],
 )
 def test_a_client_that_falls_behind_is_noted_with_its_cause(job, reached, peak, signs, said):
     metrics = {**METRICS, "mean_concurrency": reached, "peak_concurrency": peak, "duration": 100}
+    metrics["p99_ttft"] = 1.5
     notes = judge_load(
         job, job.points[0], replace(GOOD, metrics=metrics, signs=Signs(**signs))
     ).notes

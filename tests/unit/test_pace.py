@@ -81,7 +81,8 @@ def test_long_answers_and_a_burst_after_a_lull_are_no_overload():
 
 
 def test_a_concurrency_keeps_its_released_id_and_seed_beside_a_rate():
-    (job,) = jobs_of({"concurrency": 2}, options={"cluster": "h100"})
+    together = {"workloads": {"w": TINY | {"start": "together"}}}
+    (job,) = jobs_of({"concurrency": 2}, options={"cluster": "h100"}, **together)
     command = client_commands.arguments(job, job.points[0], job.target(""), "", Path(), Path())
     assert (job.points[0].id, "167266309" in command) == ("5e6799e0fc58ebc4", True)
     said = {"workloads": {"w": TINY | {"arrival": "poisson"}}}

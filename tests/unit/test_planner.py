@@ -166,7 +166,8 @@ def test_ids_follow_content_and_not_places_or_gates(project, recipe, tmp_path_fa
 
 def test_ids_are_stable_across_releases(project, recipe):
     cluster = project.write("c.yaml", "backend: local\nhardware: h100\ngpus_per_node: 8\n")
-    assert point_ids(plan(recipe, cluster=cluster))[::11] == [
+    assert point_ids(plan(recipe, cluster=cluster))[0] == "5711bcc616507738"
+    assert point_ids(plan(recipe, "workloads.short.start=together", cluster=cluster))[::11] == [
         "f864f45b540d9ad7",
         "33622092fef75eb6",
     ]

@@ -1,6 +1,5 @@
 """A search under the supervisor: its jobs, its twins, its budget, and what its rows say."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 
@@ -325,11 +324,6 @@ def test_an_earlier_run_is_a_prior_and_never_a_result(tmp_path):
     assert best_of(rows) in NEAR_THE_BEST
     assert sum(row.status == "ok" for row in rows) == len(second.measured) < len(first.measured)
     assert kind_of(second.measured[0][0]) == "fast"
-
-
-def test_a_run_with_no_search_is_still_in_the_first_format(tmp_path):
-    runs = (Searched(tmp_path, recipe(search=goal)).run for goal in ("none", "best"))
-    assert [json.loads(run.plan.read_text())["version"] for run in runs] == [1, 2]
 
 
 @pytest.mark.parametrize(

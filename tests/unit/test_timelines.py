@@ -6,14 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.model.timeline import SLICES, Reading, timeline_of
+from infersweep.orchestrator.model.timeline import SLICES, Reading, Sensed, timeline_of
 from infersweep.orchestrator.monitor import notes
 from infersweep.orchestrator.monitor.recording import MOST_REQUESTS, Tally
 from infersweep.orchestrator.monitor.sampling import MOST_READINGS, Sampler
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners import gauges
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf_live import Follower, Timing
+from infersweep.runners.clients.aiperf import RECORDS
+from infersweep.runners.clients.aiperf_live import Follower
+from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.schedule import Window
 from infersweep.runners.gauges import Gauges
 
 VLLM = """\
@@ -87,7 +90,7 @@ def test_a_long_point_keeps_a_bounded_number_of_readings_from_its_start_on():
 def test_every_request_is_counted_and_an_even_sample_is_kept():
     tally, count = Tally(), 3 * MOST_REQUESTS
     for number in range(count):
-        tally.add(Timing(number, number + 1, 10, {}, is_warmup=number < 4))
+        tally.add(Timing(number, number + 1, 10, {}, number), Window(first=4))
     assert (tally.warmups, tally.done, tally.first, tally.last) == (4, count - 4, 4, count)
     assert [each.start for each in tally.kept] == list(range(4, count, 4))
 
@@ -103,24 +106,32 @@ def test_a_twins_progress_is_read_from_its_bar():
 
 def test_records_are_followed_with_their_errors_and_without_a_torn_end(tmp_path):
     about = {"request_start_ns": 10**9, "request_end_ns": 3 * 10**9, "benchmark_phase": "profiling"}
+    about["session_num"] = 7
     values = {"inter_chunk_latency": [1, 2], "output_sequence_length": 3, "request_latency": 2000}
     good = {"metadata": about, "metrics": {name: {"value": x} for name, x in values.items()}}
     bad = {"metadata": about, "error": {"message": '"inter_chunk_latency":{"value":['}}
     lines = (json.dumps(each, separators=(",", ":")) + "\n" for each in (good, bad))
-    (path := tmp_path / "records").write_text("".join(lines) + '{"metadata"')
-    follower = Follower(path)
-    assert (follower.news(), follower.failed) == ([Timing(1, 3, 3, {"e2el": 2})], 1)
+    (tmp_path / RECORDS).write_text("".join(lines) + '{"metadata"')
+    follower = Follower(tmp_path)
+    assert (follower.news(), follower.failed) == ([Timing(1, 3, 3, {"e2el": 2}, 7)], 1)
 
 
-def timeline(slices=20, **workers):
-    """Each worker's readings go round. Its name starts with its role."""
+def timeline(slices=20, cpu=None, **workers):
+    """Each worker's readings go round. Its name starts with its role.
+
+    `cpu` has, for some processes, the share of its limit that the frontend uses.
+    """
+    sensed = {
+        (name.rstrip("01"), name): [Sensed(n, 2, share, {}) for n in range(slices)]
+        for name, share in (cpu or {}).items()
+    }
     readings = {
         (name.rstrip("01"), name): [
             Reading(n, own[n % len(own)]) for n in range(slices * bool(own))
         ]
         for name, own in workers.items()
     }
-    return timeline_of(readings, [], 0, slices - 1)
+    return timeline_of(readings, [], 0, slices - 1, sensed)
 
 
 def preempting(count):
@@ -161,6 +172,30 @@ def preempting(count):
 def test_what_bound_a_point(workers, cause, words):
     found = bottleneck_of(timeline(**workers), DECODING, ())
     assert (found.cause, words in found.sentence) == (cause, True), found.sentence
+
+
+@pytest.mark.parametrize(
+    ("cpu", "figures", "cause", "words"),
+    [
+        ({"agg0": 0.99}, {"gpu_busy": 0.63}, "frontend", "63% busy. Give it more processes"),
+        ({"agg0": 0.99}, {"gpu_busy": 0.97}, "decode", ""),
+        ({"agg0": 0.5}, {"gpu_busy": 0.63}, "decode", ""),
+        ({"agg0": 0.2, "router": 1}, {"gpu_busy": 0.4}, "frontend", "the router's `replicas`"),
+        ({"agg0": 0.99}, {"mean_concurrency": 256}, "frontend", "only 100.0 of 256.0 requests"),
+        ({"agg0": 0.99}, {"mean_concurrency": 104}, "decode", ""),
+    ],
+)
+def test_a_frontend_is_the_limit_if_it_has_no_cpu_left_and_the_gpus_wait(
+    cpu, figures, cause, words
+):
+    found = bottleneck_of(timeline(cpu=cpu, agg0=[Gauges(0, 100, 0.1)]), DECODING | figures, ())
+    assert (found.cause, words in found.sentence) == (cause, True), found.sentence
+
+
+@pytest.mark.parametrize(("lag", "cause"), [(0.06, "decode"), (0.8, "client")])
+def test_a_late_client_is_blamed_only_if_that_could_explain_the_latency(lag, cause):
+    metrics = DECODING | {"send_lag": lag, "p99_ttft": 1.5}
+    assert bottleneck_of(timeline(agg0=[Gauges(0, 4, 0.1)]), metrics, ()).cause == cause
 
 
 def test_the_client_is_blamed_only_if_nothing_waits_in_the_server():
