@@ -28,7 +28,8 @@ REPLAY_SEED = 42  # InferenceX's
 WEKA_DATASETS = "semianalysis_cc_traces_weka"
 RECORDS = "profile_export.jsonl"
 SETUP_SECONDS = "1800"  # A large trace takes longer to prepare than aiperf allows by default.
-LAST_SCRAPE_SECONDS = "0.2"  # How long the server has to count its last request; by default 2.
+# How long the server has to count its last request; by default 2. A staggered load cancels that.
+LAST_SCRAPE_SECONDS = {"staggered": "0", "together": "0.2"}
 # Engines close a connection that has been idle for 5 s, and a request that meets that is lost.
 KEEPALIVE_SECONDS = "2"
 STAGED_TOKENIZER = "infersweep/tokenizer"
@@ -57,7 +58,7 @@ def driver(
         "AIPERF_GPU_DEFAULT_DCGM_ENDPOINTS": "[]",  # It would probe two ports of localhost too.
         "AIPERF_DATASET_MMAP_BASE_PATH": str(datasets or tmp),
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
-        "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS,
+        "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS[load.start],
     }
     fixed = isinstance(load, FixedLoad)
     if isinstance(load, ReplayLoad) and load.cache_bust == "point":

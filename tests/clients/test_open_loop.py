@@ -96,7 +96,7 @@ def test_a_client_that_is_held_up_says_so_and_counts_the_wait(project):
         for p in project.leftovers()
         if any(f.path == str(ledger.resolve()) for f in p.open_files())
     )
-    wait_for(ledger.read_text)
+    wait_for(ledger.with_name("window.jsonl").exists)
     sender.send_signal(signal.SIGSTOP)
     held = time.monotonic()
     wait_for(lambda: time.monotonic() > held + 1)

@@ -27,14 +27,15 @@ def test_a_search_finds_a_concurrency_between_the_rungs_and_confirms_it(project)
 
 
 def test_a_hopeless_point_is_stopped_and_the_next_is_sound(project):
-    """Beyond four users, a request waits for another's end."""
-    load = {**LOAD, "osl": 4, "requests_per_user": 20}
-    project.recipe(SLOTS, concurrency="4..5", workloads={"w": load}, target="p90_ttft<400ms")
+    """With two users, a request waits for the other's end."""
+    load = {**LOAD, "osl": 4, "requests_per_user": 12}
+    server = SLOTS | {"slots": 1}
+    project.recipe(server, concurrency="1..2", workloads={"w": load}, target="p90_ttft<350ms")
     *fine, stopped = project.run("--search")
-    assert [(row["concurrency"], row["status"]) for row in fine] == [(4, "ok"), (4, "ok")]
+    assert [(row["concurrency"], row["status"]) for row in fine] == [(1, "ok"), (1, "ok")]
     assert (stopped["status"], stopped["metrics"]) == ("skipped", {})
-    assert stopped["predicted"]["p90_ttft"] > 0.4
-    assert 2 * 80 < len(project.load_requests()) < 2 * 80 + 100
+    assert stopped["predicted"]["p90_ttft"] > 0.35
+    assert 2 * 12 < len(project.load_requests()) < 2 * 12 + 24
     assert not project.leftovers()
 
 

@@ -98,8 +98,11 @@ def test_another_aiperf_runs_unpatched_and_the_row_says_so(sweep, project):
     python = f'#!/bin/sh\nPYTHONPATH={project.folder}/other exec {sys.executable} "$@"\n'
     project.write("python", python).chmod(0o755)
     project.write("c.yaml", {"backend": "local", "client_python": str(project.folder / "python")})
-    workloads = {"well": fixed({}), "uncounted": fixed({"end": "no_usage", "every": 2})}
-    well, uncounted = sweep("--cluster", "c.yaml", workloads=workloads, status=1)
+    flaws = {"well": {}, "uncounted": {"end": "no_usage", "every": 2}}
+    workloads = {name: fixed(flaw, start="together") for name, flaw in flaws.items()}
+    workloads["staggered"] = fixed({})
+    well, uncounted, staggered = sweep("--cluster", "c.yaml", workloads=workloads, status=1)
     assert well["status"] == "ok"
     assert noted(well, "patches to aiperf were skipped", "this is 0.14.0")
     assert uncounted["message"] == "1 of 2 requests failed"
+    assert "a load with no `start: together`" in staggered["message"]
