@@ -77,7 +77,10 @@ class _Sender:
     async def _watch(self) -> None:
         backlog = self._backlog
         while not (how := backlog.overload(self._now())):
-            await asyncio.sleep(max(LOOK_SECONDS, backlog.span / LOOKS))
+            due = self._now() + max(LOOK_SECONDS, backlog.span / LOOKS)
+            await asyncio.sleep(due - self._now())
+            # If we were held up, the server gets as long again for the burst that follows.
+            await asyncio.sleep(self._now() - due)
             if self._runner._credit_issuer._issuing_stopped:  # Its window has closed.
                 return
         self._overloaded = True

@@ -1,7 +1,6 @@
 """What we change inside aiperf, so that its numbers are true and it starts sooner."""
 
 import asyncio
-import functools
 import importlib
 import multiprocessing
 import os
@@ -168,25 +167,39 @@ def _loaders() -> list[Patch]:
 
 
 def _every_worker() -> list[Patch]:
-    """aiperf begins once it has one worker, which would then get every user's first request."""
-    from aiperf.timing.phase.runner import PhaseRunner
-    from aiperf.workers.worker_manager import WorkerManager
+    """aiperf would go on without the workers that it has not yet spawned, or that are not ready.
 
-    run, spawn = PhaseRunner.run, WorkerManager._start
+    Those would miss their set-up, and the first one would get every user's first request.
+    """
+    from aiperf.controller.multiprocess_service_manager import MultiProcessServiceManager as Manager
+    from aiperf.timing.phase.runner import PhaseRunner
+
+    run, wait = PhaseRunner.run, Manager.wait_for_all_services_registration
     spawned = multiprocessing.RawValue("i", 0)  # aiperf's processes are forks of this one.
 
-    @functools.wraps(spawn)
-    async def spawn_workers(self: Any) -> None:
-        spawned.value = self.initial_workers
-        await spawn(self)
+    async def await_services(self: Any, **how: Any) -> None:
+        def workers() -> int:
+            return sum(each.service_type == "worker" for each in self.multi_process_info)
+
+        await wait(self, **how)
+        await _patiently(workers)
+        await wait(self, **how)
+        spawned.value = workers()
 
     async def run_phase(self: Any, **how: Any) -> Any:
-        end = time.monotonic() + WORKERS_SECONDS
-        while len(self._credit_router._workers) < spawned.value and time.monotonic() < end:
-            await asyncio.sleep(LOOK_SECONDS)
+        await _patiently(lambda: len(self._credit_router._workers) >= spawned.value)
         return await run(self, **how)
 
-    return [(WorkerManager, "_start", spawn_workers), (PhaseRunner, "run", run_phase)]
+    return [
+        (Manager, "wait_for_all_services_registration", await_services),
+        (PhaseRunner, "run", run_phase),
+    ]
+
+
+async def _patiently(condition: Callable[[], object], seconds: float = WORKERS_SECONDS) -> None:
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        await asyncio.sleep(LOOK_SECONDS)
 
 
 def _shorter_waits() -> list[Patch]:
@@ -197,10 +210,8 @@ def _shorter_waits() -> list[Patch]:
         await asyncio.sleep(min(seconds, LOOK_SECONDS))
 
     async def while_any_lives(seconds: float) -> None:
-        end = time.monotonic() + seconds
         await briefly(seconds)
-        while multiprocessing.active_children() and time.monotonic() < end:
-            await asyncio.sleep(LOOK_SECONDS)
+        await _patiently(lambda: not multiprocessing.active_children(), seconds)
 
     sleeps = {multiprocess_service_manager: briefly, system_controller: while_any_lives}
     return [

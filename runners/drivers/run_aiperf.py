@@ -35,7 +35,10 @@ if not os.environ.get("INFERSWEEP_REMOTE_CODE"):
 
 @cache
 def why_unpatched() -> str | None:
-    why: str | None = aiperf_patches.apply()
+    try:
+        why: str | None = aiperf_patches.apply()
+    except ValueError as error:  # aiperf reads its variables as it is imported.
+        standby.refuse(str(error))
     return why
 
 

@@ -30,7 +30,8 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
         snapshot_download(SMOL, cache_dir=engines.HOME / "hub", local_files_only=True)
     replay = {"type": "replay", "trace": str(ROOT / "recipes/traces/demo"), "max_osl": 4}
     twin = {"tasks": [str(ROOT / "recipes/tasks/capitals.yaml")], "max_tokens": 16, "context": 512}
-    keys = {"model": SMOL, "workloads": {"short": SHORT, "agent": replay}, "eval": twin}
+    wave = SHORT | {"start": "together"}  # All of its requests are measured, as by vLLM itself.
+    keys = {"model": SMOL, "workloads": {"short": wave, "agent": replay}, "eval": twin}
     engines.recipe(site, VLLM, {}, {"max-model-len": 2048, "kv-cache-memory-bytes": 2**28}, **keys)
     fixed, replayed, scored = project.run()
     assert "accepted by vllm 0.31.0" in project.output.stderr
@@ -47,32 +48,27 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     site.assert_nothing_left()
 
 
-def test_a_traces_prefixes_hit_as_it_says_in_each_point(project, site):
+@pytest.mark.parametrize("size", ["tp", pytest.param("dp", marks=pytest.mark.full_range)])
+def test_a_worker_of_two_ranks_hits_a_traces_prefixes_as_it_says(project, site, size):
     """The cache is not reset between the points, as it cannot be behind Dynamo."""
+    project.env["TMPDIR"] = tmp = f"/tmp/isw-test-{os.getpid()}"
+    Path(tmp).mkdir()
     case = CORPUS.parent / "cases/mooncake-shared-prefix.jsonl"
     project.write("t.jsonl", case.read_text() if case.exists() else SHARING_TRACE)
     workloads = {"w": {"type": "replay", "trace": "t.jsonl", "max_osl": 4}}
     keys = {"env": {"VLLM_SERVER_DEV_MODE": "0"}, "workloads": workloads, "repeats": 2}
-    engines.recipe(site, VLLM, {"concurrency": 1}, **keys)
-    for row in project.run("--no-check"):
-        assert_clean(row, "the prefix cache of agg-0 could not be reset (HTTP 404)")
-        assert row["metrics"]["theoretical_cache_hit_rate"] == pytest.approx(0.266, abs=0.001)
-        assert row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
-
-
-@pytest.mark.parametrize("size", ["tp", pytest.param("dp", marks=pytest.mark.full_range)])
-def test_a_worker_of_two_ranks(project, site, size):
-    project.env["TMPDIR"] = tmp = f"/tmp/isw-test-{os.getpid()}"
-    Path(tmp).mkdir()
-    engines.recipe(site, VLLM, {size: 2})
+    engines.recipe(site, VLLM, {size: 2, "concurrency": 1}, **keys)
     cli = project.start_run("--no-check")
     project.await_log("measuring")
-    maps = (Path(f"/proc/{process.pid}/maps").read_text() for process in project.leftovers())
+    servers = (p for p in project.leftovers() if "vllm" in p.name().lower())
+    maps = (Path(f"/proc/{process.pid}/maps").read_text() for process in servers)
     shared = {Path(word) for text in maps for word in text.split() if word.startswith("/dev/shm/")}
     project.finish(cli)
-    (row,) = project.results()
-    assert_clean(row)
-    assert row["gpus"] == 2
+    for row in project.results():
+        assert_clean(row, "the prefix cache of agg-0 could not be reset (HTTP 404)")
+        assert row["gpus"] == 2
+        assert row["metrics"]["theoretical_cache_hit_rate"] == pytest.approx(0.266, abs=0.001)
+        assert size == "dp" or row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
     assert shared
     assert not [file for file in shared if file.exists()]
     Path(tmp).rmdir()  # which fails unless it is empty

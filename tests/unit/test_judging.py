@@ -12,6 +12,7 @@ from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.rows import Row
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf_output import Report, Signs
+from infersweep.runners.clients.aiperf_power import Power
 from infersweep.runners.clients.schedule import Window
 from support.project import plan
 
@@ -73,6 +74,13 @@ def test_a_client_that_falls_behind_is_noted_with_its_cause(job, reached, peak, 
         job, job.points[0], replace(GOOD, metrics=metrics, signs=Signs(**signs))
     ).notes
     assert all(text in note for text, note in zip(said, notes, strict=True))
+
+
+@pytest.mark.parametrize(("interval", "said"), [(1, False), (30, True)])
+def test_a_power_exporter_that_is_slow_for_the_point_is_noted(job, interval, said):
+    signs = Signs(power=Power(interval=interval))
+    report = replace(GOOD, metrics={**METRICS, "duration": 100}, signs=signs)
+    assert ("samples too slowly" in str(judge_load(job, job.points[0], report).notes)) == said
 
 
 @pytest.mark.parametrize(
