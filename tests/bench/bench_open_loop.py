@@ -29,6 +29,7 @@ SERVERS = [
 @pytest.mark.parametrize("arrival", ["constant", "poisson", "bursty"])
 def bench_rates(project, figure, arrival):
     load = {**CHAT, "arrival": arrival, "duration": 60, "goodput": {"ttft": "300ms"}}
+    load["start"] = "together"  # so that the row and the server's log have the same requests
     topology = {"shape": "agg", "request_rate": [0.8 * CAPACITY, 1.2 * CAPACITY]}
     project.recipe(slotted(project), workloads={"w": load}, topologies=[topology])
     calm, over = project.run()

@@ -10,7 +10,10 @@ from bench.timing import cost
 READ = """
 import pathlib, sys
 from infersweep.runners.clients import aiperf_output
-report = aiperf_output.read(pathlib.Path())
+from infersweep.runners.loads import FixedLoad
+from infersweep.runners.pace import Pace
+load = FixedLoad(isl=1024, osl=1024, range_ratio=1, requests_per_user=1, warmup_per_user=0)
+report = aiperf_output.read(pathlib.Path(), load, Pace(concurrency=512))
 assert report.succeeded == int(sys.argv[1]) and 0.029 < report.metrics["p99.9_itl"] < 0.03
 """
 

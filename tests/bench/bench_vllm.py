@@ -13,6 +13,7 @@ from support.project import CLI
 
 CONCURRENCIES = [1, 2, 4, 8, 16]
 LOAD = {"type": "fixed", "isl": 128, "osl": 32, "requests_per_user": 10, "warmup_per_user": 2}
+LOAD["start"] = "together"  # as vLLM's own client does
 
 
 def bench_vllm_sweep(project, figure):

@@ -17,7 +17,6 @@ from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
-from infersweep.runners.clients import aiperf_power
 from infersweep.runners.routers import ROUTERS
 from support.project import ROOT, TINY, point_ids
 
@@ -150,4 +149,4 @@ def test_a_name_that_nothing_can_bind_is_refused_at_planning(monkeypatch):
 def test_every_metric_that_a_client_gives_is_in_the_table(version):
     rows = infersweep.open_run(ROOT / "tests/formats" / version).rows()
     stored = {name for row in rows for name in row["metrics"] if "," not in name}
-    assert stored | {*aiperf_power.NAMES} <= METRICS.keys()
+    assert stored | {"avg_power_w", "total_power_w"} <= METRICS.keys()

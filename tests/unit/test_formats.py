@@ -89,4 +89,4 @@ def test_version_3(project):
     ]
     assert 0 < steady["metrics"]["tput_per_gpu_margin"] < 0.1
     shown = json.loads(project.cli("show", "runs/latest", steady["id"], "--json").stdout)
-    assert shown["timeline"]["processes"]["agg0"]["role"] == "agg"
+    assert shown["timeline"]["processes"]["agg-0"]["role"] == "agg"
