@@ -53,10 +53,7 @@ CAUSES = {
         "RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied",
         "NCCL error: unhandled cuda error",
     ],
-    "model_missing": [
-        "OSError: You are trying to access a gated repo.",
-        "HFValidationError: Repo id must be in the form 'repo_name'",
-    ],
+    "model_missing": ["OSError: You are trying to access a gated repo."],
     "image_missing": ["pull failed: manifest unknown"],
     "kernel_fault": ["CUDA error: an illegal memory access was encountered"],
     "shared_cache_race": ["OSError: [Errno 116] Stale file handle"],
@@ -108,6 +105,12 @@ def test_a_vague_line_gives_way_even_to_a_later_one(diagnose, vague, fault, line
 )
 def test_what_healthy_servers_log_names_no_fault(diagnose, healthy):
     assert diagnose([healthy, "bye"]).fault == "crashed"
+
+
+def test_some_lines_count_only_among_the_last_words(diagnose):
+    line = "HFValidationError: Repo id must be in the form 'repo_name'"
+    assert diagnose([*TRACEBACK, line]).fault == "model_missing"
+    assert diagnose([line, *TRACEBACK]).fault == "crashed"
 
 
 def test_a_real_failed_transfer_is_found_behind_an_aborted_one(diagnose):
