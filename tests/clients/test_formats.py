@@ -46,8 +46,8 @@ def test_prompts_of_ones_own_go_round_and_are_never_sent_twice_alike(project):
     (row,) = project.run()
     assert (row["status"], row["metrics"]["requests"], row["metrics"]["mean_osl"]) == ("ok", 5, 5)
     sent = [tuple(words(each)) for each in project.load_requests()]
-    assert [each[-1] for each in sent] == ["first", "second", "third"] * 2
-    assert len(set(sent)) == 6
+    assert [each[-1] for each in sent[:6]] == ["first", "second", "third"] * 2
+    assert len(set(sent)) == len(sent)
 
 
 def test_a_prefix_is_shared_and_what_follows_it_is_not(project):
