@@ -16,6 +16,8 @@ from infersweep.backends.doctor import Check, Need
 
 # The interpreter in a server's image.
 IMAGE_PYTHON = "python3"
+# Each of these hides GPUs from a process, and some programs refuse two that differ.
+DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def _mount(text: str) -> str:
@@ -90,7 +92,7 @@ class JobRequest:
 
     `name` is unique among all runs. `folder` is relative to the run's; the job writes only there,
     and reads only there and in `inputs`. Its processes read `paths` on their nodes,
-    and get the submitter's values of the variables in `secrets`.
+    and get the submitter's values of the variables in `secrets`, but never of those `withheld`.
     """
 
     name: str
@@ -109,6 +111,7 @@ class JobRequest:
     slurm: SlurmOptions | None = None
     behind: float = 0  # how long the other jobs of its run may keep it waiting
     shun: tuple[str, ...] = ()  # nodes to keep off, if others can take it
+    withheld: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -151,6 +154,7 @@ class Cause(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     IMAGE_MISSING = "image_missing"
     MOUNT_MISSING = "mount_missing"
+    PROGRAM_MISSING = "program_missing"
     NEVER_FITS = "never_fits"
     REFUSED = "refused"
 

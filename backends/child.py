@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from infersweep.backends.base import BackendError, Command, Exit
+from infersweep.backends.base import BackendError, Cause, Command, Exit
 from infersweep.backends.masking import Pump
 
 
@@ -44,7 +44,11 @@ class Child:
                     process_group=0,
                 )
             except OSError as error:
-                raise BackendError(f"cannot start {command.argv[0]}: {error}") from error
+                is_missing = error.filename == command.argv[0]
+                message = f"cannot start {command.argv[0]}: {error}"
+                raise BackendError(
+                    message, Cause.PROGRAM_MISSING if is_missing else None
+                ) from error
 
     @property
     def pid(self) -> int:

@@ -2,9 +2,10 @@
 
 import base64
 import json
-import netrc
 import os
-from collections.abc import Iterator
+import re
+import subprocess
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.request import parse_http_list, parse_keqv_list
@@ -25,6 +26,7 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+_ENROOT = re.compile(r"^[ \t]*machine\s+(\S+)\s+login\s+(\S+)\s+password\s+(\$\(.*\)|\S+)", re.M)
 
 Login = tuple[str, str]
 
@@ -44,7 +46,7 @@ def resolve(image: Reference) -> str:
         ) as client:
             answer = client.head(url)
             if answer.status_code == httpx.codes.UNAUTHORIZED:
-                login = next((login for host, login in _logins() if host in hosts), None)
+                login = next(_logins(hosts), None)
                 _sign_in(client, answer.headers.get("WWW-Authenticate", ""), login)
                 answer = client.head(url)
             return str(answer.raise_for_status().headers["Docker-Content-Digest"])
@@ -66,20 +68,32 @@ def _sign_in(client: httpx.Client, challenge: str, login: Login | None) -> None:
     client.headers["Authorization"] = f"Bearer {given.get('token') or given['access_token']}"
 
 
-def _logins() -> Iterator[tuple[str, Login]]:
-    """Those of enroot, Docker and apptainer, by host."""
+def _logins(hosts: Container[str]) -> Iterator[Login]:
+    """Those of enroot, Docker and apptainer."""
     home, env = Path.home(), os.environ
     enroot = env.get("ENROOT_CONFIG_PATH") or Path(
         env.get("XDG_CONFIG_HOME", home / ".config"), "enroot"
     )
-    # A parse error would quote the password.
-    with swallowing(OSError, doing="reading enroot's logins"), suppress(netrc.NetrcParseError):
-        for host, (user, _, password) in netrc.netrc(Path(enroot, ".credentials")).hosts.items():
-            yield host, (user, os.path.expandvars(password))
+    with swallowing(OSError, doing="reading enroot's logins"):
+        text = Path(enroot, ".credentials").read_text(errors="replace")
+        for host, user, password in _ENROOT.findall(text):
+            if host in hosts:
+                yield user, _evaluated(password)
     docker = Path(env.get("DOCKER_CONFIG", home / ".docker"), "config.json")
     for file in (docker, home / ".apptainer/docker-config.json"):
         with swallowing(OSError, ValueError, doing=f"reading the logins in {file}"):
             for place, entry in json.loads(file.read_bytes()).get("auths", {}).items():
                 user, _, password = base64.b64decode(entry.get("auth", "")).decode().partition(":")
-                if password:
-                    yield place.rpartition("://")[2].partition("/")[0], (user, password)
+                if password and place.rpartition("://")[2].partition("/")[0] in hosts:
+                    yield user, password
+
+
+def _evaluated(password: str) -> str:
+    """As enroot takes it: it may be a variable, or `$(a command)` that prints it."""
+    if not password.startswith("$("):
+        return os.path.expandvars(password)
+    with suppress(subprocess.TimeoutExpired):  # Its text would quote the command.
+        argv, quiet = ["bash", "-c", password[2:-1]], subprocess.DEVNULL
+        done = subprocess.run(argv, stdin=quiet, capture_output=True, timeout=TIMEOUT_SECONDS)
+        return os.fsdecode(done.stdout).strip()
+    return ""

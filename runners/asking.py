@@ -33,6 +33,7 @@ class Releases:
 
     versions: Mapping[str, str] = field(default_factory=dict)
     witnesses: Mapping[str, int] = field(default_factory=dict)
+    is_absent: bool = False  # the program itself
 
     def standing(self) -> dict[str, int]:
         """The witnesses that this machine sees unchanged."""

@@ -21,11 +21,13 @@ BUSY = (
 # Measures of work done, of which the first that a server has is used.
 _WORK = (
     *("vllm:prompt_tokens", "sglang:prompt_tokens", "llamacpp:prompt_tokens"),
-    "dynamo_component_requests{generate}",
+    *("dynamo_component_requests{generate}", "trtllm_request_success"),
 )
 _BY_SOURCE = "vllm:prompt_tokens_by_source"
 _TELLING_LABELS = ("source", "dynamo_endpoint")
-_PREFIXES = ("vllm:", "sglang:", "llamacpp:", "dynamo_")
+_PREFIXES = ("vllm:", "sglang:", "llamacpp:", "dynamo_", "trtllm_")
+# SGLang's ranks that differ only in these all count the same requests.
+_IN_STEP = ("tp_rank", "pp_rank", "moe_ep_rank")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ class Counters:
         }
         return replace(self, **grown)
 
+    def with_offloaded(self) -> "Counters":
+        """To a worker that reads prompts, what it has received came from an offloaded cache."""
+        if self.cached is None:
+            return self
+        return replace(self, cached=self.cached + (self.received or 0))
+
 
 def parse(text: str) -> Counters:
     """From Prometheus's text format. Anything else has no figures."""
@@ -71,13 +79,25 @@ def parse(text: str) -> Counters:
         looked_up=looked_up,
         cached=cached,
         prompted=prompted,
-        received=None if prompted is None else received,
+        received=None if prompted is None and not received else received,
         reports=bool(totals),
     )
 
 
 def samples(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str], float]]:
-    """The name, the labels and the value of each line that has a number."""
+    """The name, the labels and the value of each line that counts something of its own."""
+    in_step: dict[object, tuple[str, Mapping[str, str], float]] = {}
+    for name, labels, value in _parsed(lines):
+        if not name.startswith("sglang:"):
+            yield name, labels, value
+        elif not (name.endswith("_reqs") and labels.get("priority")):  # a part of a queue
+            key = name, frozenset(pair for pair in labels.items() if pair[0] not in _IN_STEP)
+            if key not in in_step or value > in_step[key][2]:
+                in_step[key] = name, labels, value
+    yield from in_step.values()
+
+
+def _parsed(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str], float]]:
     # Imported late, since it brings an HTTP server that no command of the CLI needs.
     from prometheus_client.parser import text_string_to_metric_families
 

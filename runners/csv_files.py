@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from infersweep.runners import json_files
@@ -37,10 +38,15 @@ def rows(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     places = [headings.index(_spelled(name)) for name in columns]
     below = itertools.islice(json_files.lines(file), start, None)
-    reader = csv.reader((line for _, line in below), delimiter=delimiter, skipinitialspace=True)
+    typed, again = itertools.tee(line for _, line in below)
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    reader, done = read(typed), 0
     try:
         for cells in reader:
-            line, given = start + reader.line_num, [cell.strip() for cell in cells]
+            # A cell may span lines only within quotes that close where it ends.
+            if len(lines := list(itertools.islice(again, reader.line_num - done))) > 1:
+                next(read(lines, strict=True))
+            line, given, done = start + done + 1, [cell.strip() for cell in cells], reader.line_num
             if not any(given) or list(map(_spelled, given)) == headings:
                 continue
             if any(given[len(headings) :]) or len(given) <= max(places):
@@ -48,5 +54,5 @@ def rows(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
                 raise BadJson(file, line, f"{said}; quote any cell that holds `{delimiter}`")
             yield line, [given[place] for place in places]
     except csv.Error as error:
-        message = f"not valid CSV ({error}); check its quotes"
-        raise BadJson(file, start + reader.line_num, message) from error
+        message = f'not valid CSV ({error}); close the quote that opens here, or write it as ""'
+        raise BadJson(file, start + done + 1, message) from error

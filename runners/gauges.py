@@ -23,7 +23,7 @@ _KV_USAGE = (
 )
 _PREEMPTIONS = ("vllm:num_preemptions", "sglang:num_retracted_requests")
 _CACHE = (
-    *("vllm:prefix_cache_queries", "vllm:prefix_cache_hits"),
+    *("vllm:prefix_cache_queries", "vllm:prefix_cache_hits", "vllm:external_prefix_cache_hits"),
     *("sglang:prompt_tokens", "sglang:cached_tokens"),
 )
 # A page has hundreds of other lines, and parsing is what costs.
@@ -48,8 +48,8 @@ class Gauges:
     cached: float | None = None
 
 
-def parse(text: str) -> Gauges:
-    """From Prometheus's text format."""
+def parse(text: str, decodes: bool = False) -> Gauges:
+    """From Prometheus's text format. KV that came to a worker that only `decodes` is no hit."""
     lines, series = _WANTED.findall(text), defaultdict(list)
     for name, _, value in counters.samples(lines):
         series[name].append(value)
@@ -65,5 +65,5 @@ def parse(text: str) -> Gauges:
         kv_usage=figure(_KV_USAGE, max),
         preemptions=figure(_PREEMPTIONS, sum),
         looked_up=cache.looked_up,
-        cached=cache.cached,
+        cached=(cache if decodes else cache.with_offloaded()).cached,
     )

@@ -121,6 +121,7 @@ class Program:
     One that `registers` makes itself known to the router. `files` are written to `${scratch}`,
     so a worker's have `${worker}` in their names.
     With `mpi`, all of the worker's seats are started at once, with a task for each GPU.
+    `metrics` is their path, where that is unusual, or where it has them but takes no requests.
     """
 
     argv: tuple[str, ...]
@@ -130,6 +131,7 @@ class Program:
     registers: bool = False
     files: Mapping[str, str] = field(default_factory=dict)
     mpi: bool = False
+    metrics: str | None = None
 
 
 @dataclass(frozen=True)

@@ -191,7 +191,7 @@ def files_of(load: Load) -> Files | None:
 
 @dataclass(frozen=True)
 class Target:
-    """The server that a client measures. `key_variable` names where its API key is.
+    """The server that a client measures. An endpoint `is_up` before it is first asked.
 
     `point_timeout` is for a whole point. `targets` has the limit of each metric that one names.
     """
@@ -201,7 +201,8 @@ class Target:
     tokenizer: str
     trust_remote_code: bool
     request_timeout: float
-    key_variable: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)  # as `drivers/headers.py` takes them
+    is_up: bool = False
     metrics_urls: tuple[str, ...] = ()
     session_header: str | None = None
     power_urls: tuple[str, ...] = ()
@@ -209,3 +210,8 @@ class Target:
     targets: Mapping[str, float] = field(default_factory=dict)
     disaggregated: bool = False
     counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.
+
+
+def is_unmarked(load: Load) -> bool:
+    """Whether its prompts can hit what an earlier point has left in the cache."""
+    return isinstance(load, ReplayLoad) and load.cache_bust == "none"

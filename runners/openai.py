@@ -1,7 +1,6 @@
 """The few requests that infersweep itself makes of a server."""
 
 import logging
-import os
 import socket
 import ssl
 import time
@@ -13,6 +12,7 @@ from typing import Any
 import httpx
 
 from infersweep.runners import counters, gauges
+from infersweep.runners.drivers import headers
 from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.loads import Target
 
@@ -24,9 +24,8 @@ QUICK_SECONDS = 5.0
 class Api:
     def __init__(self, target: Target) -> None:
         self._target = target
-        key = os.environ.get(target.key_variable or "")
         self._http = httpx.Client(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
+            headers=headers.filled(target.headers),
             timeout=QUICK_SECONDS,
             verify=ssl.create_default_context() if target.url.startswith("https") else False,
             trust_env=False,  # A proxy meant for the internet cannot reach a node.
@@ -103,10 +102,10 @@ class Api:
         self, urls: Iterable[str], body: Mapping[str, Any], timeout: float, key: str | None = None
     ) -> str | None:
         """Post to the first of these that is there. Returns why it was not obeyed."""
-        said, headers = None, {"Authorization": f"Bearer {key}"} if key else {}
+        said, own = None, {"Authorization": f"Bearer {key}"} if key else {}
         for url in urls:
             try:
-                response = self._http.post(url, json=body, headers=headers, timeout=timeout)
+                response = self._http.post(url, json=body, headers=own, timeout=timeout)
             except httpx.RequestError as error:
                 return type(error).__name__
             said = f"HTTP {response.status_code}: {response.text[:200]}"
@@ -131,25 +130,38 @@ class Api:
             with self._http.stream("POST", url, json=request, timeout=timeout) as response:
                 if not response.is_success:
                     response.read()
-                    # A router answers 404 until it has heard of the model.
-                    final = response.is_client_error and response.status_code not in (404, 408, 429)
-                    said = f"{url} answers HTTP {response.status_code}: {response.text[:500]}"
-                    raise Refused(said) if final else _not_yet(response, said)
+                    raise self._failure(response)
                 yield response
         except httpx.RequestError as error:
-            raise NotReady(f"{url}: {error or type(error).__name__}") from error
+            said = f"{url}: {error or type(error).__name__}"
+            if fix := _tls_fix(error):
+                raise Refused(f"{said}; {fix}") from error
+            raise NotReady(said) from error
+
+    def _failure(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        said = f"{response.url} answers HTTP {status}: {response.text[:500]}"
+        if response.has_redirect_location:
+            return Refused(f"{said}; name where it leads, {response.headers['Location']}")
+        if status in (401, 403):
+            has_none = "export its key, and name the variable in `api_key_env` or `headers`"
+            has_one = "check the key or the headers that the recipe names"
+            return Refused(f"{said}; {has_one if self._target.headers else has_none}")
+        # A router answers 404 until it has heard of the model.
+        passing = (408, 429) if self._target.is_up else (404, 408, 429)
+        is_final = response.is_client_error and status not in passing
+        return Refused(said) if is_final else _not_yet(response, said)
 
     def requests_in_flight(self) -> float | None:
-        """By the server's own gauges; None if it has none that we know."""
-        told = (self.counters(url).busy for url in self._target.metrics_urls)
-        counts = [busy for busy in told if busy is not None]
-        return sum(counts) if counts else None
+        """None if no server tells."""
+        busy = [self.counters(url).busy for url in self._target.metrics_urls]
+        return sum(filter(None, busy)) if any(each is not None for each in busy) else None
 
-    def counters(self, url: str) -> counters.Counters:
-        return counters.parse(self._metrics(url))
+    def counters(self, *urls: str) -> counters.Counters:
+        return counters.parse("\n".join(map(self._metrics, urls)))
 
-    def gauges(self, url: str) -> gauges.Gauges:
-        return gauges.parse(self._metrics(url))
+    def gauges(self, urls: Iterable[str], decodes: bool) -> gauges.Gauges:
+        return gauges.parse("\n".join(map(self._metrics, urls)), decodes)
 
     def _metrics(self, url: str) -> str:
         try:
@@ -169,3 +181,13 @@ class Api:
 
 def _not_yet(response: httpx.Response, said: str) -> NotReady:
     return Unwell(said) if response.is_server_error else NotReady(said)
+
+
+def _tls_fix(error: BaseException | None) -> str | None:
+    """For what another try would not mend."""
+    while error and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return "its certificate is not trusted, so export SSL_CERT_FILE with a file that signs it"
+    is_plain = getattr(error, "reason", None) in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+    return "it does not speak TLS, so begin its URL with http://" if is_plain else None

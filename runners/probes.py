@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 _SAMPLE_WORDS = 16
 _QUESTION = "A train covers 133 km in 95 minutes. How many km does it cover in an hour?"
 _TRIES = 3
+_WHOLE = 0.95
 _USAGE = {"include_usage": True}
 _EACH_CHUNK = {**_USAGE, "continuous_usage_stats": True}
 # Less is within the noise of one request.
@@ -31,15 +32,28 @@ def too_long(api: Api, isl: int, osl: int, timeout: float) -> str | None:
 
     Only the first token is awaited. A failure that says nothing of lengths is left to the load.
     """
-    mark = uuid.uuid4().hex[:6]
-    words = max(1, int((isl - len(mark)) / _tokens_per_word(api, timeout)))
     try:
-        answered = api.first_token(mark + " the" * words, osl, timeout)
+        answered = api.first_token(_prompt(api, isl, timeout), osl, timeout)
     except Refused as error:
         return str(error)
     except NotReady as error:
         return str(error) if any(text in str(error) for text in CONTEXT_TEXTS) else None
     return None if answered else "the stream ended with no token"
+
+
+def cuts_at(api: Api, isl: int, timeout: float) -> int | None:
+    """The tokens that the server has read of so long a prompt, if it has dropped the others."""
+    try:
+        read = int(api.chat(_prompt(api, isl, timeout), 1, timeout)["usage"]["prompt_tokens"])
+    except (NotReady, Refused, LookupError, TypeError) as error:
+        _log.info("a long prompt was not seen to be cut: %r", error)
+        return None
+    return read if 0 < read < _WHOLE * isl - _SAMPLE_WORDS else None
+
+
+def _prompt(api: Api, tokens: int, timeout: float) -> str:
+    mark = uuid.uuid4().hex[:6]
+    return mark + " the" * max(1, int((tokens - len(mark)) / _tokens_per_word(api, timeout)))
 
 
 def _tokens_per_word(api: Api, timeout: float) -> float:

@@ -36,6 +36,9 @@ CONTEXT_TEXTS = (
     "maximum context length",
     "longer than the specified maximum sequence length",
     "longer than the model's context length",
+    "exceeds the available context size",
+    "longer than the maximum model length",
+    "context_length_exceeded",
 )
 
 SIGNATURES = (
@@ -153,10 +156,19 @@ SIGNATURES = (
         "bad_node",
         "pyxis: couldn't start container",
         "task_init() failed",
-        "No space left on device",
         "uncorrectable ECC error",
         "Error in memory profiling",
     ),
+    Signature("No space left on device", "bad_node", unless="/dev/shm"),
+    Signature("No space left on device", "small_shm", also="/dev/shm"),
+    *_each(
+        "small_shm",
+        "Insufficient space in /dev/shm",
+        "Error while creating shared memory segment",
+        "insufficient shared memory",
+        "unable to allocate shared memory",
+    ),
+    Signature("No module named ", "program_missing", last_words=True),
     # Someone else holds the GPU.
     Signature("Free memory on device", "bad_node", also="is less than desired"),
     Signature("memory capacity is unbalanced", "bad_node", also="RuntimeError"),

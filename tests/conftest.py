@@ -38,6 +38,13 @@ def nvml(tmp_path_factory):
     return {"LD_LIBRARY_PATH": str(library.parent)}
 
 
+@pytest.fixture(autouse=True)
+def _no_hub(request, monkeypatch):
+    """The models of the quick tests are made up, so no hub is asked for their revisions."""
+    if request.path.parent.name in ("unit", "sweeps"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
 @pytest.fixture
 def project(request, tmp_path, tokenizer):
     project = Project(tmp_path, tokenizer)

@@ -13,7 +13,7 @@ import yaml
 from kubernetes import client, config, stream
 
 from infersweep.backends.base import BackendError, Cause, NotNow
-from infersweep.backends.kubernetes.manifests import MAIN, Object
+from infersweep.backends.kubernetes.manifests import DEVICES_GROUP, MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
 TIMEOUT_SECONDS = 15
@@ -22,8 +22,9 @@ _GROUPS = {
     "role": "RbacAuthorizationV1Api",
     "role_binding": "RbacAuthorizationV1Api",
     "self_subject_access_review": "AuthorizationV1Api",
+    "cluster_custom_object": "CustomObjectsApi",
 }
-_CLUSTER_WIDE = ("node", "self_subject_access_review")
+_CLUSTER_WIDE = ("node", "self_subject_access_review", "cluster_custom_object")
 _TRANSIENT = (0, 401, 408, 429, 500, 502, 503, 504)
 
 
@@ -54,6 +55,11 @@ class Api:
 
     def items(self, kind: str, **selectors: str) -> list[Object]:
         return self.call("list", kind, **selectors)["items"] or []
+
+    def device_classes(self) -> list[Object]:
+        """Those of dynamic resource allocation. A cluster without it has none."""
+        kind = {"group": DEVICES_GROUP, "version": "v1", "plural": "deviceclasses"}
+        return (self._unless(404, "list", "cluster_custom_object", **kind) or {}).get("items") or []
 
     def read(self, kind: str, name: str) -> Object | None:
         return self._unless(404, "read", kind, name=name)

@@ -49,10 +49,7 @@ class KubernetesBackend(Backend[KubernetesProfile]):
 
     @cached_property
     def _gpus(self) -> list[int] | None:
-        """Of each node; None if we may not see them."""
-        with swallowing(Refusal, doing="listing the nodes"):
-            return pods.capacity(self.profile, self._api.items("node"))
-        return None
+        return pods.capacity(self.profile, self._api)
 
     def objection(self, request: JobRequest) -> str | None:
         if request.needs_mpi:

@@ -6,7 +6,7 @@ from infersweep.backends import doctor
 from infersweep.backends.base import BackendError, NotNow
 from infersweep.backends.doctor import Check, Need
 from infersweep.backends.kubernetes import pods, rbac
-from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.api import Api
 from infersweep.backends.kubernetes.manifests import ACCOUNT, STORAGE
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
@@ -61,10 +61,8 @@ def _may(profile: KubernetesProfile, api: Api, group: str, resource: str, verb: 
 
 
 def _capacity(profile: KubernetesProfile, api: Api) -> Check:
-    try:
-        gpus = pods.capacity(profile, api.items("node"))
-    except Refusal:
-        return Check("capacity", True, "unknown, since nodes may not be listed")
+    if (gpus := pods.capacity(profile, api)) is None:
+        return Check("capacity", True, "unknown: nodes may not be listed, or do not count GPUs")
     fit = sum(count >= profile.gpus_per_node for count in gpus)
     detail = f"{fit} nodes have {profile.gpus_per_node} or more {profile.gpu_resource}"
     return Check("capacity", fit > 0 or profile.autoscaled, f"{detail}; {sum(gpus)} in all")

@@ -21,6 +21,7 @@ RUN_LABEL, JOB_LABEL, SLOT_LABEL, NODE_LABEL = (
     f"infersweep/{name}" for name in ("run", "job", "process", "node")
 )
 UID_LABEL = "batch.kubernetes.io/controller-uid"
+DEVICES_GROUP = "resource.k8s.io"
 OWNER_VARIABLE = "INFERSWEEP_JOB_UID"
 # How long a finished Job stays, for a CLI to see why it ended. Its pods go with it at the latest.
 LINGER_SECONDS = 20

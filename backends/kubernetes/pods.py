@@ -7,8 +7,10 @@ from kubernetes.utils import parse_quantity
 
 from infersweep.backends.base import BackendError, Cause, Exit, JobRequest
 from infersweep.backends.images import is_refusal
+from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.swallowing import swallowing
 
 _NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")
@@ -162,13 +164,26 @@ def account(name: str, pods: Sequence[Object], events: Sequence[Object]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def capacity(profile: KubernetesProfile, nodes: Sequence[Object]) -> list[int]:
-    """The GPUs of each node that the profile's pods may go to."""
-    return [
-        int(node["status"].get("allocatable", {}).get(profile.gpu_resource, 0))
-        for node in nodes
-        if profile.node_selector.items() <= node["metadata"].get("labels", {}).items()
-    ]
+def capacity(profile: KubernetesProfile, api: Api) -> list[int] | None:
+    """The GPUs of each node that the profile's pods may go to.
+
+    None if we may not see that, or if a class of devices hands them out, which no node counts.
+    """
+    with swallowing(Refusal, doing="counting the nodes' GPUs"):
+        gpus = [
+            int(node["status"].get("allocatable", {}).get(profile.gpu_resource, 0))
+            for node in api.items("node")
+            if profile.node_selector.items() <= node["metadata"].get("labels", {}).items()
+        ]
+        classes = api.device_classes() if gpus and not any(gpus) else ()
+        return None if any(profile.gpu_resource in _names(each) for each in classes) else gpus
+    return None
+
+
+def _names(device_class: Object) -> tuple[str | None, ...]:
+    """By which a pod can ask for its devices as it does for any resource."""
+    own = f"deviceclass.resource.kubernetes.io/{device_class['metadata']['name']}"
+    return own, device_class.get("spec", {}).get("extendedResourceName")
 
 
 def fits(request: JobRequest, gpus: Sequence[int]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from infersweep.backends.kubernetes.manifests import ACCOUNT, Object
+from infersweep.backends.kubernetes.manifests import ACCOUNT, DEVICES_GROUP, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
 GROUP = "rbac.authorization.k8s.io"
@@ -14,7 +14,10 @@ MONITOR_RULES: tuple[Rule, ...] = (
     ("", "events", ("list",)),
 )
 # Only to tell a job that can never fit from one that has to wait.
-CLUSTER_RULES: tuple[Rule, ...] = (("", "nodes", ("list",)),)
+CLUSTER_RULES: tuple[Rule, ...] = (
+    ("", "nodes", ("list",)),
+    (DEVICES_GROUP, "deviceclasses", ("list",)),
+)
 
 
 def user_rules(profile: KubernetesProfile, secrets: bool) -> Iterator[Rule]:

@@ -96,7 +96,7 @@ class Transfer:
     def _store(self, name: str, offset: int, data: bytes, size: int, modified: int) -> None:
         path = self._root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path if name.endswith(GROWING) else path.with_name(f".{path.name}.part")
+        draft = path if name.endswith(GROWING) else path.with_name(f".{path.name}.{os.getpid()}")
         with draft.open("r+b" if offset else "wb") as file:
             file.seek(offset)
             file.write(data)

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -17,6 +16,7 @@ import psutil
 
 from infersweep.backends import litter, masking, ports
 from infersweep.backends.base import (
+    DEVICE_VARIABLES,
     NO_MPI,
     Address,
     Allocation,
@@ -35,12 +35,15 @@ from infersweep.backends.base import (
 from infersweep.backends.child import Child, with_own_programs
 from infersweep.backends.doctor import Check, Need, run_needs
 from infersweep.backends.local import keeper
-from infersweep.backends.local.profile import LocalProfile
+from infersweep.backends.local.profile import LocalProfile, gpu_called
 from infersweep.backends.locks import is_locked, try_lock
+from infersweep.backends.secrecy import environment_for
 
 LOOPBACK = "127.0.0.1"
 JOB_VARIABLE = "INFERSWEEP_JOB"
 DEVICES_VARIABLE = "INFERSWEEP_DEVICES"
+# Not TMPDIR, which differs between a login shell and cron.
+LOCKS = Path("/tmp")
 
 
 class LocalBackend(Backend[LocalProfile]):
@@ -58,6 +61,10 @@ class LocalBackend(Backend[LocalProfile]):
             return f"{error}, so the GPUs are not known unless {variable} lists them"
         if 0 < have < request.gpus:
             return f"it needs {request.gpus} GPUs, and this machine has {have}"
+        if have and len(kinds := self.profile.kinds()) > 1:
+            variable = self.profile.device_variable
+            choices = (f"{variable}={','.join(own)} for {name}" for name, own in kinds.items())
+            return f"this machine has several kinds of GPU; export {' or '.join(choices)}"
         return None
 
     def render(self, request: JobRequest) -> str:
@@ -78,9 +85,11 @@ class LocalBackend(Backend[LocalProfile]):
             if not (alive := try_lock(self._lock(request))):
                 raise NotNow("its folder is in use")
             locks.append(stack.enter_context(alive))
-            env = {**os.environ, JOB_VARIABLE: request.name, DEVICES_VARIABLE: ",".join(devices)}
-            if self.profile.device_variable not in env:
-                env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's numbering
+            env = environment_for(request.secrets, request.withheld)
+            env |= {JOB_VARIABLE: request.name, DEVICES_VARIABLE: ",".join(devices)}
+            env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's numbering
+            if devices and self.profile.device_variable in DEVICE_VARIABLES[1:]:
+                env.pop(DEVICE_VARIABLES[0], None)  # On AMD's GPUs it would have to be the same.
             try:
                 process = subprocess.Popen(
                     argv,
@@ -149,11 +158,12 @@ class LocalBackend(Backend[LocalProfile]):
             if turn := try_lock(self.root / "machine.lock"):
                 return [], [stack.enter_context(turn)]
             raise NotNow("waiting for its turn")
-        folder = Path(tempfile.gettempdir(), f"infersweep-{os.getuid()}")
+        folder = LOCKS / f"infersweep-{os.getuid()}"
         folder.mkdir(mode=0o700, exist_ok=True)
         taken: dict[str, IO[str]] = {}
         for device in devices:
-            if lock := try_lock(folder / f"gpu-{device.replace('/', '-')}.lock"):
+            name = gpu.index if (gpu := gpu_called(device)) else device.replace("/", "-")
+            if lock := try_lock(folder / f"gpu-{name}.lock"):
                 taken[device] = stack.enter_context(lock)
             if len(taken) == request.gpus:
                 return list(taken), list(taken.values())

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -19,8 +20,16 @@ class LocalProfile(Profile, frozen=True):
 
     def describe(self) -> str:
         with swallowing(BackendError, doing="naming this machine's GPUs"):
-            return ", ".join(sorted({gpu.name for gpu in nvidia_gpus()})) or "cpu"
+            return ", ".join(sorted(self.kinds() or {gpu.name for gpu in nvidia_gpus()})) or "cpu"
         return "unknown"
+
+    def kinds(self) -> dict[str, list[str]]:
+        """The devices that jobs may use, by the name of their GPU, where that is known."""
+        kinds = defaultdict(list)
+        for device in self.devices():
+            if gpu := gpu_called(device):
+                kinds[gpu.name].append(device)
+        return kinds
 
     def devices(self) -> list[str]:
         """The GPUs that jobs may use, as the device variable names them.
@@ -39,6 +48,16 @@ class LocalProfile(Profile, frozen=True):
 class Gpu:
     index: str
     name: str
+    uuid: str = ""
+
+
+def gpu_called(device: str) -> Gpu | None:
+    """By its index, or by the start of its UUID. None if nvidia-smi does not know it."""
+    with swallowing(BackendError, doing=f"looking for the GPU {device}"):
+        return next(
+            (g for g in nvidia_gpus() if device == g.index or g.uuid.startswith(device)), None
+        )
+    return None
 
 
 def nvidia_gpus() -> tuple[Gpu, ...]:
@@ -51,7 +70,7 @@ def nvidia_gpus() -> tuple[Gpu, ...]:
 @cache
 def _ask_nvidia_smi() -> tuple[Gpu, ...] | str:
     """A failure is kept too, since it may have taken a minute."""
-    query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=index,name,uuid", "--format=csv,noheader"]
     try:
         done = subprocess.run(query, capture_output=True, errors="replace", timeout=60)
     except FileNotFoundError:
@@ -61,4 +80,4 @@ def _ask_nvidia_smi() -> tuple[Gpu, ...] | str:
     if done.returncode not in (0, NO_DEVICES):
         said = " ".join((done.stdout + done.stderr).split())
         return f"nvidia-smi failed with status {done.returncode} ({said})"
-    return tuple(Gpu(*line.split(", ", 1)) for line in done.stdout.splitlines() if ", " in line)
+    return tuple(Gpu(*line.split(", ", 2)) for line in done.stdout.splitlines() if ", " in line)

@@ -1,9 +1,11 @@
 """A job's sbatch script, and its submission through submitit."""
 
 import math
+import os
 import shlex
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from submitit.slurm.slurm import SlurmExecutor
 
 from infersweep.backends.base import BackendError, Cause, JobRequest, NotNow
+from infersweep.backends.secrecy import environment_for
 from infersweep.backends.slurm import commands
 from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
@@ -31,8 +34,10 @@ class _Executor(SlurmExecutor):
     def affinity(cls) -> int:
         return 1  # A script can be shown where there is no Slurm.
 
+    unset: Sequence[str] = ()
+
     def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-        unset = [word for name in commands.ambient_variables() for word in ("-u", name)]
+        unset = [word for name in self.unset for word in ("-u", name)]
         limit = str(commands.TIMEOUT_SECONDS)
         return ["timeout", limit, "env", *unset, "sbatch", str(submission_file_path)]
 
@@ -41,7 +46,7 @@ class Batch:
     def __init__(
         self, profile: SlurmProfile, root: Path, request: JobRequest, max_minutes: int | None = None
     ) -> None:
-        folder = root / request.folder
+        self._request, folder = request, root / request.folder
         python = profile.python or sys.executable
         # With exec, Slurm's signals reach the coordinator and not a shell above it.
         self._command = "exec " + shlex.join([python, "-m", request.module, str(folder)])
@@ -62,8 +67,11 @@ class Batch:
     def submit(self) -> str:
         # Its own folder, since submitit reads % in a path as a pattern.
         with tempfile.TemporaryDirectory() as folder:
+            executor, request = self._executor(Path(folder)), self._request
+            secrets = os.environ.keys() - environment_for(request.secrets, request.withheld).keys()
+            executor.unset = [*commands.ambient_variables(), *sorted(secrets)]
             try:
-                return self._executor(Path(folder))._submit_command(self._command).job_id
+                return executor._submit_command(self._command).job_id
             except (FailedJobError, FailedSubmissionError) as error:
                 lines = (line for line in str(error).splitlines() if line.startswith("sbatch"))
                 said = " ".join(line for line in lines if "error: Ignoring " not in line)

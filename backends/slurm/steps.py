@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.backends import litter
-from infersweep.backends.base import Command, JobRequest, Slot
+from infersweep.backends.base import DEVICE_VARIABLES, Command, JobRequest, Slot
 from infersweep.backends.slurm import containers
 from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
@@ -50,7 +50,9 @@ def step(
     if slot.image and is_contained(profile, slot):
         argv += containers.wrap(profile, slot.image, _mounts(profile, request, written), cwd)
     variables = (f"{name}={value}" for name, value in env.items())
-    return [*argv, "env", *variables, *command.with_companion]
+    # Slurm sets these too, to all of the job's GPUs on the node.
+    unset = (word for name in DEVICE_VARIABLES if name not in env for word in ("-u", name))
+    return [*argv, "env", *unset, *variables, *command.with_companion]
 
 
 def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:

@@ -57,7 +57,7 @@ class Checker:
         for place, (known, trouble) in self._send(asked).items():
             before = self._recall(place)
             self._known[place] = known = Known(
-                known.releases if known.releases.versions else before.releases,
+                known.releases if known.releases != asking.Releases() else before.releases,
                 {**before.answers, **known.answers},
             )
             if not new[place].keys() <= known.answers.keys():
@@ -71,6 +71,9 @@ class Checker:
             answer, judge = self._answer(question), self._judge(question)
             well[judge] = well.get(judge, True) and bool(answer and answer.accepted)
             found.problems += verdicts.problems(question, answer, judge) if answer else ()
+            if question.place and self._recall(question.place).releases.is_absent:
+                found.problems.append(verdicts.absent(question, question.place))
+                continue
             waived = question.subject.recipe.waive
             found.notes += (note for note in self._notes(question) if note.rule not in waived)
         found.accepted = [judge for judge, ok in well.items() if ok]

@@ -1,28 +1,35 @@
 """Has aiperf and lm_eval judge their own input, on this machine and with no server."""
 
 import itertools
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+import orjson
+
+from infersweep.backends.secrecy import environment_for
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor import scores
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.secrets import Secrets
+from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners import json_files
 from infersweep.runners.clients import aiperf, client, lm_eval, traces
+from infersweep.runners.drivers import standby
 from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
 from infersweep.runners.signatures import exceptions
 
 PATIENCE_SECONDS = 600  # A data set may have to be downloaded.
 MAX_SAID = 800
+TOKENIZER_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -46,20 +53,41 @@ class Case:
         return Note("not-checked", self.where, f"could not check {self.point.workload}: {why}")
 
 
-def cases(files: Sequence[RecipeFile], jobs: Sequence[Job]) -> list[Case]:
+def cases(files: Sequence[RecipeFile], jobs: Sequence[Job], cluster: Cluster) -> list[Case]:
     """Each load that holds more than we have checked ourselves, at its lowest pace of each kind."""
     by_source = {(file.source, file.recipe.name): file for file in files}
     found: dict[object, Case] = {}
     points = ((job, point) for job in jobs for point in job.points)
     for job, point in sorted(points, key=lambda pair: pair[1].pace.level):
-        load, case = point.load, Case(by_source[job.source, job.recipe], job, point)
+        load, server = point.load, job.server
+        case = Case(by_source[job.source, job.recipe], job, point)
         if isinstance(load, EvalLoad):
             found.setdefault(point.measure, case)
         elif load.args or load.env or load.type == "replay":
-            server = job.server
             given = (server.trust_remote_code, server.session_header)
             found.setdefault((point.measure, point.pace.kind, *given), case)
+        elif _is_in_doubt(server.tokenizer) or _has_other_aiperf(cluster):
+            found.setdefault(server.tokenizer, case)
     return list(found.values())
+
+
+@cache
+def _is_in_doubt(tokenizer: str) -> bool:
+    """Whether only aiperf can tell that it loads. A folder that is not here is the nodes' own."""
+    from huggingface_hub import try_to_load_from_cache  # It is slow to import.
+
+    if Path(tokenizer).is_absolute() and not Path(tokenizer).exists():
+        return False
+    with suppress(OSError, ValueError):
+        cached = None if tokenizer[0] == "/" else try_to_load_from_cache(tokenizer, TOKENIZER_FILE)
+        file = Path(cached) if isinstance(cached, str) else Path(tokenizer, TOKENIZER_FILE)
+        return "model" not in orjson.loads(file.read_bytes())
+    return True
+
+
+def _has_other_aiperf(cluster: Cluster) -> bool:
+    """Or may have."""
+    return bool(cluster.client_python) or tool_versions().get("aiperf") != standby.AIPERF
 
 
 def judge(case: Case, cluster: Cluster) -> Problem | Note | None:
@@ -80,16 +108,27 @@ class _DryRun:
         wanted = cluster.client_python or cluster.python or sys.executable
         here = not isinstance(cluster, KubernetesCluster) and shutil.which(wanted)
         self._python, self._as_in_the_job = here or sys.executable, bool(here)
-        self._target = case.job.target(NO_SERVER)
+        self._target = replace(case.job.target(NO_SERVER), headers={})
 
     def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Note | None:
         case, target, tmp = self._case, self._target, self._tmp
-        driver = aiperf.driver(load, None, target.tokenizer, False, tmp)
+        driver, folder = aiperf.driver(load, target, tmp), Path(target.tokenizer)
+        if _is_in_doubt(target.tokenizer):
+            driver = replace(driver, env={**driver.env, "INFERSWEEP_CHECK_TOKENIZER": "1"})
+            if folder.is_absolute():
+                aiperf.stage_tokenizer(folder, tmp)
         arguments = aiperf.arguments(target, load, case.point.pace, 0, tmp, tmp)
         if not (output := self._objection(driver, arguments, tmp)):
             return None
         if not (refusal := client.refusal_in(output)):
             return case.unchecked(_exception(output))
+        if refusal.of_the_tokenizer:
+            said = refusal.about(target.tokenizer)
+            return (
+                Problem(case.file.where("model"), said)
+                if self._as_in_the_job
+                else case.unchecked(said)
+            )
         said = f"aiperf refuses {case.point.workload}: {refusal.said}"
         return Problem(_line_of(refusal, load) or case.where, said)
 
@@ -97,7 +136,7 @@ class _DryRun:
         case, tmp = self._case, self._tmp
         arguments = lm_eval.arguments(self._target, load, 1, tmp, tmp)
         cwd = file.parent if (file := lm_eval.task_file(load, tmp)) else tmp
-        if not (output := self._objection(lm_eval.driver(load, None), arguments, cwd)):
+        if not (output := self._objection(lm_eval.driver(load, self._target), arguments, cwd)):
             if scores.choose(load, report := lm_eval.read(tmp, load.task)):
                 return None
             return Problem(case.file.where("eval", "metric"), scores.lacking(load, report))
@@ -120,7 +159,7 @@ class _DryRun:
         """All that the client printed, if it failed."""
         done = subprocess.run(
             driver.argv(self._python, "--check", *arguments),
-            env={**os.environ, **self._cluster.env, **driver.env},
+            env={**environment_for(self._cluster.secrets), **self._cluster.env, **driver.env},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -17,7 +17,7 @@ from infersweep.orchestrator import checking
 from infersweep.orchestrator.checking.memory import Known
 from infersweep.orchestrator.checking.questions import Place, Question
 from infersweep.orchestrator.inputs.templates import escape
-from infersweep.orchestrator.model.plan import Process
+from infersweep.orchestrator.model.plan import Process, Server
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
@@ -75,8 +75,8 @@ def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Clus
         _process(f"parser-{index}", place, own, folder, cluster)
         for index, (place, own) in enumerate(asked.items())
     )
-    server = replace(like.server, processes=processes, entry=None, metrics_urls=())
-    job = replace(like, id=name, server=replace(server, paths=()), points=())
+    server = Server(processes, None, like.server.served_name, like.server.tokenizer)
+    job = replace(like, id=name, server=server, points=())
     if own := [q.job.slurm for each in asked.values() for q in each if q.job.slurm]:
         mounts = dict.fromkeys(mount for each in own for mount in each.mounts)
         job = replace(job, slurm=replace(own[0], mounts=tuple(mounts)))  # Set-up may need any.
@@ -86,6 +86,7 @@ def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Clus
         time_limit=TIME_LIMIT_SECONDS,
         queue_limit=min(QUEUE_SECONDS, like.deadlines.queue),
         errand=True,
+        withheld=like.server.secrets,
     )
     folder.make()
     storage.write(folder.assignment, Assignment(cluster, request, job))

@@ -16,9 +16,16 @@ from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import job_rows
+from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.survey import program_of
 from infersweep.runners.clients import lm_eval
+from infersweep.runners.drivers.headers import variables_in
+from infersweep.runners.engines import ENGINES
 from infersweep.runners.loads import EvalLoad
+
+SHARED_MEMORY = Path("/dev/shm")
+DOCKERS_SHARED_BYTES = 64 << 20  # by default
 
 
 def preflight(
@@ -36,16 +43,8 @@ def preflight(
         ):
             message = f"{job.topology} cannot run: {objection}; change the topology or the cluster"
             problems.append(Problem(file.where("topologies"), message))
-        for path in job.server.paths if isinstance(cluster, LocalCluster) else ():
-            if not Path(path).exists():
-                message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
-                problems.append(Problem(file.where("model"), message))
-        python = job.server.processes and cluster.engine_python
-        if python and isinstance(cluster, LocalCluster) and not shutil.which(python):
-            message = f"there is no program {python}; name the interpreter of the engine"
-            problems.append(
-                Problem(where_of(python, Where("the profile's engine_python")), message)
-            )
+        if isinstance(cluster, LocalCluster):
+            problems += _lacking_here(job, file, cluster)
     bundled = {
         point.load.task: by_source[job.source, job.recipe].where("eval", "tasks")
         for job in jobs
@@ -59,7 +58,7 @@ def preflight(
         elif known and task in known:
             tasks.check_generates(tasks.read_task(known[task], where), where)
     if problems:
-        raise InputError(*problems)
+        raise InputError(*dict.fromkeys(problems))
 
 
 def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) -> None:
@@ -71,8 +70,10 @@ def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) ->
         if any(not r.status.is_well and (failed or not r.measured) for r in job_rows(state))
     ]
     sent = (state.last.request.secrets for state in states if state.last)
-    keys = (state.job.server.key_variable for state in left if state.job.server.processes)
-    needed = {*cluster.secrets, *itertools.chain(*sent), *filter(None, keys)} if left else set()
+    # Earlier releases gave an endpoint a key variable, whether or not it was set.
+    own = (s.job.server for s in left if s.job.server.processes or s.job.server.headers)
+    keys = (server.secrets for server in own)
+    needed = {*cluster.secrets, *itertools.chain(*sent, *keys)} if left else set()
     referred = set(cluster.secret_names()) - set(cluster.secrets)
     problems = list(_unset(dict.fromkeys(sorted(needed - referred), where)))
     backend = cluster.connect(run.path)
@@ -81,6 +82,28 @@ def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) ->
             problems.append(Problem(where, f"{job.topology} cannot run from here: {objection}"))
     if problems:
         raise InputError(*problems)
+
+
+def _lacking_here(job: Job, file: RecipeFile, cluster: LocalCluster) -> Iterator[Problem]:
+    for path in (path for path in job.server.paths if not Path(path).exists()):
+        message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
+        yield Problem(file.where("model"), message)
+    python = job.server.processes and cluster.engine_python
+    if python and not shutil.which(python):
+        message = f"there is no program {python}; name the interpreter of the engine"
+        yield Problem(where_of(python, Where("the profile's engine_python")), message)
+        return
+    for process in job.server.processes:
+        is_known = not process.setup and "$" not in process.argv[0] + process.env.get("PATH", "")
+        if is_known and not program_of(process, cluster):
+            message = f"there is no program {process.argv[0]} ({Fault.PROGRAM_MISSING})"
+            key = "router" if process.worker is None else "engine"
+            yield Problem(file.where(key), f"{message}; {RESPONSES[Fault.PROGRAM_MISSING].advice}")
+    spans = any(pool.parallelism.gpus > 1 for pool in job.pools.values())
+    needs_it = spans and ENGINES[job.engine or "command"].gpus and SHARED_MEMORY.is_dir()
+    if needs_it and (size := shutil.disk_usage(SHARED_MEMORY).total) <= DOCKERS_SHARED_BYTES:
+        message = f"{SHARED_MEMORY} holds {size >> 20} MB, too little for a worker of several GPUs"
+        yield Problem(file.where("topologies"), f"{message}; {RESPONSES[Fault.SMALL_SHM].advice}")
 
 
 def _over_cap(job: Job, cluster: Cluster) -> str | None:
@@ -92,8 +115,10 @@ def _over_cap(job: Job, cluster: Cluster) -> str | None:
 def _missing_secrets(cluster: Cluster, files: Sequence[RecipeFile]) -> Iterator[Problem]:
     needed = dict.fromkeys(cluster.secrets, Where("the cluster profile's secrets"))
     for file in files:
-        if file.recipe.api_key_env and file.recipe.api_key_env not in cluster.secret_names():
-            needed[file.recipe.api_key_env] = file.where("api_key_env")
+        headers, key = file.recipe.headers.items(), file.recipe.api_key_env
+        own = {name: file.where("headers", h) for h, text in headers for name in variables_in(text)}
+        own |= {key: file.where("api_key_env")} if key else {}
+        needed |= {name: at for name, at in own.items() if name not in cluster.secret_names()}
     return _unset(needed)
 
 

@@ -38,7 +38,7 @@ def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdic
             asked = _questions(sweep)
         checker.ask(asked)
     verdicts = checker.verdicts(asked)
-    for case in clients.cases(sweep.files, sweep.jobs):
+    for case in clients.cases(sweep.files, sweep.jobs, sweep.cluster):
         say(f"checking {case.point.workload} with {case.client}")
         found = clients.judge(case, sweep.cluster)
         if isinstance(found, Problem):

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
-from infersweep.orchestrator.checking.questions import Question
+from infersweep.orchestrator.checking.questions import Place, Question
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where
 from infersweep.runners.asking import Answer
 from infersweep.runners.flags import flag_name
@@ -46,6 +46,13 @@ def unread(question: Question, answer: Answer, judge: str) -> Iterator[Note]:
     for name in answer.unread:
         where = question.subject.where(question.role, name)
         yield Note("unread-variable", where, f"{judge} does not read `{name}`")
+
+
+def absent(question: Question, place: Place) -> Problem:
+    where = question.subject.file.where("engine" if question.role else "router")
+    fix = "name an image that has it" if place.image else "install it, or set `engine_python`"
+    there = f"in {place.image}" if place.image else "where the jobs run"
+    return Problem(where, f"{place.program} is not installed {there}; {fix}")
 
 
 def unchecked(question: Question, what: str, why: str) -> Note:

@@ -30,10 +30,12 @@ def clean(runs: Path, older_than: str | None, keep: int | None, dry_run: bool) -
     before = math.inf
     if older_than is not None or keep is None:
         try:
-            before = time.time() - values.seconds(DEFAULT_AGE if older_than is None else older_than)
+            before = time.time() - values.age(DEFAULT_AGE if older_than is None else older_than)
         except ValueError as error:
             raise refuse(Where("--older-than"), str(error)) from error
     deleted, entries = 0, list_runs(runs)
+    if not dry_run:
+        cleaning.finish_deletions(runs)
     nights = {name for each in entries if each.baseline for name in (each.run, each.baseline)}
     for entry, reason in sort_out(entries, keep or 0, before):
         if reason:

@@ -88,8 +88,7 @@ class _LogPrinter:
         self._run, self._tail = run, tail
         self._offsets: dict[Path, int] = {}
         self._last: Path | None = None
-        keys = (job.server.key_variable for job in run.manifest.jobs)
-        self._secrets = Secrets([*run.manifest.cluster.secret_names(), *keys])
+        self._secrets = Secrets.of(run.manifest.cluster, run.manifest.jobs)
 
     def print_new(self, files: Sequence[Path]) -> None:
         for file in files:

@@ -20,7 +20,7 @@ from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
-from infersweep.orchestrator.runs.folder import RunFolder, point_link
+from infersweep.orchestrator.runs.folder import RunFolder, check_link, point_link
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.state import read_states
@@ -32,7 +32,9 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
     if webhook_env and not os.environ.get(webhook_env):
         raise refuse(Where("--webhook-env"), f"the variable {webhook_env} is not set; export it")
     results, progress, status = io.StringIO(), io.StringIO(), None
-    secrets, news = [webhook_env], list[str]()
+    # The URL leaves the environment, so that nothing which this process starts can see it.
+    secrets, news = [Secrets([webhook_env or ""])], list[str]()
+    webhook = os.environ.pop(webhook_env) if webhook_env else None
     try:
         with ExitStack() as stack:
             if not actions.in_actions():  # There the log is wanted, and mails nobody.
@@ -46,23 +48,25 @@ def nightly(options: SweepOptions, runs: Path, webhook_env: str | None, check: b
             print(f"the nightly ended unexpectedly: {one_line(said)}", file=results)
             if not isinstance(error, OSError):  # That says enough, and is no fault of the code.
                 traceback.print_exception(error, file=progress)
-        text, before = (Secrets(secrets).mask(each.getvalue()) for each in (results, progress))
+        text, before = results.getvalue(), progress.getvalue()
+        for each in secrets:
+            text, before = each.mask(text), each.mask(before)
         if status != 0 or actions.in_actions():
             print(before, end="", file=sys.stderr)
             print(text, end="")
         elif news:
             print(*news, sep="\n")
-        if status != 0 and webhook_env:
-            _post(os.environ[webhook_env], status or EXIT_FAILED, text or before)
+        if status != 0 and webhook:
+            _post(webhook, status or EXIT_FAILED, text or before)
         if isinstance(error, Exception):  # It has been told, without the secrets.
             raise SystemExit(EXIT_FAILED) from error
     return status
 
 
 def _night(
-    options: SweepOptions, runs: Path, check: bool, secrets: list[str | None], news: list[str]
+    options: SweepOptions, runs: Path, check: bool, secrets: list[Secrets], news: list[str]
 ) -> int:
-    """Adds to `secrets` the variables that hold any, and to `news` what even a good night tells."""
+    """Adds to `secrets` those of the sweep, and to `news` what even a good night tells."""
     try:
         if not (lock := _lock(runs)):
             last = Path(os.path.realpath(runs / "unfinished"))
@@ -71,7 +75,7 @@ def _night(
             return EXIT_FAILED
         with lock:
             sweep = plan_sweep(options)
-            secrets += (*sweep.cluster.secret_names(), *(j.server.key_variable for j in sweep.jobs))
+            secrets.append(Secrets.of(sweep.cluster, sweep.jobs))
             return _sweep(sweep, runs, check, news)
     except InputError as error:
         print(error)
@@ -92,7 +96,8 @@ def _sweep(sweep: Sweep, runs: Path, check: bool, news: list[str]) -> int:
         raise refuse(searched.where("search"), f"a nightly needs the same points each night; {fix}")
     if (runs / "unfinished").exists():  # That nightly was killed, and its jobs may live on.
         running.cancel(runs / "unfinished")
-    link = runs / BASELINE
+    check_link(link := runs / BASELINE)
+    check_link(runs / "unfinished")
     if link.is_symlink() and not link.exists():
         message = (
             "points to a run that is gone; `accept` another, or delete the link to start afresh"

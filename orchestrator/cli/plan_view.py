@@ -76,12 +76,12 @@ def prices_for(sweep: Sweep, typed: Sequence[str]) -> Prices:
     return prices
 
 
-def warn_of_targets(sweep: Sweep) -> None:
-    if any(file.recipe.target for file in sweep.files):
-        from infersweep.orchestrator.cli.linting import show
-        from infersweep.orchestrator.lint.linter import findings_of
+def show_findings(sweep: Sweep) -> None:
+    """With the errors for which `run` would refuse it."""
+    from infersweep.orchestrator.cli.linting import show
+    from infersweep.orchestrator.lint.linter import lint
 
-        show(findings_of("undecidable-target", sweep.drafts, sweep.cluster), sys.stderr)
+    show(lint(sweep.files, sweep.cluster, sweep.drafts), sys.stderr)
 
 
 def as_text(

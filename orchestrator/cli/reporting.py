@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from infersweep.orchestrator.cli.progress import say
 from infersweep.orchestrator.control.concluding import verdict_lines
 from infersweep.orchestrator.history.merging import latest
 from infersweep.orchestrator.history.nights import KEPT
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import Target, parse_target
 from infersweep.orchestrator.reporting import picture, report, targets
@@ -19,6 +20,8 @@ from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.looking import current_states
+
+USUAL_OUT = Path("report.html")
 
 
 def write_report(
@@ -39,7 +42,11 @@ def write_report(
         print(one_line(f"{name}: {found}"))
     if limits and not out:
         return
-    out = out or Path("report.html")
+    if not (out or report.may_replace(USUAL_OUT)):
+        raise refuse(
+            Where(str(USUAL_OUT)), "is another program's page; move it, or choose an --out"
+        )
+    out = out or USUAL_OUT
     with writing(out):
         if out.suffix.lower() in (".png", ".svg"):
             picture.write_picture(out, samples)
@@ -76,7 +83,13 @@ class _Sources:
         self.verdicts: dict[str, list[str]] = {}
         self.origins: dict[str, Origin] = {}
         for path, name in _named(paths).items():
-            found = self._read(path, name, prices)
+            try:
+                found = self._read(path, name, prices)
+            except InputError as error:
+                if path in paths:
+                    raise
+                say(f"warning: {path} is left out: {error}")
+                continue
             self.samples += (s if s.source == name else replace(s, source=name) for s in found)
         prices.check(sample.hardware for sample in self.samples)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from infersweep.orchestrator.control.locking import writing_to
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.folder import RunFolder, point_link
+from infersweep.orchestrator.runs.folder import RunFolder, check_link, point_link
 from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.records import Acceptance, Status
 from infersweep.orchestrator.runs.results import read_rows
@@ -25,6 +25,7 @@ def accept(path: Path, reason: str) -> int:
     rows = read_rows(run, states)
     if not any(row.status is Status.OK for row in rows):
         raise refuse(where, "has no ok point, so it cannot be a baseline; name another run")
+    check_link(run.path.parent / BASELINE)
     with writing_to(run):
         storage.write(run.accepted, Acceptance(reason.strip(), time.time()))
         point_link(run.path.parent / BASELINE, run.path)

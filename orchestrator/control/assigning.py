@@ -4,12 +4,15 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
+from infersweep.orchestrator.model.basis import Basis
+from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Assignment, Briefing
 from infersweep.orchestrator.runs.state import Attempt, JobState
 
@@ -47,16 +50,30 @@ class Assigner:
         others = (limit for id, limit in self._time_limits.items() if id != job.id)
         shun = tuple(sorted(state.nodes(slice(max(state.doubts.values(), default=0)))))
         request = replace(request, exclude=self.bad_nodes(), behind=sum(others), shun=shun)
+        request = replace(request, withheld=self._secrets)
         attempt.folder.make()
         if state.search:
             _choose(order, attempt)
-        assignment = Assignment(manifest.cluster, request, job, order.briefing)
+        assignment = Assignment(manifest.cluster, request, job, order.briefing, self._reused_bases)
         storage.write(attempt.folder.assignment, assignment)
         return attempt
 
     def bad_nodes(self) -> tuple[str, ...]:
         endings = (attempt.ending for state in self._states for attempt in state.attempts)
         return tuple(sorted({n for e in endings if e and e.failure for n in e.failure.nodes}))
+
+    @cached_property
+    def _reused_bases(self) -> tuple[Basis, ...]:
+        attempts = {Path(each.artifacts).parents[1] for each in self._run.manifest.reused.values()}
+        found = (storage.read_if_whole(AttemptFolder(path).basis, Basis) for path in attempts)
+        return tuple(
+            {digest(b.firm, b.gpus): Basis(b.firm, gpus=b.gpus) for b in found if b}.values()
+        )
+
+    @cached_property
+    def _secrets(self) -> tuple[str, ...]:
+        """Those of all the run's jobs, of which each gets only its own."""
+        return tuple(sorted({name for state in self._states for name in state.job.server.secrets}))
 
     @cached_property
     def _time_limits(self) -> dict[str, float]:

@@ -46,12 +46,12 @@ def create(
     warn(findings)
     if errors := [each for each in findings if each.severity == "error"]:
         raise LintError(errors)
-    preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     if (baseline or nightly) and (traced := [f for f in sweep.files if f.recipe.profiling]):
         message = (
             "a profiled point has no figures to gate; remove `profiling`, or use a plain `run`"
         )
         raise refuse(traced[0].where("profiling"), message)
+    preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
     sweep = with_digests(sweep, warn)
@@ -59,13 +59,13 @@ def create(
         sweep = checked(sweep, runs, say, warn)
     if not sweep.jobs:
         return None
-    reused = find_reusable(runs, sweep.cluster, sweep.jobs) if reuse else {}
+    reused = find_reusable(runs, sweep.cluster, sweep.jobs, say) if reuse else {}
     commits = commits_of({job.source for job in sweep.jobs})
     how = {"fail_fast": fail_fast, "reused": reused, "commits": commits}
     searching = primed(sweep, hints, say)
-    run = RunFolder.create(runs, sweep.cluster, sweep.jobs, searches=searching.searches, **how)
-    searching.freeze_in(run)
-    if against:
-        against.freeze_in(run)
+    parts = [each.freeze_in for each in (searching, against) if each]
+    run = RunFolder.create(
+        runs, sweep.cluster, sweep.jobs, parts, searches=searching.searches, **how
+    )
     _log.info("created %s, with %d point(s) reused", run.path, len(reused))
     return run

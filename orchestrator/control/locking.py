@@ -21,7 +21,7 @@ def writing_to(run: RunFolder) -> Iterator[None]:
 
 @contextmanager
 def supervising(run: RunFolder, patience: float = 5.0) -> Iterator[Supervisor]:
-    """`patience` outlasts a command that only looks."""
+    """`patience` outlasts the moment in which a command asks whether the run is supervised."""
     deadline = time.monotonic() + patience
     with writing_to(run):
         while not (lock := try_lock(run.lock)):

@@ -241,11 +241,12 @@ def _mooncake(reader: Reader) -> dict[str, Any] | None:
 
 
 def _setup(reader: Reader, missing: dict[str, str]) -> list[str] | None:
-    """srt-slurm keeps such scripts in `configs`, at the top of its checkout."""
+    """srt-slurm keeps such scripts in `configs` or its `patches`, at the top of its checkout."""
     if not (name := reader.text("setup_script")):
         return None
-    for folder in Path(reader.root.where.file).resolve().parents:
-        if (script := folder / "configs" / name).is_file():
+    above = Path(reader.root.where.file).resolve().parents
+    for folder in (top / own for top in above for own in ("configs", "configs/patches")):
+        if (script := folder / name).is_file():
             return [f"bash <<'END_OF_SETUP'\n{script.read_text(errors='replace')}\nEND_OF_SETUP"]
     missing["setup"] = f"there is no configs/{name} above the recipe; put it there"
     return None

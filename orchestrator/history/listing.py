@@ -22,8 +22,8 @@ _log = logging.getLogger(__name__)
 class Entry:
     """A run at a glance. `state` is running, unfinished, cancelled, done or unreadable.
 
-    `links` are those beside it that point to it, and `reuses` the runs that hold its reused points.
-    If it had a `baseline`, its `verdict` is passed, failed or accepted, once that is known.
+    `links` are those beside it that point to it or into it, and `reuses` the runs that hold its
+    reused points. If it had a `baseline`, its `verdict` is passed, failed or accepted, once known.
     """
 
     run: str
@@ -43,7 +43,9 @@ def list_runs(runs: Path) -> list[Entry]:
         raise refuse(Where(str(runs)), "is no folder; name the one that holds runs, with --runs")
     links = defaultdict(list)
     for link in sorted(path for path in runs.iterdir() if path.is_symlink()):
-        links[Path(os.path.realpath(link))].append(link.name)
+        target = Path(os.path.realpath(link))
+        for folder in (target, *target.parents):
+            links[folder].append(link.name)
     found = [RunFolder.open(path) for path in folders_in(runs)]
     entries = (replace(_entry(run), links=tuple(links[run.path])) for run in found)
     return sorted(entries, key=lambda entry: (entry.created, entry.run))
@@ -53,17 +55,20 @@ def _entry(run: RunFolder) -> Entry:
     try:
         states, base = current_states(run), baseline_of(run)
         found, accepted = verdict_of(run, states), acceptance_of(run)
+        inner = [state_of(each, current_states(each)) for each in run.profile_runs()]
     except InputError as error:
         _log.info("%s", error)
         return Entry(run.path.name, "unreadable", run.plan.stat().st_mtime)
     state = state_of(run, states)
+    # A job that could not be reached may be running still.
+    is_in_use = "running" in inner or any(each.is_lost for each in states)
     rows, reused = read_rows(run, states), run.manifest.reused.values()
     verdict = None
     if found and state in ("done", "cancelled"):
         verdict = "accepted" if accepted else "failed" if found.failed else "passed"
     return Entry(
         run.path.name,
-        state,
+        "running" if is_in_use else state,
         run.manifest.created,
         recipes=tuple(dict.fromkeys(job.recipe for job in run.manifest.jobs)),
         points=dict(Counter(str(row.status) for row in rows)),

@@ -1,51 +1,75 @@
 """Results of earlier runs that a new one need not measure again."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from infersweep.backends.images import is_mutable
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.inputs.errors import InputError
+from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor import gates
 from infersweep.orchestrator.monitor.releases import are_installed
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.provenance import images_of
 from infersweep.orchestrator.runs.records import Reused
-from infersweep.orchestrator.runs.state import Attempt, read_states
+from infersweep.orchestrator.runs.state import read_states
+from infersweep.orchestrator.runs.survey import basis_of, revisions_of, with_revisions
 from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
 
+_log = logging.getLogger(__name__)
 
-def find_reusable(runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Reused]:
-    lasting = (job for job in jobs if _is_pinned(job, cluster) and not job.profiling)
-    wanted = {p.id: (job, p) for job in lasting for p in job.points}
+
+def find_reusable(
+    runs: Path, cluster: Cluster, jobs: Sequence[Job], say: Callable[[str], None] = _log.info
+) -> dict[str, Reused]:
+    lasting = {job.id: job for job in jobs if _is_pinned(job, cluster) and not job.profiling}
+    wanted = {p.id: (job, p) for job in lasting.values() for p in job.points}
     found: dict[str, Reused] = {}
-    tools = tool_versions()
+    doubts: dict[str, str] = {}
+    tools, now = tool_versions(), cache(lambda id: _basis_now(lasting[id], cluster))
     for night in reversed(nights_in(runs)) if wanted else ():
         same = all(night.tools.get(name) == tools.get(name) for name in PACKAGES)
         if not same or not any(id in wanted and id not in found for id in night.ids):
             continue
         with swallowing(InputError, ValueError, doing=f"reading {night.run}"):
             run = RunFolder.open(runs / night.run)
-            for attempt in _of_the_same_engine(run, cluster):
-                for id, result in attempt.results.items():
-                    if id in wanted and id not in found and _passes(result, *wanted[id]):
-                        found[id] = Reused(str(run.path), str(attempt.folder.artifacts(id)), result)
+            for folder, then, id, result in _of_the_same_engine(run, cluster):
+                if id in found or id not in wanted or not _passes(result, *wanted[id]):
+                    continue
+                if doubt := then.against_reuse(now(wanted[id][0].id)):
+                    doubts.setdefault(id, doubt)
+                else:
+                    found[id] = Reused(str(run.path), str(folder.artifacts(id)), result)
+    for doubt, count in Counter(why for id, why in doubts.items() if id not in found).items():
+        say(f"not reusing {count} point(s), since {doubt}")
     return found
 
 
-def _of_the_same_engine(run: RunFolder, now: Cluster) -> Iterator[Attempt]:
+def _basis_now(job: Job, cluster: Cluster) -> Basis:
+    return with_revisions(basis_of(job, cluster), revisions_of(job))
+
+
+def _of_the_same_engine(
+    run: RunFolder, now: Cluster
+) -> Iterator[tuple[AttemptFolder, Basis, str, Result]]:
     """An image's name is part of a point's id. Its digest is not, nor what is outside images."""
     cluster = run.manifest.cluster
     for state in read_states(run):
         if _images(state.job, cluster) != _images(state.job, now):
             continue
         contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
-        attempts = reversed(state.attempts)  # A second measurement takes the place of the first.
-        yield from (a for a in attempts if contained or are_installed(state.job, a.folder))
+        for attempt in reversed(state.attempts):  # A second measurement takes the first's place.
+            basis = storage.read_if_whole(attempt.folder.basis, Basis)
+            if basis and (contained or are_installed(state.job, attempt.folder)):
+                yield from ((attempt.folder, basis, *each) for each in attempt.results.items())
 
 
 def _images(job: Job, cluster: Cluster) -> list[str]:

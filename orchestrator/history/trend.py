@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, takewhile
 
 import numpy as np
 
@@ -120,9 +121,10 @@ class _Curve:
         before, first, last = (
             self.nights[rows[n]] for n in (move.first - 1, move.first, move.last)
         )
-        reasons = (
-            night.accepted for night, _ in self.nights[rows[move.first] : rows[move.last] + 1]
-        )
+        # A loss may be accepted on any of the red nights that follow it.
+        later = (night for night, _ in self.nights[rows[move.last] + 1 :])
+        during = (night for night, _ in self.nights[rows[move.first] : rows[move.last] + 1])
+        reasons = (night.accepted for night in chain(during, takewhile(_is_red, later)))
         return Turn(
             kind="step" if move.first == move.last else "drift",
             date=first[0].date,
@@ -136,3 +138,7 @@ class _Curve:
             pace=pace,
             accepted=next(filter(None, reasons), None),
         )
+
+
+def _is_red(night: Summary) -> bool:
+    return not night.passed

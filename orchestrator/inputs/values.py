@@ -25,6 +25,7 @@ _SECONDS_IN = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
 }
 
 
@@ -41,6 +42,13 @@ def seconds(value: Any) -> float:
     if not 0 < total <= 366 * 86400:
         raise ValueError(f"`{value}` is out of range; give more than zero and at most a year")
     return total
+
+
+def age(text: str) -> float:
+    """In seconds. To some a bare number means days, and an `m` months, so neither is taken."""
+    if re.search(r"[\d ][mM]?$", text.strip()):
+        raise ValueError(f"`{text}` may be read in several ways; write it like 30d, 12h or 90min")
+    return seconds(text)
 
 
 def concurrencies(value: Any) -> tuple[int, ...]:

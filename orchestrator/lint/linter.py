@@ -20,7 +20,7 @@ from infersweep.orchestrator.recipe.schema import RecipeFile
 MAX_NEIGHBOURS = 100
 # Those that a fix may name, and that the files of other tools do not have.
 _NATIVE_KEY = re.compile(
-    r"`(thinking|acceptance|max_context|api_key_env|router\.\w+|model\.\w+_parser)`"
+    r"`(thinking|acceptance|max_context|api_key_env|headers|router\.\w+|model\.\w+_parser)`"
 )
 
 
@@ -52,15 +52,6 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft])
             for file, rule, where, message in _raised(files, cluster, drafts)
             if rule.id not in file.recipe.waive
         }
-    )
-
-
-def findings_of(rule: str, drafts: Sequence[Draft], cluster: Cluster) -> list[Finding]:
-    """Those of one rule alone."""
-    check = RULES[rule].check
-    subjects = (each for each in subjects_of(drafts, cluster) if rule not in each.recipe.waive)
-    return sorted(
-        {_finding(RULES[rule], *found) for each in subjects if check for found in check(each)}
     )
 
 

@@ -168,7 +168,7 @@ RULES = {
             "plain-secret",
             "error",
             "It would be recorded with the run.",
-            "export it, and name it in `api_key_env` or a native cluster profile's `secrets`",
+            "export it, and name it in `api_key_env`, `headers` or a native profile's `secrets`",
         ),
         Rule(
             "model-path",

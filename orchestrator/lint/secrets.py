@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 from infersweep.backends.masking import MIN_LENGTH
+from infersweep.backends.secrecy import looks_secret
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.lint.subject import Found, Subject
-from infersweep.orchestrator.runs.secrets import looks_secret
 
 # `--flag value`, `NAME=value`, `X-Header: value`, and a key of JSON.
 _PAIR = re.compile(
@@ -17,6 +17,8 @@ _PAIR = re.compile(
 _CREDENTIALS = re.compile(
     r"(?i:bearer|authorization\W+(?:\w+ +)?) *(?P<value>[\w.~+/=-]{8,})$", re.M
 )
+# A call, an index or an attribute, as a script in `setup` may assign one.
+_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|([a-z_]+\.)+[a-z_]+[,)]*|[`{].*")
 _CLOSERS = re.compile(r"[\"';]")
 # These name a secret, and hold none.
 _NAMING = ("api_key_env", "secrets", "secret_refs", "pull_secrets")
@@ -50,4 +52,5 @@ def _holder(name: str, text: str) -> str | None:
     if looks_secret(name, text) or _CREDENTIALS.search(_CLOSERS.sub("\n", f"{name}: {text}")):
         return name
     pairs = (("".join(names), value) for *names, value in _PAIR.findall(text))
-    return next((own for own, value in pairs if looks_secret(own, value)), None)
+    typed = (pair for pair in pairs if not _CODE.fullmatch(pair[1]))
+    return next((own for own, value in typed if looks_secret(own, value)), None)

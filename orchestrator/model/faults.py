@@ -8,6 +8,10 @@ from infersweep.backends.base import Cause
 
 class Fault(StrEnum):
     MODEL_MISSING = "model_missing"
+    PROGRAM_MISSING = "program_missing"
+    CHANGED = "changed"
+    OTHER_GPU = "other_gpu"
+    SMALL_SHM = "small_shm"
     GPU_OOM = "gpu_oom"
     BAD_ARGUMENT = "bad_argument"
     IMAGE_MISSING = "image_missing"
@@ -30,6 +34,7 @@ class Fault(StrEnum):
     WARM_CACHE = "warm_cache"
     THINKING_MISMATCH = "thinking_mismatch"
     EMPTY_ANSWERS = "empty_answers"
+    UNREADABLE_ANSWERS = "unreadable_answers"
     ACCURACY = "accuracy"
     # Its row is skipped. It is stored as a fault, so that nothing takes it for a measurement.
     HOPELESS = "hopeless"
@@ -42,6 +47,7 @@ _FAULT_OF_CAUSE = {
     Cause.OUT_OF_MEMORY: Fault.HOST_OOM,
     Cause.IMAGE_MISSING: Fault.IMAGE_MISSING,
     Cause.MOUNT_MISSING: Fault.MODEL_MISSING,
+    Cause.PROGRAM_MISSING: Fault.PROGRAM_MISSING,
     Cause.NEVER_FITS: Fault.QUEUE_TIMEOUT,
     Cause.REFUSED: Fault.BAD_ARGUMENT,
 }

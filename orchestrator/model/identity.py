@@ -18,7 +18,7 @@ _LEFT_OUT = (
     "cwd",
     "health",
     "key_variable",
-    "metrics_urls",
+    *("metrics", "metrics_urls"),
     "rosters",
     "registers",
     "paths",

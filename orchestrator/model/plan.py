@@ -14,7 +14,8 @@ from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.profiling import Profiling
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners import loads
-from infersweep.runners.launch import Parallelism
+from infersweep.runners.drivers.headers import variables_in
+from infersweep.runners.launch import Parallelism, url_of
 from infersweep.runners.loads import Load, planned_seconds
 from infersweep.runners.pace import Pace
 
@@ -38,6 +39,12 @@ class Process:
     files: Mapping[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
     mpi: bool = False
+    metrics: str | None = None
+
+    @property
+    def is_with_the_engine(self) -> bool:
+        """Whether it is installed with it. The other helpers are programs of the cluster."""
+        return self.worker is not None or self.role in ("router", "mooncake")
 
     def flags(self) -> dict[str, str]:
         """Each flag's words, and under `command` those before the first flag."""
@@ -68,6 +75,18 @@ class Server:
     session_header: str | None = None
     reset_path: str | None = None
     caches: bool | None = None  # whether it caches prefixes, where its flags show that
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def request_headers(self) -> dict[str, str]:
+        """With the key's. They name their secrets, and hold none."""
+        key = {"Authorization": f"Bearer ${{{self.key_variable}}}"} if self.key_variable else {}
+        return {**key, **self.headers}
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """The variables that its requests need."""
+        return tuple(name for text in self.request_headers.values() for name in variables_in(text))
 
     def mpi_group(self, process: Process) -> list[Process]:
         """The processes that are started as one with this one, by the first of them."""
@@ -77,6 +96,12 @@ class Server:
     def serving(self) -> list[Process]:
         """The workers' processes that take requests."""
         return [p for p in self.processes if p.worker is not None and (p.registers or p.health)]
+
+    def pages(self, serving: Process) -> list[str]:
+        """The URLs of its metrics, and of those of its worker's other nodes."""
+        worker = (p for p in self.processes if (p.role, p.worker) == (serving.role, serving.worker))
+        others = (p for p in worker if p.metrics and not (p.registers or p.health))
+        return [url_of(p.name) + (p.metrics or "/metrics") for p in (serving, *others)]
 
     def texts(self) -> Iterator[str]:
         """Everything that may hold a name for the allocation to fill in."""
@@ -115,6 +140,7 @@ class Gates:
     longest: tuple[int, int] | None = None  # input and output tokens
     thinking: bool | None = None
     every_filter: bool = False  # has to reach `min_score`
+    most_input: int | None = None  # tokens, where the input of `longest` is only a low guess
 
 
 @dataclass(frozen=True)
@@ -180,7 +206,8 @@ class Job:
 
     One with a `hold` has no points, and keeps its server up for that many seconds.
     `launch` is the part that its server has in the ids of its points. With `profiling` it has one
-    point, of which it records traces and keeps no figures.
+    point, of which it records traces and keeps no figures. It has a `hardware` of its own where
+    the profile's would be wrong.
     """
 
     id: str
@@ -206,6 +233,7 @@ class Job:
     slurm: SlurmOptions | None = None
     launch: str = ""
     profiling: Profiling | None = None
+    hardware: str | None = None
 
     @property
     def nodes(self) -> int:
@@ -239,7 +267,8 @@ class Job:
             tokenizer=server.tokenizer,
             trust_remote_code=server.trust_remote_code,
             request_timeout=self.deadlines.request,
-            key_variable=server.key_variable,
+            headers=server.request_headers,
+            is_up=not server.processes,
             session_header=server.session_header,
             point_timeout=self.deadlines.point,
             targets={target.metric: target.value for target in targets},

@@ -8,9 +8,10 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from infersweep.orchestrator.model.faults import Failure
+from infersweep.runners.pace import Pace
 
 # Goes up when a release corrects how points are measured, so that no earlier one is reused.
-METHOD = 1
+METHOD = 2
 # JSON has no NaN, so earlier releases stored it as null.
 Figure = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Metrics = Mapping[str, float]
@@ -30,6 +31,8 @@ class Result:
     method: int = 0
     overloaded: bool = False
     traces: tuple[str, ...] = ()  # of a profiler, by their paths among the point's artifacts
+    pace: Pace | None = None
+    repeat: int = 0
 
     def __post_init__(self) -> None:
         if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:

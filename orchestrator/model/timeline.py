@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.aiperf_live import Timing
 from infersweep.runners.gauges import Gauges
 
 FILE = "timeline.json"  # among the point's artifacts

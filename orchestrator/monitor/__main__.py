@@ -33,7 +33,9 @@ def main(path: Path) -> int:
         sys.exit("this attempt has run already")  # The scheduler was given it twice.
     folder.make()
     cluster = assignment.cluster
-    secrets = Secrets([*cluster.secret_names(), assignment.job.server.key_variable])
+    secrets = Secrets([*cluster.secret_names(), *assignment.request.secrets])
+    # The clients get these from the profile, and our own requests must trust what theirs do.
+    os.environ.update({k: v for k, v in cluster.env.items() if k.startswith("SSL_CERT_")})
     log_to_stderr("INFO", secrets.mask)
     # Each request in flight holds a socket at both ends, and children inherit the limit.
     with swallowing(ValueError, doing="raising the limit on open files"):

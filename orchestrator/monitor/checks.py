@@ -18,6 +18,8 @@ from infersweep.runners.signatures import CONTEXT_TEXTS
 
 _PACE = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
 _NOTHING = Evidence()
+# A prompt is taken to have been cut from this share of the length to which the server cuts them.
+CUT_SHARE = 0.98
 
 
 def judge_load(
@@ -51,6 +53,9 @@ def judge_load(
     breach = gates.breach(point, result.metrics)
     if breach and breach.fault is Fault.REQUEST_ERRORS:
         return replace(result, failure=_with_errors(breach.message, report.errors))
+    if shown.cuts_at and report.signs.longest_input >= CUT_SHARE * shown.cuts_at:
+        message = f"the server cut prompts to {shown.cuts_at} tokens, and answered all the same"
+        return replace(result, failure=Failure(Fault.CONTEXT_EXCEEDED, message))
     if lack := _lack(point, report, result.metrics):
         return replace(result, failure=_with_errors(lack, report.errors))
     return replace(result, failure=shown.failure or breach)
@@ -103,6 +108,9 @@ def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, floa
         return "no request completed"
     if not report.complete:
         return "aiperf was cut short"
+    if waited := report.signs.blocked:
+        fix = "raise AIPERF_HTTP_CONNECTION_LIMIT, or remove it"
+        return f"{waited} request(s) waited for one of the client's own connections; {fix}"
     window = report.signs.window
     if not isinstance(load, EvalLoad) and has_a_window(load, point.pace):
         if not (window.size or report.signs.overloaded):
@@ -149,7 +157,12 @@ def judge_eval(
     }
     lost = tuple(scores.lost_answers(load, report))
     said = (*shown.notes, *lost, *scores.disagreement(key, report))
-    result = Result(point.id, None, metrics, said, client)
+    misread = tuple(scores.misread(key, load, report))
+    if scores.is_unreadable(key, report):
+        return Result(
+            point.id, Failure(Fault.UNREADABLE_ANSWERS, misread[0]), metrics, said, client
+        )
+    result = Result(point.id, None, metrics, (*said, *misread), client)
     failure = shown.failure or gates.breach(point, result.metrics)
     if failure and failure.fault is Fault.REQUEST_ERRORS:
         failure = _with_errors(failure.message, report.errors)

@@ -7,17 +7,15 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.runners.clients import aiperf, lm_eval
 from infersweep.runners.clients.client import Driver
-from infersweep.runners.loads import EvalLoad, ReplayLoad, Target
+from infersweep.runners.loads import NO_SERVER, EvalLoad, ReplayLoad, Target
 
 
 def driver(job: Job, point: Point, tmp: Path, datasets: Path | None = None) -> Driver:
-    server, load = job.server, point.load
+    target, load = job.target(NO_SERVER), point.load
     if isinstance(load, EvalLoad):
-        return lm_eval.driver(load, server.key_variable)
+        return lm_eval.driver(load, target)
     kept = datasets if isinstance(load, ReplayLoad) and not load.osl else None
-    return aiperf.driver(
-        load, server.key_variable, server.tokenizer, server.trust_remote_code, tmp, kept
-    )
+    return aiperf.driver(load, target, tmp, kept)
 
 
 def arguments(

@@ -16,7 +16,8 @@ from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor import client_commands
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.watch import JobFailed
-from infersweep.runners.clients import aiperf
+from infersweep.orchestrator.runs.logs import tail
+from infersweep.runners.clients import aiperf, client
 from infersweep.runners.clients.client import Driver
 from infersweep.runners.loads import NO_SERVER, ReplayLoad
 
@@ -57,6 +58,16 @@ class Clients:
         alive = sum(not child.poll() for _, child in self._standing)
         built = all(status.exists() or child.poll() for child, status in self._builds)
         return built and (not alive or self._log.read_bytes().count(READY) >= alive)
+
+    def refusal(self) -> Failure | None:
+        """Of a client that cannot get ready, which is known long before the server is up."""
+        if not any(child.poll() for _, child in self._standing):
+            return None
+        if not (refusal := client.refusal_in("\n".join(tail(self._log)))):
+            return None
+        if refusal.of_the_tokenizer:
+            return Failure(Fault.MODEL_MISSING, refusal.about(self._context.job.server.tokenizer))
+        return Failure(Fault.BAD_ARGUMENT, f"the client refuses to run: {refusal.said}")
 
     def start(self, point: Point, arguments: Sequence[str], cwd: Path, log: Path) -> None:
         driver = self._driver(point)

@@ -1,14 +1,12 @@
 """Follows a point's requests, to give it up once it cannot meet a target."""
 
 import time
-from pathlib import Path
 
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.monitor.recording import follower_of
 from infersweep.orchestrator.search.sizing import Sizer
-from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.aiperf_live import Follower
 from infersweep.runners.loads import FixedLoad, ReplayLoad, planned_requests
 
 # It looks this often, and judges again when the requests have grown by this share.
@@ -20,7 +18,9 @@ NEARLY_DONE = 0.85
 class Cutter:
     """Only a search has one, since a plain sweep is asked for every point's figures."""
 
-    def __init__(self, job: Job, point: Point, load: FixedLoad | ReplayLoad, out: Path) -> None:
+    def __init__(
+        self, job: Job, point: Point, load: FixedLoad | ReplayLoad, follower: Follower
+    ) -> None:
         self._point = point
         self._sizer = Sizer(
             users=0 if point.request_rate else point.concurrency or 0,
@@ -30,14 +30,14 @@ class Cutter:
             goodput=load.goodput,
             even=isinstance(load, FixedLoad),
         )
-        self._follower, self._timings = follower_of(point, out), list[Timing]()
+        self._follower, self._timings = follower, follower.timings
         self._judged, self._looked = 0, 0.0
 
     def look(self) -> Result | None:
         """The result of a point that is hopeless."""
         if not self._has_news():
             return None
-        window, planned = self._follower.window, self._sizer.planned
+        window, planned = self._follower.schedule.window, self._sizer.planned
         measured = sum(window.holds(timing.number) for timing in self._timings)
         if window.size or (planned and measured > NEARLY_DONE * planned):
             return None
@@ -53,7 +53,7 @@ class Cutter:
         if time.monotonic() - self._looked < LOOK_SECONDS:
             return False
         self._looked = time.monotonic()
-        self._timings += self._follower.news()
+        self._follower.catch_up()
         if len(self._timings) <= self._judged * (1 + GROWTH):
             return False
         self._judged = len(self._timings)

@@ -17,6 +17,7 @@ AFTERMATH_SECONDS = 5
 LAST_WORDS = 3
 SEARCHED_LINES = 400  # for the exception behind a crash
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+NOT_STARTED = (126, 127)  # as a shell or `env` says it, and the loader of a missing library
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class Diagnosis:
         failure = Failure(fault_of(exit.cause), f"{name} {exit.detail or how}", words, process=name)
         if exit.cause:
             return failure
+        if exit.code in NOT_STARTED:
+            return replace(failure, fault=Fault.PROGRAM_MISSING)
         dying = "\n".join([line for line in words if not line.startswith("srun:")][-LAST_WORDS:])
         if said := next((s for s in self._signatures if s.last_words and s.text in dying), None):
             failure = replace(failure, fault=Fault(said.fault))

@@ -15,13 +15,17 @@ Readings = Mapping[str, Mapping[str, Counters]]
 
 @dataclass(frozen=True)
 class Evidence:
-    """What was seen other than by the client. `buffered` and `counts_chunks` are by a probe."""
+    """What was seen other than by the client. The last three are by a probe.
+
+    A server that `cuts_at` so many tokens drops the rest of a prompt, and says nothing.
+    """
 
     metrics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     failure: Failure | None = None
     buffered: bool | None = None
     counts_chunks: bool = False
+    cuts_at: int | None = None
 
 
 def weigh(before: Readings, after: Readings) -> Evidence:
@@ -38,7 +42,8 @@ def weigh(before: Readings, after: Readings) -> Evidence:
     if silent := [n for each in grown.values() for n, got in each.items() if not got.reports]:
         notes.insert(0, f"no metrics from {', '.join(silent)}, so no counter was checked there")
     # To a decode worker, KV that it was sent may look like a hit.
-    readers = list((grown.get("prefill") or grown.get("agg", {})).values())
+    own = (grown.get("prefill") or grown.get("agg", {})).values()
+    readers = [got.with_offloaded() for got in own]
     if (rate := _share(readers, "cached", "looked_up")) is not None:
         metrics["cache_hit_rate"] = rate
     elif any(got.work for got in readers) and all(got.looked_up == 0 for got in readers):

@@ -6,6 +6,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from infersweep.backends.base import Allocation, BackendError
+from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.results import METHOD, Result
@@ -15,6 +16,7 @@ from infersweep.orchestrator.monitor.clients import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.measuring import measure
+from infersweep.orchestrator.monitor.sameness import Sameness
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.monitor.tracing import Tracer
 from infersweep.orchestrator.monitor.trial import try_out
@@ -22,6 +24,7 @@ from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.records import Ending
 from infersweep.orchestrator.runs.versions import tool_versions
+from infersweep.runners.loads import is_unmarked
 
 DISK_FULL = Failure(Fault.DISK_FULL, "the run's folder has no space left")
 
@@ -31,6 +34,7 @@ class JobRun:
         self._context, self._allocation = context, allocation
         self._clients = Clients(context)
         self._serving: Serving | None = None
+        self._sameness: Sameness | None = None
         self._tried: dict[str, Evidence] = {}
 
     def run(self) -> Ending:
@@ -46,6 +50,9 @@ class JobRun:
             self._allocation.close()
             if self._serving:
                 self._serving.sensors.close()
+            with swallowing(OSError, doing="noting what the job has written"):
+                if self._sameness:
+                    self._sameness.close()
             context.close()
         return ending
 
@@ -73,9 +80,12 @@ class JobRun:
         context = self._context
         context.report("starting")
         self._clients.prepare()
+        context.watch.guard = self._clients.refusal
+        self._sameness = Sameness(context)
         tracer = Tracer(context, context.job.profiling) if context.job.profiling else None
         self._serving = serving = Serving(context, self._allocation)
         serving.start()
+        self._sameness.confirm(serving)
         context.report("waiting for the clients", ready=time.time())
         first = next(iter(serving.workers.values()), None)
         self._record_tools(context.watch.call(partial(serving.api.version, first)))
@@ -84,6 +94,8 @@ class JobRun:
         deadline = time.monotonic() + context.job.deadlines.startup
         while not self._clients.ready and time.monotonic() < deadline:
             context.watch.pause()
+        context.watch.check()
+        context.watch.guard = None
         results: dict[str, Result] = {}
         for point in points_for(context, results):
             doing = "profiling" if tracer else "measuring"
@@ -99,6 +111,7 @@ class JobRun:
             notes = tuple(map(context.secrets.mask, result.notes))
             result = replace(result, failure=failure, notes=notes, method=METHOD)
             result = replace(result, started=started, finished=time.time())
+            result = replace(result, pace=point.pace, repeat=point.repeat)
             context.save(context.folder.result(point.id), result)
             results[point.id] = result
             if context.disk_is_full:
@@ -119,12 +132,16 @@ class JobRun:
 
     def _point(self, serving: Serving, point: Point) -> Result:
         context, watch = self._context, self._context.watch
+        is_first = not self._tried
         if point.measure not in self._tried:
             self._tried[point.measure] = try_out(context, serving, point)
         if (tried := self._tried[point.measure]).failure:
             return Result(point.id, tried.failure, tried.metrics)
         notes = [] if serving.drain() else ["the server was not idle at the start"]
-        notes += (*serving.reset_caches(), *tried.notes)
+        if (kept := list(serving.reset_caches())) and is_unmarked(point.load) and not is_first:
+            message = f"{kept[0]}, and these prompts have no marker; run it with --isolate"
+            return Result(point.id, Failure(Fault.WARM_CACHE, message))
+        notes += (*kept, *tried.notes)
         watch.diagnosis.forgive()
         result = measure(context, serving, self._clients, point, tried)
         failure = result.failure
@@ -132,6 +149,8 @@ class JobRun:
         # A server that lives on after logging the cause is still of no more use.
         if failure and symptom and (cause := watch.diagnosis.explain(failure)) is not failure:
             raise JobFailed(cause)
+        if symptom:
+            serving.require_connection()
         powered = serving.target.power_urls and context.job.kind == "benchmark" and not failure
         if powered and "avg_power_w" not in result.metrics:
             notes.append("the DCGM exporter gave no power figure")

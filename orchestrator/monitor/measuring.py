@@ -16,6 +16,7 @@ from infersweep.orchestrator.monitor.recording import Recorder
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.clients import aiperf, aiperf_output, client, lm_eval, traces
+from infersweep.runners.clients.aiperf_live import Follower
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.loads import EvalLoad, Load, ReplayLoad
 from infersweep.runners.signatures import exceptions
@@ -29,25 +30,30 @@ def measure(
 ) -> Result:
     before = serving.read_counters()
     run, out = context.folder.run, context.folder.artifacts(point.id)
-    recorder, look = Recorder(context, point), _looker(context, point, out)
+    recorder = Recorder(context, point)
+    look = _looker(context, point, recorder.follower)
     status = run_client(context, serving, clients, point, tried, look, recorder)
     if isinstance(status, Result):
+        serving.require_life("a point was heading past its target")
         return status
-    load = point.load
-    shown = evidence.weigh(before, serving.read_counters())
-    shown = replace(shown, buffered=tried.buffered, counts_chunks=tried.counts_chunks)
-    shown = replace(shown, metrics={**shown.metrics, **recorder.gpu_metrics})
+    load, seen = point.load, evidence.weigh(before, serving.read_counters())
+    metrics = {**seen.metrics, **recorder.gpu_metrics}
+    shown = replace(tried, metrics=metrics, notes=seen.notes, failure=seen.failure)
     try:
         if isinstance(load, EvalLoad):
             return checks.judge_eval(point, load, lm_eval.read(out, load.task), shown)
-        report = _with_sharing(aiperf_output.read(out, load, point.pace), load, run)
-        return checks.judge_load(context.job, point, report, shown)
+        report = _with_sharing(aiperf_output.read(recorder.follower, load, point.pace), load, run)
     except NoArtifact as error:
         words = tail(context.folder.client_log(point.id)) or tail(context.folder.log("standby"))
         if said := _usage_error(point, words, out):
             return Result(point.id, Failure(Fault.BAD_ARGUMENT, f"the client refuses it: {said}"))
         message = f"{error}, and exited with status {status}"
         return Result(point.id, Failure(Fault.CRASHED, message, words))
+    result, signs = checks.judge_load(context.job, point, report, shown), report.signs
+    has_lost_some = (report.errors or signs.unmeasured_errors) and not result.failure
+    if signs.abandoned or signs.overloaded or has_lost_some:
+        serving.require_life("a point ended with requests unanswered")
+    return result
 
 
 def run_client(
@@ -75,6 +81,7 @@ def run_client(
     clients.start(point, arguments, cwd, log)
     with recorder.sampling(serving):
         status = _follow(context, serving, clients, point, pulse, look, recorder)
+    recorder.follower.catch_up()
     context.secrets.scrub(out)
     return status
 
@@ -105,12 +112,12 @@ def _usage_error(point: Point, words: Sequence[str], out: Path) -> str | None:
     return None
 
 
-def _looker(context: Context, point: Point, out: Path) -> Look:
+def _looker(context: Context, point: Point, follower: Follower) -> Look:
     if isinstance(load := point.load, EvalLoad) or not context.assignment.briefing:
         return lambda: None
     from infersweep.orchestrator.monitor.cutting import Cutter  # numpy is slow to import.
 
-    return Cutter(context.job, point, load, out).look
+    return Cutter(context.job, point, load, follower).look
 
 
 def _follow(

@@ -57,11 +57,6 @@ def of_load(
             "InferenceX also warms each lane with 10 requests and caps idle gaps at 300 s, "
             "which needs its fork of aiperf"
         )
-    if signs.unpatched:
-        yield (
-            f"our patches to aiperf were skipped: {signs.unpatched}. So errors within a stream, "
-            "bundled tokens and a trace's shared prefixes were not handled"
-        )
 
 
 def blames_the_client(note: str) -> bool:

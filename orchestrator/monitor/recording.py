@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.model import timeline
@@ -17,20 +16,14 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Pulse
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf_live import Follower
-from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.aiperf_live import Follower, Timing
 from infersweep.runners.clients.schedule import Window
 from infersweep.runners.loads import EvalLoad, has_a_window, planned_requests
 
 PULSE_SECONDS = 2.0
 MOST_REQUESTS = 20_000
-# A full disk, or records that cannot be read. The measurement itself finds those out.
+# A full disk, or a sensor's line that cannot be read. Neither is a reason to lose a measurement.
 _SETBACKS = (OSError, ValueError, KeyError)
-
-
-def follower_of(point: Point, out: Path) -> Follower:
-    load = point.load
-    return Follower(out, not isinstance(load, EvalLoad) and has_a_window(load, point.pace))
 
 
 class Tally:
@@ -60,7 +53,9 @@ class Recorder:
     def __init__(self, context: Context, point: Point) -> None:
         self._folder, self._point = context.folder, point
         self._out = context.folder.artifacts(point.id)
-        self._follower, self._gpus = follower_of(point, self._out), context.job.gpus
+        has_one = not isinstance(point.load, EvalLoad) and has_a_window(point.load, point.pace)
+        self.follower = Follower(self._out, has_one, context.secrets.mask)
+        self._gpus, self._counted = context.job.gpus, 0
         self.gpu_metrics: dict[str, float] = {}
         self._tally, self._started = Tally(), time.time()
         self._due, self._written = 0.0, Pulse("", 0)
@@ -93,7 +88,7 @@ class Recorder:
     def _write_timeline(self, sampler: Sampler, sensors: Sensors, failed: bool) -> None:
         tally, start, end = self._count(), self._started, time.time()
         if tally.done:
-            window = self._follower.window
+            window = self.follower.schedule.window
             start, end = window.opens or tally.first, end if failed else window.closes or tally.last
         sensed = sensors.between(start, end)
         self.gpu_metrics = gpu_metrics(sensed, self._gpus)
@@ -101,8 +96,10 @@ class Recorder:
         storage.write(self._out / timeline.FILE, found, indent=None)
 
     def _count(self) -> Tally:
-        for timing in self._follower.news():
-            self._tally.add(timing, self._follower.window)
+        self.follower.catch_up()
+        for timing in self.follower.timings[self._counted :]:
+            self._tally.add(timing, self.follower.schedule.window)
+        self._counted = len(self.follower.timings)
         return self._tally
 
     def _pulse(self) -> Pulse:
@@ -118,7 +115,7 @@ class Recorder:
             measuring=tally.first if tally.done else None,
             warmups=tally.warmups,
             done=tally.done,
-            failed=self._follower.failed,
+            failed=self.follower.failed,
             planned=planned_requests(load, point.pace),
             throughput=tally.tokens / seconds if seconds > 0 else None,
         )

@@ -8,6 +8,8 @@ from infersweep.runners.loads import EvalLoad
 DISAGREEMENT = 0.05
 # A filter that finds nothing in more of the answers looks for a form that was not asked for.
 UNMATCHED = 0.5
+# With this share of the answers right and yet misread, a score is no measure of the model.
+MISREAD = 0.2
 
 
 def choose(load: EvalLoad, report: Report, every_filter: bool = False) -> str | None:
@@ -38,6 +40,19 @@ def disagreement(key: str, report: Report) -> Iterator[str]:
     if max(own.values()) - min(own.values()) > DISAGREEMENT:
         listed = ", ".join(f"{name} {score:.3f}" for name, score in own.items())
         yield f"the filters disagree ({listed}); the score is {chosen}'s, unless `metric` chooses"
+
+
+def misread(key: str, load: EvalLoad, report: Report) -> Iterator[str]:
+    if count := report.misread[key]:
+        form = "it may want them in another form, such as \\boxed{}"
+        said = f"{count} of {report.samples} answers end in the right one"
+        yield f"{said}, but {load.task} could not read that; {form}"
+    elif (share := report.unmatched.get(key.partition(",")[2], 0)) > UNMATCHED:
+        yield f"{load.task} could not read any answer in {share:.0%} of the replies"
+
+
+def is_unreadable(key: str, report: Report) -> bool:
+    return report.misread[key] > MISREAD * report.samples
 
 
 def lost_answers(load: EvalLoad, report: Report) -> Iterator[str]:

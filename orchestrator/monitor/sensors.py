@@ -13,6 +13,7 @@ from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.model.timeline import Sensed
 from infersweep.orchestrator.runs import storage
 from infersweep.runners import drivers
+from infersweep.runners.drivers.sensors import KINDS
 
 SCRIPT = "sensors.py"
 # Of one sensor in one point. A long point's are thinned out evenly.
@@ -37,6 +38,10 @@ class Sensors:
         gpus = 0 if self._job.server.simulated else len(process.gpus)
         argv = (python, "-IS", self._scratch / SCRIPT, gpus, self._scratch / _prefix(process))
         return tuple(map(str, argv)) if self._is_wanted else ()
+
+    def gpu_kinds(self) -> list[str]:
+        told = (file.read_text().splitlines() for file in self._scratch.glob(f"{KINDS}*"))
+        return sorted({kind for kinds in told for kind in kinds})
 
     def skip(self) -> None:
         """Past what they have written so far."""

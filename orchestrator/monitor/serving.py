@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
 import tenacity
 
@@ -31,9 +32,11 @@ from infersweep.runners.openai import Api
 _log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
-DRAIN_SECONDS = 60.0
+DRAIN_SECONDS, NUDGE_SECONDS = 60.0, 1.0
 # How long a server that has logged a known fault may answer with errors, and log nothing more.
 UNWELL_SECONDS = 20.0
+# How long to wait for the news of an exit, which says more than a closed port does.
+EXIT_SECONDS = 5.0
 
 
 class Serving:
@@ -100,13 +103,34 @@ class Serving:
 
     def drain(self) -> bool:
         """Wait until the last point's requests have left. False if some never do."""
-        deadline = time.monotonic() + min(DRAIN_SECONDS, self._job.deadlines.stall)
+        began = nudged = time.monotonic()
         while busy := self._watch.call(self.api.requests_in_flight):
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > min(DRAIN_SECONDS, self._job.deadlines.stall):
                 return False
+            # An idle SGLang may refresh its gauges only twice a minute, or with a request.
+            if time.monotonic() - nudged > NUDGE_SECONDS:
+                self.answers()
+                nudged = time.monotonic()
             self._watch.pause(POLL_SECONDS)
         # With no gauge to read, a request of our own queues behind whatever is left.
         return busy is not None or self.answers()
+
+    def require_life(self, after: str) -> None:
+        """There is a probe for each worker, since a router takes them in turn."""
+        if not all(self.answers() for _ in self.workers or [self.target]):
+            raise self._watch.fail(Failure(Fault.HUNG, f"{after}, and a probe got no answer"))
+
+    def require_connection(self) -> None:
+        """A scheduler may take seconds to tell of a server's end, and no point is to blame."""
+        entry = urlsplit(self.target.url)
+        port = entry.port or (443 if entry.scheme == "https" else 80)
+        try:
+            self._watch.call(partial(self.api.check_health, f"tcp://{entry.hostname}:{port}"))
+        except NotReady as error:
+            self._watch.pause(EXIT_SECONDS if self._watch.processes else 0)
+            raise self._watch.fail(
+                Failure(Fault.CRASHED, f"the server is gone: {error}")
+            ) from error
 
     def reset_caches(self) -> Iterator[str]:
         """On each worker, since a router would keep the request. Yields a note for a refusal."""
@@ -120,18 +144,22 @@ class Serving:
 
     def read_counters(self) -> Readings:
         readings: dict[str, dict[str, Counters]] = {}
-        for (role, name), url in self._metrics_urls().items():
-            readings.setdefault(role, {})[name] = self._watch.call(partial(self.api.counters, url))
+        for (role, name), urls in self._pages().items():
+            read = partial(self.api.counters, *urls)
+            readings.setdefault(role, {})[name] = self._watch.call(read)
         return readings
 
     def gauge_readers(self) -> dict[tuple[str, str], Callable[[], Gauges]]:
-        return {each: partial(self.api.gauges, url) for each, url in self._metrics_urls().items()}
+        return {
+            (role, name): partial(self.api.gauges, urls, decodes=role == "decode")
+            for (role, name), urls in self._pages().items()
+        }
 
-    def _metrics_urls(self) -> dict[tuple[str, str], str]:
+    def _pages(self) -> dict[tuple[str, str], list[str]]:
         """By role and name. An endpoint counts as one worker, whatever is behind it."""
-        workers = {(p.role, p.name): self.workers[p.name] for p in self._job.server.serving()}
-        workers = workers or {("agg", "the endpoint"): self.target.url}
-        return {worker: f"{url}/metrics" for worker, url in workers.items()}
+        server = self._job.server
+        pages = {(p.role, p.name): list(map(self._fill, server.pages(p))) for p in server.serving()}
+        return pages or {("agg", "the endpoint"): [f"{self.target.url}/metrics"]}
 
     def _roll_call(self) -> None:
         try:

@@ -14,8 +14,6 @@ from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.runners import asking
 
-# The helpers that are installed with the engine. The others are programs of the cluster.
-_WITH_THE_ENGINE = ("router", "mooncake")
 # NGC's images set their library path in the file that BASH_ENV names, which only bash reads.
 _THROUGH_BASH_ENV = """\
 if [ -n "$BASH_ENV" ] && command -v bash >/dev/null; then exec bash -c 'exec "$@"' bash "$@"; fi
@@ -46,8 +44,7 @@ def in_its_shell(
 
 def _python(process: Process, cluster: Cluster) -> str:
     """The engine's own interpreter, if the process is installed with it."""
-    own = process.worker is not None or process.role in _WITH_THE_ENGINE
-    return (cluster.engine_python or "") if own else ""
+    return (cluster.engine_python or "") if process.is_with_the_engine else ""
 
 
 class Starter:

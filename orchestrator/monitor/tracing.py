@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from infersweep.orchestrator.model.faults import Failure, Fault
@@ -27,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 # How long a trace that another node has written may take to show on this one.
 SHOW_SECONDS = 30.0
+# A file that has not grown for so long is whole.
+SETTLE_SECONDS = 3.0
 _TRACE_ENDINGS = (".json", ".json.gz", ".nsys-rep", ".qdstrm")
 
 
@@ -62,8 +65,27 @@ class Tracer:
         deadline = time.monotonic() + min(SHOW_SECONDS, self._job.deadlines.stall)
         while self._lacking() and time.monotonic() < deadline:
             context.watch.pause()
+        self._await_the_rest()
         failure = self._failure(status)
         return Result(point.id, failure, traces=tuple(self._keep()))
+
+    def _await_the_rest(self) -> None:
+        """nsys writes a file for each node or rank, well after the worker has moved on."""
+        if self._profiling.tool == profilers.TORCH or self._lacking():
+            return
+        workers = (p for p in self._job.server.processes if p.worker is not None)
+        expected = sum(len(process.gpus) if process.mpi else 1 for process in workers)
+        sizes, changed = dict[Path, int](), time.monotonic()
+        while True:
+            files = (file for folder in self._folders.values() for file in folder.iterdir())
+            with suppress(FileNotFoundError):  # It converts one kind of file into another.
+                if sizes != (sizes := {file: file.stat().st_size for file in files}):
+                    changed = time.monotonic()
+            has_all = sum(file.suffix == ".nsys-rep" for file in sizes) >= expected
+            patience = SETTLE_SECONDS if has_all else min(SHOW_SECONDS, self._job.deadlines.stall)
+            if time.monotonic() - changed > patience:
+                return
+            self._context.watch.pause()
 
     def _look(self) -> Result | None:
         """Any result ends the client."""

@@ -33,6 +33,13 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
     if longest and (said := probes.too_long(api, *longest, timeout)):
         message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
         return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
+    # A fixed load's own gate sees that its prompts are cut.
+    is_even = isinstance(point.load, FixedLoad)
+    most = 0 if is_even or not longest else point.gates.most_input or longest[0]
+    cut = probes.cuts_at(api, most, timeout) if most else None
+    if cut and longest and cut < longest[0]:
+        message = f"the server cuts a prompt of {most} tokens to {cut}, and answers all the same"
+        return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message))
     served = None if thinking is None else probes.thinks(api, point.load.body, timeout)
     if served is not None and served != thinking:
         said = (
@@ -44,6 +51,7 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
         tried = _answer(api, point, load, timeout)
         if tried.failure or tried.buffered:  # One odd answer must not decide a whole curve.
             tried = _answer(api, point, load, timeout)
+    tried = replace(tried, cuts_at=cut)
     if thinking is not None and served is None:
         return replace(tried, notes=("its answers do not show whether the server thinks",))
     return tried

@@ -29,9 +29,12 @@ class JobFailed(Exception):
 
 
 class Watch:
+    """Its `guard` gives any reason to stop that is not the server's."""
+
     def __init__(self, diagnosis: Diagnosis) -> None:
         self.diagnosis = diagnosis
         self.processes: dict[str, Process] = {}
+        self.guard: Callable[[], Failure | None] | None = None
         self._stop = False
 
     def listen(self) -> None:
@@ -44,6 +47,8 @@ class Watch:
     def check(self) -> None:
         if self._stop:
             raise Stopped
+        if self.guard and (failure := self.guard()):
+            raise JobFailed(failure)
         if exits := {name: exit for name, p in self.processes.items() if (exit := p.poll())}:
             raise JobFailed(self.diagnosis.of_exits(exits))
         self.diagnosis.scan()

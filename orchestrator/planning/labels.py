@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from infersweep.backends.secrecy import looks_secret
 from infersweep.orchestrator.model import coordinates
 from infersweep.orchestrator.model.coordinates import Facts
 from infersweep.orchestrator.recipe.axes import UNVARYING
@@ -15,7 +16,6 @@ from infersweep.orchestrator.recipe.cells import Choice, spelled
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve
 from infersweep.orchestrator.recipe.topologies import Topology
-from infersweep.orchestrator.runs.secrets import looks_secret
 
 _SIZES = ("tp", "pp", "dp", "ep", "gpus")
 # The keys of a recipe or a topology that do not bear on how its server is launched.

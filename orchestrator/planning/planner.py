@@ -17,6 +17,7 @@ from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, pools_of
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.runners.loads import is_unmarked
 from infersweep.runners.pace import Pace
 
 ENDPOINT_STARTUP_SECONDS = 30.0
@@ -87,22 +88,33 @@ def _jobs(
         first = point_id(launch, measure, pace)
         profiled = _profiling(draft)
         alone = isolate or profiled  # nsys records once in the life of a server.
-        key = first if alone else (launch, situation.kind, *situation.topology.missing)
-        if key not in groups:
-            groups[key] = replace(_job(draft, server, cluster), launch=launch), []
-        job, points = groups[key]
-        if not job.stop and pace.is_open and not profiled:
-            groups[key] = replace(job, stop=_stop(draft)), points
+        shared = first if alone else (launch, situation.kind, *situation.topology.missing)
         gates = demand.gates
         if server.simulated:  # Its answers are random, so nothing is asked of them.
             gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
         is_repeated = situation.kind == "benchmark" and not profiled
         for repeat in range(situation.recipe.repeats if is_repeated else 1):
             own = point_id(launch, measure, pace, repeat) if repeat else first
+            key = own if _needs_a_new_cache(draft, server) else shared
+            if key not in groups:
+                groups[key] = replace(_job(draft, server, cluster), launch=launch), []
+            job, points = groups[key]
+            if not job.stop and pace.is_open and not profiled:
+                groups[key] = replace(job, stop=_stop(draft)), points
             asked = (demand.name, pace.concurrency, demand.load, measure, gates, repeat)
             more = ((draft.coordinates,), pace.request_rate, pace.speed, demand.notes)
             points.append(Point(own, *asked, *more))
     return sorted(groups.values(), key=lambda group: group[0].kind)
+
+
+def _needs_a_new_cache(draft: Draft, server: Server) -> bool:
+    """Where prompts have no marker, and only a new server has an empty cache."""
+    if not (is_unmarked(draft.demand.load) and server.caches and not server.reset_path):
+        return False
+    if draft.file.recipe.search:
+        message = "a search's points would hit each other's cache; remove this, or `search`"
+        raise refuse(draft.file.where("workloads", draft.demand.name, "cache_bust"), message)
+    return True
 
 
 def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
@@ -167,7 +179,13 @@ def _job(draft: Draft, server: Server, cluster: Cluster) -> Job:
         stop=_stop(draft) if stops and situation.kind == "benchmark" else None,
         slurm=_slurm(draft, cluster),
         profiling=_profiling(draft),
+        hardware=_endpoints_hardware(cluster) if recipe.endpoint else None,
     )
+
+
+def _endpoints_hardware(cluster: Cluster) -> str | None:
+    """What a profile finds out by itself is the client's."""
+    return "unknown" if cluster.hardware == cluster.describe() else None
 
 
 def _stop(draft: Draft) -> Stop:

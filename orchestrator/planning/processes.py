@@ -11,7 +11,7 @@ from infersweep.orchestrator.planning.servers import Launch
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.runners.engines import ENGINES
-from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker, url_of
+from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker
 from infersweep.runners.routers import ROUTERS, dynamo
 
 SERVICES, WORKERS, ROUTING = range(3)
@@ -27,20 +27,20 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
     builder = _Builder(deployment, front, recipe, cluster)
     workers = [process for worker in deployment.workers for process in builder.worker(worker)]
     processes = sorted((*workers, *map(builder.helper, front.helpers)), key=lambda p: p.stage)
-    serving = (url_of(p.name) for p in workers if engine.has_metrics and (p.registers or p.health))
+    server = replace(blank, processes=tuple(processes))
+    pages = (url for p in server.serving() if engine.has_metrics for url in server.pages(p))
     paths = (templates.fill(deployment.model, str, last=True), blank.tokenizer)
     caches = engine.caches_prefixes and any(
         engine.caches_prefixes(worker.args) for worker in deployment.workers
     )
     return replace(
-        blank,
-        processes=tuple(processes),
+        server,
         trust_remote_code=any(w.args.get("trust-remote-code") for w in deployment.workers),
-        metrics_urls=(*metrics, *(f"{url}/metrics" for url in serving)),
+        metrics_urls=(*metrics, *pages),
         rosters=front.rosters if router.registered else (),
         paths=tuple({path: None for path in paths if path.startswith("/")}),
         simulated=engine.simulated,
-        reset_path=engine.reset_path if caches else None,
+        reset_path=engine.reset_path(deployment.workers[0]) if caches else None,
         caches=caches,
         session_header=deployment.routing.affinity,
     )

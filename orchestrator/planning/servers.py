@@ -1,5 +1,6 @@
 """From one point's situation to the deployment that serves it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +13,8 @@ from infersweep.orchestrator.planning import layers
 from infersweep.orchestrator.planning.layers import Folded, Situation
 from infersweep.orchestrator.planning.placement import by_rank, place
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.orchestrator.recipe.schema import Mooncake, RecipeFile, Router
-from infersweep.orchestrator.recipe.settings import folder_of, resolve
+from infersweep.orchestrator.recipe.schema import Mooncake, Recipe, RecipeFile, Router
+from infersweep.orchestrator.recipe.settings import folder_of, resolve, resolve_now
 from infersweep.orchestrator.recipe.topologies import Topology
 from infersweep.runners import mooncake, speculation
 from infersweep.runners.engines import ENGINES
@@ -69,6 +70,7 @@ class Launcher:
             served_name=named,
             tokenizer=cluster.models.get(tokenizer, tokenizer),
             key_variable=recipe.api_key_env,
+            headers=_client_headers(recipe) | recipe.headers,
         )
         self._built: dict[str, Launch] = {}
         if self._router.type not in self._engine.routers:
@@ -204,8 +206,16 @@ class Launcher:
     @cached_property
     def _endpoint(self) -> Launch:
         url = escape(self._recipe.endpoint or "")
-        key = self._recipe.api_key_env or "OPENAI_API_KEY"
-        return Launch(replace(self._blank, key_variable=key), Front(url, metrics=(url,)))
+        return Launch(self._blank, Front(url, metrics=(url,)))
+
+
+def _client_headers(recipe: Recipe) -> dict[str, str]:
+    """Those that every workload gives aiperf. The server may well want them of probes and twins."""
+    given = (resolve_now(own.client_args).get("header") for own in recipe.workloads.values())
+    listed = (own if isinstance(own, list | tuple) else [own] for own in given)
+    shared = set.intersection(*(set(map(str, own)) for own in listed))
+    pairs = (text.partition(":") for text in sorted(shared) if re.match(r"[\w-]+:", text))
+    return {name: value.strip().replace("$", "$$") for name, _, value in pairs}
 
 
 def _front(deployment: Deployment) -> Front:

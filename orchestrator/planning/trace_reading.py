@@ -15,6 +15,8 @@ from infersweep.runners.loads import Files
 TRACE_DRIFT = 1.05
 # The least that `max_context` must leave for the chat template and the marker.
 TEMPLATE_TOKENS = 64
+# Timestamps may be seconds if, as milliseconds, they lie this close and end this soon.
+CLOSE_SECONDS, SOON_SECONDS = 0.005, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class Asked:
     max_context: int | None
     osl: int | None
     max_osl: int | None
+    time_unit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,16 @@ class Trace:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(
-            f"{count} request(s) of {self.files.names[0]} {why}, and are left out"
-            for why, count in self.extent.left_out.items()
+        name, extent = self.files.names[0], self.extent
+        left_out = (
+            f"{n} request(s) of {name} {why}, and are left out"
+            for why, n in extent.left_out.items()
         )
+        unsent = (
+            f"`{key}` of {n} request(s) in {name} gives way to the recipe's"
+            for key, n in extent.unsent.items()
+        )
+        return *left_out, *unsent
 
 
 Reader = Callable[[Asked, Where], Trace]
@@ -79,6 +88,13 @@ def _read(asked: Asked, format: str, members: list[Path]) -> Trace:
         extent = played = traces.measure(format, members, asked.max_context, block)
         if asked.conversations and format != "weka":
             played = traces.extent(path, Excerpt(format, asked.conversations), block)
+    if extent.is_reworded and not excerpt:
+        excerpt = Excerpt(format)
+    if asked.stamped and format == "mooncake" and not asked.time_unit and _may_be_seconds(extent):
+        said = (
+            f"as milliseconds, its timestamps put {extent.requests} requests in {extent.span:.2g} s"
+        )
+        raise traces.BadTrace(path, 1, f"{said}; set the workload's `time_unit` to `s` or `ms`")
     if asked.stamped and extent.unstamped:
         fix = "give each conversation's first request one, or remove `pace` and `speed`"
         raise traces.BadTrace(path, extent.unstamped, f"this request has no timestamp; {fix}")
@@ -88,15 +104,23 @@ def _read(asked: Asked, format: str, members: list[Path]) -> Trace:
     return Trace(loader, replace(files, digest=digest), extent, played.requests)
 
 
+def _may_be_seconds(extent: Extent) -> bool:
+    is_dense = extent.span < min(SOON_SECONDS, CLOSE_SECONDS * extent.moments)
+    return extent.moments > 1 and is_dense and not extent.is_dated
+
+
 def _excerpt(asked: Asked, format: str) -> Excerpt | None:
     """None where aiperf is given the whole trace, and itself decides where to stop."""
     if format in ("weka", "mooncake") and not (asked.stamped and format == "mooncake"):
         return Excerpt(format) if format == "mooncake" and json_files.is_list(asked.path) else None
     if format == "prompts":
         return Excerpt(format, osl=asked.osl)
+    whole = Excerpt(format, in_seconds=format == "mooncake" and asked.time_unit == "s")
     until = longest = None
     if asked.stamped and asked.duration:
-        until = traces.start_of(asked.path, format) + asked.duration
+        until = traces.start_of(asked.path, whole) + asked.duration
     if asked.max_context:
         longest = max(1, int((asked.max_context - TEMPLATE_TOKENS) / TRACE_DRIFT))
-    return Excerpt(format, asked.conversations, until, longest, max_osl=asked.max_osl)
+    return Excerpt(
+        format, asked.conversations, until, longest, None, asked.max_osl, whole.in_seconds
+    )

@@ -32,6 +32,7 @@ GUESS_FACTOR = 4
 # The requests for each user, where a recipe gives none. Staggered users send up to three more
 # around their window, and so no more in all than users who start together.
 ROUNDS, ELASTIC_ROUNDS = 10, 9
+SEVERAL = ("n", "best_of")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,13 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
         "duration": workload.duration,
         "start": workload.start or "staggered",
     }
+    if several := next(
+        (key for key in SEVERAL if traffic["body"].get(key, 1) not in (1, None)), None
+    ):
+        message = (
+            f"with `{several}`, the tokens of several choices would be timed as one; remove it"
+        )
+        raise refuse(file.where("workloads", name, "body", several), message)
     if workload.type != "replay":
         traffic |= _counts(recipe, workload)
     gates = Gates(
@@ -125,6 +133,7 @@ def _asked(workload: Workload, args: tuple[str, ...]) -> Asked:
         max_context=workload.max_context,
         osl=workload.osl or None,
         max_osl=workload.max_osl,
+        time_unit=workload.time_unit,
     )
 
 
@@ -152,6 +161,7 @@ def _replay(
             least - longest, workload.max_osl or least, CONTEXT_MARGIN if not isl else least
         )
         if trace and trace.extent.guessed:  # Nothing is refused on a generous guess.
+            gates = replace(gates, most_input=longest)
             longest, answer = (
                 max(1, longest // GUESS_FACTOR),
                 workload.osl or answer // GUESS_FACTOR,

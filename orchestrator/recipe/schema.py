@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from string import Template
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -176,6 +177,18 @@ def _base_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("not the name of a header; write it like X-Tenant")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and Template(value).is_valid()):
+        raise ValueError("a header is ASCII; write a variable like ${NAME}, and a dollar as $$")
+    return value
+
+
 def _target(text: str) -> str:
     parse_target(text)
     return text
@@ -218,12 +231,19 @@ class Recipe(Layer, frozen=True):
     )
     command: Argv = Field(default=(), description="The command of your own server")
     endpoint: Annotated[str, AfterValidator(_base_url)] | None = Field(
-        default=None,
-        description="The URL of a server that is already up. It is sent the API key, by "
-        "default that in OPENAI_API_KEY",
+        default=None, description="The URL of a server that is already up"
     )
     api_key_env: Variable | None = Field(
-        default=None, description="The environment variable that holds the server's API key"
+        default=None,
+        description="The environment variable that holds the server's API key. Without it, no key "
+        "is sent",
+    )
+    headers: dict[
+        Annotated[str, AfterValidator(_header_name)], Annotated[Name, AfterValidator(_header_value)]
+    ] = Field(
+        default={},
+        description="Headers for every request. `${NAME}` in a value stands for that environment "
+        "variable, which is kept secret",
     )
     router: Router | None = Field(
         default=None, description="What spreads requests over several workers: a type, or a mapping"
@@ -327,6 +347,12 @@ class Recipe(Layer, frozen=True):
         asked = any(parse_target(each).metric == ATTAINMENT for each in self.target)
         if asked and not any(workload.goodput for workload in self.workloads.values()):
             raise BadKey("target", f"`{ATTAINMENT}` needs limits; give the workload a `goodput`")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.api_key_env and "authorization" in map(str.lower, self.headers):
+            raise BadKey("headers", "`api_key_env` sets Authorization too; keep one of them")
         return self
 
     @model_validator(mode="after")

@@ -27,7 +27,7 @@ _COUNTS = ("requests_per_user", "warmup_per_user", "precision")
 _KEYS_OF_TYPE = {
     "fixed": ("isl", "osl", "range_ratio", "prefix_length", "max_cache_hit", *_COUNTS),
     "replay": (
-        *("trace", "format", "dataset", "conversations", "pace", "speed"),
+        *("trace", "format", "dataset", "conversations", "pace", "speed", "time_unit"),
         *("scenario", "think_time", "max_osl", "max_context", "cache_bust"),
     ),
     "prompts": ("file", "osl", "max_context", "cache_bust", *_COUNTS),
@@ -122,6 +122,11 @@ class Workload(Section, frozen=True):
     )
     speed: Rates = Field(
         default=(), description="Replay: how many times as fast as its timestamps: `[1, 2]`"
+    )
+    time_unit: Annotated[str, *one_of(("s", "ms"), seconds="s", milliseconds="ms")] | None = Field(
+        default=None,
+        description="Replay: `s` or `ms`, of a Mooncake trace's timestamps. Needed only where they "
+        "could be either",
     )
     dataset: str | None = Field(
         default=None, description="Replay: one of aiperf's public data sets, in place of `trace`"

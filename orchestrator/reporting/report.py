@@ -21,6 +21,14 @@ SCRIPTS = (
 )
 
 
+def may_replace(path: Path) -> bool:
+    """Whether there is no file yet, or a report of ours."""
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        return b"<title>infersweep" in file.read(4096)
+
+
 def write_html(
     path: Path,
     samples: Sequence[Sample],

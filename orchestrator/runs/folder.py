@@ -1,9 +1,10 @@
 """The names of everything in a run folder."""
 
 import itertools
+import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,8 @@ from infersweep.orchestrator.runs.upgrades import with_coordinates
 from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
+
+LATEST = "latest"
 
 
 class AttemptFolder:
@@ -40,6 +43,7 @@ class AttemptFolder:
         self.outcome = path / "outcome.json"
         self.commands = path / "commands.jsonl"
         self.tools = path / "tools.json"
+        self.basis = path / "basis.json"
         self.logs = path / "logs"
         self.points = path / "points"
         self.ballast = path / ".ballast"
@@ -79,22 +83,33 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def create(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job], **options: Any) -> Self:
+    def create(
+        cls,
+        runs: Path,
+        cluster: Cluster,
+        jobs: Sequence[Job],
+        parts: Iterable[Callable[["RunFolder"], None]] = (),
+        **options: Any,
+    ) -> Self:
         """Freeze a plan, with a copy of each trace and task file, so later edits change nothing.
 
-        `options` are further fields of the `Manifest`.
+        Each of the `parts` writes a file that the run must not be seen without. `options` are
+        further fields of the `Manifest`.
         """
+        check_link(runs / LATEST)
         try:
             run = cls(_new_folder(runs.resolve()))
             loads = (point.load for job in jobs for point in job.points)
             for files in dict.fromkeys(filter(None, map(files_of, loads))):
                 run._keep(files)
+            for write in parts:
+                write(run)
             identity, tools = uuid.uuid4().hex[:10], tool_versions()
             manifest = Manifest(
                 FORMAT_VERSION, identity, time.time(), tools, cluster, tuple(jobs), **options
             )
             storage.write(run.plan, manifest)
-            point_link(runs / "latest", run.path)
+            point_link(runs / LATEST, run.path)
         except OSError as error:
             message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
             raise refuse(Where(str(runs)), message) from error
@@ -191,6 +206,9 @@ class RunFolder:
         """Holds a run for each time that one of its points has been profiled."""
         return self.path / "profiles"
 
+    def profile_runs(self) -> list["RunFolder"]:
+        return list(map(RunFolder, folders_in(self.profiles)))
+
     @property
     def accepted(self) -> Path:
         return self.path / "accepted.json"
@@ -222,8 +240,16 @@ def folders_in(runs: Path) -> list[Path]:
     return [plan.parent for plan in runs.glob("[0-9]*/plan.json") if not plan.parent.is_symlink()]
 
 
+def check_link(link: Path) -> None:
+    """Only a link may be replaced."""
+    if os.path.lexists(link) and not link.is_symlink():
+        message = "stands where a link to a run goes; move it away, or choose another --runs"
+        raise refuse(Where(str(link)), message)
+
+
 def point_link(link: Path, run: Path) -> None:
     """Beside the run, and at no moment absent."""
+    check_link(link)
     draft = link.with_name(f".{link.name}.{uuid.uuid4().hex}")
     draft.symlink_to(run.name)
     draft.replace(link)

@@ -1,11 +1,11 @@
 """Where a run stands now, for commands that only read it."""
 
 import time
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 
 from infersweep.backends.base import Cause, JobStatus, State
-from infersweep.backends.locks import is_locked, try_lock
+from infersweep.backends.locks import is_locked
 from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs import storage
@@ -23,17 +23,12 @@ def is_supervised(run: RunFolder) -> bool:
 def current_states(run: RunFolder) -> list[JobState]:
     """As the files have them and, if no supervisor keeps those up to date, the backend.
 
-    No job is touched, and nothing is recorded. A backend may fetch what its jobs have written.
+    No job is touched, and nothing is locked or recorded. A backend may fetch its jobs' files.
     """
     states = read_states(run)
-    if any(state.live for state in states):
+    if any(state.live for state in states) and not is_supervised(run):
         with swallowing(OSError, doing=f"asking after the jobs of {run.path}"):
-            # The lock keeps two from fetching the same file. Taking it would create it.
-            lock = try_lock(run.lock) if run.lock.exists() else nullcontext()
-            if lock:
-                with lock:
-                    states = read_states(run)
-                    _look(run, states)
+            _look(run, states)
     return states
 
 

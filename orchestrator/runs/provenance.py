@@ -9,7 +9,7 @@ _STUTTER = re.compile(r"(?<!\S)(\S+) (?=\1(?:[ :]|$))")
 
 
 def hardware_of(job: Job, cluster: Cluster) -> str:
-    return job.labels.get("hardware") or tidy(cluster.hardware or "")
+    return job.labels.get("hardware") or job.hardware or tidy(cluster.hardware or "")
 
 
 def tidy(hardware: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from infersweep.backends.base import JobRequest
+from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.faults import Failure
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
@@ -57,6 +58,7 @@ class Assignment:
     request: JobRequest
     job: Job
     briefing: Briefing | None = None
+    reused_bases: tuple[Basis, ...] = ()
 
 
 @dataclass(frozen=True)

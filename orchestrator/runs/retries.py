@@ -19,6 +19,10 @@ class Response:
 
 RESPONSES = {
     Fault.MODEL_MISSING: Response(0, "check the path, and that the nodes mount it"),
+    Fault.PROGRAM_MISSING: Response(0, "install it, or name its place in `programs`"),
+    Fault.CHANGED: Response(0, "put it back and `resume`, or start a new run"),
+    Fault.OTHER_GPU: Response(UP_TO_THE_BUDGET, "have the profile ask for one kind of GPU"),
+    Fault.SMALL_SHM: Response(0, "give /dev/shm more room, as --shm-size or `shared_memory` does"),
     Fault.GPU_OOM: Response(0, "lower the concurrency, the context or the share of GPU memory"),
     Fault.BAD_ARGUMENT: Response(0, "mend the flag, or use a release that has it"),
     Fault.IMAGE_MISSING: Response(0, "check the image's name and the credentials"),
@@ -41,6 +45,7 @@ RESPONSES = {
     Fault.WARM_CACHE: Response(0, "turn prefix caching off"),
     Fault.THINKING_MISMATCH: Response(0, "check the chat template and the reasoning parser"),
     Fault.EMPTY_ANSWERS: Response(0, "read the samples"),
+    Fault.UNREADABLE_ANSWERS: Response(0, "have the task's prompt ask for the form that it reads"),
     Fault.ACCURACY: Response(0, "read the samples, and suspect the KV transfer or the precision"),
     Fault.HOPELESS: Response(0, "measure it without a search, to have its figures"),
 }

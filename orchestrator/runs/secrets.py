@@ -2,30 +2,16 @@
 
 import mmap
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
-from infersweep.backends.masking import MIN_LENGTH, values_of
+from infersweep.backends.base import Profile
+from infersweep.backends.masking import values_of
+from infersweep.backends.secrecy import looks_secret
 from infersweep.orchestrator.model.faults import Failure
-
-_SECRET_NAME = re.compile(r"(^|[-_])(token|secret|password|(api|access|secret)[-_]?key)$", re.I)
-_SECRET_VALUE = re.compile(
-    r"\b(?:hf_[A-Za-z0-9]{20,}|gh[pos]_[A-Za-z0-9]{20,}|(?:sk|nvapi)-[\w-]{20,})|(?<=://)[^\s/:@]+:[^\s/@$]+(?=@)"
-)
-
-
-def looks_secret(name: str, value: object) -> bool:
-    """By its name or its form. A short value, a path, or a token of a vocabulary, is none."""
-    if not isinstance(value, str) or len(value) < MIN_LENGTH:
-        return False
-    named = (
-        _SECRET_NAME.search(name)
-        and re.fullmatch(r"(?![/~-])[^\s<>$]{8,}", value)
-        and not value.isdecimal()
-    )
-    return bool(named or _SECRET_VALUE.search(value))
+from infersweep.orchestrator.model.plan import Job
 
 
 def hidden(name: str, value: str) -> str:
@@ -33,8 +19,14 @@ def hidden(name: str, value: str) -> str:
 
 
 class Secrets:
-    def __init__(self, variables: Iterable[str | None]) -> None:
+    def __init__(self, variables: Iterable[str]) -> None:
         self.values = values_of(variables)
+
+    @classmethod
+    def of(cls, cluster: Profile, jobs: Iterable[Job]) -> Self:
+        return cls(
+            [*cluster.secret_names(), *(name for job in jobs for name in job.server.secrets)]
+        )
 
     def mask(self, text: str) -> str:
         for value in self.values:

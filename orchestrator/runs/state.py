@@ -1,8 +1,8 @@
 """Where each job of a run stands, read from its files alone."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from infersweep.orchestrator.runs.records import (
     Reused,
     request_name,
 )
+from infersweep.orchestrator.search.points import point_of
 from infersweep.orchestrator.search.skipping import skipped
 
 T = TypeVar("T")
@@ -31,7 +32,8 @@ class Attempt:
     """`points` are the ids that it was to measure, and `torn` those whose result is damaged.
 
     No other damaged file loses anything, since the backend and the other files tell the same.
-    If it `is_searched`, its points are those that have been `chosen` so far.
+    If it `is_searched`, its points are those that have been `chosen` so far, and `recall` gives
+    that of a result, should its own file be damaged.
     """
 
     folder: AttemptFolder
@@ -43,6 +45,7 @@ class Attempt:
     torn: frozenset[str] = frozenset()
     is_searched: bool = False
     chosen: dict[str, Point] = field(default_factory=dict)
+    recall: Callable[[Result], Point | None] = lambda _: None
 
     @cached_property
     def request(self) -> JobRequest:
@@ -77,9 +80,11 @@ class Attempt:
         if self.is_searched:
             choices = _read_new(folder.chosen, Point, self.chosen)
             self.chosen |= {id: point for id, point in choices.items() if point}
-            self.points = frozenset(self.chosen)
         read = _read_new(folder.points, Result, self.results)
         if self.is_searched:
+            lost = (result for id, result in read.items() if result and id not in self.chosen)
+            self.chosen |= {point.id: point for point in map(self.recall, lost) if point}
+            self.points = frozenset(self.chosen)
             read = {id: result for id, result in read.items() if id in self.points}
         self.torn = frozenset(id for id, result in read.items() if not result)
         new = sorted(filter(None, read.values()), key=_finished)
@@ -186,7 +191,8 @@ class JobState:
 
     def begin(self, folder: AttemptFolder) -> Attempt:
         points = frozenset() if self.search else self.due
-        self.attempts.append(Attempt(folder, points, is_searched=bool(self.search)))
+        recall = partial(point_of, self.job)
+        self.attempts.append(Attempt(folder, points, is_searched=bool(self.search), recall=recall))
         return self.attempts[-1]
 
     def refresh(self, attempt: Attempt) -> list[Result]:
@@ -215,7 +221,7 @@ def read_states(run: RunFolder) -> list[JobState]:
     note_answers(run, states)  # First, since an answer is written after all that it rests on.
     folders = [run.attempts(state.job.id) for state in states]
     # Read after the attempts are listed, since a doubt is written before its attempt.
-    doubts = storage.read(run.doubts, dict[str, int]) or {}
+    doubts = storage.read_if_whole(run.doubts, dict[str, int]) or {}
     for state, own in zip(states, folders, strict=True):
         state.doubts = _own(doubts, state)
         for folder in own:

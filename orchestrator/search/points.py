@@ -32,6 +32,12 @@ def moved(job: Job, point: Point, pace: Pace, repeat: int = 0) -> Point:
     return replace(point, id=id, repeat=repeat, coordinates=names, **at)  # type: ignore[arg-type]
 
 
+def point_of(job: Job, result: Result) -> Point | None:
+    """The one that a result is of, though the job was not planned with it."""
+    guesses = (moved(job, p, result.pace or p.pace, result.repeat) for p in job.points)
+    return next((point for point in guesses if point.id == result.point), None)
+
+
 def curve_numbers(search: Search) -> dict[tuple[str, str, str], int]:
     """By job, measure and kind of pace."""
     return {(c.job, c.measure, c.kind): number for number, c in enumerate(search.curves)}

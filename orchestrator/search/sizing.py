@@ -10,7 +10,7 @@ from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, THR
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners.clients.aiperf_figures import QUANTILES
-from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.aiperf_live import Timing
 from infersweep.runners.clients.schedule import Window
 
 # A typical latency is hopeless at this many times its limit, going by at least so many requests.

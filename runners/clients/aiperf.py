@@ -40,17 +40,12 @@ LEAST_REQUESTS, LEAST_PRECISE = 4, 50
 
 
 def driver(
-    load: FixedLoad | ReplayLoad,
-    key_variable: str | None,
-    tokenizer: str,
-    trust_remote_code: bool,
-    tmp: Path,
-    datasets: Path | None = None,
+    load: FixedLoad | ReplayLoad, target: Target, tmp: Path, datasets: Path | None = None
 ) -> client.Driver:
     """`datasets` is a folder of this job's own, beside which a trace's prompts are kept."""
     env = {
-        **client.environment(key_variable),
-        "INFERSWEEP_REMOTE_CODE": "1" if trust_remote_code else "",
+        **client.environment(target),
+        "INFERSWEEP_REMOTE_CODE": "1" if target.trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
         "AIPERF_HTTP_CONNECTION_LIMIT": "65000",  # Users past its own 2,500 would wait unseen.
@@ -60,7 +55,7 @@ def driver(
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
         "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS[load.start],
     }
-    fixed = isinstance(load, FixedLoad)
+    fixed, tokenizer = isinstance(load, FixedLoad), target.tokenizer
     if isinstance(load, ReplayLoad) and load.cache_bust == "point":
         env["INFERSWEEP_MARKERS"] = "shared"
     if Path(tokenizer).is_absolute():
@@ -160,6 +155,7 @@ def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[st
         "trace": is_trace and load.is_staggered,
         "even": is_even and load.is_staggered and busy_users(load, pace) > 1,
         "osl": load.osl,
+        "has_grace": "--benchmark-grace-period" in load.args,
         # A request that is dropped between prefill and decode may keep its KV cache for minutes.
         "drains_for": target.request_timeout if target.disaggregated else 0,
         "plan": plan,

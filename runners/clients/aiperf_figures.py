@@ -6,18 +6,14 @@ They are worked out from the requests, since aiperf's summary is of the whole lo
 import itertools
 import math
 
-from infersweep.runners.clients.aiperf_records import CACHED, Requests
+from infersweep.runners.clients.aiperf_records import Requests
 from infersweep.runners.loads import FixedLoad, ReplayLoad, busy_users
 from infersweep.runners.pace import Pace
 
 QUANTILES = {"median": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
 # Each of these has a metric NAME_margin, which says how well it is known.
 HEADLINES = ("tput_per_gpu", "median_intvty", "median_ttft")
-_MEANS = {
-    "mean_isl": "input_sequence_length",
-    "mean_osl": "output_sequence_length",
-    "osl_error_pct": "osl_mismatch_diff_pct",
-}
+_MEANS = {"mean_isl": "read", "mean_osl": "written", "osl_error_pct": "off_length"}
 
 
 def of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, float]:
@@ -25,10 +21,10 @@ def of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str
         return {}
     sums, count = requests.sums, len(requests.timings)
     metrics = {name: sums[key] / count for name, key in _MEANS.items() if key in sums}
-    if CACHED in sums and sums["input_sequence_length"]:
-        metrics["cache_hit_rate"] = sums[CACHED] / sums["input_sequence_length"]
+    if "cached" in sums and sums["read"]:
+        metrics["cache_hit_rate"] = sums["cached"] / sums["read"]
     if lags := sorted(requests.lags):
-        metrics["send_lag"] = lags[math.ceil(0.99 * len(lags)) - 1] / 1000
+        metrics["send_lag"] = lags[math.ceil(0.99 * len(lags)) - 1]
     metrics |= _rates(requests) | latencies(requests)
     if requests.schedule.overloaded:
         return metrics | _got_through(requests)

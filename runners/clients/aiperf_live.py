@@ -1,56 +1,138 @@
-"""The requests of a point that is still running, from aiperf's records."""
+"""Reads aiperf's record of each request once, as it is written."""
 
 import math
+from array import array
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from infersweep.runners.clients.aiperf import RECORDS
-from infersweep.runners.clients.aiperf_records import LATENCIES, Timing, lines_from
-from infersweep.runners.clients.schedule import Window, window_in
+from infersweep.runners.clients.schedule import Schedule, Window, window_in
+from infersweep.runners.drivers import open_loop
+from infersweep.runners.drivers.streams import UNCOUNTED
 
-_GAPS = f'"{LATENCIES["itl"]}":{{"value":['.encode()
+# What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
+LATENCIES = {
+    "ttft": "time_to_first_token",
+    "tpot": "inter_token_latency",
+    "e2el": "request_latency",
+}
+FROM_WHEN_DUE = ("ttft", "e2el")
+
+
+class Timing(NamedTuple):
+    """A request that has its answer. Times are in seconds, and `tokens` are of both directions.
+
+    Its `number` is its place in the load, and is negative in a warm-up that stands apart from that.
+    """
+
+    start: float
+    end: float
+    tokens: float
+    latencies: dict[str, float]
+    number: int = 0
+
+
+class Record(NamedTuple):
+    """`gaps` are the milliseconds between its chunks, and `off_length` is a percentage.
+
+    In an open loop it was sent `late` seconds after it was due, of which `lag` is the client's
+    doing, and its latencies count from when it was due.
+    """
+
+    timing: Timing
+    gaps: "array[float]"
+    read: int = 0
+    written: int = 0
+    cached: int | None = None
+    off_length: float | None = None
+    error: str | None = None
+    is_cancelled: bool = False
+    was_blocked: bool = False
+    conversation: str = ""
+    late: float = 0
+    lag: float | None = None
+
+
+def record_of(line: Mapping[str, Any], schedule: Schedule) -> Record:
+    about = line["metadata"]
+    values = {key: each["value"] for key, each in line.get("metrics", {}).items()}
+    number = about.get("session_num", 0) if about["benchmark_phase"] == "profiling" else -1
+    sent = about.get("request_start_ns", 0)
+    times = schedule.times.get((about.get("x_correlation_id", ""), about.get("turn_index", 0)))
+    late, lag = (max(0, sent - at) / 1e9 for at in times) if times else (0, None)
+    own = {
+        name: values[key] / 1000 for name, key in LATENCIES.items() if values.get(key) is not None
+    }
+    end = sent / 1e9 + own.get("e2el", 0)
+    own |= {name: own[name] + late for name in FROM_WHEN_DUE if name in own}
+    read, written = (values.get(f"{way}put_sequence_length") or 0 for way in ("in", "out"))
+    error = None if written else UNCOUNTED
+    if said := line.get("error"):
+        error = f"{said.get('code') or said.get('type')}: {said.get('message')}"
+    return Record(
+        Timing(sent / 1e9, end, read + written, own, number),
+        array("f", values.get("inter_chunk_latency") or ()),
+        read,
+        written,
+        cached=values.get("usage_prompt_cache_read_tokens"),
+        off_length=values.get("osl_mismatch_diff_pct"),
+        error=error,
+        is_cancelled=bool(about.get("was_cancelled")),
+        was_blocked=bool(values.get("http_req_blocked")),
+        conversation=about.get("conversation_id", ""),
+        late=late,
+        lag=lag,
+    )
 
 
 class Follower:
-    """Of the point whose artifacts are in `folder`. `failed` counts what `news` has left out.
+    """Of the point whose artifacts are in `folder`. `timings` are of the `records` that went well.
 
-    Until the `window` of a load that `has_one` has opened, it holds no request.
+    Until the window of a load that `has_one` has opened, it holds no request.
     """
 
-    def __init__(self, folder: Path, has_one: bool = False) -> None:
-        self._folder, self._offset = folder, 0
-        self.window = Window(first=math.inf if has_one else 0)
-        self.failed = 0
+    def __init__(
+        self, folder: Path, has_one: bool = False, mask: Callable[[str], str] = str
+    ) -> None:
+        self.folder, self._mask = folder, mask
+        self.schedule = Schedule(window=Window(first=math.inf if has_one else 0))
+        self.records: list[Record] = []
+        self.timings: list[Timing] = []
+        self.failed = self.unreadable = 0
+        self._offsets = dict.fromkeys((RECORDS, open_loop.LEDGER), 0)
 
-    def news(self) -> list[Timing]:
-        """Since the last call, without those that failed."""
-        lines = list(lines_from(self._folder / RECORDS, self._offset))
-        self._offset += sum(map(len, lines))
-        self.window = window_in(self._folder) or self.window
-        records = [orjson.loads(_without_gaps(line)) for line in lines]
-        timings = [_timing(each) for each in records if not each["metadata"].get("was_cancelled")]
-        self.failed += timings.count(None)
-        return list(filter(None, timings))
+    def catch_up(self) -> None:
+        # A request is in the schedule before it is in the records.
+        size = self._size(RECORDS)
+        for line in self._lines(open_loop.LEDGER, self._size(open_loop.LEDGER)):
+            self.schedule.add(orjson.loads(line))
+        self.schedule.window = window_in(self.folder) or self.schedule.window
+        for line in self._lines(RECORDS, size):
+            try:
+                self._add(record_of(orjson.loads(line), self.schedule))
+            except (ValueError, LookupError, TypeError):
+                self.unreadable += 1
 
+    def _add(self, record: Record) -> None:
+        if record.error:
+            record = record._replace(error=self._mask(record.error))
+            self.failed += not record.is_cancelled
+        elif not record.is_cancelled:
+            self.timings.append(record.timing)
+        self.records.append(record)
 
-def _without_gaps(line: bytes) -> bytes:
-    """The gaps between an answer's chunks are most of its record, and of the time to parse it."""
-    before, key, rest = line.partition(_GAPS)
-    return before + key + rest[rest.index(b"]") :] if key else line
+    def _size(self, name: str) -> int:
+        return path.stat().st_size if (path := self.folder / name).exists() else 0
 
-
-def _timing(record: dict[str, Any]) -> Timing | None:
-    about = record["metadata"]
-    values = {key: each["value"] for key, each in record.get("metrics", {}).items()}
-    if record.get("error") or not values.get("output_sequence_length"):
-        return None
-    named = ((name, values.get(key)) for name, key in LATENCIES.items() if name != "itl")
-    return Timing(
-        start=about["request_start_ns"] / 1e9,
-        end=about["request_end_ns"] / 1e9,
-        tokens=values["output_sequence_length"] + values.get("input_sequence_length", 0),
-        latencies={name: value / 1000 for name, value in named if value},
-        number=about["session_num"] if about["benchmark_phase"] == "profiling" else -1,
-    )
+    def _lines(self, name: str, size: int) -> Iterator[bytes]:
+        """The new ones that begin within `size`, and are whole."""
+        if self._offsets[name] >= size:
+            return
+        with (self.folder / name).open("rb") as file:
+            file.seek(self._offsets[name])
+            while self._offsets[name] < size and (line := file.readline()).endswith(b"\n"):
+                self._offsets[name] += len(line)
+                yield line

@@ -1,30 +1,31 @@
 """What aiperf's artifacts say of a point."""
 
 import json
-import re
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records, schedule
-from infersweep.runners.clients.aiperf import RECORDS
+from infersweep.runners import json_files
+from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records
+from infersweep.runners.clients.aiperf_live import Follower
 from infersweep.runners.clients.aiperf_power import Power
 from infersweep.runners.clients.aiperf_records import Requests
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.clients.schedule import Window
-from infersweep.runners.drivers.standby import UNPATCHED
+from infersweep.runners.drivers.standby import STRAIN
 from infersweep.runners.loads import FixedLoad, ReplayLoad
 from infersweep.runners.pace import Pace
 
 SUMMARY = "profile_export_aiperf.json"
-_MEASURING = re.compile(r"\(profiling\) started.*?\(profiling\) complete[^\n]*", re.DOTALL)
-_STALL = re.compile(r"Event loop for (\S+) is taking too long to run. Overhead: ([\d,.]+)ms")
-_BUSY = re.compile(r"CPU usage for \S+ is (\d+)%")
-_CANCELLED = re.compile(r"\(profiling\) complete \| completed=[\d,]+, cancelled=([\d,]+)")
+_CACHE_COUNTERS = (
+    "vllm:prefix_cache_hits",
+    "vllm:external_prefix_cache_hits",
+    "vllm:prefix_cache_queries",
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Signs:
     aiperf's worst event loop was late, and `cpu` the highest percentage of which it warned.
     `longest_stall` is the most at once. `good` counts the requests within the goodput limits.
     `warmup_share` is the warm-up's part of all prompt tokens, and `unmeasured_errors` are those
-    of the requests around the measured ones.
+    of the requests around the measured ones. The `blocked` ones waited for a connection.
     """
 
     buffered: int = 0
@@ -47,7 +48,6 @@ class Signs:
     stalled: float = 0
     cpu: int = 0
     power: Power = field(default_factory=Power)
-    unpatched: str | None = None
     good: int = 0
     overloaded: str | None = None
     sent_rate: float | None = None
@@ -55,6 +55,8 @@ class Signs:
     longest_stall: float = 0
     warmup_share: float = 0
     unmeasured_errors: Counter[str] = field(default_factory=Counter)
+    blocked: int = 0
+    longest_input: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,14 @@ class Report:
     counted_hit_rate: float | None = None
 
 
-def read(folder: Path, load: FixedLoad | ReplayLoad, pace: Pace) -> Report:
-    requests = aiperf_records.read(folder / RECORDS, schedule.read(folder), load.goodput)
-    errors = requests.errors
+def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report:
+    """Once the `follower` has caught up with a load that has ended."""
+    if follower.unreadable:
+        raise NoArtifact(f"aiperf wrote {follower.unreadable} record(s) that cannot be read")
+    folder, requests = follower.folder, aiperf_records.gather(follower, load.goodput)
+    errors, strain = requests.errors, list(json_files.appended(folder / STRAIN))
+    if requests.timings and not any(entry.get("judged") for entry in strain):
+        raise NoArtifact("aiperf went around our check of its streams")
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
     except (FileNotFoundError, json.JSONDecodeError) as error:
@@ -87,7 +94,8 @@ def read(folder: Path, load: FixedLoad | ReplayLoad, pace: Pace) -> Report:
     # Under a scenario, these are dropped from the records and from the error count.
     if about.get("scenario") and (overflows := _count(summary, "context_overflow_count")):
         errors["the request is longer than the server's maximum context length"] = overflows
-    signs, metrics = _signs(folder, summary, requests), aiperf_figures.of(requests, load, pace)
+    signs = _signs(requests, strain, aiperf_power.read(folder, summary))
+    metrics = aiperf_figures.of(requests, load, pace)
     if (allowed := summary.get("theoretical_prefix_cache_hit", {}).get("avg")) is not None:
         metrics["theoretical_cache_hit_rate"] = allowed / 100
     return Report(
@@ -108,65 +116,52 @@ def _count(summary: Mapping[str, Any], key: str) -> int:
 
 def _sent_rate(requests: Requests) -> float | None:
     starts = requests.starts
-    span = (max(starts, default=0) - min(starts, default=0)) / 1e9
+    span = max(starts, default=0) - min(starts, default=0)
     return (len(starts) - 1) / span if span else None
 
 
-def _signs(folder: Path, summary: Mapping[str, Any], requests: Requests) -> Signs:
-    log, window = (
-        "".join(_MEASURING.findall(_text(folder / "logs/aiperf.log"))),
-        requests.schedule.window,
-    )
+def _signs(requests: Requests, strain: Sequence[Mapping[str, Any]], power: Power) -> Signs:
+    window, end = requests.schedule.window, next((x for x in strain if "cancelled" in x), {})
+    opens, closes = window.opens or end.get("began", 0), end.get("time", math.inf)
+    within = [entry for entry in strain if opens <= entry["time"] <= closes]
     stalls = defaultdict(list)
-    for loop, late in _STALL.findall(_within(log, window)):
-        stalls[loop].append(float(late.replace(",", "")) / 1000)
+    for entry in (entry for entry in within if "late" in entry):
+        stalls[entry["loop"]].append(entry["late"])
     if window.size:
         abandoned = window.size - len(requests.timings) - requests.errors.total()
     else:
-        abandoned = sum(int(count.replace(",", "")) for count in _CANCELLED.findall(log))
+        abandoned = end.get("cancelled", 0)
     chunks = len(requests.latencies["itl"]) + len(requests.timings)
+    prompted = requests.warmup_tokens + requests.later_tokens
     return Signs(
         buffered=requests.buffered,
         off_length=requests.off_length,
-        tokens_per_chunk=requests.sums["output_sequence_length"] / max(1, chunks),
+        tokens_per_chunk=requests.sums["written"] / max(1, chunks),
         paces={name: requests.over_time(name) for name in ("e2el", "tpot")},
         conversations=len(requests.conversations),
         abandoned=abandoned,
         stalled=max(map(sum, stalls.values()), default=0),
         longest_stall=max(map(max, stalls.values()), default=0),
-        cpu=max(map(int, _BUSY.findall(_within(log, window))), default=0),
-        power=aiperf_power.read(folder, summary),
-        unpatched=_text(folder / UNPATCHED) or None,
+        cpu=max((entry.get("cpu", 0) for entry in within), default=0),
+        power=power,
         good=requests.good,
         overloaded=requests.schedule.overloaded,
         sent_rate=_sent_rate(requests),
         window=window,
-        warmup_share=requests.warmup_tokens
-        / max(1, requests.warmup_tokens + requests.later_tokens),
+        warmup_share=requests.warmup_tokens / max(1, prompted),
         unmeasured_errors=requests.unmeasured_errors,
+        blocked=requests.blocked,
+        longest_input=requests.longest_input,
     )
-
-
-def _within(log: str, window: Window) -> str:
-    """Without the lines from before the window. Each begins with the local time."""
-    opened = datetime.fromtimestamp(window.opens or 0).isoformat(" ", "milliseconds")
-    return "\n".join(line for line in log.splitlines() if line >= opened)
-
-
-def _text(path: Path) -> str:
-    return path.read_text(errors="replace") if path.exists() else ""
 
 
 def _counted_hit_rate(folder: Path) -> float | None:
     """vLLM counts them in its metrics, and reports them with a request only if asked to."""
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError, ZeroDivisionError):
         scraped = json.loads((folder / "server_metrics_export.json").read_bytes())["metrics"]
-        hits, queries = (
-            sum(
-                series["stats"]["total"]
-                for series in scraped[f"vllm:prefix_cache_{name}"]["series"]
-            )
-            for name in ("hits", "queries")
+        hits, offloaded, queries = (
+            sum(series["stats"]["total"] for series in scraped.get(name, {}).get("series", ()))
+            for name in _CACHE_COUNTERS
         )
-        return float(hits / queries)
+        return float((hits + offloaded) / queries)
     return None

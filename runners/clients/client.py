@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.runners.drivers import standby
+from infersweep.runners.drivers import headers, standby
+from infersweep.runners.loads import Target
 
 _PYDANTIC = re.compile(
     r" \[type=.*|For further information.*|^\d+ validation errors? for .*|Value error,"
@@ -21,6 +22,11 @@ class Refusal:
     said: str
     file: str | None = None
     record: int = 0
+    of_the_tokenizer: bool = False
+
+    def about(self, tokenizer: str) -> str:
+        fix = "set `model.tokenizer` to a hub id or a folder that has one"
+        return f"the tokenizer of {tokenizer} does not load ({self.said}); {fix}"
 
 
 def refusal_in(output: str) -> Refusal | None:
@@ -51,9 +57,9 @@ class Driver:
         return self.argv(python, "--standby", json.dumps(self.preparation))
 
 
-def environment(key_variable: str | None) -> dict[str, str]:
+def environment(target: Target) -> dict[str, str]:
     return {
-        "INFERSWEEP_KEY_VARIABLE": key_variable or "",
+        headers.VARIABLE: json.dumps(target.headers),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         "TOKENIZERS_PARALLELISM": "false",  # Its threads would not survive a fork.

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from infersweep.runners import json_files
 from infersweep.runners.clients import client
@@ -16,14 +17,15 @@ from infersweep.runners.drivers import standby, task_folders
 from infersweep.runners.loads import EvalLoad, Target
 
 _NOTHING_FOUND = "[invalid]"
+_WORD = re.compile(r"-?\w+(?:[.,/]\d+)*")
 _OFFLINE = re.compile(r"Connect|Offline|Timeout|Proxy|SSL|HTTPError|LocalEntryNotFound")
 _PROGRESS = re.compile(r"Requesting API.*\| *(\d+)/(\d+) ")
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
 
 
-def driver(load: EvalLoad, key_variable: str | None) -> client.Driver:
+def driver(load: EvalLoad, target: Target) -> client.Driver:
     preparation = {"task": None if load.files else load.task}
-    return client.Driver("lm_eval", client.environment(key_variable), preparation)
+    return client.Driver("lm_eval", client.environment(target), preparation)
 
 
 def task_file(load: EvalLoad, run: Path) -> Path | None:
@@ -66,7 +68,8 @@ class Report:
     """`scores` is keyed `metric,filter` in the task's own order, as `stderrs` is.
 
     `endings` counts how the answers ended that were empty or cut off, and `errors` the questions
-    that failed. `unmatched` is the share of answers in which each filter found nothing.
+    that failed. `unmatched` is the share of answers in which each filter found nothing, and
+    `misread` counts those that end in the right answer and yet scored nothing, by `metric,filter`.
     """
 
     scores: Mapping[str, float]
@@ -78,6 +81,7 @@ class Report:
     errors: Counter[str] = field(default_factory=Counter)
     unmatched: Mapping[str, float] = field(default_factory=dict)
     zero_shot: bool = False
+    misread: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -100,11 +104,14 @@ def read(folder: Path, task: str) -> Report:
             else:
                 scores[key] = value
     answered = {}  # A question has a line for each filter.
-    unmatched: Counter[str] = Counter()
+    unmatched, misread = Counter[str](), Counter[str]()
     for sample in json_files.appended(folder / "samples.jsonl"):
         texts = (text for request in sample["resps"] for text in request)
         answered[sample["task"], sample["doc_id"]] = said = any(t and t.strip() for t in texts)
         unmatched[sample["filter"]] += said and sample["filtered_resps"] == [_NOTHING_FOUND]
+        if _ends_rightly(sample):
+            zeros = (name for name in sample.get("metrics", ()) if sample.get(name) == 0)
+            misread.update(f"{name},{sample['filter']}" for name in zeros)
     answers = list(json_files.appended(folder / standby.ANSWERS))
     errors = Counter(answer["error"] for answer in answers if "error" in answer)
     endings = (Ending(**answer) for answer in answers if "error" not in answer)
@@ -119,7 +126,15 @@ def read(folder: Path, task: str) -> Report:
         errors=errors,
         unmatched={name: count / max(1, whole) for name, count in unmatched.items()},
         zero_shot=not any(results.get("n-shot", {}).values()),
+        misread=misread,
     )
+
+
+def _ends_rightly(sample: Mapping[str, Any]) -> bool:
+    """Whether its last word is the expected one, where that is one word. Data sets such as GSM8K
+    have their reasoning before it."""
+    expected = _WORD.findall(str(sample.get("target")).rpartition("####")[2].lower())
+    return len(expected) == 1 and _WORD.findall(str(sample["resps"][0][0]).lower())[-1:] == expected
 
 
 def progress_in(log: Sequence[str]) -> tuple[int, int | None]:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from infersweep.runners import json_files
-from infersweep.runners.drivers import open_loop, window
+from infersweep.runners.drivers import window
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,29 @@ class Window:
         return self.first <= number < self.last and number not in self.fillers
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schedule:
     """`times` has, by session and turn, when a request was due and when it could first be sent.
 
     Those are in nanoseconds. `overloaded` says how the server showed that it could not keep up.
     """
 
-    times: Mapping[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
+    times: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
     overloaded: str | None = None
     window: Window = field(default_factory=Window)
+
+    def add(self, entry: Mapping[str, Any]) -> None:
+        """A line of the open loop's ledger."""
+        if "due" in entry:
+            due = entry["due"]
+            self.times[entry["session"], entry["turn"]] = due, max(due, entry["free"])
+        else:
+            self.overloaded = entry["overloaded"]
+
+    def at_the_end(self) -> "Schedule":
+        """An overloaded server has no steady state, so all of its requests count."""
+        has_none = self.overloaded or math.isinf(self.window.first)
+        return replace(self, window=Window()) if has_none else self
 
 
 def window_in(folder: Path) -> Window | None:
@@ -52,14 +66,3 @@ def window_in(folder: Path) -> Window | None:
         return None
     last = Window(**entries[-1])
     return replace(last, fillers=frozenset(n for n in last.fillers if n < last.last))
-
-
-def read(folder: Path) -> Schedule:
-    """An overloaded server has no steady state, so all of its requests count."""
-    overloaded, times = None, {}
-    for entry in json_files.appended(folder / open_loop.LEDGER):
-        if "due" in entry:
-            times[entry["session"], entry["turn"]] = entry["due"], max(entry["due"], entry["free"])
-        else:
-            overloaded = entry["overloaded"]
-    return Schedule(times, overloaded, (not overloaded and window_in(folder)) or Window())

@@ -24,6 +24,15 @@ _TELLING = {
 }
 FORMATS = ("weka", "mooncake", "bailian", "azure", "burstgpt", "sharegpt")
 _PROMPT_KEYS = ("prompt", "text", "messages")
+_LIMITS = ("max_completion_tokens", "max_tokens")
+# A line's other keys, such as an id or a reference answer, are no part of its request.
+_REQUEST_FIELDS = (
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
+    *("response_format", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
+    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "n"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "logprobs", "top_logprobs"),
+    *("reasoning_effort", "chat_template_kwargs", "priority"),
+)
 _ASKING, _ANSWERING = ("human", "user"), ("gpt", "chatgpt", "assistant", "bing", "bard")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
 
@@ -34,6 +43,7 @@ class Turn:
 
     `read` are its own prompt's tokens. They come on top of the `history` of its `session`, if that
     is kept. `literal` names the key that holds its text, if it has any, and `read` is then a guess.
+    It `is_reworded` if aiperf would not understand its line, and has fields that are `unsent`.
     """
 
     line: int
@@ -46,6 +56,8 @@ class Turn:
     blocks: Sequence[int] = ()
     literal: str | None = None
     failed: bool = False
+    is_reworded: bool = False
+    unsent: tuple[str, ...] = ()
 
 
 def detect(file: Path) -> str:
@@ -79,9 +91,25 @@ def length(request: Any, key: str, file: Path, line: int) -> int:
     return value
 
 
-def _guess(content: Any) -> int:
+def _guess(content: Any, fields: Mapping[str, Any] | None = None) -> int:
     """Of its tokens. With no tokenizer at hand, it is generous."""
-    return len(json.dumps(content)) // 2
+    tools = (fields or {}).get("tools")
+    return len(json.dumps(content)) // 2 + (_guess(tools) if tools else 0)
+
+
+def _request_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: entry[name] for name in _REQUEST_FIELDS if entry.get(name) not in (None, [])}
+
+
+def _date(stamp: float) -> float | None:
+    """In seconds. The size of a date shows its unit, down to nanoseconds."""
+    scaled = (stamp / 1000.0**n for n in range(4))
+    return next((seconds for seconds in scaled if is_date(seconds)), None)
+
+
+def is_date(seconds: float) -> bool:
+    """Counted from 1970, it lies between the years 2001 and 2286."""
+    return 1e9 <= seconds < 1e10
 
 
 def _number(value: Any) -> float | None:
@@ -98,9 +126,13 @@ def _blocks(request: Mapping[str, Any], file: Path, line: int) -> list[Any]:
 
 
 def _mooncake(file: Path) -> Iterator[Turn]:
-    for line, request in objects(file):
+    for line, typed in objects(file):
+        request = _in_aiperfs_words(typed)
         literal = next((k for k in ("text_input", "messages", "payload") if request.get(k)), None)
-        read = _guess(request[literal]) if literal else length(request, "input_length", file, line)
+        if literal:
+            read = _guess(request[literal], typed)
+        else:
+            read = length(request, "input_length", file, line)
         written = length({"output_length": 0, **request}, "output_length", file, line)
         stamp = _number(request.get("timestamp"))
         yield Turn(
@@ -109,7 +141,27 @@ def _mooncake(file: Path) -> Iterator[Turn]:
             keeps_history=True,
             blocks=_blocks(request, file, line),
             literal=literal,
+            is_reworded=request != typed,
+            unsent=("model",) if typed.get("model") else (),
         )
+
+
+def _in_aiperfs_words(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """It takes every timestamp for milliseconds, and passes over the keys that it does not know."""
+    request, fields = dict(typed), _request_fields(typed)
+    if "messages" in request:
+        fields.pop("tools", None)
+    if fields:
+        request = {key: value for key, value in request.items() if key not in fields}
+        request["extra"] = {**fields, **(request.get("extra") or {})}
+    if not request.get("output_length") and (
+        limit := next(filter(None, map(typed.get, _LIMITS)), 0)
+    ):
+        request["output_length"] = limit
+    stamp = _number(request.get("timestamp")) or 0
+    if (date := _date(stamp)) and not math.isclose(1000 * date, stamp):
+        request["timestamp"] = 1000 * date
+    return request
 
 
 def _bailian(file: Path) -> Iterator[Turn]:
@@ -122,6 +174,7 @@ def _bailian(file: Path) -> Iterator[Turn]:
         )
         if chat is None or at is None:
             raise BadTrace(file, line, 'a request lacks "chat_id" or "timestamp"; give numbers')
+        at = _date(at) or at
         session, before = places.get(parent, (str(chat), 0))
         places[chat] = session, before + 1
         blocks = [
@@ -162,7 +215,7 @@ def _seconds(cell: str, file: Path, line: int) -> float:
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
         raise BadTrace(file, line, f"`{cell}` may be read in two ways; write it with no comma")
     if (number := _number(cell.replace(",", "."))) is not None:
-        return number
+        return _date(number) or number
     with suppress(ValueError):
         moment = datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", cell))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
@@ -176,10 +229,12 @@ def _sharegpt(file: Path) -> Iterator[Turn]:
         messages = entry.get("conversations")
         if not isinstance(messages, list) or not all(isinstance(each, dict) for each in messages):
             raise BadTrace(file, line, 'an entry lacks "conversations"; give a list of messages')
-        question = None
+        question, system = None, entry.get("system") or ""
         for message in messages:
             sender, text = str(message.get("from")).lower(), message.get("value")
+            system = text if sender == "system" else system
             if sender in _ANSWERING and question and text and isinstance(text, str):
+                question, system = f"{system}\n\n{question}" if system else question, ""
                 session, read, written = f"c{number}", _guess(question), _guess(text)
                 texts = {"session_id": session, "text_input": question, "recorded_answer": text}
                 record = {**texts, "output_length": written}
@@ -196,8 +251,13 @@ def _prompts(file: Path) -> Iterator[Turn]:
         if not (chat or (isinstance(content, str) and content.strip())):
             fix = 'give it a "prompt" or "text", or "messages" that each have a "role"'
             raise BadTrace(file, line, f"this holds no prompt; {fix}")
-        key = "messages" if chat else "text_input"
-        yield Turn(line, {key: content}, _guess(content), 0, literal=key)
+        if isinstance(system := entry.get("system"), str) and system:
+            own: Any = content if chat else [{"role": "user", "content": content}]
+            content, chat = [{"role": "system", "content": system}, *own], True
+        key, extra = "messages" if chat else "text_input", _request_fields(entry)
+        record = {key: content, **({"extra": extra} if extra else {})}
+        unsent = tuple(name for name in (*_LIMITS, "model") if entry.get(name))
+        yield Turn(line, record, _guess(content, extra), 0, literal=key, unsent=unsent)
 
 
 def _prompt_entries(file: Path) -> Iterator[tuple[int, Mapping[str, Any]]]:

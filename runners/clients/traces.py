@@ -1,14 +1,14 @@
 """Checks a trace before a GPU is held for it, and finds its lengths and what it shares."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.runners import json_files
 from infersweep.runners.clients import trace_formats
-from infersweep.runners.clients.trace_formats import COLUMNS, READERS, Turn
+from infersweep.runners.clients.trace_formats import COLUMNS, READERS, Turn, is_date
 
 BadTrace = json_files.BadJson
 MOONCAKE_BLOCK, BAILIAN_BLOCK = 512, 16
@@ -26,7 +26,7 @@ class Excerpt:
     """The part of a file that a load plays: the first `conversations`, up to the time `until`.
 
     A conversation ends before a request of over `longest` tokens. Answers have `osl` tokens, or are
-    capped at `max_osl`.
+    capped at `max_osl`. A Mooncake trace may have its timestamps `in_seconds`.
     """
 
     format: str
@@ -35,6 +35,7 @@ class Excerpt:
     longest: int | None = None
     osl: int | None = None
     max_osl: int | None = None
+    in_seconds: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Extent:
 
     `verbatim` is a line with a whole request body, which aiperf cannot add anything to, and
     `unstamped` one that opens a conversation at no known time. `span` is in seconds. With text of
-    its own, the lengths are `guessed`. `left_out` counts requests by the reason.
+    its own, the lengths are `guessed`. `left_out` counts requests by the reason, and `unsent`
+    the fields that are dropped from them. `moments` is how often the timestamps move on.
     """
 
     conversations: int
@@ -56,6 +58,10 @@ class Extent:
     unstamped: int | None = None
     guessed: bool = False
     left_out: Counter[str] = field(default_factory=Counter)
+    unsent: Counter[str] = field(default_factory=Counter)
+    is_reworded: bool = False
+    moments: int = 0
+    is_dated: bool = False
 
 
 def measure(
@@ -75,10 +81,10 @@ def measure(
 
 
 def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
-    left_out = Counter[str]()
-    conversations = requests = isl = osl = context = 0
+    left_out, unsent = Counter[str](), Counter[str]()
+    conversations = requests = isl = osl = context = moments = 0
     first = last = verbatim = unstamped = None
-    guessed = False
+    guessed = is_reworded = False
     for turn, history, opens in _played(file, excerpt, left_out):
         if turn.blocks and turn.read <= (len(turn.blocks) - 1) * block:
             said = f"{len(turn.blocks)} hash_ids are too many for {turn.read} tokens"
@@ -87,11 +93,13 @@ def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
         conversations, requests = conversations + opens, requests + 1
         isl, osl = max(isl, history + turn.read), max(osl, turn.written)
         context = max(context, history + turn.read + turn.written)
-        guessed |= bool(turn.literal)
+        guessed, is_reworded = guessed or bool(turn.literal), is_reworded or turn.is_reworded
+        unsent.update(turn.unsent)
         verbatim = verbatim or (turn.line if turn.literal == "payload" else None)
         if turn.at is None:
             unstamped = unstamped or (turn.line if opens else None)
         else:
+            moments += first is not None and last is not None and not first <= turn.at <= last
             first = turn.at if first is None else min(first, turn.at)
             last = turn.at if last is None else max(last, turn.at)
     if not requests:
@@ -99,12 +107,13 @@ def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
         raise BadTrace(file, 1, f"the trace has no conversation{why}; supply one that has")
     span = (last or 0) - (first or 0)
     sizes = (conversations, isl, osl, context)
-    return Extent(*sizes, verbatim, requests, span, unstamped, guessed, left_out)
+    found = Extent(*sizes, verbatim, requests, span, unstamped, guessed, left_out, unsent)
+    return replace(found, is_reworded=is_reworded, moments=moments, is_dated=is_date(first or 0))
 
 
-def start_of(file: Path, format: str) -> float:
+def start_of(file: Path, excerpt: Excerpt) -> float:
     """The time of the earliest request. A trace need not be in order."""
-    times = (turn.at for turn in READERS[format](file) if not turn.failed)
+    times = (turn.at for turn in _turns(file, excerpt) if not turn.failed)
     return min((at for at in times if at is not None), default=0)
 
 
@@ -158,7 +167,7 @@ def _played(
     histories: dict[str | None, int] = {}
     ended: dict[str | None, str] = {}
     opened = 0
-    for turn in _answering(READERS[excerpt.format](file), excerpt):
+    for turn in _turns(file, excerpt):
         history, opens = histories.get(turn.session, 0), turn.session not in histories
         tokens = history + turn.read + turn.written
         late = excerpt.until is not None and turn.at is not None and turn.at > excerpt.until
@@ -182,8 +191,11 @@ def _played(
             ended[turn.session] = why
 
 
-def _answering(turns: Iterable[Turn], excerpt: Excerpt) -> Iterator[Turn]:
-    for turn in turns:
+def _turns(file: Path, excerpt: Excerpt) -> Iterator[Turn]:
+    for turn in READERS[excerpt.format](file):
+        if excerpt.in_seconds and turn.at and not is_date(turn.at):
+            at = 1000 * turn.at
+            turn = replace(turn, at=at, record={**turn.record, "timestamp": 1000 * at})
         written = excerpt.osl or min(turn.written, excerpt.max_osl or turn.written)
         if written != turn.written:
             turn = replace(turn, written=written, record={**turn.record, "output_length": written})

@@ -13,10 +13,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import aiperf_prompts
+import aiperf_strain
 import aiperf_window
+import standby
 import streams
 
-WRITTEN_FOR = "0.13."
 # What a run imports only once it is under way.
 LATE_IMPORTS = (
     "aiperf.cli",
@@ -35,20 +36,29 @@ Patch = tuple[Any, str, Any]
 
 
 def apply() -> str | None:
-    """All of the patches, or else none of them and the reason."""
+    """All of the patches. Returns the reason if one of them does not take."""
     import aiperf
 
-    if not aiperf.__version__.startswith(WRITTEN_FOR):
-        return f"they are for aiperf {WRITTEN_FOR}x, and this is {aiperf.__version__}"
+    if aiperf.__version__ != standby.AIPERF:
+        return f"this is aiperf {aiperf.__version__}"
     try:
+        importlib.import_module("aiperf_chat").register()
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
         patches += [*_loaders(), *_shorter_waits(), *_every_worker()]
         patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
+        for patch in patches:
+            _replace(*patch)
+        for patch in aiperf_strain.patches():  # These go around some of the others.
+            _replace(*patch)
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
-    for patch in patches:
-        setattr(*patch)
     return None
+
+
+def _replace(owner: Any, name: str, new: Any) -> None:
+    """Setting a name that aiperf no longer has would change nothing, in silence."""
+    getattr(owner, name)
+    setattr(owner, name, new)
 
 
 def _offline_tokenizers() -> list[Patch]:
@@ -72,10 +82,12 @@ def _judged_streams() -> list[Patch]:
     """
     from aiperf.common.models import ErrorDetails
     from aiperf.records.inference_result_parser import InferenceResultParser as Parser
+    from aiperf_chat import FIRST_TOKENS
 
     parse, count = Parser.parse_request_record, Parser._compute_server_token_counts
 
     async def parse_request_record(self: Any, record: Any) -> Any:
+        aiperf_strain.note_judging()
         if not record.has_error:
             events = filter(None, (response.get_text() for response in record.responses))
             asked = record.request_info and record.request_info.max_tokens
@@ -86,9 +98,8 @@ def _judged_streams() -> list[Patch]:
     async def token_counts(self: Any, responses: list[Any]) -> Any:
         counts = await count(self, responses)
         if counts.first_content_chunk_tokens is None:
-            texts = [response.data.get_text() for response in responses if response.data]
-            written = (counts.output or 0) + (counts.reasoning or 0)
-            counts.first_content_chunk_tokens = streams.first_chunk_tokens(texts, written)
+            first: Any = next((response.metadata for response in responses if response.data), {})
+            counts.first_content_chunk_tokens = first.get(FIRST_TOKENS, 1)
         return counts
 
     return [
@@ -220,7 +231,7 @@ def _shorter_waits() -> list[Patch]:
     ]
 
 
-def preload(name: str, trust: bool, skip_prefetch: bool, fixed: bool, builds: bool) -> None:
+def preload(tokenizer: Any, name: str, skip_prefetch: bool, fixed: bool, builds: bool) -> None:
     """Do once what aiperf does on every call. The prompts that a seed gives stay the same.
 
     A `fixed` load has its prompts made by us. aiperf tokenizes all of its own text, which takes
@@ -238,7 +249,6 @@ def preload(name: str, trust: bool, skip_prefetch: bool, fixed: bool, builds: bo
             entry.load()
 
     load, tokenize = Tokenizer.from_pretrained, PromptGenerator._initialize_corpus
-    tokenizer = load(name, trust_remote_code=trust)
     done = SimpleNamespace(tokenizer=tokenizer, _corpus=PromptCorpus.SONNET, debug=lambda _: None)
     if (fixed and not aiperf_prompts.corpus_file(tokenizer)) or builds:
         tokenize(done)

@@ -186,6 +186,7 @@ def _filling_in() -> list[tuple[Any, str, Any]]:
 
 
 def _put_line(turn: Any, line: dict[str, Any]) -> None:
+    turn.extra_body = line.get("extra")
     if "messages" in line:
         turn.texts, turn.raw_messages = [], line["messages"]
     else:

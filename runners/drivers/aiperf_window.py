@@ -100,7 +100,8 @@ class Windowed:
         if self._staggered:
             ends = {"requests": given.total_expected_requests}
             ends["seconds"] = given.expected_duration_sec
-            ends["grace"] = math.inf if given.grace_period_sec is None else given.grace_period_sec
+            # aiperf's usual 30 s would leave the longest answers out of every figure.
+            ends["grace"] = given.grace_period_sec if options["has_grace"] else math.inf
         plan = window.Plan(**options["plan"], **ends)
         self._window = window.Window(plan, precision.Judge(**options["judge"]))
         self._users = plan.users if self._staggered else 0

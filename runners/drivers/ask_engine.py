@@ -13,7 +13,7 @@ import argparse
 import asyncio
 import contextlib
 import functools
-import importlib
+import importlib.util
 import inspect
 import io
 import json
@@ -107,11 +107,13 @@ def _vllm_serve() -> Callable[[list[str]], None]:
     command = _first("ServeSubcommand", "vllm.entrypoints.cli.serve")()
     parser = _first("FlexibleArgumentParser", "vllm.utils.argparse_utils", "vllm.utils")()
     command.subparser_init(parser.add_subparsers(dest="subparser"))
+    # The command's own `validate` may go on to load the model's config.
+    validate = sys.modules[type(command).__module__].validate_parsed_serve_args
 
     def parse(argv: list[str]) -> None:
         found = parser.parse_args(argv)
         try:
-            command.validate(found)
+            validate(found)
         except (TypeError, ValueError) as error:
             parser.error(str(error))
 
@@ -219,10 +221,15 @@ def releases() -> dict[str, Any]:
     return {"versions": versions, "witnesses": witnesses}
 
 
+def is_absent(program: str) -> bool:
+    if program in COMMANDS or "/" in program:
+        return not shutil.which(program)
+    return not importlib.util.find_spec(program.partition(".")[0])
+
+
 def move_to_interpreter_of(command: str) -> None:
     """A command on PATH may belong to another environment than this one."""
-    if not (script := shutil.which(command)):
-        sys.exit(f"{command} is not on PATH")
+    script = shutil.which(command) or command
     with Path(script).open("rb") as file:
         first = os.fsdecode(file.readline(4096))
     beside = Path(script).with_name("python")
@@ -232,6 +239,9 @@ def move_to_interpreter_of(command: str) -> None:
 
 
 def main(verb: str, program: str, out: str, *questions: str) -> None:
+    if is_absent(program):
+        Path(out).write_text(json.dumps({"is_absent": True}) + "\n")
+        sys.exit(f"{program} is not installed")
     if (program in COMMANDS or "/" in program) and _MOVED not in os.environ:
         move_to_interpreter_of(program)
     with Path(out).open("a", buffering=1) as file:

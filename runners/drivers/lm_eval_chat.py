@@ -3,47 +3,45 @@
 How each answer ended goes to `answers.jsonl`, which exists from the first question on.
 """
 
+import asyncio
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
+import headers
 import reasoning
-import requests
 import standby
 import streams
 from lm_eval.models.openai_completions import LocalChatCompletion
 
-# One at a time, each failure waits out its retries. After so many in a row, the rest are not asked.
-HOPELESS = 20
-_ERRORS = (aiohttp.ClientError, requests.RequestException, TimeoutError, ValueError)
+_ERRORS = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
 class Chat(LocalChatCompletion):  # type: ignore[misc]
     def __init__(self, folder: Path, **arguments: Any) -> None:
-        super().__init__(**arguments)
+        # For one at a time, lm_eval has another client, with its own proxies and certificates.
+        super().__init__(**{**arguments, "num_concurrent": max(2, arguments["num_concurrent"])})
+        self._turns = asyncio.Semaphore(arguments["num_concurrent"])
         self._answers = folder / standby.ANSWERS
         self._tries: Counter[str] = Counter()
-        self._failed_in_a_row = 0
+
+    @property
+    def header(self) -> dict[str, str]:
+        """lm_eval's own would send OPENAI_API_KEY to any server."""
+        return dict(headers.of_this_client())
 
     def generate_until(self, questions: list[Any], **how: Any) -> Any:
         self._answers.touch()
         return super().generate_until(questions, **how)
 
-    def model_call(self, messages: Any, **how: Any) -> Any:
-        if self._failed_in_a_row >= HOPELESS:
-            return {"error": "not asked, after so many failures"}
+    async def amodel_call(self, session: Any, sem: Any, messages: Any, **how: Any) -> Any:
+        telling = SimpleNamespace(post=partial(session.post, raise_for_status=_with_its_reason))
         try:
-            return super().model_call(messages, **how)
-        except _ERRORS as error:
-            if self._is_worth_a_retry(messages, error):
-                raise
-            return {"error": _describe(error)}
-
-    async def amodel_call(self, messages: Any, **how: Any) -> Any:
-        try:
-            return await super().amodel_call(messages=messages, **how)
+            return await super().amodel_call(telling, self._turns, messages, **how)
         except _ERRORS as error:
             if self._is_worth_a_retry(messages, error):
                 raise
@@ -59,19 +57,17 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
             return self._fail(str(said))
         if streams.is_broken_off(reason):
             return self._fail(f"finish_reason {reason}")
-        self._failed_in_a_row = 0
         reasoned = inline or message.get("reasoning_content") or message.get("reasoning")
         self._record(finish_reason=reason, empty=not answer.strip(), reasoned=bool(reasoned))
         return [answer]
 
     def _is_worth_a_retry(self, messages: Any, error: Exception) -> bool:
-        status = _status(error) or 500
+        status = error.status if isinstance(error, aiohttp.ClientResponseError) else 500
         self._tries[question := str(messages)] += 1
         may_pass = status >= 500 or status in (408, 429)
         return may_pass and bool(self._tries[question] < self.max_retries)
 
     def _fail(self, error: str) -> list[str]:
-        self._failed_in_a_row += 1
         self._record(error=error[:500])
         return [""]
 
@@ -86,11 +82,14 @@ class Mute(Chat):
         return [""] * len(questions)
 
 
-def _status(error: Exception) -> int | None:
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return int(error.response.status_code)
-    return error.status if isinstance(error, aiohttp.ClientResponseError) else None
+async def _with_its_reason(response: aiohttp.ClientResponse) -> None:
+    if not response.ok:
+        said = " ".join((await response.text(errors="replace")).split())
+        asked = response.request_info
+        raise aiohttp.ClientResponseError(asked, (), status=response.status, message=said)
 
 
 def _describe(error: Exception) -> str:
-    return f"HTTP {status}" if (status := _status(error)) else type(error).__name__
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"HTTP {error.status}: {error.message}"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,7 +1,7 @@
-"""`aiperf ARGS...`, with the API key taken from the environment and so kept out of `ps`.
+"""`aiperf ARGS...`, with our patches, and with headers that are kept out of `ps`.
 
-After `--check`, aiperf only judges the arguments and the trace. After `--build`, it only builds
-the trace's prompts. A command that aiperf refuses ends with `standby.USAGE`.
+After `--check`, aiperf only judges the arguments, the tokenizer and the trace. After `--build`,
+it only builds the trace's prompts. A command that aiperf refuses ends with `standby.USAGE`.
 """
 
 import json
@@ -20,11 +20,11 @@ import open_loop
 import standby
 import window
 
-# Each reaches aiperf's processes in a variable. Beside that is what it is for.
+# Each reaches aiperf's processes in a variable.
 OWN_OPTIONS = {
-    open_loop.OPTION: (aiperf_open_loop.VARIABLE, "an open loop"),
-    aiperf_prompts.OPTION: (aiperf_prompts.VARIABLE, "a file of prompts"),
-    window.OPTION: (aiperf_window.VARIABLE, "a load with no `start: together`, or a `precision`,"),
+    open_loop.OPTION: aiperf_open_loop.VARIABLE,
+    aiperf_prompts.OPTION: aiperf_prompts.VARIABLE,
+    window.OPTION: aiperf_window.VARIABLE,
 }
 
 # transformers imports torch wherever it is installed. That takes seconds, and no tokenizer of
@@ -34,32 +34,47 @@ if not os.environ.get("INFERSWEEP_REMOTE_CODE"):
 
 
 @cache
-def why_unpatched() -> str | None:
+def patch() -> None:
     try:
-        why: str | None = aiperf_patches.apply()
+        why = aiperf_patches.apply()
     except ValueError as error:  # aiperf reads its variables as it is imported.
         standby.refuse(str(error))
-    return why
+    if why:
+        standby.refuse(
+            f"{why}, with which numbers could be wrong; install aiperf=={standby.AIPERF}"
+        )
 
 
 def prepare(options: str) -> None:
-    if not why_unpatched():
-        trust = bool(os.environ["INFERSWEEP_REMOTE_CODE"])
-        aiperf_patches.preload(trust=trust, **json.loads(options))
+    patch()
+    given = json.loads(options)
+    aiperf_patches.preload(_load_tokenizer(given["name"]), **given)
+
+
+def _load_tokenizer(name: str) -> Any:
+    from aiperf.common.exceptions import TokenizerError
+    from aiperf.common.tokenizer import Tokenizer
+
+    trust = bool(os.environ["INFERSWEEP_REMOTE_CODE"])
+    try:
+        return Tokenizer.from_pretrained(name, trust_remote_code=trust)
+    except (TokenizerError, OSError, ValueError) as error:
+        cause = error.__cause__ or error
+        standby.refuse(f"{type(cause).__name__}: {cause}", of_the_tokenizer=True)
 
 
 def run(argv: list[str]) -> None:
-    for option, (variable, need) in OWN_OPTIONS.items():
+    patch()
+    for option, variable in OWN_OPTIONS.items():
         if option in argv:
-            if why := why_unpatched():
-                standby.refuse(f"{need} needs our patches to aiperf, but {why}")
             at = argv.index(option)
             os.environ[variable], argv = argv[at + 1], argv[:at] + argv[at + 2 :]
     if argv[0] == "--check":
         _check_trace(_accepted(argv[1:]))
+        if os.environ.get("INFERSWEEP_CHECK_TOKENIZER"):
+            _load_tokenizer(argv[argv.index("--tokenizer") + 1])
     elif argv[0] == "--build":
-        if not why_unpatched():
-            aiperf_patches.build_dataset(_accepted(argv[1:]))
+        aiperf_patches.build_dataset(_accepted(argv[1:]))
     else:
         try:
             _profile(argv)
@@ -71,11 +86,8 @@ def run(argv: list[str]) -> None:
 def _profile(argv: list[str]) -> None:
     from aiperf.cli import app
 
-    if why := why_unpatched():
-        Path(standby.UNPATCHED).write_text(why)
     os.environ["INFERSWEEP_POINT_TAG"] = uuid.uuid4().hex[:8]
-    key = os.environ.get(os.environ.get("INFERSWEEP_KEY_VARIABLE", ""))
-    app([*argv, "--api-key", key] if key else argv)
+    app(argv)
 
 
 def _accepted(argv: list[str]) -> Any:
@@ -133,6 +145,6 @@ def _check_trace(planned: Any) -> None:
 
 
 if __name__ == "__mp_main__":  # a process that aiperf has spawned
-    why_unpatched()
+    patch()
 elif __name__ == "__main__":
     standby.main(prepare, run)

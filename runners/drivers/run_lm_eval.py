@@ -6,7 +6,6 @@ After `--check`, no server is asked, and every answer is empty.
 
 import importlib
 import json
-import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,9 +57,6 @@ def prepare(options: str) -> None:
 
 def run(argv: list[str]) -> None:
     options, folder = json.loads(argv[-2]), Path(argv[-1])
-    # lm_eval sends this variable to any server, so it holds the server's own key or none.
-    key_variable = os.environ.get("INFERSWEEP_KEY_VARIABLE", "")
-    os.environ["OPENAI_API_KEY"] = os.environ.get(key_variable, "none")
 
     import lm_eval
     import lm_eval_chat

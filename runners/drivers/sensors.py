@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 INTERVAL_SECONDS = 0.25
+# So begins the name of the file that says what kinds its GPUs are of.
+KINDS = "gpus@"
 # It looks for new children once in so many readings.
 READINGS_PER_SEARCH = 8
 # The children that take requests or turn tokens into text. An engine's others wait by spinning.
@@ -54,6 +56,14 @@ class Gpus:
             self._call("nvmlDeviceGetUUID", handle, uuid, len(uuid))
             handles[uuid.value.decode()] = handle
         return handles if len(handles) == count else {}
+
+    def kinds(self) -> set[str]:
+        kinds, name = set(), ctypes.create_string_buffer(96)
+        with suppress(OSError):
+            for handle in self._handles.values():
+                self._call("nvmlDeviceGetName", handle, name, len(name))
+                kinds.add(name.value.decode())
+        return kinds
 
     def read(self) -> dict[str, dict[str, float]]:
         return {uuid: self._read(handle) for uuid, handle in self._handles.items()}
@@ -137,6 +147,8 @@ class Cpu:
 def main(count: int, prefix: str, pid: int) -> None:
     gpus, cpu, readings = Gpus(count), Cpu(pid), 0
     path = Path(f"{prefix}{socket.gethostname()}-{pid}.jsonl")
+    if kinds := gpus.kinds():
+        path.with_name(KINDS + path.stem).write_text("".join(f"{kind}\n" for kind in kinds))
     while _status(f"/proc/{pid}"):
         if readings % READINGS_PER_SEARCH == 0:
             cpu.search()

@@ -15,8 +15,10 @@ from typing import NoReturn
 
 USAGE = os.EX_USAGE
 REFUSED = "refused: "
-# Among a point's artifacts: why aiperf ran unpatched, and how each of lm_eval's answers ended.
-UNPATCHED, ANSWERS = "unpatched.txt", "answers.jsonl"
+# The one release that our patches are for.
+AIPERF = "0.13.0"
+# Among a point's artifacts: how aiperf itself fared, and how each of lm_eval's answers ended.
+STRAIN, ANSWERS = "strain.jsonl", "answers.jsonl"
 MAX_SAID = 1200  # A longer line would be cut by those who read the log.
 
 

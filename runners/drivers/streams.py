@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 # Any other reason, such as `abort` or `content_filter`, means that the answer was broken off.
 FINISHED = (
@@ -13,6 +14,7 @@ FINISHED = (
 UNCOUNTED = "the stream ended with no token counts; the server must send `usage`"
 # From this many tokens in the average chunk, the first is not taken to hold just one.
 BUNDLED = 2
+_STEP_NS = 10**6  # No engine takes a step in much less.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ def ending(events: Iterable[str], asked: int | None) -> Ending:
             if chunk.get("error") or chunk.get("object") == "error":
                 return Ending(f"the stream holds an error: {event[:500]}")
             choices = chunk.get("choices") or ()
+            if any(choice.get("index") for choice in choices):
+                return Ending(
+                    "the stream holds several choices, which are timed as one; remove `n`"
+                )
             reason = next(filter(None, (choice.get("finish_reason") for choice in choices)), reason)
         except (ValueError, AttributeError, TypeError):
             return Ending(f"the stream holds a torn chunk: {event[:500]}")
@@ -56,9 +62,53 @@ def ending(events: Iterable[str], asked: int | None) -> Ending:
     return Ending(None, written)
 
 
-def first_chunk_tokens(texts: Sequence[str], written: int) -> int:
-    """An estimate from the chunks' texts, for a server that does not count each chunk."""
-    if len(texts) < 2 or written < BUNDLED * len(texts):
+class Chunk(NamedTuple):
+    """One that may hold tokens. It has no `text` if they are special, and `closes` the answer if
+    it gives the reason. `so_far` counts the tokens, from a server that tells that."""
+
+    at: int
+    text: str = ""
+    closes: bool = False
+    so_far: int | None = None
+
+
+def silent_chunk(at: int, event: Any) -> Chunk | None:
+    """Of an event with no text. None if it only opens the answer, or only counts it."""
+    with suppress(LookupError, TypeError, AttributeError):
+        choice, usage = event["choices"][0], event.get("usage") or {}
+        closes = bool(choice.get("finish_reason"))
+        if closes or not (choice.get("delta") or {}).get("role"):
+            return Chunk(at, "", closes, usage.get("completion_tokens"))
+    return None
+
+
+def silent_tail(chunks: Sequence[Chunk], written: int) -> Sequence[Chunk]:
+    """The chunks after the last text that held tokens, which must be timed as they are counted."""
+    spoken = [place for place, chunk in enumerate(chunks) if chunk.text]
+    if len(spoken) >= written or (spoken and chunks[spoken[-1]].so_far == written):
+        return ()
+    tail = chunks[spoken[-1] + 1 :] if spoken else chunks
+    if not (spoken and tail and tail[-1].closes):
+        return tail
+    # Some servers close with a chunk of its own, straight after the last token.
+    before, steps = chunks[-2].at, max(1, len(chunks) - 2 - spoken[0])
+    took_a_step = 2 * (tail[-1].at - before) * steps > max(
+        before - chunks[spoken[0]].at, _STEP_NS * steps
+    )
+    return tail if took_a_step else tail[:-1]
+
+
+def first_chunk_tokens(chunks: Sequence[Chunk], written: int) -> int:
+    """Those up to the first text, estimated for a server that does not count each chunk.
+
+    `chunks` end with the last one that held tokens.
+    """
+    spoken = [place for place, chunk in enumerate(chunks) if chunk.text]
+    if len(spoken) < 2:
         return 1
-    share = len(texts[0]) / max(1, sum(map(len, texts)))
-    return min(max(1, round(written * share)), written - len(texts) + 1)
+    first, last = chunks[spoken[0]], chunks[spoken[-1]]
+    in_text = written * (last.at - first.at or 1) / (chunks[-1].at - first.at or 1)
+    if in_text < BUNDLED * len(spoken):
+        return min(1 + spoken[0], max(1, written - len(spoken) + 1))
+    share = len(first.text) / sum(len(chunk.text) for chunk in chunks)
+    return min(max(1, round(in_text * share)), written - len(spoken) + 1)

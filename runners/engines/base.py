@@ -32,7 +32,8 @@ class Engine:
     # Requests must name the model as its command line does, be that a path.
     named_by_source: bool = False
     context_flag: str | None = None
-    reset_path: str | None = None
+    # Where a POST empties its prefix cache, if it has such a route.
+    reset_path: Callable[[Worker], str | None] = lambda _: None
     # What its flags amount to, where that is known.
     gpus: Callable[[Args], int] | None = None
     caches_prefixes: Callable[[Args], bool] | None = None

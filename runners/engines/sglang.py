@@ -69,7 +69,10 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
     module = "dynamo.sglang" if behind_dynamo else "sglang.launch_server"
     health = OWN_HEALTH if seat.rank == 0 and not behind_dynamo else None
     argv = ("${python}", "-m", module, *flags.render(args))
-    return Program(argv, {"SGLANG_HOST_IP": "${host}"}, health, registers=seat.rank == 0)
+    # Each node tells of its own data-parallel ranks.
+    metrics = "/metrics" if worker.parallelism.dp > 1 else None
+    env = {"SGLANG_HOST_IP": "${host}"}
+    return Program(argv, env, health, registers=seat.rank == 0, metrics=metrics)
 
 
 def _gpus(args: Args) -> int:
@@ -119,7 +122,7 @@ ENGINE = Engine(
         for short, kind in _KINDS.items()
         for suffix in ("", "-size")
     },
-    reset_path="/flush_cache?timeout=3",
+    reset_path=lambda _: "/flush_cache?timeout=3",
     context_flag="context-length",
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),

@@ -10,6 +10,8 @@ from infersweep.runners.engines import base
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import TORCH, Capture, Profiler
+from infersweep.runners.releases import before, is_known
+from infersweep.runners.routers import dynamo
 
 # Settings of the server around the engine, which only the command line reaches.
 _FLAGS = (
@@ -29,12 +31,23 @@ def complete(deployment: Deployment, worker: Worker) -> Worker:
         **({"enable-attention-dp": True} if sizes.dp > 1 else {}),
         **({"moe-expert-parallel-size": sizes.ep} if sizes.ep > 1 else {}),
         **({"cache-transceiver-config": {"backend": "DEFAULT"}} if worker.role != "agg" else {}),
+        **_reports(deployment, worker),
         **parsers,
         **thinking.dynamo_flags(deployment, worker),
         **worker.args,
         **base.context(deployment, worker.args, "max-seq-len"),
     }
     return replace(worker, args=args)
+
+
+def _reports(deployment: Deployment, worker: Worker) -> dict[str, bool]:
+    """Without these it shows neither its queue nor its cache."""
+    routing = deployment.routing
+    if routing.type != "dynamo":
+        return dict.fromkeys(("return-perf-metrics", "enable-iter-perf-stats"), True)
+    has_flag = is_known(routing.version) and not before(routing.version, dynamo.PUBLISH_METRICS)
+    is_typed = any(flag.startswith("publish-") for flag in worker.args)
+    return {"publish-metrics": True} if has_flag and not is_typed else {}
 
 
 def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
@@ -63,13 +76,17 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
         spelled = {flag.replace("-", "_"): value for flag, value in args.items()}
         argv = ("trtllm-serve", deployment.model, *flags.render(spelled))
     mpi, leads = deployment.in_steps or len(worker.seats) > 1, seat.rank == 0
+    env = {"TRTLLM_NO_USAGE_STATS": "1"}
+    if "load_balancer" in str(worker.args.get("moe-config")):
+        env["TRTLLM_EPLB_SHM_NAME"] = f"eplb-${{job}}-{worker.role}-${{worker}}"
     return Program(
         argv=("trtllm-llmapi-launch", *argv) if mpi else argv,
-        env={"TRTLLM_NO_USAGE_STATS": "1"},
+        env=env,
         health=OWN_HEALTH if leads and not behind_dynamo else None,
         registers=leads,
         files=files,
         mpi=mpi,
+        metrics="/prometheus/metrics" if leads and not behind_dynamo else None,
     )
 
 

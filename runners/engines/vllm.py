@@ -1,6 +1,7 @@
 """vLLM, alone or as a Dynamo worker."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -58,17 +59,16 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
             "VLLM_NIXL_SIDE_CHANNEL_HOST": "${host}",
             "VLLM_NIXL_SIDE_CHANNEL_PORT": "${nixl_port}",
         }
-    if deployment.routing.type == "vllm" and router.pushes_kv(worker):
+    if router.pushes_kv(worker):
         env["VLLM_MOONCAKE_BOOTSTRAP_PORT"] = "${leader_bootstrap_port}"
     if behind_dynamo:
+        env["DYN_VLLM_KV_EVENT_PORT"] = "${events_port}"
         args |= {"model": deployment.model, **dynamo.role_flags(deployment.routing, worker.role)}
         return Program(
             ("${python}", "-m", "dynamo.vllm", *flags.render(args)), env, registers=serves
         )
     if serves:
         args |= {"host": "${host}", "port": "${port}"}
-        if any(_caches_prefixes(each.args) for each in deployment.workers):
-            env["VLLM_SERVER_DEV_MODE"] = "1"  # Without it there is no route to reset the cache.
     argv = ("vllm", "serve", deployment.model, *flags.render(args))
     return Program(argv, env, OWN_HEALTH if serves else None, registers=serves)
 
@@ -102,6 +102,15 @@ def _caches_prefixes(args: Args) -> bool:
     return not args.get("no-enable-prefix-caching")
 
 
+def _reset_path(worker: Worker) -> str | None:
+    """It is among the routes for development, which let anyone run code, so we do not open it."""
+    if worker.env.get("VLLM_SERVER_DEV_MODE", "0") == "0":
+        return None
+    connector = str(worker.args.get("kv-transfer-config", ""))
+    offloads = worker.args.get("kv-offloading-size") or re.search("Offload|Store|Cache", connector)
+    return "/reset_prefix_cache" + ("?reset_external=true" if offloads else "")
+
+
 def _profiler_flags(capture: Capture) -> Args:
     config: dict[str, Any] = {"profiler": "cuda"}
     if capture.tool == TORCH:
@@ -123,7 +132,7 @@ ENGINE = Engine(
         "disaggregation-mode": "the topology's shape",
     },
     aliases={"tp": SIZE_FLAGS[0], "pp": SIZE_FLAGS[1], "dp": SIZE_FLAGS[2]},
-    reset_path="/reset_prefix_cache",
+    reset_path=_reset_path,
     context_flag="max-model-len",
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,

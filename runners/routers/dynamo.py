@@ -31,6 +31,7 @@ DISCOVERY_VARIABLE = "1.0"
 MODE_FLAG = "1.0"
 STREAM_INTERFACE = "1.1"
 STREAM_ADDRESS = "1.6"
+PUBLISH_METRICS = "1.6"
 WITHOUT_NATS = "1.6"  # the first that has been seen to run without
 
 # The release in which each flag came and went, as read from the published wheels.

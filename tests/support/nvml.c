@@ -29,6 +29,12 @@ int nvmlDeviceGetUUID(Device device, char *uuid, unsigned length) {
     return SUCCESS;
 }
 
+int nvmlDeviceGetName(Device device, char *name, unsigned length) {
+    const char *kind = getenv("KIND_OF_GPU");
+    snprintf(name, length, "%s", kind ? kind : "H100");
+    return SUCCESS;
+}
+
 int nvmlDeviceGetUtilizationRates(Device device, unsigned *gpu_and_memory) {
     gpu_and_memory[0] = 60 + *device;
     return SUCCESS;

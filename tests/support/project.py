@@ -158,6 +158,11 @@ class Project:
         info.write_text(json.dumps(json.loads(info.read_text()) | {"config_name": config}))
         self.env["HF_HUB_OFFLINE"] = "1"
 
+    def cache_revision(self, model, commit):
+        """As a download of the model would."""
+        self.env["HF_HUB_CACHE"] = str(self.folder / "hub")
+        self.write(f"hub/models--{model.replace('/', '--')}/refs/main", commit)
+
     def start(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(

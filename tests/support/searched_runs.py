@@ -29,7 +29,7 @@ def recipe(kinds=("slow", "fast"), **keys):
         "version": 1,
         "name": "r",
         "model": "a/b",
-        "command": ["serve"],
+        "command": ["true"],
         "workloads": {"w": {"type": "fixed", "isl": WORK.isl, "osl": WORK.osl}},
         "topologies": [{"shape": "agg", "concurrency": "1..256", "matrix": {"args.kind": kinds}}],
         "target": TARGET,

@@ -38,6 +38,7 @@ def install(project):
     project.write(site / "sglang/srt/server_args.py", SERVER_ARGS)
     project.write(site / "sglang/launch_server.py", SERVER.read_text())
     project.use_stand_in(engine_python="env/bin/python")
+    project.cache_revision("scripted/model", "a" * 40)
     project.env["PARSED"] = str(project.folder / "parsed")
 
     def release(version):
@@ -73,6 +74,16 @@ def test_the_launch_follows_the_installed_release_whose_verdict_is_kept(project,
     install("0.5.18")
     assert [(r["id"], r["reused"]) for r in project.run("--reuse")] == [(row["id"], False)]
     assert parsed(project) > asked
+
+    project.cache_revision("scripted/model", "b" * 40)
+    said = project.cli("plan", "recipe.yaml", "--reuse", *project.options).stdout
+    assert "would be reused" not in said
+
+
+def test_an_engine_that_is_not_installed_is_refused(project):
+    sglang(project)
+    said = project.cli("run", "recipe.yaml", status=2).stderr
+    assert "sglang.launch_server is not installed where the jobs run; install it" in said
 
 
 def test_a_rejection_names_the_line_and_starts_nothing(project, install):
@@ -129,7 +140,7 @@ def test_each_worker_is_reset_and_never_the_router(project):
     topologies = [{"shape": "1p1d", "concurrency": 1}]
     server = {"resets": True, "received": 0.75}
     project.recipe(server, engine="vllm", command=None, router=ROUTER, topologies=topologies)
-    (row,) = project.run("--no-check")
+    (row,) = project.run("--no-check", "--set", "env.VLLM_SERVER_DEV_MODE=1")
     assert [project.logs(x).count("reset the cache") for x in ("prefill-0", "decode-0")] == [1, 1]
     assert row["metrics"]["kv_transfer_rate"] == 0.75
 

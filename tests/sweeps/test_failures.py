@@ -27,8 +27,10 @@ def test_a_server_that_dies_at_start(project):
 
 def test_a_program_that_is_not_there(project):
     project.recipe(command=["no-such-server", "${port}"])
-    (row,) = project.run(status=1)
-    assert "cannot start no-such-server" in row["message"]
+    said = project.finish(project.start_run(), status=2).stderr
+    assert "there is no program no-such-server" in said
+    (row,) = project.run("--set", "setup=[':']", "--set", "retries=3", status=1)
+    assert (row["fault"], row["attempts"]) == ("program_missing", 1)
 
 
 @pytest.mark.parametrize("flaw", ["never-healthy", "never-completes"])

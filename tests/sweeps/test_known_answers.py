@@ -90,14 +90,15 @@ def test_lengths_are_drawn_from_the_range(project):
 
 def test_the_recorded_command_sends_the_same_prompts_from_a_cold_start(project, endpoint):
     unset = dict.fromkeys(("engine", "command", "args"))
-    project.env["OPENAI_API_KEY"] = "right-s3cret"
-    project.recipe(endpoint=endpoint[1], **unset)
+    project.env["KEY"] = "right-s3cret"
+    project.recipe(endpoint=endpoint[1], api_key_env="KEY", **unset)
     project.run()
     warm = prompts(project)
     (commands,) = project.latest.glob("jobs/*/1/commands.jsonl")
     command = json.loads(commands.read_text().splitlines()[-1])
     argv = [str(project.tokenizer) if x == "infersweep/tokenizer" else x for x in command["argv"]]
     env = project.env | {k: v for k, v in command["env"].items() if k.startswith("INFERSWEEP_")}
+    del env["HF_HUB_OFFLINE"]  # with which aiperf takes a folder for a hub's model
     subprocess.run(argv, env=env, cwd=project.folder, check=True, capture_output=True)
     assert prompts(project)[len(warm) :][:2] == warm[:2] != []
 

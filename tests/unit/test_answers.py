@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from infersweep.runners import releases
 from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records
+from infersweep.runners.clients.aiperf_live import record_of
 from infersweep.runners.counters import parse
 from infersweep.runners.drivers import reasoning, streams
 
@@ -46,7 +47,19 @@ def test_no_text_is_a_finished_stream(events):
     [([1] * 9, 1), ([10] * 5, 10), ([1, 20, 20], 1), ([3, 1, 1, 1], 1), ([9], 1)],
 )
 def test_the_tokens_of_the_first_chunk(words, first):
-    assert streams.first_chunk_tokens(["word " * n for n in words], sum(words)) == first
+    chunks = [streams.Chunk(at, "word " * n) for at, n in enumerate(words)]
+    assert streams.first_chunk_tokens(chunks, sum(words)) == first
+
+
+@given(st.integers(2, 30), st.integers(0, 30), st.booleans())
+def test_every_token_with_no_text_is_timed_and_no_closing_chunk_is(spoken, silent, closes_apart):
+    step, written = 20 * 10**6, spoken + silent
+    chunks = [streams.Chunk(n * step, "word " * (n < spoken)) for n in range(written)]
+    if closes_apart:
+        chunks.append(streams.Chunk(chunks[-1].at + 1000, closes=True))
+    else:
+        chunks[-1] = chunks[-1]._replace(closes=True)
+    assert list(streams.silent_tail(chunks, written)) == chunks[spoken:written]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +86,8 @@ def requests_of(*each):
         values = {"time_to_first_token": ttft * 1000, "request_latency": ttft * 1000 + sum(gaps)}
         values |= {"inter_chunk_latency": gaps, "output_sequence_length": len(gaps) + 1}
         about = {"benchmark_phase": "profiling", "request_start_ns": int(start * 1e9)}
-        requests.add({"metadata": about, "metrics": {k: {"value": v} for k, v in values.items()}})
+        line = {"metadata": about, "metrics": {k: {"value": v} for k, v in values.items()}}
+        requests.add(record_of(line, requests.schedule))
     return requests
 
 

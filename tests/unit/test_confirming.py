@@ -10,6 +10,7 @@ from infersweep.orchestrator.control.gating import baseline_for
 from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.history.samples import baseline_of
+from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
@@ -61,6 +62,7 @@ class Night:
                 results[point.id] = Result(point.id, None, metrics, method=METHOD)
                 storage.write(folder.result(point.id), results[point.id])
         storage.write(folder.progress, Progress(0, "", nodes=(node,) if node else ()))
+        storage.write(folder.basis, Basis())
         storage.write(folder.outcome, Ending(3))
         self.backend.end(request)
         self.supervisor.step()

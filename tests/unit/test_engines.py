@@ -164,11 +164,43 @@ def test_dynamo_gets_an_address_for_its_streams_only_where_it_takes_one(jobs, ve
     assert named(job)["agg-0"].env.get("DYN_TCP_RESPONSE_STREAM_HOST") == host
 
 
-@pytest.mark.parametrize("caching", [True, False])
-def test_vllm_opens_its_reset_route_only_if_it_has_a_cache(jobs, caching):
-    (job,) = jobs("vllm", {"shape": "agg"}, args={"enable-prefix-caching": caching})
-    assert ("VLLM_SERVER_DEV_MODE" in job.server.processes[0].env) == caching
-    assert bool(job.server.reset_path) == caching
+def test_vllms_development_routes_are_used_only_where_the_recipe_opens_them(jobs):
+    (job,) = jobs("vllm", {"shape": "agg"})
+    assert "VLLM_SERVER_DEV_MODE" not in job.server.processes[0].env
+    assert job.server.reset_path is None
+    opened = {"env": {"VLLM_SERVER_DEV_MODE": "1"}}
+    (job,) = jobs("vllm", {"shape": "agg"}, **opened)
+    assert job.server.reset_path == "/reset_prefix_cache"
+    (job,) = jobs("vllm", {"shape": "agg"}, args={"kv-offloading-size": 9}, **opened)
+    assert job.server.reset_path == "/reset_prefix_cache?reset_external=true"
+
+
+@pytest.mark.parametrize(
+    ("engine", "args", "variable"),
+    [
+        ("vllm", {}, "DYN_VLLM_KV_EVENT_PORT"),
+        (
+            "vllm",
+            {"kv-transfer-config": {"kv_connector": "MooncakeConnector"}},
+            "VLLM_MOONCAKE_BOOTSTRAP_PORT",
+        ),
+        ("trtllm", {"moe-config": {"load_balancer": "eplb.yaml"}}, "TRTLLM_EPLB_SHM_NAME"),
+    ],
+)
+def test_two_workers_on_a_node_share_no_port_and_no_memory(jobs, engine, args, variable):
+    (job,) = jobs(engine, {"shape": "2p1d"}, router="dynamo", args=args)
+    assert named(job)["prefill-0"].env[variable] != named(job)["prefill-1"].env[variable]
+
+
+def test_metrics_are_read_where_each_engine_has_them(jobs):
+    (job,) = jobs("trtllm", {"shape": "agg"})
+    assert job.server.metrics_urls == ("http://${agg-0.host}:${agg-0.port}/prometheus/metrics",)
+    assert '"return_perf_metrics": true' in str(*job.server.processes[0].files.values())
+    (job,) = jobs("trtllm", {"shape": "agg"}, router={"type": "dynamo", "version": "1.6.1"})
+    assert "--publish-metrics" in named(job)["agg-0"].argv
+    (job,) = jobs("sglang", {"shape": "agg", "dp": 16})
+    (leader,) = job.server.serving()
+    assert len(set(job.server.pages(leader))) == job.nodes > 1
 
 
 def test_trtllm_gets_a_file_and_spans_nodes_by_mpi(jobs):

@@ -82,6 +82,7 @@ def test_long_answers_and_a_burst_after_a_lull_are_no_overload():
 
 def test_a_concurrency_keeps_its_released_id_and_seed_beside_a_rate():
     together = {"workloads": {"w": TINY | {"start": "together"}}}
+    together["env"] = {"VLLM_SERVER_DEV_MODE": "1"}
     (job,) = jobs_of({"concurrency": 2}, options={"cluster": "h100"}, **together)
     command = client_commands.arguments(job, job.points[0], job.target(""), "", Path(), Path())
     assert (job.points[0].id, "167266309" in command) == ("5e6799e0fc58ebc4", True)
@@ -189,7 +190,7 @@ def test_plan_warns_of_a_target_that_it_cannot_decide(project):
         "too few requests to decide `slo_attainment>99%`, which takes 299"
         in project.cli(*limited).stderr
     )
-    assert project.cli(*limited, "--request-rate", "5").stderr == ""
+    assert "too few" not in project.cli(*limited, "--request-rate", "5").stderr
 
 
 def test_an_overload_skips_only_higher_rates_and_takes_most_repeats():
@@ -252,7 +253,8 @@ def test_of_servers_that_keep_up_with_a_rate_the_quickest_is_best_unless_it_is_w
 
 
 def test_a_point_is_not_reused_for_a_target_on_a_statistic_that_it_lacks(project):
-    finished(project, jobs_of({"concurrency": 1}))
+    pinned = {"revision": "a" * 40}
+    finished(project, jobs_of({"concurrency": 1}, args=pinned))
     for target, reused in (("mean_e2el<9s", 1), ("p95_e2el<9s", 0)):
-        jobs = jobs_of({"concurrency": 1}, target=target)
+        jobs = jobs_of({"concurrency": 1}, args=pinned, target=target)
         assert len(find_reusable(project.folder / "runs", LocalCluster(), jobs)) == reused

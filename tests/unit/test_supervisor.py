@@ -16,6 +16,7 @@ from support.supervising import BUDGET, outcomes, until_finished
 RETRIED = {
     **dict.fromkeys(("hung", "kv_transfer", "crashed", "time_limit"), 1),
     **dict.fromkeys(("bad_node", "preempted", "port_in_use", "shared_cache_race"), BUDGET),
+    "other_gpu": BUDGET,
 }
 FAULT_OF_CAUSE = {
     Cause.TIME_LIMIT: "time_limit",
@@ -24,6 +25,7 @@ FAULT_OF_CAUSE = {
     Cause.OUT_OF_MEMORY: "host_oom",
     Cause.IMAGE_MISSING: "image_missing",
     Cause.MOUNT_MISSING: "model_missing",
+    Cause.PROGRAM_MISSING: "program_missing",
     Cause.NEVER_FITS: "queue_timeout",
     Cause.REFUSED: "bad_argument",
     Cause.CANCELLED: None,

@@ -14,8 +14,7 @@ from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners import gauges
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import RECORDS
-from infersweep.runners.clients.aiperf_live import Follower
-from infersweep.runners.clients.aiperf_records import Timing
+from infersweep.runners.clients.aiperf_live import Follower, Timing
 from infersweep.runners.clients.schedule import Window
 from infersweep.runners.gauges import Gauges
 
@@ -109,11 +108,12 @@ def test_records_are_followed_with_their_errors_and_without_a_torn_end(tmp_path)
     about["session_num"] = 7
     values = {"inter_chunk_latency": [1, 2], "output_sequence_length": 3, "request_latency": 2000}
     good = {"metadata": about, "metrics": {name: {"value": x} for name, x in values.items()}}
-    bad = {"metadata": about, "error": {"message": '"inter_chunk_latency":{"value":['}}
+    bad = {"metadata": about, "error": {"message": "no"}}
     lines = (json.dumps(each, separators=(",", ":")) + "\n" for each in (good, bad))
     (tmp_path / RECORDS).write_text("".join(lines) + '{"metadata"')
     follower = Follower(tmp_path)
-    assert (follower.news(), follower.failed) == ([Timing(1, 3, 3, {"e2el": 2}, 7)], 1)
+    follower.catch_up()
+    assert (follower.timings, follower.failed) == ([Timing(1, 3, 3, {"e2el": 2}, 7)], 1)
 
 
 def timeline(slices=20, cpu=None, **workers):

@@ -42,7 +42,8 @@ def clean(
     older_than: Annotated[
         str | None,
         Option(
-            metavar="TIME", help="Delete only runs older than this. 30d, unless --keep is given."
+            metavar="TIME",
+            help="Delete only runs older than this, as in 12h or 2w. 30d, unless --keep is given.",
         ),
     ] = None,
     keep: Annotated[int | None, Option(min=0, help="Keep this many of the newest runs.")] = None,

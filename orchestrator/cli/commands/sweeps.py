@@ -44,7 +44,7 @@ def plan(
     sweep, reused = plan_sweep(options), set[str]()
     prices = plan_view.prices_for(sweep, price or ())
     plan_view.note_repeats(sweep)
-    plan_view.warn_of_targets(sweep)
+    plan_view.show_findings(sweep)
     if reuse:
         from infersweep.orchestrator.checking.pinning import pinned
         from infersweep.orchestrator.history.reuse import find_reusable

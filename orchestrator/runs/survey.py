@@ -1,0 +1,168 @@
+"""Finds the basis of a job: the programs, files and models that its commands name."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from infersweep.backends.secrecy import looks_secret
+from infersweep.orchestrator.model.basis import Basis
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Job, Process
+from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, LocalCluster
+from infersweep.runners import asking, marks
+from infersweep.runners.drivers.ask_engine import PACKAGES
+
+# A file of any other kind may be one that the server writes.
+_INPUTS = (
+    *(".py", ".sh", ".js", ".yaml", ".yml", ".toml", ".jinja"),
+    *(".safetensors", ".gguf", ".bin", ".pt", ".sqsh", ".sif"),
+)
+_WORD = re.compile(r"""[^\s=,:;"'(){}\[\]]+""")
+_HUB_MODEL = re.compile(r"""model(?:-path)?"?[ :=]+"?(\w[\w.-]*/[\w.-]+)(?![\w./-])""")
+_FETCHES = re.compile(r"\b(pip3?|conda|apt|apt-get)\b.* install |\bgit (clone|pull)|\b(curl|wget) ")
+
+
+def basis_of(job: Job, cluster: Cluster, *, in_the_job: bool = False) -> Basis:
+    """Without the hub's models, which `with_revisions` adds."""
+    survey = _Survey(job, cluster, in_the_job)
+    for path in job.server.paths:
+        survey.model(path)
+    for process in _distinct(job):
+        survey.process(process)
+    if isinstance(cluster, LocalCluster) and job.server.processes and (kinds := cluster.kinds()):
+        survey.firm["the kind of GPU"] = ", ".join(sorted(kinds))
+    return Basis(survey.firm, survey.loose, tuple(dict.fromkeys(survey.unknown)))
+
+
+def revisions_of(job: Job) -> dict[str, str | None]:
+    """Of each hub model that a command names. It asks the hub, as the engine will."""
+    found = {}
+    for process in _distinct(job):
+        typed = " ".join((*process.argv, *process.files.values()))
+        named = {*_HUB_MODEL.findall(typed), *{job.model} & set(process.argv[:3])}
+        for name in (name for name in named if not Path(process.cwd or "/", name).exists()):
+            revision = process.flags().get("--revision") if name == job.model else None
+            found[f"the revision of {name}"] = marks.of_hub_model(name, revision, _env(process))
+    return found
+
+
+def with_revisions(basis: Basis, revisions: Mapping[str, str | None]) -> Basis:
+    known = {name: commit for name, commit in revisions.items() if commit}
+    unknown = (*basis.unknown, *sorted(revisions.keys() - known.keys()))
+    return replace(basis, firm={**basis.firm, **known}, unknown=unknown)
+
+
+def is_in_an_image(process: Process, cluster: Cluster) -> bool:
+    return isinstance(cluster, KubernetesCluster) or bool(process.image and cluster.runs_images)
+
+
+def program_of(process: Process, cluster: Cluster) -> Path | None:
+    """As this machine would find it, before any `setup`."""
+    own = cluster.engine_python if process.is_with_the_engine else None
+    typed = process.argv[0].replace("${python}", own or cluster.python or sys.executable)
+    typed = cluster.programs.get(typed, typed)
+    folders = [str(Path(own).parent)] if own and "/" in own else []
+    search_path = os.pathsep.join([*folders, *os.get_exec_path(_env(process))])
+    found = shutil.which(
+        Path(process.cwd or "", typed) if "/" in typed else typed, path=search_path
+    )
+    return Path(found).absolute() if found else None
+
+
+def _distinct(job: Job) -> Iterator[Process]:
+    """The workers of a role are alike."""
+    return iter({p.role: p for p in reversed(job.server.processes)}.values())
+
+
+def _env(process: Process) -> dict[str, str]:
+    return {**os.environ, **process.env}
+
+
+class _Survey:
+    def __init__(self, job: Job, cluster: Cluster, in_the_job: bool) -> None:
+        self._job, self._cluster = job, cluster
+        self._sees_the_nodes = in_the_job or not isinstance(cluster, KubernetesCluster)
+        self.firm: dict[str, str] = {}
+        self.loose: dict[str, str] = {}
+        self.unknown: list[str] = []
+
+    def model(self, path: str) -> None:
+        if not (self._sees_the_nodes and self._file_or_folder(Path(path), is_model=True)):
+            self.unknown.append(path)
+
+    def process(self, process: Process) -> None:
+        cluster = self._cluster
+        is_contained = is_in_an_image(process, cluster)
+        if not is_contained:
+            self._program(process)
+        elif process.image and (source := cluster.image_source(process.image)).startswith("/"):
+            self.model(source)
+        if any(_FETCHES.search(line) and "==" not in line for line in process.setup):
+            self.unknown.append("what `setup` fetches")
+        texts = (*process.argv[1:], *process.env.values(), *process.setup, *process.files.values())
+        for word in {word for text in texts for word in _WORD.findall(text)}:
+            if is_contained:
+                self._mounted(Path(word))
+            elif word.startswith("/") or (process.cwd and re.search(r"\w[./]|/\w", word)):
+                self._file_or_folder(Path(process.cwd or "/", word))
+
+    def _mounted(self, inside: Path) -> None:
+        """Any other path is the image's own."""
+        cluster = self._cluster
+        mounts = [
+            *getattr(cluster, "mounts", ()),
+            *(self._job.slurm.mounts if self._job.slurm else ()),
+        ]
+        sources = {target: source for source, target, *_ in (m.split(":") for m in mounts)}
+        if isinstance(cluster, KubernetesCluster):  # The job's own pod has the same volumes.
+            sources = {target: target for target in (*sources, *cluster.claims.values())}
+        target = next(
+            (str(each) for each in (inside, *inside.parents) if str(each) in sources), None
+        )
+        if target and self._sees_the_nodes:
+            self._file_or_folder(sources[target] / inside.relative_to(target))
+
+    def _program(self, process: Process) -> None:
+        if not (program := program_of(process, self._cluster)):
+            return
+        env = _env(process)
+        name = process.argv[0].replace("${python}", "the interpreter")
+        self.firm[name] = marks.of_file(program)
+        self.loose[f"the place of {name}"] = f"{program} {program.resolve()}"
+        installed = marks.packages_of(program, env.get("PATH"))
+        self.firm |= {
+            f"{n}, as {name} has it": marks.of_package(installed[n])
+            for n in PACKAGES
+            if n in installed
+        }
+        self.loose[f"what is installed with {name}"] = digest(
+            sorted(x.name for x in installed.values())
+        )
+        steering = (key for key in os.environ if key.startswith((*asking.ENGINE_PREFIXES, "DYN_")))
+        self.loose |= {
+            f"${key}": digest(env[key]) for key in steering if not looks_secret(key, env[key])
+        }
+        for folder in filter(None, env.get("PYTHONPATH", "").split(":")):
+            self.loose[f"the code in {folder}"] = marks.of_code(Path(process.cwd or "/", folder))
+
+    def _file_or_folder(self, path: Path, is_model: bool = False) -> bool:
+        """Whether it could be read."""
+        try:
+            if path.is_file() and not path.is_relative_to("/proc"):
+                files, is_firm = [path], is_model or path.suffix in _INPUTS
+            elif (is_model and path.is_dir()) or any(path.glob("*config.json")):
+                files, is_firm = marks.files_in(path), True
+            else:
+                return False
+            if is_firm:
+                self.firm[str(path)] = digest([(f.name, marks.of_file(f)) for f in files])
+                self.loose[f"the age of {path}"] = digest(list(map(marks.age_of, files)))
+            else:
+                self.loose[str(path)] = f"{marks.of_file(path)} {marks.age_of(path)}"
+        except OSError:
+            return False
+        return True
