@@ -98,9 +98,10 @@ class Searcher:
     def _to_measure(self, step: Step) -> Order:
         curve, states = self._search.curves[step.curve], self._states
         first = point_on(states[curve.job].job, curve, step.level, step.repeat)
-        # The monitor itself reads what live attempts have spent, which is still growing.
+        # The monitor itself reads the live attempts, but not a twin's, whose score may be in.
         past = {
-            id: replace(s, attempts=[a for a in s.attempts if a.ending]) for id, s in states.items()
+            id: replace(s, attempts=[a for a in s.attempts if a.ending or s.job.kind == "eval"])
+            for id, s in states.items()
         }
         known = knowledge_of(self._search, past)
         ended = {id: len(state.attempts) for id, state in past.items() if state.attempts}

@@ -34,7 +34,8 @@ def test_each_format_is_sent_at_its_own_lengths(project):
 
 def test_prompts_of_ones_own_go_round_and_are_never_sent_twice_alike(project):
     chat = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "third"}]
-    project.write("p.jsonl", lines({"prompt": "first"}, {"text": "second"}, {"messages": chat}))
+    second = {"text": "second", "response_format": {"type": "json_object"}}
+    project.write("p.jsonl", lines({"prompt": "first"}, second, {"messages": chat}))
     load = {
         "type": "prompts",
         "file": "p.jsonl",
@@ -48,6 +49,7 @@ def test_prompts_of_ones_own_go_round_and_are_never_sent_twice_alike(project):
     sent = [tuple(words(each)) for each in project.load_requests()]
     assert [each[-1] for each in sent[:6]] == ["first", "second", "third"] * 2
     assert len(set(sent)) == len(sent)
+    assert ["response_format" in each for each in project.load_requests()[:3]] == [0, 1, 0]
 
 
 def test_a_prefix_is_shared_and_what_follows_it_is_not(project):

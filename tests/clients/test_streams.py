@@ -1,11 +1,11 @@
 """The real aiperf, against streams that end badly, bundle their tokens or are buffered."""
 
 import sys
-from importlib.metadata import distribution
 
 import pytest
 
 from support.project import TINY, noted
+from support.traffic import lines
 
 ENDINGS = {
     "error": "the engine died",
@@ -45,7 +45,7 @@ def test_a_request_counts_only_if_it_finished(sweep):
 def test_the_pace_is_true_or_there_is_none(sweep, project):
     """The server writes 50 tokens a second."""
     flaws = {
-        "plain": {},
+        "silent": {"silent_from": 25, "no_object": True},
         "counted": {"bundle": 10},
         "estimated": {"bundle": 10, "strict": True},
         "buffered": {"buffer": 1000},
@@ -54,8 +54,8 @@ def test_the_pace_is_true_or_there_is_none(sweep, project):
     }
     workloads = {name: fixed({**flaw, "tpot": 0.02}, osl=50) for name, flaw in flaws.items()}
     workloads["slowing"] = fixed({"tpot": 0.004, "slows_after": 3}, requests_per_user=6)
-    plain, counted, estimated, *buffered, slowing = sweep(workloads=workloads)
-    for row in (plain, counted, estimated):
+    silent, counted, estimated, *buffered, slowing = sweep(workloads=workloads)
+    for row in (silent, counted, estimated):
         assert row["metrics"]["median_intvty"] == pytest.approx(50, rel=0.12)
         assert (row["pareto"], noted(row, "estimate")) == (True, row is estimated)
         assert not noted(row, "during the point")
@@ -91,18 +91,30 @@ def test_a_late_event_loop_is_named_as_the_cause(sweep, project):
     assert noted(row, "aiperf's event loop was", "give the client more CPUs")
 
 
-def test_another_aiperf_runs_unpatched_and_the_row_says_so(sweep, project):
+def test_another_aiperf_is_refused(project):
     info = "other/aiperf-0.14.0.dist-info"
     project.write(f"{info}/METADATA", "Name: aiperf\nVersion: 0.14.0\n")
-    project.write(f"{info}/entry_points.txt", distribution("aiperf").read_text("entry_points.txt"))
     python = f'#!/bin/sh\nPYTHONPATH={project.folder}/other exec {sys.executable} "$@"\n'
     project.write("python", python).chmod(0o755)
     project.write("c.yaml", {"backend": "local", "client_python": str(project.folder / "python")})
-    flaws = {"well": {}, "uncounted": {"end": "no_usage", "every": 2}}
-    workloads = {name: fixed(flaw, start="together") for name, flaw in flaws.items()}
-    workloads["staggered"] = fixed({})
-    well, uncounted, staggered = sweep("--cluster", "c.yaml", workloads=workloads, status=1)
-    assert well["status"] == "ok"
-    assert noted(well, "patches to aiperf were skipped", "this is 0.14.0")
-    assert uncounted["message"] == "1 of 2 requests failed"
-    assert "a load with no `start: together`" in staggered["message"]
+    project.recipe()
+    said = project.cli("run", "recipe.yaml", "--cluster", "c.yaml", status=2).stderr
+    assert "this is aiperf 0.14.0, with which numbers could be wrong" in said
+    (row,) = project.run("--cluster", "c.yaml", "--no-check", status=1)
+    assert (row["fault"], "install aiperf==" in row["message"]) == ("bad_argument", True)
+
+
+def test_a_load_that_did_not_arrive_or_whose_server_froze_is_not_ok(sweep, project):
+    project.write("t.jsonl", lines({"input_length": 4000, "output_length": 4}))
+    capped = fixed({"tpot": 0.01}, client_args={"workers-max": 1})
+    timed = fixed({"tpot": 0.01, "freezes_at": 5}, duration=2, start="together")
+    del timed["requests_per_user"]
+    workloads = {
+        "cut": {"type": "replay", "trace": "t.jsonl"},
+        "capped": capped | {"client_env": {"AIPERF_HTTP_CONNECTION_LIMIT": "1"}},
+        "timed": timed | {"client_args": {"benchmark-grace-period": 0.5}},
+    }
+    keys = {"env": {"CUTS_AT": 1000}, "timeouts": {"stall": 8}, "concurrency": 2}
+    cut, capped, timed = sweep("--no-check", workloads=workloads, status=1, **keys)
+    assert (cut["fault"], timed["fault"]) == ("context_exceeded", "hung")
+    assert "waited for one of the client's own connections" in capped["message"]

@@ -37,13 +37,16 @@ def test_lost_answers_are_explained_by_how_they_ended(sweep, project):
         "cut": {"some": {"below": 8, "reason": "length", "form": "It comes to"}},
         "stopped": {"some": {"below": 8, "form": "<think>Question"}},
         "wrong": {"some": {"below": 8, "form": "0"}},
+        "unreadable": {"form": "It comes to {}"},
     }
-    reasoned, cut, stopped, wrong = twins(sweep, project, flaws, status=1)
+    reasoned, cut, stopped, wrong, unreadable = twins(sweep, project, flaws, status=1)
     assert [row["fault"] for row in (reasoned, cut, stopped)] == ["empty_answers"] * 3
     assert "8 of 20 answers were cut off at 99 tokens while still reasoning" in reasoned["message"]
     assert "8 of 20 answers were cut off at 99 tokens: raise eval.max_tokens" in cut["message"]
     assert "ended within their reasoning (finish_reason stop)" in stopped["message"]
     assert (wrong["fault"], wrong["metrics"]["score"]) == ("accuracy", 0.6)
+    assert unreadable["fault"] == "unreadable_answers"
+    assert "20 of 20 answers end in the right one" in unreadable["message"]
     assert project.output.stdout.count("KV transfer") == 1
 
 
@@ -53,8 +56,9 @@ def test_one_question_that_always_fails_costs_that_question(sweep, project, conc
     one, every = twins(sweep, project, flaws, status=1, concurrency=concurrency)
     metrics = one["metrics"]
     assert (one["status"], metrics["score"], metrics["failed_requests"]) == ("ok", 0.95, 1)
-    assert noted(one, "1 of 20 questions failed (HTTP 500)")
-    assert (every["fault"], every["evidence"]) == ("request_errors", ["20 x HTTP 400"])
+    assert noted(one, "1 of 20 questions failed (HTTP 500", "the engine died")
+    assert every["fault"] == "request_errors"
+    assert every["evidence"][0].startswith('20 x HTTP 400: {"error": {"message": "the engine died"')
     asked = [r["flaw"] for r in project.requests() if "What is 0 plus" in str(r)]
     assert asked == [flaws["one"]] * 3 + [flaws["all"]]
 

@@ -6,6 +6,7 @@ A token is a word. It caches prefixes by the word, and answers "What is A plus B
 
 import asyncio
 import json
+import os
 import re
 import sys
 import time
@@ -14,7 +15,8 @@ from collections import Counter
 from aiohttp import web
 
 port, journal = int(sys.argv[1]), sys.argv[2]
-prefixes, counts = set(), Counter()
+prefixes, counts, frozen = set(), Counter(), []
+CUTS_AT = int(os.environ.get("CUTS_AT", "0"))
 ERROR = {"error": {"message": "the engine died", "code": 500}}
 
 
@@ -32,7 +34,10 @@ async def chat(request):
     flaw, load = body.get("flaw", {}), request.headers["User-Agent"].startswith("aiperf")
     texts = (message["content"] or "" for message in body["messages"])
     prompt = " ".join(t if isinstance(t, str) else " ".join(p["text"] for p in t) for t in texts)
-    words = prompt.split()
+    if frozen or (load and flaw.get("freezes_at") == counts[str(flaw)] + 1):
+        frozen.append(flaw)
+        await asyncio.Event().wait()
+    words = prompt.split()[: CUTS_AT or None]
     cached = 0 if flaw.get("no_cache") else cached_words(words)
     with open(journal, "a") as file:  # noqa: PTH123
         print(json.dumps({**body, "load": load, "cached": cached}), file=file)
@@ -53,6 +58,8 @@ async def chat(request):
         if event == "reset":
             request.transport.abort()
             return response
+        if flaw.get("no_object"):
+            event = event.replace('"object": "chat.completion.chunk", ', "")
         held.append(event if isinstance(event, bytes) else f"data: {event}\n\n".encode())
         if len(held) >= flaw.get("buffer", 1):
             await response.write(b"".join(held))
@@ -74,6 +81,7 @@ async def events(body, flaw, usage, tpot):
         await asyncio.sleep(start + (done + count) * tpot - time.monotonic())
         # The first chunk's text says nothing of its tokens, unless the server is `strict`.
         text = "a " * count if done or flaw.get("strict") else "a "
+        text = "" if done >= flaw.get("silent_from", tokens) else text
         counted = {"usage": {**usage, "completion_tokens": done + count}} if each else {}
         yield chunk([{"index": 0, "delta": {"content": text}}], **counted)
     counted = chunk([], usage={**usage, "completion_tokens": tokens})

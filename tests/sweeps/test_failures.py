@@ -136,3 +136,12 @@ def test_a_terminal_gets_a_live_table(project):
     os.close(theirs)
     assert b"topology" in screen
     assert b"\x1b[2K" in screen  # It is redrawn in place.
+
+
+def test_a_tokenizer_that_does_not_load_is_named_before_the_server_is_up(project):
+    project.options = []  # for the real client
+    project.recipe({"never-healthy": True}, model="no/such", retries=3)
+    said = project.finish(project.start_run(), status=2).stderr
+    assert "the tokenizer of no/such does not load" in said
+    (row,) = project.run("--no-check", status=1)
+    assert (row["fault"], row["attempts"]) == ("model_missing", 1)

@@ -157,6 +157,8 @@ def test_an_endpoint_gets_its_key_and_no_file_does(project, endpoint):
     assert "s3cret" not in project.output.stdout + project.output.stderr
 
     project.env["MY_KEY"] = "right-s3cret"
+    headers = {"Authorization": "Bearer ${MY_KEY}"}
+    project.recipe(endpoint=url, headers=headers, eval={"tasks": project.sums_task()}, **unset)
     assert [row["status"] for row in project.run()] == ["ok", "ok"]
     assert server.poll() is None
     files = [file for file in (project.folder / "runs").rglob("*") if file.is_file()]

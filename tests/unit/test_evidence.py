@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.monitor.evidence import weigh
+from infersweep.runners import gauges
 from infersweep.runners.counters import Counters, parse
 
 
@@ -85,3 +86,17 @@ def test_a_point_fails_exactly_when_a_decode_worker_computed_all_that_it_was_giv
     shown = since_the_start(decode=[vllm(*each) for each in workers])
     assert 0 <= shown.metrics.get("kv_transfer_rate", 0) <= 1
     assert bool(shown.failure) == any(sum(each) and not each[1] for each in workers)
+
+
+def test_what_comes_from_an_offloaded_cache_is_a_hit_except_on_a_decode_worker():
+    assert since_the_start(agg=[vllm(10, 70, 20)]).metrics["cache_hit_rate"] == 0.9
+    page = "vllm:prefix_cache_hits_total 20\nvllm:external_prefix_cache_hits_total 70"
+    assert [gauges.parse(page, decodes).cached for decodes in (False, True)] == [90, 20]
+
+
+def test_sglangs_ranks_and_priorities_count_a_request_once():
+    ranks = [f'dp_rank="{dp}",tp_rank="{4 * dp + tp}"' for dp in range(2) for tp in range(4)]
+    page = [f"sglang:num_retracted_requests_total{{{rank}}} 5" for rank in ranks]
+    page += [f'sglang:num_queue_reqs{{priority="{x}"}} {n}' for x, n in (("", 3), (0, 1), (9, 2))]
+    read = gauges.parse("\n".join(page))
+    assert (read.preemptions, read.waiting) == (10, 3)

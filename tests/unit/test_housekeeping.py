@@ -1,12 +1,19 @@
-"""`ls`, `clean` and `plan --reuse`."""
+"""`ls`, `clean`, `plan --reuse`, and whatever else deletes, overwrites or locks."""
 
+import errno
 import json
 import time
 
-from infersweep.backends.locks import try_lock
+import pytest
+
+from infersweep import InputError
+from infersweep.backends.locks import is_locked, try_lock
+from infersweep.orchestrator.cli import housekeeping
+from infersweep.orchestrator.control import cleaning
 from infersweep.orchestrator.history.listing import Entry, sort_out
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.runs import looking, storage
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 from support.project import plan
 from support.runs import write_run
@@ -63,3 +70,72 @@ def test_ls_clean_and_plan_with_reuse(project, monkeypatch):
     assert "tiny at concurrency 1 (reused), 2" in shown
     everything = json.loads(project.cli("plan", "recipe.yaml", "--reuse", "--json").stdout)
     assert everything["estimate"]["server_starts"] == 0
+
+
+@pytest.fixture
+def old_run(project):
+    """It is neither the latest nor pointed at."""
+    arguments = project.folder / "runs", load_cluster(None), plan(project.recipe())
+    old, _ = (write_run(*arguments, lambda *_: {"tput_per_gpu": 1}) for _ in range(2))
+    return old
+
+
+def clean(run, older_than=None):
+    housekeeping.clean(run.path.parent, older_than, None if older_than else 0, dry_run=False)
+
+
+@pytest.mark.parametrize("age", ["30", "3M", "3m", "1d 6m"])
+def test_an_age_that_can_be_read_in_two_ways_is_refused(old_run, age):
+    with pytest.raises(InputError, match="several ways"):
+        clean(old_run, age)
+
+
+def test_a_run_is_spared_while_a_profile_runs_in_it_or_a_link_leads_into_it(old_run):
+    inner = RunFolder.create(old_run.profiles, load_cluster(None), old_run.manifest.jobs)
+    with try_lock(inner.lock):
+        clean(old_run)
+    (link := old_run.path.parent / "quoted").symlink_to(old_run.plan)
+    clean(old_run)
+    assert old_run.plan.exists()
+    link.unlink()
+    (left := old_run.path.with_name(".deleting-20200101-000000-dead")).mkdir()
+    clean(old_run)
+    assert (old_run.path.exists(), left.exists()) == (False, False)
+
+
+def test_a_full_disk_is_freed_and_the_summary_is_still_kept(old_run, monkeypatch):
+    log, write = old_run.attempts(old_run.manifest.jobs[0].id)[0].log("agg-0"), storage.write
+    log.write_text("all of the room")
+
+    def write_if_there_is_room(*arguments, **options):
+        if log.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*arguments, **options)
+
+    monkeypatch.setattr(storage, "write", write_if_there_is_room)
+    cleaning.delete(old_run, keep_summary=True)
+    assert not old_run.path.exists()
+    assert (old_run.path.parent / f"history/{old_run.path.name}.json").exists()
+
+
+def test_nothing_of_the_users_is_overwritten(project, old_run):
+    page = project.write("report.html", "<title>Coverage</title>")
+    assert "another program's page" in project.cli("report", "runs", status=2).stderr
+    assert page.read_text() == "<title>Coverage</title>"
+    notes = project.write("mine/latest", "notes")
+    with pytest.raises(InputError, match="move it away"):
+        RunFolder.create(notes.parent, load_cluster(None), old_run.manifest.jobs)
+
+
+def test_a_run_is_not_seen_before_it_has_its_baseline(old_run):
+    runs, seen = old_run.path.parent, []
+    parts = [lambda run: seen.append((run.plan.exists(), (runs / "latest").resolve() == run.path))]
+    RunFolder.create(runs, load_cluster(None), old_run.manifest.jobs, parts)
+    assert seen == [(False, False)]
+
+
+def test_a_reader_leaves_the_supervisors_lock_alone(start, monkeypatch):
+    run, was_free = start()[0].run, []
+    monkeypatch.setattr(looking, "_look", lambda *_: was_free.append(not is_locked(run.lock)))
+    looking.current_states(run)
+    assert was_free == [True]

@@ -127,6 +127,10 @@ def pin(project, image, profile):
     [
         (".docker/config.json", json.dumps({"auths": {"https://HOST/v1/": {"auth": LOGIN}}})),
         (".config/enroot/.credentials", "machine HOST login $oauthtoken password hunter2\n"),
+        (
+            ".config/enroot/.credentials",
+            "machine HOST login $oauthtoken password $(echo hunter2)\n",
+        ),
     ],
 )
 def test_the_container_tools_login_opens_the_registry(project, host, file, text):

@@ -218,6 +218,11 @@ def test_a_secret_is_found_wherever_text_is_and_a_variable_is_none(project, type
     assert secrets("$MY_KEY") == []
 
 
+def test_code_that_reads_a_token_is_no_secret(project):
+    setup = "python3 <<END\npard_token = config.get('pard_token')\nEND"
+    assert "plain-secret" not in [each.rule for each in findings(project, [("setup", setup)])]
+
+
 def test_a_recipe_that_cannot_be_read_hides_nothing_of_its_folder(project):
     replay = CLEAN.replace("{type: fixed, isl: 1024, osl: 1024}", "{type: replay, trace: no.jsonl}")
     project.write("all/a.yaml", replay)

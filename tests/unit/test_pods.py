@@ -1,6 +1,7 @@
 """What Kubernetes is sent, and what is made of states that the test cluster cannot produce."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -106,3 +107,11 @@ def test_the_runner_image_is_installed_where_there_is_a_compiler():
     _, build, final = (ROOT / "Dockerfile").read_text().split("\nFROM ")
     assert build.index("build-essential") < build.index("pip install")
     assert ("COPY --from=build" in final, "pip install" in final) == (True, False)
+
+
+@pytest.mark.parametrize(("resource", "gpus"), [("nvidia.com/gpu", None), ("other.com/gpu", [0])])
+def test_gpus_that_a_class_of_devices_hands_out_are_not_counted_as_none(resource, gpus):
+    node = {"metadata": {}, "status": {"allocatable": {"cpu": "8"}}}
+    classes = [{"metadata": {"name": "gpu"}, "spec": {"extendedResourceName": resource}}]
+    api = SimpleNamespace(items=lambda _: [node], device_classes=lambda: classes)
+    assert pods.capacity(load_cluster(PROFILE), api) == gpus

@@ -14,6 +14,8 @@ from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.reporting import exports, searches
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.knowledge import spent_by
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import read_states
@@ -121,6 +123,28 @@ def test_a_twin_below_its_floor_lets_the_search_go_on(tmp_path, twinned):
     rows = (search := Searched(tmp_path, recipe(eval=twinned), measure)).finish()
     assert best_of(rows) == [("slow", 16)]
     assert is_ok(search)
+
+
+def test_a_runner_up_is_started_once_though_the_twin_that_failed_has_not_left(tmp_path, twinned):
+    search = Searched(tmp_path, recipe(eval=twinned), max_jobs=2)
+    jobs = search.run.manifest.jobs
+
+    def kind_asked(request):
+        return next(kind_of(job) for job in jobs if job.id in request.folder)
+
+    search.supervisor.step()
+    while not (twins := [each for each in search.backend.live if "twin" in each.name]):
+        search.monitor(min(search.backend.live, key=kind_asked))
+        search.supervisor.step()
+    (twin,), folder = twins, AttemptFolder(search.run.path / twins[0].folder)
+    (point,), before = search.backend.points(twin), len(search.backend.requests)
+    storage.write(folder.result(point.id), Result(point.id, Failure(Fault.ACCURACY, "it scored 0")))
+    search.backend.start(twin)
+    for _ in range(3):
+        search.supervisor.step()
+        for request in (each for each in search.backend.live if each is not twin):
+            search.monitor(request)
+    assert ["twin" in each.name for each in search.backend.requests[before:]] == [False, True]
 
 
 def test_a_twin_that_gives_no_score_leaves_no_best_until_it_is_tried_again(tmp_path, twinned):

@@ -50,7 +50,7 @@ def test_runs_and_exports_of_two_starts_are_not_compared_or_ranked_together(proj
         best = targets.best(samples, [parse_target("median_intvty>1")]).values()
         assert sorted(sample.metrics["tput_per_gpu"] for sample in best) == [80, 100]
     assert infersweep.compare(files[1], new.path).matched == 2
-    project.write("recipe.yaml", RECIPE)
+    project.write("recipe.yaml", RECIPE | {"setup": ":"})
     refused = project.cli("run", "recipe.yaml", "--baseline", old.path, status=2).stderr
     assert "give both sides the same `start`" in refused
 

@@ -136,6 +136,14 @@ def test_at_its_timestamps_only_what_is_played_sizes_the_server(project):
         ),
         ("t.json", '[{"conversations": []},\n {"conversations": [}]', {}, 2, "not valid JSON"),
         ("t.jsonl", lines({"prompt": "a"}, {"question": "b"}), {"osl": 4}, 2, "holds no prompt"),
+        ("t.csv", 'prompt\nfirst\n"second\nthird\n', {"osl": 4}, 3, "close the quote"),
+        (
+            "t.jsonl",
+            lines(*({"input_length": 5, "timestamp": n} for n in range(3))),
+            {"speed": 1},
+            1,
+            "set the workload's `time_unit`",
+        ),
         ("t.txt", "just a line\n", {"osl": 4}, 1, "no file of prompts"),
     ],
 )
@@ -144,6 +152,38 @@ def test_a_bad_file_names_its_line(project, name, text, keys, line, said):
         planned(project.write(name, text), **keys)
     (problem,) = refusal.value.problems
     assert (problem.where.line, said in problem.message) == (line, True), problem
+
+
+@pytest.mark.parametrize(
+    ("stamps", "keys"),
+    [
+        ((0, 1, 2), {"time_unit": "s"}),
+        ((0, 1000, 2000), {}),
+        *(([unit * (1_700_000_000 + n) for n in range(3)], {}) for unit in (1, 10**3, 10**9)),
+    ],
+)
+def test_a_trace_lasts_as_long_in_any_unit(project, stamps, keys):
+    text = lines(*({"input_length": 5, "output_length": 4, "timestamp": at} for at in stamps))
+    assert point(project.write("t.jsonl", text), speed=1, **keys).load.span == pytest.approx(2)
+
+
+def test_several_choices_are_refused(project):
+    with pytest.raises(infersweep.InputError, match="timed as one"):
+        planned(project.write("t.jsonl", stamped(0)), body={"n": 2})
+
+
+def test_prompts_with_no_marker_get_a_new_server_unless_its_cache_can_be_reset(project):
+    load = {
+        "type": "replay",
+        "trace": str(project.write("t.jsonl", stamped(0))),
+        "cache_bust": "none",
+    }
+    recipe = {"version": 1, "name": "t", "model": "a/b", "workloads": {"w": load}, "repeats": 2}
+    recipe["topologies"] = [{"shape": "agg", "concurrency": [1, 2]}]
+    assert len(infersweep.plan(recipe | {"engine": "vllm"}).jobs) == 4
+    assert len(infersweep.plan(recipe | {"engine": "sglang"}).jobs) == 1
+    with pytest.raises(infersweep.InputError, match="each other's cache"):
+        infersweep.plan(recipe | {"engine": "vllm", "search": "best"})
 
 
 @given(
