@@ -13,8 +13,8 @@ from support.engines import SHORT, SMOL, VLLM, notes_of
 from support.project import CORPUS, ROOT, SHARING_TRACE, noted
 
 
-def assert_clean(row, *notes):
-    assert (row["status"], notes_of(row)) == ("ok", list(notes))
+def assert_clean(row):
+    assert (row["status"], notes_of(row)) == ("ok", [])
 
 
 def own_mean(project, row, histogram):
@@ -32,6 +32,7 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     twin = {"tasks": [str(ROOT / "recipes/tasks/capitals.yaml")], "max_tokens": 16, "context": 512}
     wave = SHORT | {"start": "together"}  # All of its requests are measured, as by vLLM itself.
     keys = {"model": SMOL, "workloads": {"short": wave, "agent": replay}, "eval": twin}
+    keys["env"] = {"VLLM_SERVER_DEV_MODE": "1"}
     engines.recipe(site, VLLM, {}, {"max-model-len": 2048, "kv-cache-memory-bytes": 2**28}, **keys)
     fixed, replayed, scored = project.run()
     assert "accepted by vllm 0.31.0" in project.output.stderr
@@ -50,13 +51,13 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
 
 @pytest.mark.parametrize("size", ["tp", pytest.param("dp", marks=pytest.mark.full_range)])
 def test_a_worker_of_two_ranks_hits_a_traces_prefixes_as_it_says(project, site, size):
-    """The cache is not reset between the points, as it cannot be behind Dynamo."""
+    """The cache is not reset between the points, which only their markers keep apart."""
     project.env["TMPDIR"] = tmp = f"/tmp/isw-test-{os.getpid()}"
     Path(tmp).mkdir()
     case = CORPUS.parent / "cases/mooncake-shared-prefix.jsonl"
     project.write("t.jsonl", case.read_text() if case.exists() else SHARING_TRACE)
     workloads = {"w": {"type": "replay", "trace": "t.jsonl", "max_osl": 4}}
-    keys = {"env": {"VLLM_SERVER_DEV_MODE": "0"}, "workloads": workloads, "repeats": 2}
+    keys = {"workloads": workloads, "repeats": 2}
     engines.recipe(site, VLLM, {size: 2, "concurrency": 1}, **keys)
     cli = project.start_run("--no-check")
     project.await_log("measuring")
@@ -65,7 +66,7 @@ def test_a_worker_of_two_ranks_hits_a_traces_prefixes_as_it_says(project, site, 
     shared = {Path(word) for text in maps for word in text.split() if word.startswith("/dev/shm/")}
     project.finish(cli)
     for row in project.results():
-        assert_clean(row, "the prefix cache of agg-0 could not be reset (HTTP 404)")
+        assert_clean(row)
         assert row["gpus"] == 2
         assert row["metrics"]["theoretical_cache_hit_rate"] == pytest.approx(0.266, abs=0.001)
         assert size == "dp" or row["metrics"]["cache_hit_rate"] == pytest.approx(0.266, abs=0.03)
@@ -75,21 +76,17 @@ def test_a_worker_of_two_ranks_hits_a_traces_prefixes_as_it_says(project, site, 
 
 
 @pytest.mark.parametrize(
-    ("router", "release", "notes"),
+    ("router", "release"),
     [
-        pytest.param("vllm", "vllm-router 0.1.17", (), marks=pytest.mark.full_range),
-        (
-            "dynamo",
-            "ai-dynamo 1.6.1",
-            ("the prefix cache of prefill-0, decode-0 could not be reset (HTTP 404)",),
-        ),
+        pytest.param("vllm", "vllm-router 0.1.17", marks=pytest.mark.full_range),
+        ("dynamo", "ai-dynamo 1.6.1"),
     ],
 )
-def test_kv_moves_from_prefill_to_decode(project, site, router, release, notes):
+def test_kv_moves_from_prefill_to_decode(project, site, router, release):
     engines.recipe(site, VLLM, {"shape": "1p1d"}, router=router)
     (row,) = project.run()
     assert "could not check" not in project.output.stderr
-    assert_clean(row, *notes)
+    assert_clean(row)
     assert row["metrics"]["kv_transfer_rate"] > 0.7
     assert engines.tools(project)["router"] == release
     site.assert_nothing_left()

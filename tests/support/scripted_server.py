@@ -47,7 +47,10 @@ def options():
     add("--never-healthy", action="store_true")
     add("--never-completes", action="store_true")
     add("--stubborn", action="store_true", help="ignore SIGTERM, and leave a daemon behind")
-    add("--linger", type=float, default=0.0, help="count a request as running for this long after")
+    add(
+        "--stale-gauge", action="store_true", help="count aiperf's last request until another comes"
+    )
+    add("--closes-port", action="store_true", help="at aiperf's first request, and live on")
     add("--exit-status", type=int, default=3)
     add("--say", help="log this at the start, or with --say-from under load")
     add("--say-from", type=int)
@@ -91,7 +94,7 @@ class Server:
     def __init__(self, args):
         self.args = args
         self.in_flight = self.loads = self.streamed = self.read = 0
-        self.busy_until, self.profiling = 0.0, False
+        self.is_stale = self.profiling = False
         self.slots = asyncio.Semaphore(args.slots)
         self.held = args.never_completes
 
@@ -102,7 +105,7 @@ class Server:
 
     async def metrics(self, request):
         waiting = max(0, self.in_flight - self.args.slots)
-        running = self.in_flight - waiting + (time.monotonic() < self.busy_until)
+        running = self.in_flight - waiting + self.is_stale
         name = "vllm:num_requests_running"
         lines = [f"# TYPE {name} gauge", f'{name}{{engine="0"}} {running}']
         lines.append(f"vllm:num_requests_waiting {waiting}")
@@ -133,6 +136,8 @@ class Server:
             sent = request.headers.get("Authorization")
             return web.json_response({"error": f"bad key: {sent}"}, status=401)
         body = await request.json()
+        if args.closes_port and is_load(request):
+            os.execvp("sleep", ["sleep", "infinity"])
         self.in_flight += 1
         self.loads += is_load(request)
         # A probe that overlaps a request at concurrency 1 must not set a flaw off.
@@ -162,7 +167,7 @@ class Server:
         finally:
             self.in_flight -= 1
             self.loads -= is_load(request)
-            self.busy_until = time.monotonic() + args.linger
+            self.is_stale = args.stale_gauge and is_load(request)
 
     async def answer(self, request, body):
         args = self.args

@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from support.project import TINY, is_alive, wait_for
+from support.project import TINY, is_alive, noted, wait_for
 
 pytestmark = pytest.mark.stand_in
 
@@ -145,3 +145,14 @@ def test_a_tokenizer_that_does_not_load_is_named_before_the_server_is_up(project
     assert "the tokenizer of no/such does not load" in said
     (row,) = project.run("--no-check", status=1)
     assert (row["fault"], row["attempts"]) == ("model_missing", 1)
+
+
+def test_no_point_is_blamed_for_a_server_that_is_gone_and_has_not_exited(project):
+    project.recipe({"closes-port": True}, concurrency=[1, 2])
+    rows = project.run(status=1)
+    assert [(row["fault"], row["measured"]) for row in rows] == [("crashed", False)] * 2
+
+
+def test_a_gauge_that_only_a_request_refreshes_keeps_no_point_waiting(project):
+    project.recipe({"stale-gauge": True}, concurrency=[1, 2], timeouts={"stall": "20s"})
+    assert not any(noted(row, "not idle") for row in project.run())

@@ -213,6 +213,8 @@ def test_what_is_missing_blocks_a_run_until_it_is_supplied(project):
     said = project.cli("run", path, status=2).stderr
     assert "give --concurrency" in said
     assert "there is no configs/deps.sh" in said
+    project.write("configs/patches/deps.sh", "echo patched")
+    assert plan(path, concurrency="4")[0].blockers == ()
     project.write("configs/deps.sh", "echo hello")
     (job,) = plan(path, concurrency="4")
     assert (job.blockers, "echo hello" in job.server.processes[1].setup[0]) == ((), True)

@@ -264,7 +264,8 @@ def test_the_cli_names_the_line_and_run_submits_nothing(project):
     assert finding.items() >= {"file": "a,b.yaml", "line": 15, "rule": "plain-secret"}.items()
     assert "a,b.yaml:15: error: `MY_KEY` holds" in project.cli("run", "a,b.yaml", status=1).stderr
     assert not (project.folder / "runs").exists()
-    assert secret not in project.cli("plan", "a,b.yaml", "--commands").stdout
+    planned = project.cli("plan", "a,b.yaml", "--commands")
+    assert (secret in planned.stdout, "a,b.yaml:15: error:" in planned.stderr) == (False, True)
 
     project.env |= {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.folder)}
     annotated = project.cli("lint", "a,b.yaml", status=1).stdout
