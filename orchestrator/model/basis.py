@@ -34,6 +34,12 @@ class Basis:
                     return f"{name} has changed" if name in new else f"{name} is not to be seen"
         return None
 
+    def less_what_moved(self, ready: "Basis") -> "Basis":
+        """What has changed by the time that the server is `ready` is the work of its set-up."""
+        moved = [name for name, mark in self.firm.items() if ready.firm.get(name) != mark]
+        firm = {name: mark for name, mark in self.firm.items() if name not in moved}
+        return replace(self, firm=firm, unknown=(*self.unknown, *moved))
+
     def with_outputs(self, end: "Basis") -> "Basis":
         """Those that were made, or have grown, by the job's `end`."""
         grown = (

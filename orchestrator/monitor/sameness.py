@@ -23,7 +23,7 @@ class Sameness:
     def __init__(self, context: Context) -> None:
         self._context, self._job = context, context.job
         self._cluster = context.assignment.cluster
-        self._basis = basis_of(self._job, self._cluster, in_the_job=True)
+        self._basis = self._survey()
         pool = ThreadPoolExecutor(1)
         self._revisions = pool.submit(revisions_of, self._job)
         pool.shutdown(wait=False)
@@ -32,7 +32,8 @@ class Sameness:
     def confirm(self, serving: Serving) -> None:
         """Once the server is ready."""
         context, job = self._context, self._job
-        self._basis = with_revisions(self._basis, context.watch.call(self._revisions.result))
+        steady = self._basis.less_what_moved(self._survey())
+        self._basis = with_revisions(steady, context.watch.call(self._revisions.result))
         if kinds := serving.sensors.gpu_kinds():
             asked_for = digest(hardware_of(job, self._cluster), job.slurm)
             self._basis = replace(self._basis, gpus={asked_for: ", ".join(kinds)})
@@ -46,8 +47,10 @@ class Sameness:
     def close(self) -> None:
         context = self._context
         if context.folder.basis.exists():
-            end = basis_of(self._job, self._cluster, in_the_job=True)
-            context.save(context.folder.basis, self._basis.with_outputs(end))
+            context.save(context.folder.basis, self._basis.with_outputs(self._survey()))
+
+    def _survey(self) -> Basis:
+        return basis_of(self._job, self._cluster, in_the_job=True)
 
     def _require(self) -> None:
         own = self._basis

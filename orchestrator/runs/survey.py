@@ -21,6 +21,7 @@ _INPUTS = (
     *(".py", ".sh", ".js", ".yaml", ".yml", ".toml", ".jinja"),
     *(".safetensors", ".gguf", ".bin", ".pt", ".sqsh", ".sif"),
 )
+_STEERING = (*asking.ENGINE_PREFIXES, "DYN_")
 _WORD = re.compile(r"""[^\s=,:;"'(){}\[\]]+""")
 _HUB_MODEL = re.compile(r"""model(?:-path)?"?[ :=]+"?(\w[\w.-]*/[\w.-]+)(?![\w./-])""")
 _FETCHES = re.compile(r"\b(pip3?|conda|apt|apt-get)\b.* install |\bgit (clone|pull)|\b(curl|wget) ")
@@ -46,7 +47,8 @@ def revisions_of(job: Job) -> dict[str, str | None]:
         named = {*_HUB_MODEL.findall(typed), *{job.model} & set(process.argv[:3])}
         for name in (name for name in named if not Path(process.cwd or "/", name).exists()):
             revision = process.flags().get("--revision") if name == job.model else None
-            found[f"the revision of {name}"] = marks.of_hub_model(name, revision, _env(process))
+            asked = f"{name}@{revision}" if revision else name
+            found[f"the revision of {asked}"] = marks.of_hub_model(name, revision, _env(process))
     return found
 
 
@@ -82,6 +84,11 @@ def _env(process: Process) -> dict[str, str]:
     return {**os.environ, **process.env}
 
 
+def _holds_a_model(path: Path) -> bool:
+    names = (file.name for file in path.iterdir()) if path.is_dir() else ()
+    return any(name.endswith((".safetensors", ".gguf", "tokenizer.json")) for name in names)
+
+
 class _Survey:
     def __init__(self, job: Job, cluster: Cluster, in_the_job: bool) -> None:
         self._job, self._cluster = job, cluster
@@ -97,9 +104,16 @@ class _Survey:
     def process(self, process: Process) -> None:
         cluster = self._cluster
         is_contained = is_in_an_image(process, cluster)
-        if not is_contained:
-            self._program(process)
-        elif process.image and (source := cluster.image_source(process.image)).startswith("/"):
+        if not is_contained and (program := program_of(process, cluster)):
+            try:
+                self._program(process, program)
+            except (OSError, ValueError):
+                self.unknown.append(str(program))
+        elif (
+            is_contained
+            and process.image
+            and (source := cluster.image_source(process.image)).startswith("/")
+        ):
             self.model(source)
         if any(_FETCHES.search(line) and "==" not in line for line in process.setup):
             self.unknown.append("what `setup` fetches")
@@ -126,26 +140,24 @@ class _Survey:
         if target and self._sees_the_nodes:
             self._file_or_folder(sources[target] / inside.relative_to(target))
 
-    def _program(self, process: Process) -> None:
-        if not (program := program_of(process, self._cluster)):
-            return
-        env = _env(process)
-        name = process.argv[0].replace("${python}", "the interpreter")
-        self.firm[name] = marks.of_file(program)
+    def _program(self, process: Process, program: Path) -> None:
+        env, typed = _env(process), process.argv[0]
+        name = typed.replace("${python}", "the interpreter")
+        # Two jobs of a run may mean different programs by one name.
+        name = str(program) if "/" in typed or "PATH" in process.env else name
+        # Each node has its own copy of the system's programs.
+        is_the_systems = program.resolve().is_relative_to("/usr")
+        (self.loose if is_the_systems else self.firm)[f"the program {name}"] = marks.of_file(
+            program
+        )
         self.loose[f"the place of {name}"] = f"{program} {program.resolve()}"
         installed = marks.packages_of(program, env.get("PATH"))
-        self.firm |= {
-            f"{n}, as {name} has it": marks.of_package(installed[n])
-            for n in PACKAGES
-            if n in installed
-        }
-        self.loose[f"what is installed with {name}"] = digest(
-            sorted(x.name for x in installed.values())
-        )
-        steering = (key for key in os.environ if key.startswith((*asking.ENGINE_PREFIXES, "DYN_")))
-        self.loose |= {
-            f"${key}": digest(env[key]) for key in steering if not looks_secret(key, env[key])
-        }
+        for package in installed.keys() & PACKAGES:
+            self.firm[f"the {package} of {name}"] = marks.of_package(installed[package])
+        names = sorted(record.name for record in installed.values())
+        self.loose[f"what is installed with {name}"] = digest(names)
+        for key in (key for key in os.environ if key.startswith(_STEERING)):
+            self.loose |= {} if looks_secret(key, env[key]) else {f"${key}": digest(env[key])}
         for folder in filter(None, env.get("PYTHONPATH", "").split(":")):
             self.loose[f"the code in {folder}"] = marks.of_code(Path(process.cwd or "/", folder))
 
@@ -154,7 +166,7 @@ class _Survey:
         try:
             if path.is_file() and not path.is_relative_to("/proc"):
                 files, is_firm = [path], is_model or path.suffix in _INPUTS
-            elif (is_model and path.is_dir()) or any(path.glob("*config.json")):
+            elif (is_model and path.is_dir()) or _holds_a_model(path):
                 files, is_firm = marks.files_in(path), True
             else:
                 return False

@@ -91,8 +91,12 @@ def test_a_moving_tag_is_resolved_for_each_run_and_reused_by_its_digest(project,
             assert (row["image_digest"], row["reused"]) == (digest, False)
             assert f"\n{night}\n" in f"\n{project.logs('agg-0')}"
         assert project.servers()["agg-0"]["env"]["SHOW_BASH_ENV"] == "read"
-        (row,) = project.run("--reuse")
-        assert (row["image_digest"], row["reused"]) == (digest, True)
+        if site.keys["backend"] == "slurm":
+            (row,) = project.run("--reuse")
+            assert (row["image_digest"], row["reused"]) == (digest, True)
+        else:  # The tokenizer is on a volume, which the CLI cannot see.
+            planned = project.cli("plan", "recipe.yaml", "--reuse", *project.options)
+            assert f"since {project.tokenizer} cannot be checked" in planned.stderr
 
 
 def test_a_crash_frees_the_allocation(project, site):

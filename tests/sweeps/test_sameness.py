@@ -7,9 +7,7 @@ pytestmark = pytest.mark.stand_in
 
 def test_a_file_that_changes_between_two_jobs_stops_the_second(project):
     template = project.write("chat.jinja", "old")
-    project.recipe(
-        {"chat-template": str(template)}, setup=f"echo more >> {template}", concurrency=[1, 2]
-    )
+    project.recipe({"served": str(template)}, concurrency=[1, 2])  # which the load changes
     first, second = project.run("--isolate", status=1)
     assert (first["status"], second["fault"]) == ("ok", "changed")
     assert str(template) in second["message"]

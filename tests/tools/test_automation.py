@@ -209,7 +209,8 @@ def test_a_night_that_is_skipped_or_that_breaks_is_posted(project, listener):
 
     broken = (
         "import os; from infersweep.orchestrator.cli import main, running\n"
-        "def create(*_, **__): print('so far'); raise KeyError(os.environ['HOOK'])\n"
+        "url = os.environ['HOOK']\n"
+        "def create(*_, **__): print(os.environ.get('HOOK', 'so far')); raise KeyError(url)\n"
         "running.create = create; main()"
     )
     options = {"cwd": project.folder, "env": project.env, "capture_output": True, "text": True}

@@ -7,6 +7,7 @@ import venv
 import pytest
 
 import infersweep
+from infersweep.orchestrator.model.basis import differing
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs.survey import basis_of, revisions_of, with_revisions
 from infersweep.runners import marks
@@ -27,7 +28,7 @@ def looker(cluster=None, **keys):
     [
         ("m/model.safetensors", {"model": "HERE/m"}),
         ("t.jinja", {"args": {"chat-template": "HERE/t.jinja"}}),
-        ("d/config.json", {"args": {"speculative-config": {"model": "HERE/d"}}}),
+        ("d/draft.safetensors", {"args": {"speculative-config": {"model": "HERE/d"}}}),
         ("kernels.json", {"env": {"KERNELS": "HERE/kernels.json"}}),
         ("patch.sh", {"setup": "sh HERE/patch.sh"}),
         ("code/engine/layer.py", {"env": {"PYTHONPATH": "HERE/code"}}),
@@ -106,3 +107,22 @@ def test_huge_weights_are_only_sampled_and_a_change_between_samples_shows(projec
         os.pwrite(weights.fileno(), b"tuned", marks.WHOLE_BYTES)
     assert before.firm == look().firm
     assert "has changed" in before.against_reuse(look())
+
+
+def test_jobs_that_were_meant_to_differ_do_not_stop_each_other(project):
+    def firm(release):
+        project.write(f"{release}/vllm", release).chmod(0o755)
+        own = {"env": {"PATH": str(project.folder / release)}, "args": {"revision": release * 40}}
+        return looker(engine="vllm", command=None, **own)().firm
+
+    assert len(firm("a")) == 2
+    assert differing(firm("a"), firm("b")) is None
+
+
+def test_a_file_that_each_set_up_writes_anew_stops_no_job_and_is_not_reused(project):
+    look = looker(setup=f"generate > {project.write('made.yaml', 'the last')}")
+    before = look()
+    project.write("made.yaml", "its own")
+    stored = before.less_what_moved(look())
+    assert differing(stored.firm, look().firm) is None
+    assert stored.against_reuse(look()).endswith("cannot be checked")

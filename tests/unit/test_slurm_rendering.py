@@ -170,3 +170,17 @@ def test_the_tasks_of_a_container_install_dynamo_once(project):
     said = [subprocess.check_output(["sh", "-ec", install], env=env, text=True) for _ in range(2)]
     options = "--quiet --extra-index-url https://example.com/simple"
     assert said == [f"1 -m pip install {options} ai-dynamo==1.4.0 ai-dynamo-runtime==1.4.0\n", ""]
+
+
+def test_a_worker_has_only_the_device_variable_of_its_profile(tmp_path):
+    profile, slot = (
+        SlurmProfile(gpus_per_node=8, device_variable="ROCR_VISIBLE_DEVICES"),
+        Slot("w", 0, (2,), ()),
+    )
+    request = JobRequest("n", "folder", "module", (slot,), 60)
+    argv = steps.step(
+        profile, tmp_path, request, slot, Command(("env",), {}), steps.Site(["a"], ["2"], "/t")
+    )
+    as_in_a_step = {"PATH": os.environ["PATH"], "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    seen = subprocess.check_output(argv[argv.index("env") :], env=as_in_a_step, text=True)
+    assert [line for line in seen.split() if "VISIBLE" in line] == ["ROCR_VISIBLE_DEVICES=2"]

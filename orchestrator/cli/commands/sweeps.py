@@ -2,6 +2,8 @@
 
 import gc
 import json
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -49,7 +51,8 @@ def plan(
         from infersweep.orchestrator.checking.pinning import pinned
         from infersweep.orchestrator.history.reuse import find_reusable
 
-        reused.update(find_reusable(runs, pinned(sweep.cluster, sweep.jobs)[0], sweep.jobs))
+        cluster, say = pinned(sweep.cluster, sweep.jobs)[0], partial(print, file=sys.stderr)
+        reused.update(find_reusable(runs, cluster, sweep.jobs, say))
     if as_json:
         print(json.dumps(plan_view.as_json(sweep, runs, reused, commands, prices), indent=1))
     elif render:
