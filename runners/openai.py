@@ -153,9 +153,10 @@ class Api:
         return Refused(said) if is_final else _not_yet(response, said)
 
     def requests_in_flight(self) -> float | None:
-        """None if no server tells."""
-        busy = [self.counters(url).busy for url in self._target.metrics_urls]
-        return sum(filter(None, busy)) if any(each is not None for each in busy) else None
+        """By the server's own gauges; None if it has none that we know."""
+        told = (self.counters(url).busy for url in self._target.metrics_urls)
+        counts = [busy for busy in told if busy is not None]
+        return sum(counts) if counts else None
 
     def counters(self, *urls: str) -> counters.Counters:
         return counters.parse("\n".join(map(self._metrics, urls)))

@@ -58,6 +58,7 @@ def cases(files: Sequence[RecipeFile], jobs: Sequence[Job], cluster: Cluster) ->
     by_source = {(file.source, file.recipe.name): file for file in files}
     found: dict[object, Case] = {}
     points = ((job, point) for job in jobs for point in job.points)
+    may_have_other_aiperf = cluster.client_python or tool_versions().get("aiperf") != standby.AIPERF
     for job, point in sorted(points, key=lambda pair: pair[1].pace.level):
         load, server = point.load, job.server
         case = Case(by_source[job.source, job.recipe], job, point)
@@ -66,7 +67,7 @@ def cases(files: Sequence[RecipeFile], jobs: Sequence[Job], cluster: Cluster) ->
         elif load.args or load.env or load.type == "replay":
             given = (server.trust_remote_code, server.session_header)
             found.setdefault((point.measure, point.pace.kind, *given), case)
-        elif _is_in_doubt(server.tokenizer) or _has_other_aiperf(cluster):
+        elif may_have_other_aiperf or _is_in_doubt(server.tokenizer):
             found.setdefault(server.tokenizer, case)
     return list(found.values())
 
@@ -83,11 +84,6 @@ def _is_in_doubt(tokenizer: str) -> bool:
         file = Path(cached) if isinstance(cached, str) else Path(tokenizer, TOKENIZER_FILE)
         return "model" not in orjson.loads(file.read_bytes())
     return True
-
-
-def _has_other_aiperf(cluster: Cluster) -> bool:
-    """Or may have."""
-    return bool(cluster.client_python) or tool_versions().get("aiperf") != standby.AIPERF
 
 
 def judge(case: Case, cluster: Cluster) -> Problem | Note | None:

@@ -21,7 +21,7 @@ from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.provenance import images_of
 from infersweep.orchestrator.runs.records import Reused
 from infersweep.orchestrator.runs.state import read_states
-from infersweep.orchestrator.runs.survey import basis_of, revisions_of, with_revisions
+from infersweep.orchestrator.runs.survey import basis_now, is_contained
 from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
 
 _log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def find_reusable(
     wanted = {p.id: (job, p) for job in lasting.values() for p in job.points}
     found: dict[str, Reused] = {}
     doubts: dict[str, str] = {}
-    tools, now = tool_versions(), cache(lambda id: _basis_now(lasting[id], cluster))
+    tools, now = tool_versions(), cache(lambda id: basis_now(lasting[id], cluster))
     for night in reversed(nights_in(runs)) if wanted else ():
         same = all(night.tools.get(name) == tools.get(name) for name in PACKAGES)
         if not same or not any(id in wanted and id not in found for id in night.ids):
@@ -53,10 +53,6 @@ def find_reusable(
     return found
 
 
-def _basis_now(job: Job, cluster: Cluster) -> Basis:
-    return with_revisions(basis_of(job, cluster), revisions_of(job))
-
-
 def _of_the_same_engine(
     run: RunFolder, now: Cluster
 ) -> Iterator[tuple[AttemptFolder, Basis, str, Result]]:
@@ -65,7 +61,7 @@ def _of_the_same_engine(
     for state in read_states(run):
         if _images(state.job, cluster) != _images(state.job, now):
             continue
-        contained = cluster.backend == "kubernetes" or (state.job.image and cluster.runs_images)
+        contained = is_contained(state.job.image, cluster)
         for attempt in reversed(state.attempts):  # A second measurement takes the first's place.
             basis = storage.read_if_whole(attempt.folder.basis, Basis)
             if basis and (contained or are_installed(state.job, attempt.folder)):

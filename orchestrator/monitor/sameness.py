@@ -1,8 +1,8 @@
 """Holds a job to the programs, files and GPUs with which its run has been measured so far."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from infersweep.orchestrator.model.basis import Basis, differing
 from infersweep.orchestrator.model.faults import Failure, Fault
@@ -10,7 +10,7 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.monitor.watch import JobFailed
+from infersweep.orchestrator.monitor.watch import JobFailed, in_the_background
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.provenance import hardware_of
@@ -24,9 +24,7 @@ class Sameness:
         self._context, self._job = context, context.job
         self._cluster = context.assignment.cluster
         self._basis = self._survey()
-        pool = ThreadPoolExecutor(1)
-        self._revisions = pool.submit(revisions_of, self._job)
-        pool.shutdown(wait=False)
+        self._revisions = in_the_background(partial(revisions_of, self._job))
         self._require()
 
     def confirm(self, serving: Serving) -> None:

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from operator import methodcaller
 from typing import TypeVar
 
@@ -70,12 +70,17 @@ class Watch:
 
     def call(self, blocking: Callable[[], T]) -> T:
         """Keep watching during a call that may not return."""
-        pool = ThreadPoolExecutor(1)
-        future = pool.submit(blocking)
-        pool.shutdown(wait=False)
+        future = in_the_background(blocking)
         while not wait([future], TICK_SECONDS).done:
             self.check()
         return future.result()
+
+
+def in_the_background(blocking: Callable[[], T]) -> Future[T]:
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(blocking)
+    pool.shutdown(wait=False)
+    return future
 
 
 def stop_all(processes: Iterable[Process]) -> None:

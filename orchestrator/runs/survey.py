@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,7 +48,8 @@ def revisions_of(job: Job) -> dict[str, str | None]:
         for name in (name for name in named if not Path(process.cwd or "/", name).exists()):
             revision = process.flags().get("--revision") if name == job.model else None
             asked = f"{name}@{revision}" if revision else name
-            found[f"the revision of {asked}"] = marks.of_hub_model(name, revision, _env(process))
+            if (key := f"the revision of {asked}") not in found:
+                found[key] = marks.of_hub_model(name, revision, _env(process))
     return found
 
 
@@ -58,8 +59,14 @@ def with_revisions(basis: Basis, revisions: Mapping[str, str | None]) -> Basis:
     return replace(basis, firm={**basis.firm, **known}, unknown=unknown)
 
 
-def is_in_an_image(process: Process, cluster: Cluster) -> bool:
-    return isinstance(cluster, KubernetesCluster) or bool(process.image and cluster.runs_images)
+def basis_now(job: Job, cluster: Cluster) -> Basis:
+    """With the hub's models, as they are seen from outside the job."""
+    return with_revisions(basis_of(job, cluster), revisions_of(job))
+
+
+def is_contained(image: str | None, cluster: Cluster) -> bool:
+    """Whether a process that names this image, or none, runs in a container."""
+    return isinstance(cluster, KubernetesCluster) or bool(image and cluster.runs_images)
 
 
 def program_of(process: Process, cluster: Cluster) -> Path | None:
@@ -102,26 +109,29 @@ class _Survey:
             self.unknown.append(path)
 
     def process(self, process: Process) -> None:
-        cluster = self._cluster
-        is_contained = is_in_an_image(process, cluster)
-        if not is_contained and (program := program_of(process, cluster)):
+        if any(_FETCHES.search(line) and "==" not in line for line in process.setup):
+            self.unknown.append("what `setup` fetches")
+        texts = (*process.argv[1:], *process.env.values(), *process.setup, *process.files.values())
+        words = {word for text in texts for word in _WORD.findall(text)}
+        if is_contained(process.image, self._cluster):
+            self._in_its_image(process, words)
+        else:
+            self._on_the_node(process, words)
+
+    def _in_its_image(self, process: Process, words: Iterable[str]) -> None:
+        if process.image and (source := self._cluster.image_source(process.image)).startswith("/"):
+            self.model(source)
+        for word in words:
+            self._mounted(Path(word))
+
+    def _on_the_node(self, process: Process, words: Iterable[str]) -> None:
+        if program := program_of(process, self._cluster):
             try:
                 self._program(process, program)
             except (OSError, ValueError):
                 self.unknown.append(str(program))
-        elif (
-            is_contained
-            and process.image
-            and (source := cluster.image_source(process.image)).startswith("/")
-        ):
-            self.model(source)
-        if any(_FETCHES.search(line) and "==" not in line for line in process.setup):
-            self.unknown.append("what `setup` fetches")
-        texts = (*process.argv[1:], *process.env.values(), *process.setup, *process.files.values())
-        for word in {word for text in texts for word in _WORD.findall(text)}:
-            if is_contained:
-                self._mounted(Path(word))
-            elif word.startswith("/") or (process.cwd and re.search(r"\w[./]|/\w", word)):
+        for word in words:
+            if word.startswith("/") or (process.cwd and re.search(r"\w[./]|/\w", word)):
                 self._file_or_folder(Path(process.cwd or "/", word))
 
     def _mounted(self, inside: Path) -> None:
@@ -147,9 +157,8 @@ class _Survey:
         name = str(program) if "/" in typed or "PATH" in process.env else name
         # Each node has its own copy of the system's programs.
         is_the_systems = program.resolve().is_relative_to("/usr")
-        (self.loose if is_the_systems else self.firm)[f"the program {name}"] = marks.of_file(
-            program
-        )
+        kind = self.loose if is_the_systems else self.firm
+        kind[f"the program {name}"] = marks.of_file(program)
         self.loose[f"the place of {name}"] = f"{program} {program.resolve()}"
         installed = marks.packages_of(program, env.get("PATH"))
         for package in installed.keys() & PACKAGES:
@@ -162,7 +171,9 @@ class _Survey:
             self.loose[f"the code in {folder}"] = marks.of_code(Path(process.cwd or "/", folder))
 
     def _file_or_folder(self, path: Path, is_model: bool = False) -> bool:
-        """Whether it could be read."""
+        """Whether it could be read. Each role names the model again, and it is read only once."""
+        if str(path) in self.firm:
+            return True
         try:
             if path.is_file() and not path.is_relative_to("/proc"):
                 files, is_firm = [path], is_model or path.suffix in _INPUTS

@@ -142,7 +142,7 @@ def _is_burst(gaps: Sequence[float]) -> bool:
 
 
 def gather(follower: Follower, goodput: Mapping[str, float]) -> Requests:
-    """It takes the records away, so that the gaps of all tokens are not held twice."""
+    """It uses the records up, oldest first, and leaves the follower with none."""
     requests = Requests(schedule=follower.schedule.at_the_end(), goodput=goodput)
     follower.records.reverse()
     while follower.records:

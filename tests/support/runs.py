@@ -6,7 +6,7 @@ from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
-from infersweep.orchestrator.runs.survey import basis_of, revisions_of, with_revisions
+from infersweep.orchestrator.runs.survey import basis_now
 
 
 def write_run(runs, cluster, jobs, measure, method=METHOD, **options):
@@ -16,7 +16,7 @@ def write_run(runs, cluster, jobs, measure, method=METHOD, **options):
         folder = run.attempt(job.id, 1)
         folder.make()
         storage.write(folder.assignment, Assignment(cluster, request_for(job, cluster, "", 1), job))
-        storage.write(folder.basis, with_revisions(basis_of(job, cluster), revisions_of(job)))
+        storage.write(folder.basis, basis_now(job, cluster))
         for point in job.points:
             result = Result(point.id, None, measure(job, point), finished=86400, method=method)
             storage.write(folder.result(point.id), result)

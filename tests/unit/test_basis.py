@@ -9,7 +9,7 @@ import pytest
 import infersweep
 from infersweep.orchestrator.model.basis import differing
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.runs.survey import basis_of, revisions_of, with_revisions
+from infersweep.orchestrator.runs.survey import basis_now
 from infersweep.runners import marks
 from support.project import TINY
 
@@ -20,7 +20,7 @@ def looker(cluster=None, **keys):
     recipe = {"version": 1, "name": "b", "model": "a/b", "command": ["true"], **keys}
     recipe |= {"workloads": {"w": TINY}, "topologies": [{"shape": "agg", "concurrency": 1}]}
     (job,) = infersweep.plan({k: v for k, v in recipe.items() if v}, cluster=cluster).jobs
-    return lambda: with_revisions(basis_of(job, load_cluster(cluster)), revisions_of(job))
+    return lambda: basis_now(job, load_cluster(cluster))
 
 
 @pytest.mark.parametrize(
