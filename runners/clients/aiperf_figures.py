@@ -28,7 +28,7 @@ def of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str
     metrics |= _rates(requests) | latencies(requests)
     if requests.schedule.overloaded:
         return metrics | _got_through(requests)
-    return metrics | _margins(requests, load, pace)
+    return metrics | _margins(requests, metrics, load, pace)
 
 
 def _span(requests: Requests) -> tuple[float, float]:
@@ -85,7 +85,9 @@ def latencies(requests: Requests) -> dict[str, float]:
     return metrics
 
 
-def _margins(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, float]:
+def _margins(
+    requests: Requests, metrics: dict[str, float], load: FixedLoad | ReplayLoad, pace: Pace
+) -> dict[str, float]:
     from infersweep.runners.drivers.precision import Judge  # numpy is slow to import.
 
     timings = sorted(requests.timings, key=lambda timing: timing.start)
@@ -94,4 +96,9 @@ def _margins(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> di
         columns[name] = [timing.latencies.get(name, math.nan) for timing in timings]
     judge = Judge(users=busy_users(load, pace), rate=pace.request_rate if pace.is_open else None)
     estimates = {name: judge.estimate(name, columns) for name in HEADLINES}
-    return {f"{name}_margin": estimate.margin for name, estimate in estimates.items() if estimate}
+    margins = {name: estimate.margin for name, estimate in estimates.items() if estimate}
+    if judge.users and (throughput := estimates["tput_per_gpu"]) and metrics["total_tput"]:
+        # A window that ends within a round strays from what its requests say by Little's law.
+        expected = throughput.value * metrics["mean_concurrency"] / judge.users
+        margins["tput_per_gpu"] = max(throughput.margin, abs(expected / metrics["total_tput"] - 1))
+    return {f"{name}_margin": margin for name, margin in margins.items()}

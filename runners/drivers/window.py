@@ -73,10 +73,14 @@ class Window:
 
     It holds those from `first` up to `last`, less the `fillers`, which only keep the load up.
     `last` is None while the load has to go on. It `is_early` if it closed on its precision.
+
+    A window that chooses its own length holds whole rounds. A server's output rises and falls
+    within a round, so a part of one would tilt the throughput.
     """
 
     def __init__(self, plan: Plan, judge: Judge) -> None:
         self._plan, self._judge = plan, judge
+        self._round = plan.users or 1
         self.first: int | None = None
         self.last: int | None = None
         self.closes, self.is_early = 0.0, False
@@ -133,8 +137,9 @@ class Window:
             return
         end = self._planned_end(self.first, now)
         done = self._ended if end is None else min(self._ended, end)
-        growth = max(1, self._plan.users // 2, GROWTH * (done - self.first))
-        if done == end or done - self._judged >= growth:
+        if done != end:
+            done -= (done - self.first) % self._round
+        if done == end or done - self._judged >= max(1, GROWTH * (done - self.first)):
             self._judged = done
             self._weigh(self.first, done, done == end, now)
         elif end is not None and self._has_outstayed(now):
@@ -143,7 +148,8 @@ class Window:
     def _planned_end(self, first: int, now: float) -> int | None:
         plan, ends = self._plan, [self._played]
         if plan.requests and plan.elastic:
-            ends.append(max(self._opened + plan.requests, first + plan.least))
+            length = max(self._opened + plan.requests - first, plan.least)
+            ends.append(first + math.ceil(length / self._round) * self._round)
         elif plan.requests:
             ends.append(first + plan.requests)
         for seconds in (plan.seconds, plan.patience if plan.elastic else None):

@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 from bench.timing import attempts
 
-from support.batching import Engine, Simulation, figures_of, independent, staggered
+from support.batching import Engine, Simulation, independent, reported, staggered
 from support.project import TINY
 from support.traffic import lines, served
 
@@ -24,7 +24,7 @@ def bench_steady_state(figure):
         isl, osl = round(2 ** draw.uniform(7, 13)), round(2 ** draw.uniform(6, 9))
         true = independent(Engine(step_tokens), users, isl, osl)
         window = staggered(load := Simulation(Engine(step_tokens), seed), users, isl, osl)
-        found = figures_of(load.sent[window.first : window.last], users)
+        found = reported(load, window, users)
         rounds.append(len(load.sent) / users)
         for name, own in errors.items():
             own.append(100 * abs(found[name] / true[name] - 1))

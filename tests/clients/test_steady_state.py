@@ -10,7 +10,8 @@ from support import batching
 from support.project import SERVER, noted
 from support.traffic import CHAT, lines, served, slotted
 
-USERS, ISL, OSL = 8, 400, 32
+# With shorter answers, one more prompt read during an answer would slow it by nearly 3%.
+USERS, ISL, OSL = 8, 400, 48
 # Slower than a GPU, so that a busy host matters little.
 STEP, PER_TOKEN = 0.03, 2e-4
 LOAD = {"type": "fixed", "isl": ISL, "osl": OSL}

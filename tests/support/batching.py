@@ -93,6 +93,18 @@ def figures_of(requests, users):
     }
 
 
+def reported(load, measured, users):
+    """The figures of a window as a row has them, with the throughput of the window's own time."""
+    tokens = sum(
+        request.tokens / len(request.times)
+        for request in load.sent[: measured.last]
+        for at in request.times
+        if measured.opens < at <= measured.closes
+    )
+    figures = figures_of(load.sent[measured.first : measured.last], users)
+    return figures | {"tput_per_gpu": tokens / (measured.closes - measured.opens)}
+
+
 def independent(engine, users, isl, osl, rounds=40):
     """The figures of users who begin at random, and whose answers differ a little in length."""
     load = Simulation(engine, seed=1)

@@ -2,19 +2,23 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infersweep.runners.clients import aiperf_figures, schedule
+from infersweep.runners.clients.aiperf_live import Record, Timing
+from infersweep.runners.clients.aiperf_records import Requests
 from infersweep.runners.drivers import window
 from infersweep.runners.drivers.precision import Judge
-from support.batching import Engine, Simulation, figures_of, independent, staggered
+from infersweep.runners.pace import Pace
+from support.batching import Engine, Simulation, figures_of, independent, reported, staggered
 
 
 def measure(load, users, isl=1024, osl=128, **keys):
-    found = staggered(load, users, isl, osl, **keys)
-    return figures_of(load.sent[found.first : found.last], users)
+    return reported(load, staggered(load, users, isl, osl, **keys), users)
 
 
 @pytest.mark.parametrize("step_tokens", [512, 2048, 8192, 65536])
@@ -26,6 +30,38 @@ def test_a_short_load_agrees_with_a_long_one_of_independent_users(step_tokens, u
         assert found[name] == pytest.approx(true[name], rel=0.03)
     assert found["worst_ttft"] < 1.1 * true["worst_ttft"]
     assert len(load.sent) <= 12 * users
+
+
+@pytest.mark.parametrize(
+    ("step_tokens", "users", "isl", "osl"),
+    [(8192, 88, 5244, 98), (8192, 37, 7148, 73), (2048, 91, 2017, 248), (2048, 85, 2735, 208)],
+)
+def test_a_window_holds_whole_rounds_where_half_of_one_would_tilt_it(step_tokens, users, isl, osl):
+    true = independent(Engine(step_tokens), users, isl, osl)
+    found = staggered(load := Simulation(Engine(step_tokens)), users, isl, osl)
+    assert (found.last - found.first) % users == 0
+    throughput = reported(load, found, users)["tput_per_gpu"]
+    assert throughput == pytest.approx(true["tput_per_gpu"], rel=0.015)
+
+
+def test_the_margin_covers_a_length_that_the_recipe_ends_within_a_round():
+    users, isl, osl = 91, 2017, 248
+    true = independent(Engine(2048), users, isl, osl)["tput_per_gpu"]
+    load = Simulation(Engine(2048))
+    found = staggered(load, users, isl, osl, requests=225, elastic=False, least=0)
+    span = schedule.Window(found.first, found.last, (), found.opens, found.closes)
+    requests = Requests(schedule=schedule.Schedule(window=span))
+    for request in load.sent[: found.last]:
+        timing = Timing(
+            request.start, request.times[-1], isl + osl, request.figures, request.number
+        )
+        del timing.latencies["tokens"]
+        gaps = [1000 * (later - at) for at, later in itertools.pairwise(request.times)]
+        requests.add(Record(timing, gaps, isl, len(request.times)))
+    metrics = aiperf_figures.of(requests, SimpleNamespace(osl=osl), Pace(users))
+    error = abs(true / metrics["total_tput"] - 1)
+    assert error > 0.03
+    assert metrics["tput_per_gpu_margin"] == pytest.approx(error, abs=0.01)
 
 
 def test_users_who_start_together_would_not_agree():
