@@ -9,7 +9,8 @@ from infersweep.backends.base import BackendError
 # Engines add a rank or a small offset to a port, so each one starts a free block.
 BLOCK = 64
 # Below the kernel's ephemeral range, where an outgoing connection could take one first.
-BLOCKS = range(12000, 30000, BLOCK)
+# Mooncake draws its own ports from 15000 to 17000, so those are left to it.
+BLOCKS = (*range(12000, 15000 - BLOCK, BLOCK), *range(17056, 30000, BLOCK))
 
 
 def claim(host: str, held: ExitStack) -> int:
@@ -24,4 +25,4 @@ def claim(host: str, held: ExitStack) -> int:
                 continue
             held.enter_context(last.dup())
             return first
-    raise BackendError(f"no free port on {host} between {BLOCKS.start} and {BLOCKS.stop}")
+    raise BackendError(f"no free port on {host} between {BLOCKS[0]} and {BLOCKS[-1] + BLOCK}")

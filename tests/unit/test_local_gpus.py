@@ -1,9 +1,10 @@
-"""Which of this machine's GPUs a job may have."""
+"""The GPUs and the ports that a job gets on this machine."""
 
 from contextlib import ExitStack
 
 import pytest
 
+from infersweep.backends import ports
 from infersweep.backends.base import NotNow
 from infersweep.backends.local import backend, profile
 from infersweep.orchestrator.monitor.request import request_for
@@ -44,3 +45,9 @@ def test_a_gpu_has_one_lock_by_any_name_and_under_any_tmpdir(machine, monkeypatc
         _, local, request = machine("GPU-bbbb")
         with pytest.raises(NotNow):
             local._take_room(request, held)
+
+
+def test_no_port_is_one_that_mooncake_or_the_kernel_may_take_while_a_server_loads():
+    given = [port for first in ports.BLOCKS for port in range(first, first + ports.BLOCK)]
+    assert len(given) == len(set(given))
+    assert not [port for port in given if 15000 <= port <= 17000 or port >= 32768]
