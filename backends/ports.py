@@ -10,7 +10,7 @@ from infersweep.backends.base import BackendError
 BLOCK = 64
 # Below the kernel's ephemeral range, where an outgoing connection could take one first.
 # Mooncake draws its own ports from 15000 to 17000, so those are left to it.
-BLOCKS = (*range(12000, 15000 - BLOCK, BLOCK), *range(17056, 30000, BLOCK))
+BLOCKS = [first for first in range(12000, 30000, BLOCK) if not 15000 - BLOCK < first <= 17000]
 
 
 def claim(host: str, held: ExitStack) -> int:

@@ -5,6 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -257,6 +258,8 @@ def point_link(link: Path, run: Path) -> None:
 
 def _new_folder(runs: Path) -> Path:
     runs.mkdir(parents=True, exist_ok=True)
-    path = runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-    path.mkdir()
-    return path
+    while True:
+        path = runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+        with suppress(FileExistsError):  # Another run of this second has drawn the same name.
+            path.mkdir()
+            return path

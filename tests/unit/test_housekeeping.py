@@ -1,8 +1,10 @@
 """`ls`, `clean`, `plan --reuse`, and whatever else deletes, overwrites or locks."""
 
 import errno
+import itertools
 import json
 import time
+import uuid
 
 import pytest
 
@@ -13,7 +15,7 @@ from infersweep.orchestrator.control import cleaning
 from infersweep.orchestrator.history.listing import Entry, sort_out
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.runs import looking, storage
+from infersweep.orchestrator.runs import folder, looking, storage
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 from support.project import plan
 from support.runs import write_run
@@ -139,3 +141,11 @@ def test_a_reader_leaves_the_supervisors_lock_alone(start, monkeypatch):
     monkeypatch.setattr(looking, "_look", lambda *_: was_free.append(not is_locked(run.lock)))
     looking.current_states(run)
     assert was_free == [True]
+
+
+def test_two_runs_that_draw_the_same_name_each_get_a_folder(tmp_path, monkeypatch):
+    draws = itertools.count()
+    monkeypatch.setattr(folder.time, "strftime", lambda _: "20260101-000000")
+    monkeypatch.setattr(folder.uuid, "uuid4", lambda: uuid.UUID(int=next(draws) // 5 << 112))
+    made = [folder.RunFolder.create(tmp_path, load_cluster("local"), []) for _ in range(2)]
+    assert [run.path.name[-4:] for run in made] == ["0000", "0001"]
