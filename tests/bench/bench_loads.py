@@ -19,7 +19,7 @@ from support.traffic import lines, served
 def bench_steady_state(figure):
     """On simulated engines and loads that are drawn at random."""
     draw, errors, rounds = random.Random(7), {"median_intvty": [], "tput_per_gpu": []}, []
-    for seed in range(200):
+    for seed in range(1000):
         step_tokens, users = 2 ** draw.randint(9, 16), round(2 ** draw.uniform(0, 7))
         isl, osl = round(2 ** draw.uniform(7, 13)), round(2 ** draw.uniform(6, 9))
         true = independent(Engine(step_tokens), users, isl, osl)
@@ -29,7 +29,7 @@ def bench_steady_state(figure):
         for name, own in errors.items():
             own.append(100 * abs(found[name] / true[name] - 1))
     for name, own in errors.items():
-        figure(f"{name}: of 200 loads, within 3%", sum(error < 3 for error in own), "")
+        figure(f"{name}: of 1,000 loads, within 3%", sum(error < 3 for error in own), "")
         figure("  the median error", statistics.median(own), "%")
         figure("  the worst", max(own), "%")
     figure("requests sent for each user, in the median", statistics.median(rounds), "")
