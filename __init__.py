@@ -10,19 +10,7 @@ Diagnostics go to the `infersweep` logger.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from infersweep.orchestrator.control.api import (
-        Comparison,
-        Estimate,
-        Event,
-        Finding,
-        InputError,
-        LintError,
-        Plan,
-        Run,
-        compare,
-        open_run,
-        plan,
-    )
+    from infersweep.orchestrator.control.api import compare, open_run, plan
 
 __all__ = [
     "Comparison",

@@ -13,8 +13,8 @@ from urllib.request import parse_http_list, parse_keqv_list
 import httpx
 
 from infersweep.backends.base import NotNow
+from infersweep.backends.errors import swallowing
 from infersweep.backends.images import Reference
-from infersweep.backends.swallowing import swallowing
 
 TIMEOUT_SECONDS = 10
 _HUB = "registry-1.docker.io"

@@ -27,12 +27,12 @@ from infersweep.backends.base import (
     Process,
     Slot,
 )
+from infersweep.backends.errors import swallowing
 from infersweep.backends.kubernetes import manifests, pods
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import JOB_LABEL, RUN_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.relay import relay
-from infersweep.backends.swallowing import swallowing
 
 POLL_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0

@@ -21,7 +21,8 @@ from infersweep.backends.base import (
     Submission,
 )
 from infersweep.backends.doctor import Check, Need
-from infersweep.backends.kubernetes import examining, manifests, pods, rbac
+from infersweep.backends.errors import swallowing
+from infersweep.backends.kubernetes import doctor, manifests, pods, rbac
 from infersweep.backends.kubernetes.allocation import KubernetesAllocation
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import (
@@ -33,7 +34,6 @@ from infersweep.backends.kubernetes.manifests import (
 )
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
-from infersweep.backends.swallowing import swallowing
 
 _NO_NAMESPACE = re.compile(r'^namespaces "\S+" not found|namespace \S+ because it is being termin')
 _Judge = Callable[[JobRequest, Object | None, list[Object]], JobStatus]
@@ -69,7 +69,7 @@ class KubernetesBackend(Backend[KubernetesProfile]):
         return manifests.as_yaml([job, *servers])
 
     def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
-        return examining.examine(self.profile, self._api, self._transfer, needs)
+        return doctor.examine(self.profile, self._api, self._transfer, needs)
 
     def submit(self, request: JobRequest) -> str:
         if handle := self.find(request):

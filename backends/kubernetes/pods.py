@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from kubernetes.utils import parse_quantity
 
 from infersweep.backends.base import BackendError, Cause, Exit, JobRequest
+from infersweep.backends.errors import swallowing
 from infersweep.backends.images import is_refusal
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.manifests import MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
-from infersweep.backends.swallowing import swallowing
 
 _NO_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff")

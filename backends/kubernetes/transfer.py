@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from infersweep.backends.base import BackendError, NotNow
+from infersweep.backends.errors import swallowing
 from infersweep.backends.kubernetes import courier, manifests, pods
 from infersweep.backends.kubernetes.api import Api, Refusal
 from infersweep.backends.kubernetes.profile import KubernetesProfile
-from infersweep.backends.swallowing import swallowing
 
 CHUNK_BYTES = 8 * 2**20
 START_SECONDS = 15

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal
 
 from infersweep.backends.base import BackendError, Profile
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 
 # The status with which nvidia-smi says that it works, and has found nothing.
 NO_DEVICES = 6

@@ -26,12 +26,12 @@ from infersweep.backends.base import (
     Submission,
 )
 from infersweep.backends.doctor import Check, Need
-from infersweep.backends.slurm import commands, containers, endings, limits, steps
+from infersweep.backends.errors import swallowing
+from infersweep.backends.slurm import commands, containers, endings, steps
 from infersweep.backends.slurm.allocation import SlurmAllocation
 from infersweep.backends.slurm.commands import Entry, Node
 from infersweep.backends.slurm.endings import ENDINGS
 from infersweep.backends.slurm.profile import SlurmProfile, given
-from infersweep.backends.swallowing import swallowing
 
 if TYPE_CHECKING:
     from infersweep.backends.slurm.sbatch import Batch
@@ -223,7 +223,7 @@ class SlurmBackend(Backend[SlurmProfile]):
         key = (profile.option("partition"), profile.option("account"), profile.option("qos"))
         if key not in self._max_minutes:
             with swallowing(NotNow, doing="asking for the partition's time limit"):
-                self._max_minutes[key] = limits.max_minutes(profile, self._partition(profile))
+                self._max_minutes[key] = commands.max_minutes(profile, self._partition(profile))
         return Batch(profile, self.root, request, self._max_minutes.get(key))
 
     def _import(self, image: str) -> None:

@@ -2,13 +2,15 @@
 
 import logging
 import os
+import pwd
 import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from infersweep.backends.base import NotNow
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
+from infersweep.backends.slurm.profile import SlurmProfile
 
 _log = logging.getLogger(__name__)
 
@@ -125,3 +127,28 @@ def minutes_of(limit: str) -> int | None:
         return None
     days, hours, minutes = map(int, match.groups("0"))
     return (days * 24 + hours) * 60 + minutes
+
+
+def max_minutes(profile: SlurmProfile, nodes: Sequence[Node]) -> int | None:
+    """The least of the limits of the partition, the user's association and each QOS."""
+    limits = [node.minutes for node in nodes]
+    with swallowing(NotNow, KeyError, doing="asking accounting for time limits"):
+        limits += map(minutes_of, _accounted(profile, {n.partition for n in nodes}))
+    return min(filter(None, limits), default=None)
+
+
+def _accounted(profile: SlurmProfile, partitions: set[str]) -> Iterator[str]:
+    user = pwd.getpwuid(os.getuid()).pw_name
+    columns = "format=DefaultAccount,Account,Partition,DefaultQOS,MaxWall"
+    names: set[str | None] = {profile.option("qos")}
+    for usual, account, partition, qos, wall in _rows("user", user, "withassoc", columns):
+        if account == (profile.option("account") or usual) and partition in {"", *partitions}:
+            names.add(profile.option("qos") or qos or "normal")
+            yield wall
+    names |= {shown("QoS", "partition", partition) for partition in partitions}
+    yield from (wall for name, wall in _rows("qos", "format=Name,MaxWall") if name in names)
+
+
+def _rows(*what: str) -> list[list[str]]:
+    lines = call("sacctmgr", "-nP", "show", *what).splitlines()
+    return [line.split("|") for line in lines if "|" in line]

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from infersweep.backends.base import Cause, JobStatus, NotNow, State
+from infersweep.backends.errors import swallowing
 from infersweep.backends.slurm import commands
 from infersweep.backends.slurm.commands import Entry, Node
-from infersweep.backends.swallowing import swallowing
 
 # Any state that is not here, COMPLETING and SUSPENDED among them, still holds its nodes.
 ENDINGS = {

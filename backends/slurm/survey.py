@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from infersweep.backends import ports
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 
 MARK = "infersweep-survey "
 

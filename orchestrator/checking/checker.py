@@ -11,7 +11,7 @@ from infersweep.orchestrator.checking.memory import Known
 from infersweep.orchestrator.checking.questions import Place, Question
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where, refuse
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.runners import asking
+from infersweep.runners.engines import inquiry
 from infersweep.runners.releases import is_known
 
 # A recipe, by its source and its name.
@@ -57,7 +57,7 @@ class Checker:
         for place, (known, trouble) in self._send(asked).items():
             before = self._recall(place)
             self._known[place] = known = Known(
-                known.releases if known.releases != asking.Releases() else before.releases,
+                known.releases if known.releases != inquiry.Releases() else before.releases,
                 {**before.answers, **known.answers},
             )
             if not new[place].keys() <= known.answers.keys():
@@ -111,7 +111,7 @@ class Checker:
             self._known[place] = memory.recall(place, self._cluster)
         return self._known[place]
 
-    def _answer(self, question: Question) -> asking.Answer | None:
+    def _answer(self, question: Question) -> inquiry.Answer | None:
         return self._recall(question.place).answers.get(question.key) if question.place else None
 
     def _judge(self, question: Question) -> str:
@@ -119,7 +119,7 @@ class Checker:
         if not (place := question.place):
             return ""
         versions = self._recall(place).releases.versions
-        package = asking.PROGRAMS[place.program].replace("_", "-")
+        package = inquiry.PROGRAMS[place.program].replace("_", "-")
         own = f"{package} {versions.get(package, '')}".strip()
         if not place.program.startswith("dynamo."):
             return own

@@ -22,10 +22,11 @@ from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners import json_files
-from infersweep.runners.clients import aiperf, client, lm_eval, traces
+from infersweep.runners.clients import client, lm_eval, traces
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.drivers import standby
 from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
-from infersweep.runners.signatures import exceptions
+from infersweep.runners.server.signatures import exceptions
 
 PATIENCE_SECONDS = 600  # A data set may have to be downloaded.
 MAX_SAID = 800

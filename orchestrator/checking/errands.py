@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.backends.base import Backend, BackendError, JobRequest, NotNow, State, Submission
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator import checking
 from infersweep.orchestrator.checking.memory import Known
 from infersweep.orchestrator.checking.questions import Place, Question
@@ -25,8 +25,8 @@ from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.orchestrator.runs.secrets import Secrets
-from infersweep.runners import asking
-from infersweep.runners.signatures import exceptions
+from infersweep.runners.engines import inquiry
+from infersweep.runners.server.signatures import exceptions
 
 QUEUE_SECONDS = 300
 TIME_LIMIT_SECONDS = 1200  # An image may have to be pulled first.
@@ -97,16 +97,16 @@ def _process(
     name: str, place: Place, own: Sequence[Question], folder: AttemptFolder, cluster: Cluster
 ) -> Process:
     listed = [{"argv": q.argv, "env": q.env, "variables": q.variables} for q in own]
-    asked = {"program": place.program, "package": asking.PROGRAMS[place.program]}
+    asked = {"program": place.program, "package": inquiry.PROGRAMS[place.program]}
     files = {
-        asking.SCRIPT: asking.script(),
+        inquiry.SCRIPT: inquiry.script(),
         f"{name}.json": json.dumps({**asked, "questions": listed}),
         **{file: "{}" for question in own for file in question.process.files},
     }
     program = escape(cluster.programs.get(place.program, place.program))
     script, answers, questions = (
         f"${{scratch}}/{file}"
-        for file in (asking.SCRIPT, folder.answers(name).name, f"{name}.json")
+        for file in (inquiry.SCRIPT, folder.answers(name).name, f"{name}.json")
     )
     env = {**own[0].env, cluster.device_variable: ""}
     return Process(
@@ -171,7 +171,7 @@ def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
 def _collect(errand: _Errand, asked: Asked) -> Iterator[tuple[Place, Known, str]]:
     for index, place in enumerate(errand.places):
         name = f"parser-{index}"
-        releases, answers = asking.read(errand.folder.logs / errand.folder.answers(name).name)
+        releases, answers = inquiry.read(errand.folder.logs / errand.folder.answers(name).name)
         keys = (question.key for question in asked[place])
         logs = (errand.folder.log(log) for log in ("monitor", name))
         lines = [line for log in logs for line in tail(log) if not line.startswith("srun:")]

@@ -10,16 +10,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from infersweep.backends.errors import swallowing
 from infersweep.backends.images import is_mutable
 from infersweep.backends.slurm.containers import image_file
-from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.checking.questions import Place
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.runs import storage
-from infersweep.runners import asking
-from infersweep.runners.asking import Answer, Releases
+from infersweep.runners.engines import inquiry
+from infersweep.runners.engines.inquiry import Answer, Releases
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,6 @@ def _file(place: Place, cluster: Cluster) -> Path | None:
         around += [str(file), stat.st_size, stat.st_mtime_ns]
     elif is_mutable(image := cluster.pinned_source(image)):
         return None
-    name = digest(place, image, around, asking.script())
+    name = digest(place, image, around, inquiry.script())
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(home, "infersweep/checks", f"{name}.json")

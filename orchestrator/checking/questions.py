@@ -13,7 +13,7 @@ from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.processes import serve
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.runners import asking
+from infersweep.runners.engines import inquiry
 from infersweep.runners.launch import Role
 
 # Variables that decide which code is imported.
@@ -65,7 +65,7 @@ def _question(subject: Subject, job: Job, process: Process, cluster: Cluster) ->
     worker = next((worker for worker in subject.workers if worker.role == process.role), None)
     env = {name: _with_stand_ins(value) for name, value in process.env.items()}
     env.pop(cluster.device_variable, None)
-    program, argv = asking.split(process.argv) or (None, ())
+    program, argv = inquiry.split(process.argv) or (None, ())
     loading = tuple((name, value) for name, value in env.items() if _LOADING.search(name))
     image = process.image if cluster.runs_images else None
     place = Place(program, image, process.setup, loading) if program else None
@@ -74,7 +74,7 @@ def _question(subject: Subject, job: Job, process: Process, cluster: Cluster) ->
         *(subject, job, process, worker.role if worker else None, place),
         argv=tuple(map(_with_stand_ins, argv)),
         env=env,
-        variables=tuple(name for name in typed if name.startswith(asking.ENGINE_PREFIXES)),
+        variables=tuple(name for name in typed if name.startswith(inquiry.ENGINE_PREFIXES)),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from infersweep.orchestrator.checking.questions import Place, Question
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where
-from infersweep.runners.asking import Answer
+from infersweep.runners.engines.inquiry import Answer
 from infersweep.runners.flags import flag_name
 
 _UNKNOWN = re.compile(r"(?:unrecognized arguments|No such option|ambiguous option):? (.*)", re.S)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.control.accepting import BASELINE
 from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.nights import lineage, summarised

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sized
 
 from infersweep.backends.base import BackendError
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.control.concluding import record
 from infersweep.orchestrator.control.confirming import Gate
 from infersweep.orchestrator.control.events import Event

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.checking.preflight import preflight_again
 from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.concluding import conclusion_of

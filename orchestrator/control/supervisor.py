@@ -15,7 +15,7 @@ from infersweep.backends.base import (
     State,
     Submission,
 )
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.control import reopening
 from infersweep.orchestrator.control.assigning import Assigner, Order
 from infersweep.orchestrator.control.canary import cheapest

@@ -15,7 +15,7 @@ from infersweep.orchestrator.foreign.srt_workers import LONG, Role
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Table, merge
 from infersweep.orchestrator.inputs.errors import refuse, suggest
-from infersweep.runners import thinking
+from infersweep.runners.engines import thinking
 
 ENGINES = ("sglang", "vllm", "trtllm", "mocker")
 ROUTERS = {

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.history.comparison import Comparison, flags_of
 from infersweep.orchestrator.history.gated import GATED, SCORE
 from infersweep.orchestrator.history.samples import (

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from infersweep.backends.errors import swallowing
 from infersweep.backends.images import is_mutable
-from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.basis import Basis

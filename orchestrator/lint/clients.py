@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infersweep.orchestrator.lint.subject import Found, Subject
-from infersweep.runners.clients import aiperf
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.loads import EvalLoad, Target
 
 _ANY_SERVER = Target("", "", "", False, 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
 from infersweep.orchestrator.lint import secrets, siblings

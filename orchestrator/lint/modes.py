@@ -1,7 +1,7 @@
 """Rules against measuring in another mode than was meant."""
 
 from infersweep.orchestrator.lint.subject import Found, Subject
-from infersweep.runners import speculation, thinking
+from infersweep.runners.engines import speculation, thinking
 from infersweep.runners.launch import Worker
 
 _ON_OFF = {True: "on", False: "off", None: "unset"}

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from infersweep.runners.clients.aiperf_live import Timing
-from infersweep.runners.gauges import Gauges
+from infersweep.runners.clients.aiperf.live import Timing
+from infersweep.runners.server.gauges import Gauges
 
 FILE = "timeline.json"  # among the point's artifacts
 SLICES = 60

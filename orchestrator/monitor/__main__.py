@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from infersweep.backends.base import NO_SUCH_PATH
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.diagnosis import Diagnosis
@@ -19,7 +19,7 @@ from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.logs import log_to_stderr
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.orchestrator.runs.secrets import Secrets
-from infersweep.runners.signatures import SIGNATURES, Signature
+from infersweep.runners.server.signatures import SIGNATURES, Signature
 
 
 def main(path: Path) -> int:

@@ -12,9 +12,10 @@ from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor import gates, notes, scores
 from infersweep.orchestrator.monitor.evidence import Evidence
-from infersweep.runners.clients import aiperf_output, lm_eval
+from infersweep.runners.clients import lm_eval
+from infersweep.runners.clients.aiperf import output as aiperf_output
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, has_a_window, planned_requests
-from infersweep.runners.signatures import CONTEXT_TEXTS
+from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
 _PACE = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
 _NOTHING = Evidence()

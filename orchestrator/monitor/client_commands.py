@@ -5,7 +5,8 @@ from pathlib import Path
 
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
-from infersweep.runners.clients import aiperf, lm_eval
+from infersweep.runners.clients import lm_eval
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.client import Driver
 from infersweep.runners.loads import NO_SERVER, EvalLoad, ReplayLoad, Target
 

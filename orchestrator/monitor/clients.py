@@ -17,7 +17,8 @@ from infersweep.orchestrator.monitor import client_commands
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.runners.clients import aiperf, client
+from infersweep.runners.clients import client
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.client import Driver
 from infersweep.runners.loads import NO_SERVER, ReplayLoad
 

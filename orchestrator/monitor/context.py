@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.backends.base import Command
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.watch import Watch
 from infersweep.orchestrator.runs import storage

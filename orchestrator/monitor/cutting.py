@@ -6,7 +6,7 @@ from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.search.sizing import Sizer
-from infersweep.runners.clients.aiperf_live import Follower
+from infersweep.runners.clients.aiperf.live import Follower
 from infersweep.runners.loads import FixedLoad, ReplayLoad, planned_requests
 
 # It looks this often, and judges again when the requests have grown by this share.

@@ -9,7 +9,7 @@ from pathlib import Path
 from infersweep.backends.base import Exit
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs.logs import MAX_LINE, printable, tail
-from infersweep.runners.signatures import ECHO, Signature, exceptions, is_progress
+from infersweep.runners.server.signatures import ECHO, Signature, exceptions, is_progress
 
 SCAN_SECONDS = 0.5
 CHUNK_BYTES = 2**20

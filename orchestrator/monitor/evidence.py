@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.runners.counters import Counters
+from infersweep.runners.server.counters import Counters
 
 # A worker with less than this part of an even share got almost none of the load.
 STARVED = 0.1

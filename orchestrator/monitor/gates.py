@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Point
-from infersweep.runners.clients.aiperf_records import is_off_length
+from infersweep.runners.clients.aiperf.records import is_off_length
 from infersweep.runners.loads import EvalLoad, FixedLoad
 
 ISL_TOLERANCE = 0.1

@@ -6,7 +6,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from infersweep.backends.base import Allocation, BackendError
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.results import METHOD, Result

@@ -15,11 +15,13 @@ from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.recording import Recorder
 from infersweep.orchestrator.monitor.serving import Serving
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.runners.clients import aiperf, aiperf_output, client, lm_eval, traces
-from infersweep.runners.clients.aiperf_live import Follower
+from infersweep.runners.clients import client, lm_eval, traces
+from infersweep.runners.clients.aiperf import command as aiperf
+from infersweep.runners.clients.aiperf import output as aiperf_output
+from infersweep.runners.clients.aiperf.live import Follower
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.loads import EvalLoad, Load, ReplayLoad
-from infersweep.runners.signatures import exceptions
+from infersweep.runners.server.signatures import exceptions
 
 _UNTRIED = Evidence()
 Look = Callable[[], Result | None]

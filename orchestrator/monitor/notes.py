@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.evidence import Evidence
-from infersweep.runners.clients.aiperf_output import Report, Signs
+from infersweep.runners.clients.aiperf.output import Report, Signs
 from infersweep.runners.drivers.streams import BUNDLED
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, Traffic
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model import timeline
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor.context import Context
@@ -16,8 +16,8 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.orchestrator.runs.records import Pulse
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf_live import Follower, Timing
-from infersweep.runners.clients.schedule import Window
+from infersweep.runners.clients.aiperf.live import Follower, Timing
+from infersweep.runners.clients.aiperf.schedule import Window
 from infersweep.runners.loads import EvalLoad, has_a_window, planned_requests
 
 PULSE_SECONDS = 2.0

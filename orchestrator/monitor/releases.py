@@ -2,8 +2,7 @@
 
 from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.runs.folder import AttemptFolder
-from infersweep.runners import asking
-from infersweep.runners.engines import ENGINES
+from infersweep.runners.engines import ENGINES, inquiry
 from infersweep.runners.routers import ROUTERS
 
 
@@ -19,7 +18,7 @@ def tellers(job: Job) -> dict[str, Process]:
 
 def are_installed(job: Job, folder: AttemptFolder) -> bool:
     """Whether what an attempt ran outside any image is still there as it was."""
-    found = (asking.read(folder.answers(process.name))[0] for process in tellers(job).values())
+    found = (inquiry.read(folder.answers(process.name))[0] for process in tellers(job).values())
     return all(each.standing() == each.witnesses for each in found)
 
 
@@ -31,7 +30,7 @@ def told(job: Job, folder: AttemptFolder) -> dict[str, str]:
     }
     found: dict[str, str] = {}
     for part, process in tellers(job).items():
-        releases, _ = asking.read(folder.answers(process.name))
+        releases, _ = inquiry.read(folder.answers(process.name))
         if (package := packages[part]) and (version := releases.versions.get(package)):
             found |= {part: f"{package} {version}", package: version}
     return found

@@ -4,11 +4,11 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.plan import Job
-from infersweep.runners.errors import NotReady
-from infersweep.runners.openai import Api
 from infersweep.runners.routers import ROUTERS
+from infersweep.runners.server.errors import NotReady
+from infersweep.runners.server.openai import Api
 
 INTERVAL_SECONDS = 2.0
 

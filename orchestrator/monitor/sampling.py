@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 from infersweep.orchestrator.model.timeline import Reading
-from infersweep.runners.gauges import Gauges
+from infersweep.runners.server.gauges import Gauges
 
 FIRST_INTERVAL_SECONDS = 0.25
 MOST_READINGS = 512

@@ -1,4 +1,4 @@
-"""Our side of `drivers/sensors.py`, which reads the CPU and the GPUs of each server process."""
+"""Our side of `runners/server/sensor.py`, which reads the CPU and the GPUs of each server process."""
 
 import statistics
 from collections import defaultdict
@@ -8,12 +8,12 @@ from pathlib import Path
 
 import orjson
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.model.timeline import Sensed
 from infersweep.orchestrator.runs import storage
 from infersweep.runners import drivers
-from infersweep.runners.drivers.sensors import KINDS
+from infersweep.runners.server.sensor import KINDS
 
 SCRIPT = "sensors.py"
 # Of one sensor in one point. A long point's are thinned out evenly.

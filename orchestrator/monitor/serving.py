@@ -23,11 +23,11 @@ from infersweep.orchestrator.monitor.starting import Starter
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning import profiling
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.runners.counters import Counters
-from infersweep.runners.errors import NotReady, Refused, Unwell
-from infersweep.runners.gauges import Gauges
 from infersweep.runners.launch import url_of
-from infersweep.runners.openai import Api
+from infersweep.runners.server.counters import Counters
+from infersweep.runners.server.errors import NotReady, Refused, Unwell
+from infersweep.runners.server.gauges import Gauges
+from infersweep.runners.server.openai import Api
 
 _log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
-from infersweep.runners import asking
+from infersweep.runners.engines import inquiry
 
 # NGC's images set their library path in the file that BASH_ENV names, which only bash reads.
 _THROUGH_BASH_ENV = """\
@@ -91,12 +91,12 @@ class Starter:
         return self._allocation.start(slot, command, self._folder.log(process.name))
 
     def _telling_releases(self, process: Process) -> Iterator[str]:
-        if found := asking.split(process.argv):
+        if found := inquiry.split(process.argv):
             script, answers = (
-                self._folder.scratch / asking.SCRIPT,
+                self._folder.scratch / inquiry.SCRIPT,
                 self._folder.answers(process.name),
             )
-            storage.write_bytes(script, asking.script().encode())
+            storage.write_bytes(script, inquiry.script().encode())
             program = self._assignment.cluster.programs.get(found[0], found[0])
             argv = (self._names["python"], script, "versions", program, answers)
             yield f"{shlex.join(map(str, argv))} >/dev/null 2>&1 || :"

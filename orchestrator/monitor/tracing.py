@@ -22,7 +22,7 @@ from infersweep.orchestrator.planning.profiling import KEY, TRACES, profiler_of,
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners import profilers
-from infersweep.runners.clients import aiperf
+from infersweep.runners.clients.aiperf import command as aiperf
 
 _log = logging.getLogger(__name__)
 

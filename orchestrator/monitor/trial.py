@@ -9,10 +9,10 @@ from infersweep.orchestrator.monitor import evidence, gates
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.evidence import Evidence
 from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.runners import probes
 from infersweep.runners.drivers.streams import UNCOUNTED
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad
-from infersweep.runners.openai import Api
+from infersweep.runners.server import probes
+from infersweep.runners.server.openai import Api
 
 REPLAY_TOKENS = 128
 

@@ -16,8 +16,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Mooncake, Recipe, RecipeFile, Router
 from infersweep.orchestrator.recipe.settings import folder_of, resolve, resolve_now
 from infersweep.orchestrator.recipe.topologies import Topology
-from infersweep.runners import mooncake, speculation
-from infersweep.runners.engines import ENGINES
+from infersweep.runners.engines import ENGINES, mooncake, speculation
 from infersweep.runners.launch import (
     Deployment,
     Front,

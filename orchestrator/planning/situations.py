@@ -11,7 +11,7 @@ from infersweep.orchestrator.planning.trace_reading import Reader
 from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.recipe.workloads import Workload
-from infersweep.runners.clients import aiperf
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.loads import EvalLoad, ReplayLoad, planned_requests
 from infersweep.runners.pace import Pace
 

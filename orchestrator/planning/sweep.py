@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs.errors import InputError, Problem
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts

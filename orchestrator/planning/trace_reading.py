@@ -7,7 +7,8 @@ from pathlib import Path
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.identity import files_digest
 from infersweep.runners import json_files
-from infersweep.runners.clients import aiperf, trace_formats, traces
+from infersweep.runners.clients import trace_formats, traces
+from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.traces import LOADERS, Excerpt, Extent
 from infersweep.runners.loads import Files
 

@@ -19,10 +19,10 @@ from infersweep.orchestrator.planning.trace_reading import (
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.orchestrator.recipe.settings import resolve_now
 from infersweep.orchestrator.recipe.workloads import Workload
-from infersweep.runners import flags, thinking
-from infersweep.runners.clients import aiperf
-from infersweep.runners.clients.aiperf import SCENARIO
-from infersweep.runners.engines import ENGINES
+from infersweep.runners import flags
+from infersweep.runners.clients.aiperf import command as aiperf
+from infersweep.runners.clients.aiperf.command import SCENARIO
+from infersweep.runners.engines import ENGINES, thinking
 from infersweep.runners.loads import FixedLoad, Load, ReplayLoad
 
 # Room for the chat template, as InferenceX leaves it.

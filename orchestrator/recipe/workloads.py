@@ -19,7 +19,7 @@ from infersweep.orchestrator.inputs.values import (
     one_of,
 )
 from infersweep.orchestrator.recipe.settings import Env, Settings
-from infersweep.runners.clients.aiperf import SCENARIO
+from infersweep.runners.clients.aiperf.command import SCENARIO
 from infersweep.runners.clients.trace_formats import FORMATS
 from infersweep.runners.loads import Start
 

@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from infersweep.backends.base import Cause, JobStatus, State
+from infersweep.backends.errors import swallowing
 from infersweep.backends.locks import is_locked
-from infersweep.backends.swallowing import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from infersweep.backends.swallowing import swallowing
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 
 T = TypeVar("T")

@@ -13,15 +13,16 @@ from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, LocalCluster
-from infersweep.runners import asking, marks
-from infersweep.runners.drivers.ask_engine import PACKAGES
+from infersweep.runners import marks
+from infersweep.runners.engines import inquiry
+from infersweep.runners.engines.ask_engine import PACKAGES
 
 # A file of any other kind may be one that the server writes.
 _INPUTS = (
     *(".py", ".sh", ".js", ".yaml", ".yml", ".toml", ".jinja"),
     *(".safetensors", ".gguf", ".bin", ".pt", ".sqsh", ".sif"),
 )
-_STEERING = (*asking.ENGINE_PREFIXES, "DYN_")
+_STEERING = (*inquiry.ENGINE_PREFIXES, "DYN_")
 _WORD = re.compile(r"""[^\s=,:;"'(){}\[\]]+""")
 _HUB_MODEL = re.compile(r"""model(?:-path)?"?[ :=]+"?(\w[\w.-]*/[\w.-]+)(?![\w./-])""")
 _FETCHES = re.compile(r"\b(pip3?|conda|apt|apt-get)\b.* install |\bgit (clone|pull)|\b(curl|wget) ")

@@ -9,9 +9,9 @@ import numpy as np
 from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.targets import Target
-from infersweep.runners.clients.aiperf_figures import QUANTILES
-from infersweep.runners.clients.aiperf_live import Timing
-from infersweep.runners.clients.schedule import Window
+from infersweep.runners.clients.aiperf.figures import QUANTILES
+from infersweep.runners.clients.aiperf.live import Timing
+from infersweep.runners.clients.aiperf.schedule import Window
 
 # A typical latency is hopeless at this many times its limit, going by at least so many requests.
 FAR, LEAST_FAR = 1.25, 8

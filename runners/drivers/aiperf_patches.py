@@ -2,18 +2,19 @@
 
 import asyncio
 import importlib
+import json
 import multiprocessing
 import os
 import shutil
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import aiperf_prompts
-import aiperf_strain
 import aiperf_window
 import standby
 import streams
@@ -48,7 +49,7 @@ def apply() -> str | None:
         patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
         for patch in patches:
             _replace(*patch)
-        for patch in aiperf_strain.patches():  # These go around some of the others.
+        for patch in _strain_records():  # These go around some of the others.
             _replace(*patch)
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
@@ -87,7 +88,7 @@ def _judged_streams() -> list[Patch]:
     parse, count = Parser.parse_request_record, Parser._compute_server_token_counts
 
     async def parse_request_record(self: Any, record: Any) -> Any:
-        aiperf_strain.note_judging()
+        note_judging()
         if not record.has_error:
             events = filter(None, (response.get_text() for response in record.responses))
             asked = record.request_info and record.request_info.max_tokens
@@ -292,3 +293,53 @@ def build_dataset(run: Any) -> None:
     # A copy into the cache would need the room twice.
     mmap_cache.shutil = SimpleNamespace(**{**vars(shutil), "copyfile": os.link})
     asyncio.run(build())
+
+
+def _strain_records() -> list[Patch]:
+    """Writes down how aiperf itself fared during a load, of which it would only tell its log."""
+    from aiperf.common.environment import Environment
+    from aiperf.common.event_loop_monitor import EventLoopMonitor
+    from aiperf.timing.phase.runner import PhaseRunner
+    from aiperf.workers import worker_manager, worker_pod_manager
+
+    start, run, update = (
+        EventLoopMonitor.start,
+        PhaseRunner.run,
+        worker_manager.update_worker_status,
+    )
+
+    def start_watching(self: Any) -> None:
+        async def note_stall(milliseconds: float) -> None:
+            _note(loop=self._service_id, late=milliseconds / 1000)
+
+        self.set_callback(note_stall)
+        start(self)
+
+    def update_status(info: Any, message: Any, **how: Any) -> None:
+        if message.health.cpu_usage > Environment.WORKER.HIGH_LOAD_CPU_USAGE:
+            _note(cpu=round(message.health.cpu_usage))
+        update(info, message, **how)
+
+    async def run_phase(self: Any, **how: Any) -> Any:
+        stats = await run(self, **how)
+        if self.phase == "profiling":
+            _note(began=(stats.start_ns or 0) / 1e9, cancelled=stats.final_requests_cancelled or 0)
+        return stats
+
+    return [
+        (EventLoopMonitor, "start", start_watching),
+        (worker_manager, "update_worker_status", update_status),
+        (worker_pod_manager, "update_worker_status", update_status),
+        (PhaseRunner, "run", run_phase),
+    ]
+
+
+@cache
+def note_judging() -> None:
+    """Once in each process, to show that the streams do come by our patch."""
+    _note(judged=True)
+
+
+def _note(**entry: object) -> None:
+    with Path(standby.STRAIN).open("a") as file:
+        print(json.dumps({"time": time.time(), **entry}), file=file)

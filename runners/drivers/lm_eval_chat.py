@@ -13,7 +13,6 @@ from typing import Any
 
 import aiohttp
 import headers
-import reasoning
 import standby
 import streams
 from lm_eval.models.openai_completions import LocalChatCompletion
@@ -51,7 +50,7 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
         try:
             choice = outputs["choices"][0]
             message, reason = choice["message"], choice.get("finish_reason")
-            inline, answer = reasoning.split(message.get("content") or "")
+            inline, answer = streams.split_reasoning(message.get("content") or "")
         except (LookupError, TypeError, AttributeError):
             said = outputs.get("error", outputs) if isinstance(outputs, dict) else outputs
             return self._fail(str(said))

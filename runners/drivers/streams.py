@@ -1,6 +1,7 @@
 """What a streamed answer shows. It needs only the standard library, so both sides import it."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ UNCOUNTED = "the stream ended with no token counts; the server must send `usage`
 # From this many tokens in the average chunk, the first is not taken to hold just one.
 BUNDLED = 2
 _STEP_NS = 10**6  # No engine takes a step in much less.
+_OPENS = re.compile(r"<(?:\w+:)?think(?:ing)?>|\[THINK]|◁think▷|<\|channel\|>analysis<\|message\|>")
+_CLOSES = re.compile(
+    r"</(?:\w+:)?think(?:ing)?>|\[/THINK]|◁/think▷|<\|channel\|>final<\|message\|>"
+)
 
 
 @dataclass(frozen=True)
@@ -112,3 +117,16 @@ def first_chunk_tokens(chunks: Sequence[Chunk], written: int) -> int:
         return min(1 + spoken[0], max(1, written - len(spoken) + 1))
     share = len(first.text) / sum(len(chunk.text) for chunk in chunks)
     return min(max(1, round(in_text * share)), written - len(spoken) + 1)
+
+
+def split_reasoning(text: str) -> tuple[str | None, str]:
+    """The reasoning, or None if the text has no block of it, and the answer.
+
+    The chat template may have opened the block. One that is never closed leaves no answer.
+    """
+    *reasoning, answer = _CLOSES.split(text)
+    if reasoning:
+        return _OPENS.sub("", "".join(reasoning)).strip(), answer.lstrip()
+    if _OPENS.match(text.lstrip()):
+        return _OPENS.sub("", text).strip(), ""
+    return None, text

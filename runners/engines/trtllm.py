@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from infersweep.runners import flags, thinking
-from infersweep.runners.engines import base
+from infersweep.runners import flags
+from infersweep.runners.engines import base, thinking
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import TORCH, Capture, Profiler

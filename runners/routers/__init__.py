@@ -8,7 +8,7 @@ from infersweep.runners.launch import Deployment, Front
 from infersweep.runners.routers import dynamo, plain, sglang, vllm
 
 if TYPE_CHECKING:  # httpx is slow to import, and planning has no use for it.
-    from infersweep.runners.openai import Api
+    from infersweep.runners.server.openai import Api
 
 
 @dataclass(frozen=True)

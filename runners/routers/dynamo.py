@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from infersweep.runners import flags
-from infersweep.runners.errors import NotReady
 from infersweep.runners.launch import (
     OWN_HEALTH,
     Deployment,
@@ -21,9 +20,10 @@ from infersweep.runners.launch import (
 )
 from infersweep.runners.releases import before, is_known
 from infersweep.runners.routers import replicas
+from infersweep.runners.server.errors import NotReady
 
 if TYPE_CHECKING:
-    from infersweep.runners.openai import Api
+    from infersweep.runners.server.openai import Api
 
 # The first release with each.
 FILE_DISCOVERY = "0.7"

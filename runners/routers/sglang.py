@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from infersweep.runners import flags
-from infersweep.runners.errors import NotReady
 from infersweep.runners.launch import OWN_HEALTH, Deployment, Front, Program
 from infersweep.runners.routers import replicas
+from infersweep.runners.server.errors import NotReady
 
 if TYPE_CHECKING:
-    from infersweep.runners.openai import Api
+    from infersweep.runners.server.openai import Api
 
 
 def front(deployment: Deployment) -> Front:

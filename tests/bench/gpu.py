@@ -22,7 +22,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from infersweep.runners import counters
+from infersweep.runners.server import counters
 
 CLI = (sys.executable, "-m", "infersweep")
 QWEN3 = {

@@ -5,7 +5,7 @@ import subprocess
 
 import psutil
 
-from infersweep.runners import mooncake
+from infersweep.runners.engines import mooncake
 from infersweep.runners.launch import Store
 from support import engines
 from support.engines import SGLANG, VLLM, line_of

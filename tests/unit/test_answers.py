@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.runners import releases
-from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records
-from infersweep.runners.clients.aiperf_live import record_of
-from infersweep.runners.counters import parse
-from infersweep.runners.drivers import reasoning, streams
+from infersweep.runners.clients.aiperf import figures, records
+from infersweep.runners.clients.aiperf.live import record_of
+from infersweep.runners.clients.aiperf.power import READINGS, read_power
+from infersweep.runners.drivers import streams
+from infersweep.runners.server.counters import parse
 
 
 def stream(tokens, counts_each):
@@ -76,12 +77,12 @@ def test_every_token_with_no_text_is_timed_and_no_closing_chunk_is(spoken, silen
     ],
 )
 def test_reasoning_and_answer(text, parts):
-    assert reasoning.split(text) == parts
+    assert streams.split_reasoning(text) == parts
 
 
 def requests_of(*each):
     """From each request's start and its time to the first token, in seconds, and its gaps in ms."""
-    requests = aiperf_records.Requests()
+    requests = records.Requests()
     for start, ttft, gaps in each:
         values = {"time_to_first_token": ttft * 1000, "request_latency": ttft * 1000 + sum(gaps)}
         values |= {"inter_chunk_latency": gaps, "output_sequence_length": len(gaps) + 1}
@@ -121,7 +122,7 @@ def test_the_tail_is_exact_and_takes_little_memory():
     requests = requests_of()
     for row in gaps:
         requests.latencies["itl"].fromlist(row.tolist())
-    tail = aiperf_figures.latencies(requests)["p99.9_itl"]
+    tail = figures.latencies(requests)["p99.9_itl"]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert tail == pytest.approx(exact, rel=1e-5)
@@ -136,8 +137,8 @@ def test_power_is_for_one_gpu_and_a_slow_exporter_shows(tmp_path, refresh, inter
         for n in range(4)
         for gpu in "ab"
     )
-    (tmp_path / aiperf_power.READINGS).write_text("".join(json.dumps(r) + "\n" for r in readings))
-    power = aiperf_power.read(tmp_path, {"nvidia_average_gpu_power": {"avg": 900, "unit": "W"}})
+    (tmp_path / READINGS).write_text("".join(json.dumps(r) + "\n" for r in readings))
+    power = read_power(tmp_path, {"nvidia_average_gpu_power": {"avg": 900, "unit": "W"}})
     assert (power.metrics, power.interval) == ({"avg_power_w": 450, "total_power_w": 900}, interval)
 
 

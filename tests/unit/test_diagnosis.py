@@ -4,7 +4,7 @@ import pytest
 
 from infersweep.backends.base import Exit
 from infersweep.orchestrator.monitor.diagnosis import Diagnosis
-from infersweep.runners.signatures import SIGNATURES
+from infersweep.runners.server.signatures import SIGNATURES
 
 TRACEBACK = [f'  File "engine.py", line {n}, in step' for n in range(40)]
 VLLM_ENDS = "RuntimeError: Engine core initialization failed. See root cause above."

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.monitor.evidence import weigh
-from infersweep.runners import gauges
-from infersweep.runners.counters import Counters, parse
+from infersweep.runners.server import gauges
+from infersweep.runners.server.counters import Counters, parse
 
 
 def vllm(computed=0, received=0, hits=0):

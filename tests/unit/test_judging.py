@@ -11,9 +11,9 @@ from infersweep.orchestrator.runs.ranking import with_frontier
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.rows import Row
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf_output import Report, Signs
-from infersweep.runners.clients.aiperf_power import Power
-from infersweep.runners.clients.schedule import Window
+from infersweep.runners.clients.aiperf.output import Report, Signs
+from infersweep.runners.clients.aiperf.power import Power
+from infersweep.runners.clients.aiperf.schedule import Window
 from support.project import plan
 
 METRICS = {

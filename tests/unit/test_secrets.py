@@ -19,8 +19,8 @@ from infersweep.backends.secrecy import environment_for
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.runs.secrets import Secrets
-from infersweep.runners.errors import Refused
-from infersweep.runners.openai import Api
+from infersweep.runners.server.errors import Refused
+from infersweep.runners.server.openai import Api
 from support.project import TINY
 
 

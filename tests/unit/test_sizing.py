@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.search.sizing import Sizer
-from infersweep.runners.clients.aiperf_live import Timing
-from infersweep.runners.clients.schedule import Window
+from infersweep.runners.clients.aiperf.live import Timing
+from infersweep.runners.clients.aiperf.schedule import Window
 
 USERS, TOKENS = 8, 100
 

@@ -11,12 +11,12 @@ from infersweep.orchestrator.monitor import notes
 from infersweep.orchestrator.monitor.recording import MOST_REQUESTS, Tally
 from infersweep.orchestrator.monitor.sampling import MOST_READINGS, Sampler
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
-from infersweep.runners import gauges
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf import RECORDS
-from infersweep.runners.clients.aiperf_live import Follower, Timing
-from infersweep.runners.clients.schedule import Window
-from infersweep.runners.gauges import Gauges
+from infersweep.runners.clients.aiperf.command import RECORDS
+from infersweep.runners.clients.aiperf.live import Follower, Timing
+from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.server import gauges
+from infersweep.runners.server.gauges import Gauges
 
 VLLM = """\
 # TYPE vllm:num_requests_waiting gauge

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.runners.clients import aiperf_figures, schedule
-from infersweep.runners.clients.aiperf_live import Record, Timing
-from infersweep.runners.clients.aiperf_records import Requests
+from infersweep.runners.clients.aiperf import figures, schedule
+from infersweep.runners.clients.aiperf.live import Record, Timing
+from infersweep.runners.clients.aiperf.records import Requests
 from infersweep.runners.drivers import window
 from infersweep.runners.drivers.precision import Judge
 from infersweep.runners.pace import Pace
@@ -58,7 +58,7 @@ def test_the_margin_covers_a_length_that_the_recipe_ends_within_a_round():
         del timing.latencies["tokens"]
         gaps = [1000 * (later - at) for at, later in itertools.pairwise(request.times)]
         requests.add(Record(timing, gaps, isl, len(request.times)))
-    metrics = aiperf_figures.of(requests, SimpleNamespace(osl=osl), Pace(users))
+    metrics = figures.figures_of(requests, SimpleNamespace(osl=osl), Pace(users))
     error = abs(true / metrics["total_tput"] - 1)
     assert error > 0.03
     assert metrics["tput_per_gpu_margin"] == pytest.approx(error, abs=0.01)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-from infersweep.runners import counters
+from infersweep.runners.server import counters
 
 _WAITING = (
     *("vllm:num_requests_waiting", "trtllm_num_requests_waiting", "llamacpp:requests_deferred"),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from infersweep.runners.clients.aiperf import RECORDS
-from infersweep.runners.clients.schedule import Schedule, Window, window_in
+from infersweep.runners.clients.aiperf.command import RECORDS
+from infersweep.runners.clients.aiperf.schedule import Schedule, Window, window_in
 from infersweep.runners.drivers import open_loop
 from infersweep.runners.drivers.streams import UNCOUNTED
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners import json_files
-from infersweep.runners.clients import aiperf_figures, aiperf_power, aiperf_records
-from infersweep.runners.clients.aiperf_live import Follower
-from infersweep.runners.clients.aiperf_power import Power
-from infersweep.runners.clients.aiperf_records import Requests
+from infersweep.runners.clients.aiperf import figures, records
+from infersweep.runners.clients.aiperf.live import Follower
+from infersweep.runners.clients.aiperf.power import Power, read_power
+from infersweep.runners.clients.aiperf.records import Requests
+from infersweep.runners.clients.aiperf.schedule import Window
 from infersweep.runners.clients.client import NoArtifact
-from infersweep.runners.clients.schedule import Window
 from infersweep.runners.drivers.standby import STRAIN
 from infersweep.runners.loads import FixedLoad, ReplayLoad
 from infersweep.runners.pace import Pace
@@ -80,7 +80,7 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report
     """Once the `follower` has caught up with a load that has ended."""
     if follower.unreadable:
         raise NoArtifact(f"aiperf wrote {follower.unreadable} record(s) that cannot be read")
-    folder, requests = follower.folder, aiperf_records.gather(follower, load.goodput)
+    folder, requests = follower.folder, records.gather(follower, load.goodput)
     errors, strain = requests.errors, list(json_files.appended(folder / STRAIN))
     if requests.timings and not any(entry.get("judged") for entry in strain):
         raise NoArtifact("aiperf went around our check of its streams")
@@ -94,8 +94,8 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report
     # Under a scenario, these are dropped from the records and from the error count.
     if about.get("scenario") and (overflows := _count(summary, "context_overflow_count")):
         errors["the request is longer than the server's maximum context length"] = overflows
-    signs = _signs(requests, strain, aiperf_power.read(folder, summary))
-    metrics = aiperf_figures.of(requests, load, pace)
+    signs = _signs(requests, strain, read_power(folder, summary))
+    metrics = figures.figures_of(requests, load, pace)
     if (allowed := summary.get("theoretical_prefix_cache_hit", {}).get("avg")) is not None:
         metrics["theoretical_cache_hit_rate"] = allowed / 100
     return Report(

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from infersweep.runners.clients.aiperf_live import LATENCIES, Follower, Record, Timing
-from infersweep.runners.clients.schedule import Schedule, Window
+from infersweep.runners.clients.aiperf.live import LATENCIES, Follower, Record, Timing
+from infersweep.runners.clients.aiperf.schedule import Schedule, Window
 
 OSL_TOLERANCE_PCT = 5
 # No engine takes a step in less, so chunks that are closer were waiting somewhere.

@@ -6,7 +6,7 @@ They are worked out from the requests, since aiperf's summary is of the whole lo
 import itertools
 import math
 
-from infersweep.runners.clients.aiperf_records import Requests
+from infersweep.runners.clients.aiperf.records import Requests
 from infersweep.runners.loads import FixedLoad, ReplayLoad, busy_users
 from infersweep.runners.pace import Pace
 
@@ -16,7 +16,7 @@ HEADLINES = ("tput_per_gpu", "median_intvty", "median_ttft")
 _MEANS = {"mean_isl": "read", "mean_osl": "written", "osl_error_pct": "off_length"}
 
 
-def of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, float]:
+def figures_of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, float]:
     if not requests.timings:
         return {}
     sums, count = requests.sums, len(requests.timings)

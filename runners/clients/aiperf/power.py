@@ -24,7 +24,7 @@ class Power:
     interval: float = 0
 
 
-def read(folder: Path, summary: Mapping[str, Any]) -> Power:
+def read_power(folder: Path, summary: Mapping[str, Any]) -> Power:
     watts = summary.get("nvidia_average_gpu_power", {}).get("avg")
     metrics = {} if watts is None else {"total_power_w": watts}
     series = defaultdict(list)

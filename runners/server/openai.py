@@ -11,10 +11,10 @@ from typing import Any
 
 import httpx
 
-from infersweep.runners import counters, gauges
 from infersweep.runners.drivers import headers
-from infersweep.runners.errors import NotReady, Refused, Unwell
 from infersweep.runners.loads import Target
+from infersweep.runners.server import counters, gauges
+from infersweep.runners.server.errors import NotReady, Refused, Unwell
 
 _log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Our side of `drivers/ask_engine.py`: whom it can ask, and what it answers."""
+"""Our side of `ask_engine.py`: whom it can ask, and what it answers."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -60,7 +60,7 @@ class Answer:
 
 @cache
 def script() -> str:
-    return (Path(__file__).parent / "drivers" / SCRIPT).read_text()
+    return (Path(__file__).parent / SCRIPT).read_text()
 
 
 def split(argv: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:

@@ -1,4 +1,4 @@
-"""`sensors.py GPUS PREFIX PID` writes down what a server's process and its GPUs are doing.
+"""`sensor.py GPUS PREFIX PID` writes down what a server's process and its GPUs are doing.
 
 It runs beside the process, on its node and in its container, and ends when the process does. An
 engine's image holds nothing of ours, so it needs only Python 3.8, and calls NVML by itself.

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from infersweep.runners.drivers import reasoning, streams
-from infersweep.runners.errors import NotReady, Refused
-from infersweep.runners.openai import Api
-from infersweep.runners.signatures import CONTEXT_TEXTS
+from infersweep.runners.drivers import streams
+from infersweep.runners.server.errors import NotReady, Refused
+from infersweep.runners.server.openai import Api
+from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
 _log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ def _shows_thinking(answer: Mapping[str, Any]) -> bool | None:
     parsed = message.get("reasoning_content") or message.get("reasoning") or ""
     if parsed.strip() or (details.get("reasoning_tokens") or 0) > 2:
         return True
-    inline, _ = reasoning.split(str(message.get("content") or ""))
+    inline, _ = streams.split_reasoning(str(message.get("content") or ""))
     if inline is not None:
         return bool(inline)
     return None if choice.get("finish_reason") == "length" else False

@@ -1,0 +1,1 @@
+"""aiperf: its command for a point, and what its files say of the load."""
