@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import infersweep
 from infersweep.orchestrator.cli.app import app
 from infersweep.orchestrator.model import metrics, names
-from infersweep.orchestrator.recipe import evals, profiling, schema, searches, topologies, workloads
+from infersweep.orchestrator.recipe import schema, sections, topologies, workloads
 from infersweep.orchestrator.recipe.json_schema import recipe_schema
 
 DOCS = Path(__file__).parent
@@ -24,10 +24,10 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "`topologies`": topologies.Topology,
     "`workloads`": workloads.Workload,
     "`goodput`, in a workload": workloads.Goodput,
-    "`eval`": evals.Eval,
-    "`search`": searches.Searching,
-    "`profiling`": profiling.Profiling,
-    "`prefill` and `decode`, in `profiling`": profiling.Steps,
+    "`eval`": sections.Eval,
+    "`search`": sections.SearchSection,
+    "`profiling`": sections.ProfilingSection,
+    "`prefill` and `decode`, in `profiling`": sections.Steps,
     "`router`": schema.Router,
     "`roles`": topologies.Roles,
     "`overrides`": topologies.Override,

@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from infersweep.backends.base import BackendError
-from infersweep.orchestrator.monitor.diagnosis import Diagnosis
-from infersweep.orchestrator.monitor.starting import Starter
+from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
+from infersweep.orchestrator.monitor.server.processes import Starter
 from infersweep.orchestrator.monitor.watch import Stopped, Watch, stop_all
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder

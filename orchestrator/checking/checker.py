@@ -1,19 +1,37 @@
-"""Asks what is not known yet, and gives the verdicts."""
+"""The check by the engines and the clients themselves, as `run`, `serve` and `doctor` make it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from infersweep.orchestrator.checking import errands, memory, verdicts
-from infersweep.orchestrator.checking.memory import Known
-from infersweep.orchestrator.checking.questions import Place, Question
-from infersweep.orchestrator.inputs.errors import Note, Problem, Where, refuse
+from infersweep.orchestrator.checking import cache, clients, parser_jobs
+from infersweep.orchestrator.checking.cache import Known
+from infersweep.orchestrator.checking.digests import pinned
+from infersweep.orchestrator.checking.questions import (
+    Place,
+    Question,
+    absent,
+    problems,
+    questions,
+    unchecked,
+    unread,
+)
+from infersweep.orchestrator.inputs.errors import InputError, Note, Problem, Where, refuse
+from infersweep.orchestrator.lint.linter import Finding, finding_of
+from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.runners.engines import inquiry
 from infersweep.runners.releases import is_known
 
+_log = logging.getLogger(__name__)
+
+Say = Callable[[str], None]
+Warn = Callable[[Sequence[Finding]], None]
+_log_findings: Warn = partial(_log.info, "%s")
 # A recipe, by its source and its name.
 RecipeKey = tuple[str, str]
 
@@ -25,6 +43,46 @@ class Verdicts:
     accepted: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+
+
+def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdicts]:
+    """The sweep is planned again where the engine turns out to be another release."""
+    checker = Checker(sweep.cluster, runs, say)
+    asked, followed = _questions(sweep), dict[RecipeKey, str]()
+    for _ in range(2):  # The release may be known beforehand, or only from the first answers.
+        if sweep.replan and (releases := checker.releases(asked)) != followed:
+            sweep, followed = replace(sweep.replan(releases), cluster=sweep.cluster), dict(releases)
+            asked = _questions(sweep)
+        checker.ask(asked)
+    verdicts = checker.verdicts(asked)
+    for case in clients.cases(sweep.files, sweep.jobs, sweep.cluster):
+        say(f"checking {case.point.workload} with {case.client}")
+        found = clients.judge(case, sweep.cluster)
+        if isinstance(found, Problem):
+            verdicts.problems.append(found)
+        elif found and found.rule not in case.file.recipe.waive:
+            verdicts.notes.append(found)
+    return sweep, verdicts
+
+
+def checked(
+    sweep: Sweep,
+    runs: Path,
+    say: Say = _log.info,
+    warn: Warn = _log_findings,
+) -> Sweep:
+    """Warns of what could not be checked, and refuses what was rejected."""
+    sweep, verdicts = check(sweep, runs, say)
+    warn(list(map(finding_of, verdicts.notes)))
+    if verdicts.problems:
+        raise InputError(*verdicts.problems)
+    if verdicts.accepted:
+        say(f"accepted by {', '.join(verdicts.accepted)}")
+    return sweep
+
+
+def _questions(sweep: Sweep) -> list[Question]:
+    return list(questions(sweep.drafts, sweep.cluster, sweep.jobs))
 
 
 class Checker:
@@ -63,16 +121,16 @@ class Checker:
             if not new[place].keys() <= known.answers.keys():
                 self._trouble[place] = trouble
             if known.answers:
-                memory.remember(place, self._cluster, known)
+                cache.remember(place, self._cluster, known)
 
     def verdicts(self, questions: Sequence[Question]) -> Verdicts:
         found, well = Verdicts(), dict[str, bool]()
         for question in questions:
             answer, judge = self._answer(question), self._judge(question)
             well[judge] = well.get(judge, True) and bool(answer and answer.accepted)
-            found.problems += verdicts.problems(question, answer, judge) if answer else ()
+            found.problems += problems(question, answer, judge) if answer else ()
             if question.place and self._recall(question.place).releases.is_absent:
-                found.problems.append(verdicts.absent(question, question.place))
+                found.problems.append(absent(question, question.place))
                 continue
             waived = question.subject.recipe.waive
             found.notes += (note for note in self._notes(question) if note.rule not in waived)
@@ -84,20 +142,20 @@ class Checker:
     def _notes(self, question: Question) -> Iterator[Note]:
         if not (place := question.place):
             if question.job.engine == "command" or not question.role:
-                yield verdicts.unchecked(question, "a `command`", "no parser of it is known")
+                yield unchecked(question, "a `command`", "no parser of it is known")
         elif not (answer := self._answer(question)):
-            yield verdicts.unchecked(question, f"{place.program}'s flags", self._trouble[place])
+            yield unchecked(question, f"{place.program}'s flags", self._trouble[place])
         else:
-            yield from verdicts.unread(question, answer, self._judge(question))
+            yield from unread(question, answer, self._judge(question))
             if question.process.files:
-                yield verdicts.unchecked(question, "its file of settings", "only flags are parsed")
+                yield unchecked(question, "its file of settings", "only flags are parsed")
 
-    def _send(self, asked: errands.Asked) -> dict[Place, tuple[Known, str]]:
+    def _send(self, asked: parser_jobs.Asked) -> dict[Place, tuple[Known, str]]:
         """From among the runs, since that folder is one that the nodes see."""
         made = not self._runs.exists()
         try:
             self._runs.mkdir(parents=True, exist_ok=True)
-            return errands.ask(asked, self._cluster, self._runs)
+            return parser_jobs.ask(asked, self._cluster, self._runs)
         except OSError as error:
             message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
             raise refuse(Where(str(self._runs)), message) from error
@@ -108,7 +166,7 @@ class Checker:
 
     def _recall(self, place: Place) -> Known:
         if place not in self._known:
-            self._known[place] = memory.recall(place, self._cluster)
+            self._known[place] = cache.recall(place, self._cluster)
         return self._known[place]
 
     def _answer(self, question: Question) -> inquiry.Answer | None:
@@ -125,3 +183,10 @@ class Checker:
             return own
         dynamo = f"{place.program} {versions.get('ai-dynamo', '')}".strip()
         return dynamo if package == "dynamo" else f"{dynamo} on {own}"
+
+
+def with_digests(sweep: Sweep, warn: Warn = _log_findings) -> Sweep:
+    cluster, notes = pinned(sweep.cluster, sweep.jobs)
+    waived = {file.source for file in sweep.files if "no-digest" in file.recipe.waive}
+    warn([finding_of(note) for note in notes if note.where.file not in waived])
+    return replace(sweep, cluster=cluster)

@@ -16,11 +16,11 @@ import orjson
 from infersweep.backends.secrecy import environment_for
 from infersweep.orchestrator.inputs.errors import Note, Problem, Where
 from infersweep.orchestrator.model.plan import Job, Point
-from infersweep.orchestrator.monitor import scores
+from infersweep.orchestrator.monitor.judging import scores
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.runs.provenance import tool_versions
 from infersweep.orchestrator.runs.secrets import Secrets
-from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners import json_files
 from infersweep.runners.clients import client, lm_eval, traces
 from infersweep.runners.clients.aiperf import command as aiperf

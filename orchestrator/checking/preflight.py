@@ -11,14 +11,14 @@ from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, su
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.request import request_for
-from infersweep.orchestrator.planning import tasks
+from infersweep.orchestrator.planning.loads import tasks
 from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.runs.basis import program_of
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.results import job_rows
 from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.orchestrator.runs.survey import program_of
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.drivers.headers import variables_in
 from infersweep.runners.engines import ENGINES

@@ -13,7 +13,7 @@ from pathlib import Path
 from infersweep.backends.base import Command
 from infersweep.orchestrator.model.plan import Job, Point, Process
 from infersweep.orchestrator.monitor.request import request_for
-from infersweep.orchestrator.planning import profiling
+from infersweep.orchestrator.planning import profilers
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.secrets import hidden
@@ -31,11 +31,11 @@ def shown(process: Process) -> Process:
 def _started(job: Job) -> Iterator[tuple[Process, tuple[str, ...]]]:
     """Each process as the monitor starts it, with the command that it runs under."""
     for process in job.server.processes:
-        yield shown(profiling.profiled(job, process)), profiling.wrapper(job, process)
+        yield shown(profilers.profiled(job, process)), profilers.wrapper(job, process)
 
 
 def client(job: Job, point: Point, cluster: Cluster) -> Command:
-    from infersweep.orchestrator.monitor import client_commands
+    from infersweep.orchestrator.monitor.clients import commands as client_commands
 
     target = replace(job.target(job.server.entry or "URL"), metrics_urls=job.server.metrics_urls)
     out = RunFolder(RUN).attempt(job.id, 1).artifacts(point.id)
@@ -60,7 +60,7 @@ def of_job(job: Job, cluster: Cluster) -> Iterator[str]:
 
 def submissions(jobs: Sequence[Job], cluster: Cluster) -> str:
     """What the backend would be sent and, as comments, how it would start each process."""
-    from infersweep.orchestrator.monitor.starting import in_its_shell
+    from infersweep.orchestrator.monitor.server.processes import in_its_shell
 
     backend, lines = cluster.connect(RUN.resolve()), []
     for job in jobs:

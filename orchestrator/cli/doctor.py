@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from infersweep.backends.doctor import Check, Need
-from infersweep.orchestrator.checking import sweeps
+from infersweep.orchestrator.checking import checker
 from infersweep.orchestrator.cli import EXIT_FAILED, progress, running
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.lint.linter import Finding
@@ -33,9 +33,9 @@ def doctor(cluster: Cluster, jobs: Sequence[Job], runs: Path, sweep: Sweep | Non
         status = status if check.ok else EXIT_FAILED
     if not sweep:
         return status
-    sweep = sweeps.with_digests(sweep, _warn)
+    sweep = checker.with_digests(sweep, _warn)
     with running.sigterm_interrupts():
-        _, verdicts = sweeps.check(sweep, runs, progress.say)
+        _, verdicts = checker.check(sweep, runs, progress.say)
     for judge in verdicts.accepted:
         _show("ok", "commands", f"accepted by {judge}")
     for note in verdicts.notes:

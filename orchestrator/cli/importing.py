@@ -8,10 +8,10 @@ from pathlib import Path
 from infersweep.orchestrator.foreign import formats, srt_cluster
 from infersweep.orchestrator.inputs import document
 from infersweep.orchestrator.inputs.errors import Note, Where, refuse
-from infersweep.orchestrator.planning import folding
-from infersweep.orchestrator.planning.writing import as_yaml
+from infersweep.orchestrator.planning import folds
+from infersweep.orchestrator.planning.recipe_text import as_yaml
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.orchestrator.runs.logs import one_line
 
 
@@ -28,7 +28,7 @@ def import_recipes(names: Sequence[str], out: Path) -> None:
 
     for name in profiles:
         texts[unused("cluster")] = _profile(name, files[0].recipe.gpus_per_node if files else None)
-    for recipe, sources in folding.fold(files):
+    for recipe, sources in folds.fold(files):
         path = unused(re.sub(r"[^\w.-]+", "-", recipe["name"]).strip(".-")[:100] or "recipe")
         notes = [note for file in sources for note in file.notes]
         header = _header([file.source for file in sources], notes)

@@ -15,7 +15,7 @@ from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.reporting import columns, exports, searches
 from infersweep.orchestrator.runs import logs as log_files
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.state import read_states

@@ -18,8 +18,8 @@ from infersweep.orchestrator.reporting import picture, report, targets
 from infersweep.orchestrator.reporting.page_data import Origin, origin_of
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
+from infersweep.orchestrator.runs.live_state import current_states
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.runs.looking import current_states
 
 USUAL_OUT = Path("report.html")
 

@@ -15,8 +15,8 @@ from infersweep.orchestrator.history.listing import state_of
 from infersweep.orchestrator.history.outlook import Outlook, outlook_of
 from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import JobState
 

@@ -7,7 +7,7 @@ from infersweep.orchestrator.control.locking import writing_to
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder, check_link, point_link
-from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.records import Acceptance, Status
 from infersweep.orchestrator.runs.results import read_rows
 

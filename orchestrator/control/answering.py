@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import Left, Search
-from infersweep.orchestrator.planning.one_point import with_pace
+from infersweep.orchestrator.planning.recipe_text import with_pace
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Answer, Status

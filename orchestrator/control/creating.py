@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from infersweep.orchestrator.checking.checker import Say, Warn, checked, with_digests
 from infersweep.orchestrator.checking.preflight import preflight
-from infersweep.orchestrator.checking.sweeps import Say, Warn, checked, with_digests
 from infersweep.orchestrator.control.gating import baseline_for
 from infersweep.orchestrator.control.priming import primed, read_prior
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, refuse
 from infersweep.orchestrator.lint.linter import Finding, lint
-from infersweep.orchestrator.planning.history import commits_of
+from infersweep.orchestrator.planning.commits import commits_of
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.folder import RunFolder
 

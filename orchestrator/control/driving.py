@@ -16,7 +16,7 @@ from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.looking import current_states, is_supervised
+from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.state import read_states
 
 TICK_SECONDS = 0.05

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.orchestrator.checking.sweeps import Say
+from infersweep.orchestrator.checking.checker import Say
 from infersweep.orchestrator.history import entries
 from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.search import Search
-from infersweep.orchestrator.planning.one_point import without_pace
+from infersweep.orchestrator.planning.recipe_text import without_pace
 from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs import storage

@@ -5,10 +5,9 @@ from dataclasses import replace
 from infersweep.orchestrator.checking.preflight import preflight_again
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.identity import digest
-from infersweep.orchestrator.model.plan import Point
-from infersweep.orchestrator.model.profiling import Profiling
+from infersweep.orchestrator.model.plan import Point, Profiling
 from infersweep.orchestrator.planning.planner import with_points
-from infersweep.orchestrator.planning.profiling import objection
+from infersweep.orchestrator.planning.profilers import objection
 from infersweep.orchestrator.runs.finding import Found
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import JobState

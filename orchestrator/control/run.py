@@ -18,8 +18,8 @@ from infersweep.orchestrator.history.verdicts import verdict_of
 from infersweep.orchestrator.model.prices import parse_prices
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.looking import current_states, is_supervised
 from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import read_states

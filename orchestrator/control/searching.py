@@ -9,7 +9,7 @@ from infersweep.orchestrator.control.assigning import Order
 from infersweep.orchestrator.model.metrics import INTERACTIVITY
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.search import FRONTIER, Search
-from infersweep.orchestrator.planning.situations import OPEN_LOOP_TWIN_USERS
+from infersweep.orchestrator.planning.drafts import OPEN_LOOP_TWIN_USERS
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.knowledge import knowledge_of, spent_by
 from infersweep.orchestrator.runs.ranking import frontier

@@ -25,7 +25,7 @@ from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.looking import ending_of
+from infersweep.orchestrator.runs.live_state import ending_of
 from infersweep.orchestrator.runs.records import Ending, Receipt, Status
 from infersweep.orchestrator.runs.results import job_rows, point_row
 from infersweep.orchestrator.runs.retries import ENDS_THE_RUN, points_to_retry

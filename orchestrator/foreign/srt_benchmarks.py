@@ -1,4 +1,4 @@
-"""An srt-slurm `benchmark`, as a workload or a twin."""
+"""An srt-slurm `benchmark` as a workload or a twin, and its `profiling`."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,6 +8,9 @@ from typing import Any
 from infersweep.orchestrator.foreign.reader import Reader, located, rewritten
 from infersweep.orchestrator.foreign.srt_workers import environment
 from infersweep.orchestrator.inputs.document import Text
+from infersweep.orchestrator.inputs.errors import refuse
+from infersweep.orchestrator.model.plan import StepRange
+from infersweep.runners.profilers import NSYS, TOOLS
 
 AGENTIC_DATASET = "semianalysis_cc_traces_weka_062126"
 GSM8K = {"tasks": ["inferencex-gsm8k"], "min_score": "0.90"}
@@ -25,6 +28,7 @@ _PLUMBING = (
 )
 _CLIENT_VARIABLES = ("AIPERF_HTTP_", "AIPERF_SERVER_METRICS_COLLECTION_", "AIPERF_DATASET_WEKA_")
 _STAND_IN = {"type": "fixed", "isl": 1024, "osl": 1024}
+_BY_TIME = "nsys-time"
 
 
 @dataclass
@@ -133,3 +137,32 @@ def _agentic(reader: Reader) -> Benchmark:
         reader.note("assumed", "benchmark", message)
     is_copy = "eval" in re.split(r"[-_]", stem)
     return Benchmark("agentic", workload, given or named, GSM8K if is_copy else None)
+
+
+def of_recipe(reader: Reader) -> Any:
+    """As a native recipe's `profiling`."""
+    where, tool = reader.where("profiling.type"), reader.text("profiling.type", "none").lower()
+    if tool == "none":
+        reader.take("profiling")
+        return None
+    if tool not in (*TOOLS, _BY_TIME):
+        raise refuse(where, f"`{tool}` is no profiler; write none, {' or '.join(TOOLS)}")
+    native = {
+        "tool": NSYS if tool == _BY_TIME else tool,
+        **(_steps(reader, "aggregated") or {}),
+        "prefill": _steps(reader, "prefill"),
+        "decode": _steps(reader, "decode"),
+        "nsys_args": reader.items("profiling.extra_nsys_args") or None,
+    }
+    return located(native, where)
+
+
+def _steps(reader: Reader, role: str) -> dict[str, int] | None:
+    if not reader.peek(path := f"profiling.{role}"):
+        return None
+    start = reader.number(f"{path}.start_step")
+    stop = reader.number(f"{path}.stop_step", start + StepRange().steps)
+    if stop <= start:
+        message = f"`stop_step` is not after `start_step`; raise it above {start}"
+        raise refuse(reader.where(f"{path}.stop_step"), message)
+    return {"start_step": start, "steps": stop - start}

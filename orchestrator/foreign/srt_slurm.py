@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.foreign import srt_options, srt_profiling, srt_workers
+from infersweep.orchestrator.foreign import srt_benchmarks, srt_cluster, srt_workers
 from infersweep.orchestrator.foreign.reader import Reader, Translation, located, rewritten
 from infersweep.orchestrator.foreign.srt_benchmarks import benchmark
 from infersweep.orchestrator.foreign.srt_workers import LONG, Role
@@ -73,13 +73,13 @@ def translate(root: Table) -> Translation:
         "acceptance": _acceptance(str(model["id"]), roles[-1]),
         "mooncake": _mooncake(reader),
         "setup": _setup(reader, missing),
-        "slurm": srt_options.of_recipe(reader),
+        "slurm": srt_cluster.of_recipe(reader),
         "workloads": {load.name: load.workload},
         "topologies": [
             located({**topology, "missing": missing or None}, reader.where("resources"))
         ],
         "eval": load.eval,
-        "profiling": srt_profiling.of_recipe(reader),
+        "profiling": srt_benchmarks.of_recipe(reader),
         "timeouts": {"startup": _startup_seconds(reader)},
     }
     reader.take("schema")

@@ -9,8 +9,7 @@ from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS, Curve, Search, Trial, Work
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.search.policy import Step
-from infersweep.orchestrator.search.replay import replay
+from infersweep.orchestrator.search.policy import Step, replay
 from infersweep.runners.loads import RATE_SECONDS
 
 # InferenceX's: ten requests and two to warm up, at 0.9 of the nominal lengths on average.

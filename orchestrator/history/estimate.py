@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.orchestrator.history.nights import nights_in
-from infersweep.orchestrator.history.timings import point_key, start_key
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.gpu_time import point_key, start_key
 from infersweep.orchestrator.runs.provenance import hardware_of
 from infersweep.runners.loads import planned_seconds
 

@@ -24,12 +24,12 @@ from infersweep.orchestrator.history.summaries import (
     curve_of,
     summarise,
 )
-from infersweep.orchestrator.history.timings import timings_of
 from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.model.repeats import median_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
+from infersweep.orchestrator.runs.gpu_time import timings_of
 from infersweep.orchestrator.runs.state import read_states
 
 # Beside the runs, with the summaries of those that have been deleted.

@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from infersweep.orchestrator.history.estimate import GUESSED_POINT_SECONDS
-from infersweep.orchestrator.history.timings import point_key, start_key, timings_of
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
+from infersweep.orchestrator.runs.gpu_time import (
+    point_key,
+    seconds_held,
+    seconds_to_start,
+    start_key,
+    timings_of,
+)
 from infersweep.orchestrator.runs.records import Pulse, Status
 from infersweep.orchestrator.runs.results import job_rows
 from infersweep.orchestrator.runs.state import JobState

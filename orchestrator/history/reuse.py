@@ -13,16 +13,15 @@ from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import METHOD, Result
-from infersweep.orchestrator.monitor import gates
-from infersweep.orchestrator.monitor.releases import are_installed
+from infersweep.orchestrator.monitor.judging import criteria
+from infersweep.orchestrator.monitor.server.sameness import are_installed
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.basis import basis_now, is_contained
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
-from infersweep.orchestrator.runs.provenance import images_of
+from infersweep.orchestrator.runs.provenance import PACKAGES, images_of, tool_versions
 from infersweep.orchestrator.runs.records import Reused
 from infersweep.orchestrator.runs.state import read_states
-from infersweep.orchestrator.runs.survey import basis_now, is_contained
-from infersweep.orchestrator.runs.versions import PACKAGES, tool_versions
 
 _log = logging.getLogger(__name__)
 
@@ -86,4 +85,6 @@ def _passes(result: Result, job: Job, point: Point) -> bool:
     needed = point.load.tail_requests if point.load.type != "eval" and point.load.elastic else 0
     if result.metrics.get("requests", 0) < needed:
         return False
-    return result.method == METHOD and not (result.failure or gates.breach(point, result.metrics))
+    return result.method == METHOD and not (
+        result.failure or criteria.breach(point, result.metrics)
+    )

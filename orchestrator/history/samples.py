@@ -17,7 +17,7 @@ from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.looking import current_states
+from infersweep.orchestrator.runs.live_state import current_states
 from infersweep.orchestrator.runs.provenance import digest_of, framework_of, image_of, model_of
 from infersweep.orchestrator.runs.results import placed_rows
 from infersweep.orchestrator.runs.state import JobState

@@ -1,7 +1,7 @@
 """Applies the rules to the drafts of a sweep."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +9,12 @@ from pathlib import Path
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
-from infersweep.orchestrator.lint import secrets, siblings
+from infersweep.orchestrator.lint import secrets
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.recipe.cluster import Cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
 
 MAX_NEIGHBOURS = 100
@@ -22,6 +22,8 @@ MAX_NEIGHBOURS = 100
 _NATIVE_KEY = re.compile(
     r"`(thinking|acceptance|max_context|api_key_env|headers|router\.\w+|model\.\w+_parser)`"
 )
+MIN_SIBLINGS = 3
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, order=True)
@@ -81,7 +83,7 @@ def _raised(
         for note in (*file.notes, *cluster.notes):
             yield file, RULES[note.rule], note.where, note.message
     own = set(map(id, subjects))
-    for subject, message in siblings.lacking([*subjects, *_neighbours(files, cluster)]):
+    for subject, message in lacking([*subjects, *_neighbours(files, cluster)]):
         if id(subject) in own:
             yield subject.file, RULES["sibling-setting"], subject.file.where("name"), message
 
@@ -103,3 +105,31 @@ def _neighbours(files: Sequence[RecipeFile], cluster: Cluster) -> Iterator[Subje
             with swallowing(InputError, doing=f"reading the sibling {path}"):
                 if found := [f for f in load_recipes([str(path)]) if f.recipe.model.id in models]:
                     yield from subjects_of(make_drafts(found, cluster), cluster)
+
+
+def _settings(subject: Subject) -> set[str]:
+    """A flag counts as set whichever way it is set."""
+    names = {name for worker in subject.workers for name in (*worker.args, *worker.env)}
+    return {name.removeprefix("no-") for name in names}
+
+
+def lacking(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
+    """Siblings serve one model on one engine, in one manner, under one type of load."""
+    families: dict[object, dict[str, tuple[Subject, set[str]]]] = defaultdict(dict)
+    for subject in subjects:
+        recipe, situation = subject.recipe, subject.situation
+        if situation.kind == "benchmark" and not subject.is_hollow:
+            manner = subject.launch.router, len(situation.topology.shape.workers)
+            family = recipe.model.id, recipe.engine, manner, subject.has_load("fixed")
+            key = f"{subject.file.source} {recipe.name}"
+            families[family].setdefault(key, (subject, set()))[1].update(_settings(subject))
+    for members in families.values():
+        others = len(members) - 1
+        counts = Counter(name for _, names in members.values() for name in names)
+        usual = [name for name, count in counts.items() if count >= NEARLY_ALL * others]
+        for subject, names in members.values() if others >= MIN_SIBLINGS else ():
+            for name in sorted(set(usual) - names):
+                yield (
+                    subject,
+                    f"`{name}` is set by {counts[name]} of its {others} siblings, but not here",
+                )

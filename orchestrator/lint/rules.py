@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from infersweep.orchestrator.lint import clients, launching, loads, matrices, modes, sites
+from infersweep.orchestrator.lint import launches, loads, matrices, modes
 from infersweep.orchestrator.lint.subject import Found, Subject
 
 Severity = Literal["error", "warning"]
@@ -64,21 +64,21 @@ RULES = {
             "error",
             "The process would exit on an unknown flag, after its image has loaded.",
             "pin another `router.version`, or set the flag to false",
-            launching.dynamo_lacks_flag,
+            launches.dynamo_lacks_flag,
         ),
         Rule(
             "context-short",
             "error",
             "The longest requests would be refused.",
             "remove the flag, so that it follows from the workload, or shorten the requests",
-            launching.context_too_short,
+            launches.context_too_short,
         ),
         Rule(
             "context-unset",
             "warning",
             "The engine then takes the model's whole context, which may not fit.",
             "",
-            launching.context_unset,
+            launches.context_unset,
         ),
         Rule(
             "prefix-caching",
@@ -99,35 +99,35 @@ RULES = {
             "error",
             "The engine would not start, or throughput would be divided by the wrong GPU count.",
             "give the sizes in the topology alone",
-            launching.parallelism,
+            launches.parallelism,
         ),
         Rule(
             "cluster-fit",
             "error",
             "The job would wait for ever.",
             "filter the topology out, or use another cluster",
-            launching.does_not_fit,
+            launches.does_not_fit,
         ),
         Rule(
             "mutable-image",
             "warning",
             "The recipe does not say what it measures, so the result may not be repeatable.",
             "name a version, a commit or a digest",
-            launching.mutable_image,
+            launches.mutable_image,
         ),
         Rule(
             "image-unused",
             "warning",
             "What is installed on the nodes would be measured, and not that image.",
             "set `container` in the cluster profile, or remove `image`",
-            launching.image_unused,
+            launches.image_unused,
         ),
         Rule(
             "client-args",
             "error",
             "aiperf would refuse it, or measure something else than the recipe says.",
             "remove it from `client_args`",
-            clients.clashes,
+            loads.clashes,
         ),
         Rule(
             "throttled-schedule",
@@ -175,7 +175,7 @@ RULES = {
             "error",
             "The hub's downloader fails on a path.",
             "start it with ./ or /",
-            launching.path_as_hub_id,
+            launches.path_as_hub_id,
         ),
         Rule(
             "sibling-setting",
@@ -188,21 +188,21 @@ RULES = {
             "warning",
             "A name with no owner is most likely an alias, which the hub does not know.",
             "say where it is under the profile's `models`, or srtslurm.yaml's `model_paths`",
-            launching.unknown_alias,
+            launches.unknown_alias,
         ),
         Rule(
             "cannot-run",
             "warning",
             "`run` refuses it until that is supplied.",
             "",
-            launching.blocked,
+            launches.blocked,
         ),
         Rule(
             "not-honoured",
             "warning",
             "The file asks for something that is not done here.",
             "",
-            sites.slurm_options_unused,
+            launches.slurm_options_unused,
         ),
         Rule(
             "node-count",
@@ -215,21 +215,21 @@ RULES = {
             "warning",
             "The KV cache would go over TCP, and that is what would be measured.",
             "add the fabric's resource, such as `rdma/ib: 1`, to the profile's `resources`",
-            sites.no_rdma,
+            launches.no_rdma,
         ),
         Rule(
             "shared-devices",
             "warning",
             "Two jobs on one node would take the same GPUs.",
             "name a `gres` in the cluster profile, or leave `exclusive` on",
-            sites.shared_devices,
+            launches.shared_devices,
         ),
         Rule(
             "install-index",
             "warning",
             "Dynamo depends on a package that only NVIDIA's index has, unless the image holds it.",
             "give that index as `router.index`",
-            sites.no_index,
+            launches.no_index,
         ),
         Rule("repeated-key", "warning", "One of the two values is not in effect.", "keep only one"),
         Rule(

@@ -8,8 +8,8 @@ from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.layers import Situation
+from infersweep.orchestrator.planning.loads.workloads import Demand
 from infersweep.orchestrator.planning.servers import Launch
-from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
 from infersweep.runners.engines import ENGINES

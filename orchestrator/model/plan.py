@@ -11,13 +11,39 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
 from infersweep.orchestrator.model import names
 from infersweep.orchestrator.model.coordinates import Coordinates
-from infersweep.orchestrator.model.profiling import Profiling
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners import loads
 from infersweep.runners.drivers.headers import variables_in
 from infersweep.runners.launch import Parallelism, url_of
 from infersweep.runners.loads import Load, planned_seconds
 from infersweep.runners.pace import Pace
+from infersweep.runners.profilers import TORCH, Capture
+
+
+@dataclass(frozen=True)
+class StepRange:
+    """In forward passes of one worker."""
+
+    start_step: int = 0
+    steps: int = 50
+
+
+@dataclass(frozen=True)
+class Profiling:
+    """`windows` are those of the roles that have their own.
+
+    The load ends `duration` seconds after its first answer, unless the traces are there sooner.
+    """
+
+    tool: str = TORCH
+    window: StepRange = StepRange()
+    windows: Mapping[str, StepRange] = field(default_factory=dict)
+    duration: float = 120.0
+    nsys_args: tuple[str, ...] = ()
+
+    def capture(self, role: str, folder: str) -> Capture:
+        window = self.windows.get(role, self.window)
+        return Capture(self.tool, window.start_step, window.steps, folder)
 
 
 @dataclass(frozen=True)

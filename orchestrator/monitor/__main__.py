@@ -11,8 +11,8 @@ from infersweep.backends.base import NO_SUCH_PATH
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.monitor.context import Context
-from infersweep.orchestrator.monitor.diagnosis import Diagnosis
 from infersweep.orchestrator.monitor.job import JobRun
+from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
 from infersweep.orchestrator.monitor.watch import Watch
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder

@@ -10,20 +10,20 @@ from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.results import METHOD, Result
-from infersweep.orchestrator.monitor import releases
-from infersweep.orchestrator.monitor.choosing import points_for
-from infersweep.orchestrator.monitor.clients import Clients
+from infersweep.orchestrator.monitor.clients.measurement import measure
+from infersweep.orchestrator.monitor.clients.probes import try_out
+from infersweep.orchestrator.monitor.clients.profiler import Tracer
+from infersweep.orchestrator.monitor.clients.standby import Clients
 from infersweep.orchestrator.monitor.context import Context
-from infersweep.orchestrator.monitor.evidence import Evidence
-from infersweep.orchestrator.monitor.measuring import measure
-from infersweep.orchestrator.monitor.sameness import Sameness
-from infersweep.orchestrator.monitor.serving import Serving
-from infersweep.orchestrator.monitor.tracing import Tracer
-from infersweep.orchestrator.monitor.trial import try_out
+from infersweep.orchestrator.monitor.judging.evidence import Evidence
+from infersweep.orchestrator.monitor.next_point import points_for
+from infersweep.orchestrator.monitor.server import sameness
+from infersweep.orchestrator.monitor.server.sameness import Sameness
+from infersweep.orchestrator.monitor.server.server import Serving
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.provenance import tool_versions
 from infersweep.orchestrator.runs.records import Ending
-from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.loads import is_unmarked
 
 DISK_FULL = Failure(Fault.DISK_FULL, "the run's folder has no space left")
@@ -119,7 +119,7 @@ class JobRun:
 
     def _record_tools(self, server: str | None = None) -> None:
         context = self._context
-        tools = tool_versions() | releases.told(context.job, context.folder)
+        tools = tool_versions() | sameness.told(context.job, context.folder)
         context.save(context.folder.tools, tools | ({"server": server} if server else {}))
 
     def _hold(self, serving: Serving) -> None:

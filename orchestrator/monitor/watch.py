@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from infersweep.backends.base import Process
 from infersweep.orchestrator.model.faults import Failure
-from infersweep.orchestrator.monitor.diagnosis import Diagnosis
+from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
 
 TICK_SECONDS = 0.1
 GRACE_SECONDS = 2.0

@@ -1,25 +1,32 @@
 """Topologies, workloads and paces become drafts of points, which is enough to lint."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.model.coordinates import Coordinates
-from infersweep.orchestrator.planning import labels, tasks
+from infersweep.orchestrator.planning import labels
 from infersweep.orchestrator.planning.layers import Situation
+from infersweep.orchestrator.planning.loads import tasks, workloads
+from infersweep.orchestrator.planning.loads.traces import Reader, read_trace
+from infersweep.orchestrator.planning.loads.workloads import Demand
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher
-from infersweep.orchestrator.planning.situations import paces_of, situations
-from infersweep.orchestrator.planning.trace_reading import read_trace
-from infersweep.orchestrator.planning.workloads import Demand
 from infersweep.orchestrator.recipe.cells import Choice, spelled
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.recipe.workloads import Workload
+from infersweep.runners.clients.aiperf import command as aiperf
+from infersweep.runners.loads import EvalLoad, ReplayLoad, planned_requests
 from infersweep.runners.pace import Pace
 
 MAX_POINTS = 100_000
 _NO_PACE = Pace()
+MAX_REQUESTS = 5_000_000
+# How many questions a twin asks at once, where its topology has no concurrency.
+OPEN_LOOP_TWIN_USERS = 32
 
 
 @dataclass(frozen=True)
@@ -142,3 +149,53 @@ def _check_filters(
                 raise refuse(Where(option), f"no recipe has `{name}`; {suggest(name, known)}")
     if not drafts:
         raise refuse(Where(files[0].source), "the filters leave no point; loosen them")
+
+
+def situations(
+    file: RecipeFile, selection: Selection, read: Reader
+) -> Iterator[tuple[int, Situation, Demand, Pace]]:
+    """For each selected point: its topology's index, its situation, its load and its pace."""
+    recipe = file.recipe
+    demands = {name: workloads.demand(file, name, read) for name in recipe.workloads}
+    evals = list(tasks.demands(file))
+    for index, topology in enumerate(recipe.topologies):
+        own, paces = (
+            [demands[name] for name in topology.workloads or demands],
+            selection.paces(topology),
+        )
+        points = [
+            (Situation(recipe, topology, d, pace.concurrency, "benchmark", d.context), d, pace)
+            for d in own
+            for pace in paces_of(recipe.workloads[d.name], paces)
+        ]
+        longest = max(own, key=lambda demand: demand.context or math.inf)
+        users = max(filter(None, (pace.concurrency for pace in paces)), default=None)
+        for demand in evals:
+            room = demand.context or 0
+            context = longest.context and max(longest.context, room)
+            twin = Situation(recipe, topology, longest, users, "eval", context, room)
+            points.append((twin, demand, Pace(users or OPEN_LOOP_TWIN_USERS)))
+        for situation, demand, pace in points:
+            shape = str(topology.shape)
+            if situation.kind in topology.kinds and selection.admits(
+                shape, demand.name, situation.concurrency, situation.kind
+            ):
+                _check_rate(file, index, demand, pace)
+                yield index, situation, demand, pace
+
+
+def paces_of(workload: Workload, of_the_topology: Sequence[Pace]) -> Sequence[Pace]:
+    return [Pace(speed=speed) for speed in workload.speeds] or of_the_topology
+
+
+def _check_rate(file: RecipeFile, index: int, demand: Demand, pace: Pace) -> None:
+    load = demand.load
+    if not pace.request_rate or isinstance(load, EvalLoad):
+        return
+    where = file.where("topologies", index, "request_rate")
+    if isinstance(load, ReplayLoad) and (not load.files or aiperf.is_agentic(load.source)):
+        fix = "list the other `workloads` on this topology, or give it a `concurrency`"
+        raise refuse(where, f"aiperf plays {demand.name} only at a concurrency; {fix}")
+    if (planned_requests(load, pace) or 0) > MAX_REQUESTS:
+        limit = f"the limit of {MAX_REQUESTS:,} requests"
+        raise refuse(where, f"{demand.name} at {pace} is over {limit}; shorten it")

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.model.identity import digest, point_id, script_digests
-from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Server, Stop
-from infersweep.orchestrator.model.profiling import Profiling
+from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Profiling, Server, Stop
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.planning import profiling
+from infersweep.orchestrator.planning import profilers
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.processes import serve
 from infersweep.orchestrator.planning.selection import Selection
@@ -143,7 +142,7 @@ def _profiling(draft: Draft) -> Profiling | None:
     file, recipe = draft.file, draft.file.recipe
     if not recipe.profiling or draft.situation.kind != "benchmark":
         return None
-    if objection := profiling.objection(recipe.engine):
+    if objection := profilers.objection(recipe.engine):
         raise refuse(file.where("profiling"), objection)
     if recipe.search:
         raise refuse(file.where("profiling"), "a trace gives a `search` no figures; remove one")

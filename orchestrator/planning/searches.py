@@ -15,7 +15,7 @@ from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.servers import Launcher
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.ranking import server_label
-from infersweep.orchestrator.search import levels
+from infersweep.orchestrator.search.points import between
 from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
 
 # What a load that ends by itself usually takes, with its warm-up and its end.
@@ -121,7 +121,7 @@ class _Planner:
             situation = replace(draft.situation, concurrency=int(level))
             return launcher.launch(situation, draft.index) is own
 
-        every = sorted({*ladder, *levels.between(min(ladder), max(ladder), whole=True)})
+        every = sorted({*ladder, *between(min(ladder), max(ladder), whole=True)})
         for alike, run in itertools.groupby(every, is_alike):
             if alike:
                 span = list(run)

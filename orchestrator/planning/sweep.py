@@ -7,13 +7,13 @@ from pathlib import Path
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs.errors import InputError, Problem
 from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.planning.commits import snapshot
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
-from infersweep.orchestrator.planning.history import snapshot
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.planner import make_plan, plan_drafts, without
 from infersweep.orchestrator.planning.selection import Selection, parse_selection
 from infersweep.orchestrator.recipe.cluster import Cluster, load_cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
 from infersweep.orchestrator.recipe.schema import RecipeFile
 

@@ -9,7 +9,7 @@ from infersweep.orchestrator.inputs import document, values
 from infersweep.orchestrator.inputs.document import Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.recipe.cells import IN_THE_TOPOLOGY, Choice, place_of, spelled
-from infersweep.orchestrator.recipe.changing import Change
+from infersweep.orchestrator.recipe.changes import Change
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from infersweep.orchestrator.inputs.document import Items, Table, Text, locate
 from infersweep.orchestrator.inputs.errors import refuse, suggest
-from infersweep.orchestrator.recipe import shapes
+from infersweep.orchestrator.inputs.sections import validate
+from infersweep.orchestrator.inputs.values import MAX_WORKERS
 from infersweep.orchestrator.recipe.axes import (
     Axis,
     Place,
@@ -18,10 +20,12 @@ from infersweep.orchestrator.recipe.axes import (
     with_settings,
 )
 from infersweep.orchestrator.recipe.cells import IN_THE_TOPOLOGY, Cell, Choice, place_of, spelled
-from infersweep.orchestrator.recipe.changing import Change, changed
+from infersweep.orchestrator.recipe.changes import Change, changed
+from infersweep.orchestrator.recipe.topologies import Topology
 
 MAX_CELLS = 10_000
 _OWN_KEYS = ("matrix", "exclude")
+_PATTERN = re.compile(r"\*agg|(\*|\d{1,9})p(\*|\d{1,9})d")
 
 
 def has_topologies(root: Table) -> bool:
@@ -32,9 +36,7 @@ def has_topologies(root: Table) -> bool:
 
 def has_cells(root: Table) -> bool:
     parts = [root, *root["topologies"]]
-    return any(
-        any(map(part.get, _OWN_KEYS)) or shapes.is_pattern(part.get("shape")) for part in parts
-    )
+    return any(any(map(part.get, _OWN_KEYS)) or is_pattern(part.get("shape")) for part in parts)
 
 
 def expand(
@@ -79,7 +81,7 @@ def _exclusions(owner: Table, axes: Sequence[Axis], topologies: Sequence[Table])
     """A misspelt one would quietly keep what it was to leave out."""
     entries = owner.get("exclude") or []
     known: _Rule = (
-        {("shape",): set()} if any(shapes.is_pattern(t.get("shape")) for t in topologies) else {}
+        {("shape",): set()} if any(is_pattern(t.get("shape")) for t in topologies) else {}
     )
     for choice in (choice for axis in axes for value in axis.values for choice in value):
         known.setdefault(choice.place, set()).add(spelled(choice.value))
@@ -141,11 +143,39 @@ def _has_its_role(choice: Choice, shape: str) -> bool:
 
 def _splits(doc: Table, choices: list[Choice]) -> Iterator[tuple[Table, tuple[Choice, ...]]]:
     topology = doc["topologies"][0]
-    if not shapes.is_pattern(topology.get("shape")):
+    if not is_pattern(topology.get("shape")):
         yield doc, tuple(choices)
         return
     where, steps = locate(topology, ["shape"]), (*IN_THE_TOPOLOGY, "shape")
     own = next((c for c in choices if c.place == ("shape",)), Choice("shape", steps, "", where))
-    for split in (Text(each, where) for each in shapes.splits(topology)):
+    for split in (Text(each, where) for each in splits(topology)):
         others = (choice for choice in choices if choice is not own)
         yield changed(doc, steps, split, where), (replace(own, value=split), *others)
+
+
+def is_pattern(typed: object) -> bool:
+    return isinstance(typed, str) and "*" in typed
+
+
+def splits(topology: Table) -> list[str]:
+    """Every one that takes just `total_gpus`, with the fewest prefill workers first."""
+    typed, where = topology["shape"], locate(topology, ["shape"])
+    if not (counts := _PATTERN.fullmatch(re.sub(r"[\s_-]", "", typed.lower()))):
+        raise refuse(where, f'`{typed}` is not a shape; write "*p*d", "2p*d" or "*agg"')
+    stand_in = {"shape": "1p1d" if counts[1] else "agg"}
+    sized = validate(Topology, Table(topology.where, {**topology, **stand_in}.items()))
+    if not (total := sized.total_gpus):
+        raise refuse(where, f"`{typed}` splits a number of GPUs; add `total_gpus`")
+    first, *second = (sized.parallelism(role).gpus for role, _ in sized.shape.workers)
+    replicas, left = divmod(total, first)
+    found = [] if second or left else [f"{replicas}agg" if replicas > 1 else "agg"]
+    for prefill in range(1, MAX_WORKERS + 1) if second else ():
+        decode, left = divmod(total - prefill * first, second[0])
+        fits = counts[1] in ("*", str(prefill)) and counts[2] in ("*", str(decode))
+        if decode > 0 and not left and fits:
+            found.append(f"{prefill}p{decode}d")
+    if not found:
+        sizes = " and ".join(map(str, (first, *second)))
+        fix = "change the sizes or `total_gpus`, or `exclude` them"
+        raise refuse(where, f"no `{typed}` of workers with {sizes} GPUs comes to {total}; {fix}")
+    return found

@@ -5,7 +5,7 @@ from typing import Any
 
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import refuse
-from infersweep.orchestrator.recipe.loading import load_recipe
+from infersweep.orchestrator.recipe.loader import load_recipe
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile, Router
 from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 

@@ -25,9 +25,13 @@ from infersweep.orchestrator.inputs.values import (
 from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cells import Cell
-from infersweep.orchestrator.recipe.evals import Eval
-from infersweep.orchestrator.recipe.profiling import Profiling, unless_off
-from infersweep.orchestrator.recipe.searches import NOTHING, Searching
+from infersweep.orchestrator.recipe.sections import (
+    NOTHING,
+    Eval,
+    ProfilingSection,
+    SearchSection,
+    unless_off,
+)
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
     DpLaunch,
@@ -194,7 +198,7 @@ def _target(text: str) -> str:
     return text
 
 
-def _unless_off(search: Searching | None) -> Searching | None:
+def _unless_off(search: SearchSection | None) -> SearchSection | None:
     return None if search and search.goal == NOTHING else search
 
 
@@ -321,12 +325,12 @@ class Recipe(Layer, frozen=True):
         default=False,
         description="Also skip the higher concurrencies once throughput has stopped growing",
     )
-    search: Annotated[Searching | None, AfterValidator(_unless_off)] = Field(
+    search: Annotated[SearchSection | None, AfterValidator(_unless_off)] = Field(
         default=None,
         description="`best`, `frontier` or a mapping. It chooses which servers to start and which "
         "paces to measure, between the listed ones too",
     )
-    profiling: Annotated[Profiling | None, AfterValidator(unless_off)] = Field(
+    profiling: Annotated[ProfilingSection | None, AfterValidator(unless_off)] = Field(
         default=None,
         description="`torch`, `nsys` or a mapping. Load points are then traced, not measured",
     )

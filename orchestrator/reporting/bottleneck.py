@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage
-from infersweep.orchestrator.monitor.evidence import STARVED
-from infersweep.orchestrator.monitor.notes import blames_the_client, sent_too_late
+from infersweep.orchestrator.monitor.judging.evidence import STARVED
+from infersweep.orchestrator.monitor.judging.notes import blames_the_client, sent_too_late
 
 # Requests have queued if they spent this share of their time in the server waiting.
 QUEUED = 0.2

@@ -17,11 +17,10 @@ from infersweep.orchestrator.reporting import searches, verdict
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.orchestrator.reporting.names import curve_names
 from infersweep.orchestrator.reporting.targets import inaccuracy_in
-from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime
 from infersweep.orchestrator.runs.results import timestamp
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.orchestrator.runs.timelines import timeline_in
 
 # Only the newest points bring theirs, so that a year of nights still opens.
 MOST_TIMELINES = 2000

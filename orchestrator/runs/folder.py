@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model import timeline
 from infersweep.orchestrator.model.identity import files_digest
 from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.timeline import Timeline
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.provenance import tool_versions
 from infersweep.orchestrator.runs.records import FORMAT_VERSION, Answer, Manifest
 from infersweep.orchestrator.runs.upgrades import with_coordinates
-from infersweep.orchestrator.runs.versions import tool_versions
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
 
@@ -263,3 +265,8 @@ def _new_folder(runs: Path) -> Path:
         with suppress(FileExistsError):  # Another run of this second has drawn the same name.
             path.mkdir()
             return path
+
+
+def timeline_in(run: Path, artifacts: str | None) -> Timeline | None:
+    """`artifacts` is as a row has it. Twins have none, nor the points of earlier releases."""
+    return storage.read_if_whole(run / artifacts / timeline.FILE, Timeline) if artifacts else None

@@ -1,11 +1,24 @@
 """Where a job's numbers came from, as rows, reports and exports all name it."""
 
+import platform
 import re
+from contextlib import suppress
+from importlib import metadata
 
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
 
 _STUTTER = re.compile(r"(?<!\S)(\S+) (?=\1(?:[ :]|$))")
+PACKAGES = (
+    "infersweep",
+    "aiperf",
+    "lm_eval",
+    "transformers",
+    "torch",
+    "ai-dynamo",
+    "vllm",
+    "sglang",
+)
 
 
 def hardware_of(job: Job, cluster: Cluster) -> str:
@@ -57,3 +70,11 @@ def sizes_of(job: Job) -> dict[str, int]:
         prefix = "" if role == "agg" else f"{role}_"
         found |= {prefix + name: n for name, n in {"workers": pool.workers, **sizes}.items()}
     return found
+
+
+def tool_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "platform": platform.platform()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -22,7 +22,7 @@ from infersweep.orchestrator.runs.records import (
     request_name,
 )
 from infersweep.orchestrator.search.points import point_of
-from infersweep.orchestrator.search.skipping import skipped
+from infersweep.orchestrator.search.skips import skipped
 
 T = TypeVar("T")
 

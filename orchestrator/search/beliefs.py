@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from infersweep.orchestrator.model.search import Curve
-from infersweep.orchestrator.search.process import Array, Belief, Places
+from infersweep.orchestrator.search.gaussian import Array, Belief, Places
 
 # So many users fill the batch of a rank that does not prefill.
 FULL_BATCH = 200

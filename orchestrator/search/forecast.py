@@ -13,7 +13,7 @@ from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Curve, Trial
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.search import beliefs
-from infersweep.orchestrator.search.process import Array, Belief, Process
+from infersweep.orchestrator.search.gaussian import Array, Belief, GaussianProcess
 
 DRAWS, SEED = 2000, 0
 # Student's degrees of freedom. Real curves stray far more often than a normal distribution does.
@@ -57,10 +57,12 @@ class Forecast:
         at = beliefs.places(curves, [t.curve for t in seen], [t.level for t in seen])
         hinted = np.repeat([0.0, 1.0], [len(trials), len(hints)])
 
-        def fit(belief: Belief, value: Callable[[Trial], float]) -> Process:
-            return Process(belief, at, np.array(list(map(value, seen)), dtype=float), hinted)
+        def fit(belief: Belief, value: Callable[[Trial], float]) -> GaussianProcess:
+            return GaussianProcess(
+                belief, at, np.array(list(map(value, seen)), dtype=float), hinted
+            )
 
-        def of_latency(metric: str) -> Process:
+        def of_latency(metric: str) -> GaussianProcess:
             paced, belief = beliefs.LATENCIES[metric.rpartition("_")[2]]
             return fit(belief, lambda t: _badness(metric, t.metrics) - (paced and self._pace_of(t)))
 

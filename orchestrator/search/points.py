@@ -1,5 +1,7 @@
-"""From a search's steps to a plan's points, and from their results back to trials."""
+"""The paces of a curve, the points of a plan that they stand for, and their results as trials."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from infersweep.orchestrator.model.faults import Fault
@@ -14,6 +16,8 @@ OF_THE_LOAD = (
     *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.HUNG, Fault.CRASHED, Fault.KERNEL_FAULT),
     *(Fault.KV_TRANSFER, Fault.REQUEST_ERRORS, Fault.TIME_LIMIT),
 )
+# Each pace is this much above the last: closely where a curve is known, and else roughly.
+FINE, COARSE = 1.01, 1.08
 
 
 def point_on(job: Job, curve: Curve, level: float, repeat: int = 0) -> Point:
@@ -57,3 +61,16 @@ def trial_of(curve: int, point: Point, result: Result) -> Trial:
     if result.overloaded:
         return replace(trial, trouble=f"the server was overloaded at {at}")
     return replace(trial, metrics=result.metrics, seconds=result.finished - result.started)
+
+
+def between(low: float, high: float, whole: bool, step: float = FINE) -> Iterator[float]:
+    """With both ends. A rate has three digits."""
+    count = math.ceil(math.log(high / low, step))
+    for level in (low * step**n for n in range(count)):
+        yield min(high, max(low, round(level) if whole else float(f"{level:.3g}")))
+    yield high
+
+
+def levels_of(curve: Curve, step: float) -> list[float]:
+    inner = (x for span in curve.spans for x in between(*span, not curve.is_open, step))
+    return sorted({*curve.rungs, *inner})

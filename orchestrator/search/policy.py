@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from infersweep.orchestrator.model.metrics import THROUGHPUT
@@ -13,8 +13,9 @@ from infersweep.orchestrator.model.search import (
     Knowledge,
     Left,
     Search,
+    Trial,
 )
-from infersweep.orchestrator.search import levels
+from infersweep.orchestrator.search import points
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
@@ -112,8 +113,8 @@ class Policy:
 
     def _worthwhile_on(self, curve: int) -> list[Prospect]:
         tried, ceiling = self.standing.tried[curve], self.standing.ceilings[curve].level
-        every = levels.levels_of(
-            self._search.curves[curve], levels.FINE if tried else levels.COARSE
+        every = points.levels_of(
+            self._search.curves[curve], points.FINE if tried else points.COARSE
         )
         untried = [level for level in every if level < ceiling and level not in tried]
         return list(filter(self._is_worthwhile, self._prospects.of(curve, untried)))
@@ -201,3 +202,30 @@ def _again(leader: Contender) -> Step:
     """The repeats that an earlier run has given it may have gaps."""
     made = {trial.repeat for trial in leader.trials}
     return Step(leader.curve, leader.level, min(set(range(len(made) + 1)) - made))
+
+
+@dataclass(frozen=True)
+class Course:
+    """The `steps` in order, those that needed a server start, and each question's winner."""
+
+    steps: list[Step]
+    starts: list[Step]
+    winners: list[Contender]
+
+
+def replay(search: Search, measure: Callable[[Step], Trial]) -> Course:
+    """One server at a time."""
+    steps: list[Step] = []
+    starts: list[Step] = []
+    known, up = Knowledge(), ""
+    while True:
+        policy = Policy(search, known)
+        if not (step := policy.on(up)):
+            if not (step := policy.to_start() or policy.to_confirm()):
+                return Course(steps, starts, policy.standing.leaders())
+            starts.append(step)
+        trial = replace(measure(step), repeat=step.repeat)
+        crashed = trial.trouble and not trial.metrics and not search.curves[step.curve].is_open
+        up = "" if crashed else search.curves[step.curve].job
+        steps.append(step)
+        known = Knowledge((*known.trials, trial))

@@ -12,7 +12,7 @@ from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import FRONTIER, Search, Trial
 from infersweep.orchestrator.search.bounds import Bounds
 from infersweep.orchestrator.search.forecast import DRAWS, SEED, Forecast, Futures
-from infersweep.orchestrator.search.process import Array
+from infersweep.orchestrator.search.gaussian import Array
 from infersweep.orchestrator.search.standing import Standing
 
 # Whatever the hints say, a pace keeps this share of the chance that the trials alone give it.

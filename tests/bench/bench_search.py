@@ -8,8 +8,7 @@ import pytest
 
 from infersweep.orchestrator.history.backtest import Table, backtests
 from infersweep.orchestrator.model.search import Search, Trial
-from infersweep.orchestrator.search.policy import Step
-from infersweep.orchestrator.search.replay import replay
+from infersweep.orchestrator.search.policy import Step, replay
 from support.project import needs_corpus
 from support.searching import cases, noisy, scaled
 

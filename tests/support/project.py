@@ -18,7 +18,7 @@ import infersweep
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.planning.selection import parse_selection
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 
 ROOT = Path(__file__).parents[2]
 SERVER = Path(__file__).with_name("scripted_server.py")

@@ -4,9 +4,9 @@ from infersweep.backends.base import Backend, JobStatus, State
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.basis import basis_now
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
-from infersweep.orchestrator.runs.survey import basis_now
 
 
 def write_run(runs, cluster, jobs, measure, method=METHOD, **options):

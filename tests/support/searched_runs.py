@@ -8,7 +8,7 @@ from infersweep.orchestrator.control.creating import create
 from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import METHOD, Result
-from infersweep.orchestrator.monitor.choosing import points_for
+from infersweep.orchestrator.monitor.next_point import points_for
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress

@@ -8,7 +8,7 @@ from infersweep.orchestrator.history import entries
 from infersweep.orchestrator.history.backtest import tables_of
 from infersweep.orchestrator.model.search import Curve, Search, Size, Trial, Work
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.search.replay import replay
+from infersweep.orchestrator.search.policy import replay
 from support.project import CORPUS
 
 WORK = Work(isl=1024, osl=256)

@@ -13,7 +13,7 @@ from infersweep.backends.base import Address
 from infersweep.orchestrator.model.metrics import METRICS
 from infersweep.orchestrator.model.names import NAMES, ROUTER, WORKER
 from infersweep.orchestrator.monitor.request import request_for
-from infersweep.orchestrator.monitor.starting import Starter
+from infersweep.orchestrator.monitor.server.processes import Starter
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment

@@ -9,7 +9,7 @@ import pytest
 import infersweep
 from infersweep.orchestrator.model.basis import differing
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.runs.survey import basis_now
+from infersweep.orchestrator.runs.basis import basis_now
 from infersweep.runners import marks
 from support.project import TINY
 

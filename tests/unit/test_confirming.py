@@ -19,7 +19,7 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Ending, Progress
 from infersweep.orchestrator.runs.results import read_rows
-from infersweep.orchestrator.search.skipping import skipped
+from infersweep.orchestrator.search.skips import skipped
 from support.project import TINY
 from support.runs import MemoryBackend, write_run
 

@@ -9,7 +9,7 @@ from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.planning.drafts import make_drafts
 from infersweep.orchestrator.planning.planner import make_plan
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from support.launches import INFERENCEX, differences, expected_launches
 from support.project import needs_corpus, plan, point_ids
 

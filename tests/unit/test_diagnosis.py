@@ -3,7 +3,7 @@
 import pytest
 
 from infersweep.backends.base import Exit
-from infersweep.orchestrator.monitor.diagnosis import Diagnosis
+from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
 from infersweep.runners.server.signatures import SIGNATURES
 
 TRACEBACK = [f'  File "engine.py", line {n}, in step' for n in range(40)]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.monitor.evidence import weigh
+from infersweep.orchestrator.monitor.judging.evidence import weigh
 from infersweep.runners.server import gauges
 from infersweep.runners.server.counters import Counters, parse
 

@@ -15,7 +15,7 @@ from infersweep.orchestrator.control import cleaning
 from infersweep.orchestrator.history.listing import Entry, sort_out
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.runs import folder, looking, storage
+from infersweep.orchestrator.runs import folder, live_state, storage
 from infersweep.orchestrator.runs.folder import RunFolder, point_link
 from support.project import plan
 from support.runs import write_run
@@ -138,8 +138,8 @@ def test_a_run_is_not_seen_before_it_has_its_baseline(old_run):
 
 def test_a_reader_leaves_the_supervisors_lock_alone(start, monkeypatch):
     run, was_free = start()[0].run, []
-    monkeypatch.setattr(looking, "_look", lambda *_: was_free.append(not is_locked(run.lock)))
-    looking.current_states(run)
+    monkeypatch.setattr(live_state, "_look", lambda *_: was_free.append(not is_locked(run.lock)))
+    live_state.current_states(run)
     assert was_free == [True]
 
 

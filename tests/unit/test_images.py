@@ -10,7 +10,7 @@ import pytest
 from infersweep.backends.images import is_mutable, is_refusal
 from infersweep.backends.slurm import containers
 from infersweep.backends.slurm.profile import SlurmProfile
-from infersweep.orchestrator.checking.pinning import pinned
+from infersweep.orchestrator.checking.digests import pinned
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from support.project import plan
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.monitor.checks import judge_eval, judge_load
+from infersweep.orchestrator.monitor.judging.results import judge_eval, judge_load
 from infersweep.orchestrator.runs.ranking import with_frontier
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.rows import Row

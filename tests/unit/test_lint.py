@@ -8,7 +8,7 @@ from infersweep.orchestrator.lint.linter import lint
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES
 from infersweep.orchestrator.planning.drafts import make_drafts
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from support.project import ROOT
 
 CLEAN = """\

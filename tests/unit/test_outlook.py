@@ -6,9 +6,9 @@ import pytest
 
 from infersweep.orchestrator.cli import outlooks, progress
 from infersweep.orchestrator.history.outlook import outlook_of
-from infersweep.orchestrator.history.timings import point_key, start_key
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.gpu_time import point_key, start_key
 from infersweep.orchestrator.runs.records import Ending, Progress, Pulse, Receipt
 
 

@@ -18,10 +18,10 @@ from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.monitor import client_commands
+from infersweep.orchestrator.monitor.clients import commands as client_commands
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.search.skipping import skipped
+from infersweep.orchestrator.search.skips import skipped
 from infersweep.runners.drivers.open_loop import arrivals
 from support import queues
 from support.project import ROOT, TINY, plan, point_ids

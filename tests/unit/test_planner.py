@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.model.plan import Pool
-from infersweep.orchestrator.planning.placement import place
+from infersweep.orchestrator.planning.servers import place
 from infersweep.orchestrator.recipe.json_schema import recipe_schema
-from infersweep.orchestrator.recipe.loading import load_recipes
+from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.runners.launch import Parallelism
 from support.project import ROOT, plan, point_ids
 

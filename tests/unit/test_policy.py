@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from infersweep.orchestrator.model.search import Curve, Hint, Knowledge, Search, Size, Trial, Work
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.runs.ranking import frontier
-from infersweep.orchestrator.search.levels import between
-from infersweep.orchestrator.search.policy import Policy, Step
-from infersweep.orchestrator.search.replay import replay
+from infersweep.orchestrator.search.points import between
+from infersweep.orchestrator.search.policy import Policy, Step, replay
 from support.searching import Model, search_of, searched, true_best
 
 SIZES = [Model(gpus, 0.03 / gpus**0.5, 0.0008 / gpus**0.8) for gpus in (1, 2, 4, 8)]

@@ -11,9 +11,9 @@ from infersweep.orchestrator.control.profiling import create_profile
 from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.inputs.errors import InputError
-from infersweep.orchestrator.model.profiling import Profiling, Window
+from infersweep.orchestrator.model.plan import Profiling, StepRange
 from infersweep.orchestrator.model.results import METHOD, Result
-from infersweep.orchestrator.planning.profiling import wrapper
+from infersweep.orchestrator.planning.profilers import wrapper
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.finding import find_point
@@ -91,7 +91,7 @@ def test_what_cannot_be_profiled_is_refused_at_its_line(project, keys, said):
 def test_srt_slurms_profiling_is_honoured(project):
     phases = "prefill: {start_step: 0, stop_step: 20}, decode: {start_step: 100, stop_step: 130}"
     path = project.write("r.yaml", SRT + f"profiling: {{type: nsys, {phases}}}\n")
-    windows = {"prefill": Window(0, 20), "decode": Window(100, 30)}
+    windows = {"prefill": StepRange(0, 20), "decode": StepRange(100, 30)}
     assert [job.profiling for job in plan(path)] == [Profiling("nsys", windows=windows)] * 2
     assert not [each for each in infersweep.plan(path).findings if "profiling" in each.message]
     project.cli("import", path, "--out", "native")

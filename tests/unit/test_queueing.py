@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.backends.kubernetes.allocation import longest_backoff
-from infersweep.orchestrator.monitor.queueing import QueueClock
+from infersweep.orchestrator.monitor.server.server import QueueClock
 
 
 def first_expiry(limit, sibling_until, times):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from infersweep.orchestrator.model.timeline import Sensed
-from infersweep.orchestrator.monitor.sensors import gpu_metrics
+from infersweep.orchestrator.monitor.server.sensors import gpu_metrics
 from support.project import wait_for
 
 # A parent that waits, and a child of the given name that spins.

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.search.sizing import Sizer
+from infersweep.orchestrator.search.early_stop import Sizer
 from infersweep.runners.clients.aiperf.live import Timing
 from infersweep.runners.clients.aiperf.schedule import Window
 

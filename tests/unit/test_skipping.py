@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.search.skipping import skipped
+from infersweep.orchestrator.search.skips import skipped
 from support.project import plan
 
 USERS = [1, 2, 4, 5, 8, 16]

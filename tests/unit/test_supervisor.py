@@ -10,7 +10,7 @@ from infersweep.orchestrator.control import driving
 from infersweep.orchestrator.control.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster
-from infersweep.orchestrator.runs.looking import current_states
+from infersweep.orchestrator.runs.live_state import current_states
 from support.supervising import BUDGET, outcomes, until_finished
 
 RETRIED = {

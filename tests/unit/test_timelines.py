@@ -7,9 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.timeline import SLICES, Reading, Sensed, timeline_of
-from infersweep.orchestrator.monitor import notes
-from infersweep.orchestrator.monitor.recording import MOST_REQUESTS, Tally
-from infersweep.orchestrator.monitor.sampling import MOST_READINGS, Sampler
+from infersweep.orchestrator.monitor.clients.recorder import (
+    MOST_READINGS,
+    MOST_REQUESTS,
+    Sampler,
+    Tally,
+)
+from infersweep.orchestrator.monitor.judging import notes
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.command import RECORDS

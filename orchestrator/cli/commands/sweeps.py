@@ -48,7 +48,7 @@ def plan(
     plan_view.note_repeats(sweep)
     plan_view.show_findings(sweep)
     if reuse:
-        from infersweep.orchestrator.checking.pinning import pinned
+        from infersweep.orchestrator.checking.digests import pinned
         from infersweep.orchestrator.history.reuse import find_reusable
 
         cluster, say = pinned(sweep.cluster, sweep.jobs)[0], partial(print, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Runs the clients of a job's points, and follows their requests."""

@@ -1,0 +1,74 @@
+"""The few requests that show, before a load's first point, whether any of its points can be ok."""
+
+from dataclasses import replace
+from functools import partial
+
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.monitor.context import Context
+from infersweep.orchestrator.monitor.judging import criteria, evidence
+from infersweep.orchestrator.monitor.judging.evidence import Evidence
+from infersweep.orchestrator.monitor.server.server import Serving
+from infersweep.runners.drivers.streams import UNCOUNTED
+from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad
+from infersweep.runners.server import probes
+from infersweep.runners.server.openai import Api
+
+REPLAY_TOKENS = 128
+
+
+def try_out(context: Context, serving: Serving, point: Point) -> Evidence:
+    """The probes also show whether KV moves, before an hour's load is spent on finding out."""
+    watch, before = context.watch, serving.read_counters()
+    tried = watch.call(partial(_probe, serving.api, point, context.job.deadlines.stall))
+    watch.check()
+    if tried.failure or not (shown := evidence.weigh(before, serving.read_counters())).failure:
+        return tried
+    rate = {name: x for name, x in shown.metrics.items() if name == "kv_transfer_rate"}
+    return Evidence(rate, failure=shown.failure)
+
+
+def _probe(api: Api, point: Point, timeout: float) -> Evidence:
+    longest, thinking = point.gates.longest, point.gates.thinking
+    if longest and (said := probes.too_long(api, *longest, timeout)):
+        message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
+        return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
+    # A fixed load's own gate sees that its prompts are cut.
+    is_even = isinstance(point.load, FixedLoad)
+    most = 0 if is_even or not longest else point.gates.most_input or longest[0]
+    cut = probes.cuts_at(api, most, timeout) if most else None
+    if cut and longest and cut < longest[0]:
+        message = f"the server cuts a prompt of {most} tokens to {cut}, and answers all the same"
+        return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message))
+    served = None if thinking is None else probes.thinks(api, point.load.body, timeout)
+    if served is not None and served != thinking:
+        said = (
+            "thinks, though thinking is off" if served else "does not think, though thinking is on"
+        )
+        return Evidence(failure=Failure(Fault.THINKING_MISMATCH, f"the server {said}"))
+    tried = Evidence()
+    if not isinstance(load := point.load, EvalLoad):
+        tried = _answer(api, point, load, timeout)
+        if tried.failure or tried.buffered:  # One odd answer must not decide a whole curve.
+            tried = _answer(api, point, load, timeout)
+    tried = replace(tried, cuts_at=cut)
+    if thinking is not None and served is None:
+        return replace(tried, notes=("its answers do not show whether the server thinks",))
+    return tried
+
+
+def _answer(api: Api, point: Point, load: FixedLoad | ReplayLoad, timeout: float) -> Evidence:
+    """With the fields that aiperf will send."""
+    if isinstance(load, FixedLoad):
+        tokens = load.osl
+    else:
+        longest = point.gates.longest
+        tokens = min(longest[1], REPLAY_TOKENS) if longest else REPLAY_TOKENS
+    legacy = "--use-legacy-max-tokens" in load.args
+    body = {**load.body, "max_tokens" if legacy else "max_completion_tokens": tokens}
+    if not (answer := probes.answer(api, body, tokens, timeout)):
+        return Evidence()  # The load will show why, and is held to the same checks.
+    if answer.written is None:
+        return Evidence(failure=Failure(Fault.REQUEST_ERRORS, UNCOUNTED))
+    failure = criteria.wrong_answers(point, answer.written, 100 * (answer.written / tokens - 1))
+    return Evidence(failure=failure, buffered=answer.buffered, counts_chunks=answer.counts_chunks)

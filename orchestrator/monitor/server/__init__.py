@@ -1,0 +1,1 @@
+"""Starts a job's server, and watches over it."""

@@ -1,0 +1,103 @@
+"""Writes a recipe as YAML, laid out as a person would: a whole one, or one for a single point."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from infersweep.orchestrator.inputs import document
+from infersweep.orchestrator.inputs.document import Text
+from infersweep.orchestrator.inputs.errors import Where
+from infersweep.orchestrator.inputs.values import is_path
+from infersweep.orchestrator.planning import folds
+from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.runners.pace import Pace
+
+MAX_FLOW_ITEMS = 6
+_OF_THE_SWEEP = ("extends", "search", "matrix", "exclude", "stop_at_saturation")
+_PACES = ("concurrency", "request_rate", "max_concurrency")
+_MAY_NAME_FILES = ("trace", "file", "tasks", "word")
+
+
+def as_yaml(recipe: Any) -> str:
+    return str(yaml.serialize(_node(recipe), Dumper=yaml.SafeDumper, width=120, allow_unicode=True))
+
+
+def _node(value: Any) -> yaml.Node:
+    if isinstance(value, dict):
+        pairs = [(_node(key), _node(item)) for key, item in value.items()]
+        flow = _is_short([item for _, item in pairs])
+        return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=flow)
+    if isinstance(value, list):
+        items = list(map(_node, value))
+        flow = all(isinstance(item, yaml.ScalarNode) and len(item.value) < 40 for item in items)
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=flow)
+    if not isinstance(value, str):
+        return yaml.SafeDumper(sys.stdout).represent_data(value)
+    if isinstance(value, Text) and value.quoted and folds.is_typed(value):
+        return yaml.ScalarNode("tag:yaml.org,2002:str", str(value), style='"')
+    # With the tag that it would be read with, it is written bare.
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    return yaml.ScalarNode(tag, str(value), style="|" if "\n" in value else None)
+
+
+def _is_short(nodes: Sequence[yaml.Node]) -> bool:
+    scalars = all(isinstance(node, yaml.ScalarNode) for node in nodes)
+    return scalars and len(nodes) <= MAX_FLOW_ITEMS and sum(len(n.value) for n in nodes) < 30
+
+
+def without_pace(draft: Draft) -> str:
+    """Of the draft's server and load."""
+    given, name = _anchored(draft.file.document), draft.demand.name
+    recipe = _without(given, *_OF_THE_SWEEP, "overrides")
+    recipe["workloads"] = {name: given["workloads"][name]}
+    recipe["topologies"] = [_without(given["topologies"][draft.index], *_PACES, "workloads")]
+    if recipe.get("eval"):
+        recipe["eval"] = _without(recipe["eval"], "for_each")
+    if overrides := list(_overrides(draft, given.get("overrides") or ())):
+        recipe["overrides"] = overrides
+    return as_yaml(recipe)
+
+
+def _overrides(draft: Draft, typed: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Without the names of other topologies and workloads, which would be refused."""
+    label, name = draft.situation.topology.label, draft.demand.name
+    for keys, override in zip(typed, draft.file.recipe.overrides, strict=True):
+        when = override.when
+        if label in (when.topology or [label]) and name in (when.workload or [name]):
+            yield {**keys, "when": _without(keys["when"], "topology", "workload")}
+
+
+def with_pace(text: str, pace: Pace) -> str:
+    recipe = document.parse(text, Where(""))
+    (topology,), (workload,) = recipe["topologies"], recipe["workloads"].values()
+    if pace.speed:
+        workload["speed"] = [pace.speed]
+    if pace.request_rate:
+        topology["request_rate"] = pace.request_rate
+    if pace.concurrency:
+        topology["max_concurrency" if pace.request_rate else "concurrency"] = pace.concurrency
+    return as_yaml(recipe)
+
+
+def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in keys and value is not None}
+
+
+def _anchored(value: Any, key: str = "") -> Any:
+    """With its paths made absolute, since it is to lie elsewhere."""
+    if isinstance(value, dict):
+        return {name: _anchored(item, name) for name, item in value.items()}
+    if key == "command" and isinstance(value, Text):
+        value = [Text(word, value.where) for word in shlex.split(value)]
+    if isinstance(value, list):
+        return [_anchored(item, "word" if key == "command" else key) for item in value]
+    if not isinstance(value, Text) or value.startswith("/"):
+        return value
+    is_file = key in _MAY_NAME_FILES and os.path.exists(value.where.resolve(value))  # noqa: PTH110
+    if is_file or (key in ("model", "id", "tokenizer") and is_path(value)):
+        return Text(str(value.where.resolve(value)), value.where)
+    return value
