@@ -14,9 +14,9 @@ from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning.loads import tasks
 from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
+from infersweep.orchestrator.results.run_rows import job_rows
 from infersweep.orchestrator.runs.basis import program_of
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.results import job_rows
 from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.clients import lm_eval

@@ -9,8 +9,8 @@ import typer
 
 from infersweep.orchestrator.cli import EXIT_FAILED, EXIT_INTERRUPTED, progress, running
 from infersweep.orchestrator.cli.comparing import listed
-from infersweep.orchestrator.control.bisecting import Bisection
-from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.control.bisection import Bisection
+from infersweep.orchestrator.control.supervision.session import supervising
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep

@@ -11,14 +11,14 @@ from infersweep.orchestrator.cli import (
     progress,
     tables,
 )
-from infersweep.orchestrator.control.concluding import conclusion_of, write_report
-from infersweep.orchestrator.history.comparison import Comparison
+from infersweep.orchestrator.control.supervision.conclusion import conclusion_of, write_report
+from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.reporting import exports, searches, verdict
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import read_states
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from infersweep.orchestrator.cli import EXIT_FAILED, actions, progress
 from infersweep.orchestrator.control import accepting, api
-from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.comparison import Comparison
 from infersweep.orchestrator.history.nights import load_nights
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.comparison import Comparison
+from infersweep.orchestrator.history.regression.gate import compare_values
 from infersweep.orchestrator.history.samples import load_samples
-from infersweep.orchestrator.history.within import compare_values
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.reporting import verdict
 from infersweep.orchestrator.runs.logs import one_line

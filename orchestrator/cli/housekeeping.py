@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from infersweep.orchestrator.cli import progress, tables
-from infersweep.orchestrator.control import cleaning
+from infersweep.orchestrator.control import housekeeping
 from infersweep.orchestrator.history.listing import list_runs, sort_out
 from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.results.run_rows import timestamp
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.results import timestamp
 
 DEFAULT_AGE = "30d"
 
@@ -35,14 +35,14 @@ def clean(runs: Path, older_than: str | None, keep: int | None, dry_run: bool) -
             raise refuse(Where("--older-than"), str(error)) from error
     deleted, entries = 0, list_runs(runs)
     if not dry_run:
-        cleaning.finish_deletions(runs)
+        housekeeping.finish_deletions(runs)
     nights = {name for each in entries if each.baseline for name in (each.run, each.baseline)}
     for entry, reason in sort_out(entries, keep or 0, before):
         if reason:
             progress.say(f"keeping {entry.run}: {reason}")
             continue
         if not dry_run:
-            cleaning.delete(RunFolder.open(runs / entry.run), entry.run in nights)
+            housekeeping.delete(RunFolder.open(runs / entry.run), entry.run in nights)
         print(runs / entry.run)
         deleted += 1
     progress.say(f"{'would delete' if dry_run else 'deleted'} {deleted} run(s)")

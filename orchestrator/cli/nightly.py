@@ -13,14 +13,13 @@ import httpx
 from infersweep.backends.locks import try_lock
 from infersweep.orchestrator.cli import EXIT_BAD_INPUT, EXIT_FAILED, actions, running
 from infersweep.orchestrator.cli.progress import say
-from infersweep.orchestrator.control.accepting import BASELINE
-from infersweep.orchestrator.control.concluding import catch_up
-from infersweep.orchestrator.history.comparison import NEW_BASELINE
-from infersweep.orchestrator.history.verdicts import verdict_of
+from infersweep.orchestrator.control.supervision.conclusion import catch_up
+from infersweep.orchestrator.history.regression.baseline import verdict_of
+from infersweep.orchestrator.history.regression.comparison import NEW_BASELINE
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import Sweep, plan_sweep
-from infersweep.orchestrator.runs.folder import RunFolder, check_link, point_link
+from infersweep.orchestrator.runs.folder import BASELINE, RunFolder, check_link, point_link
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.orchestrator.runs.state import read_states

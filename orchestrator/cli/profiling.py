@@ -6,7 +6,7 @@ from pathlib import Path
 from infersweep.orchestrator.cli import actions, progress, running
 from infersweep.orchestrator.control.profiling import create_profile
 from infersweep.orchestrator.model.plan import Profiling
-from infersweep.orchestrator.runs.finding import find_point, name_of
+from infersweep.orchestrator.results.lookup import find_point, name_of
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states
 

@@ -12,13 +12,13 @@ from rich.live import Live
 from rich.text import Text
 
 from infersweep.orchestrator.cli import outlooks, tables
-from infersweep.orchestrator.control.events import Event
+from infersweep.orchestrator.control.supervision.events import Event
 from infersweep.orchestrator.history.outlook import Outlook, Timings, outlook_of
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import job_rows, point_row
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import targets_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import job_rows, point_row
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import JobState
 
 BOARD_SECONDS, LINE_SECONDS = 1.0, 60.0

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.cli.progress import say
-from infersweep.orchestrator.control.concluding import verdict_lines
-from infersweep.orchestrator.history.merging import latest
+from infersweep.orchestrator.control.supervision.conclusion import verdict_lines
 from infersweep.orchestrator.history.nights import KEPT
 from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
@@ -16,6 +15,7 @@ from infersweep.orchestrator.model.prices import Prices, parse_prices
 from infersweep.orchestrator.model.targets import Target, parse_target
 from infersweep.orchestrator.reporting import picture, report, targets
 from infersweep.orchestrator.reporting.page_data import Origin, origin_of
+from infersweep.orchestrator.results.points import latest
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.live_state import current_states

@@ -13,13 +13,14 @@ from typing import Any
 from infersweep.orchestrator.checking.preflight import preflight_again
 from infersweep.orchestrator.cli import EXIT_FAILED, actions, linting, plan_view, progress, tables
 from infersweep.orchestrator.cli.closing import conclude
-from infersweep.orchestrator.control import creating, driving
-from infersweep.orchestrator.control.locking import supervising
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control import creation
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.session import supervising
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.history.estimate import timings_beside
 from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.results import read_rows
 
 
 def start(sweep: Sweep, runs: Path, *, detach: bool, **options: Any) -> int:
@@ -39,8 +40,8 @@ def create(sweep: Sweep, runs: Path, **options: Any) -> RunFolder | int:
     warn = partial(linting.show, out=sys.stderr)
     try:
         with sigterm_interrupts():
-            run = creating.create(sweep, runs, say=progress.say, warn=warn, **options)
-    except creating.LintError:  # Its findings have been shown.
+            run = creation.create(sweep, runs, say=progress.say, warn=warn, **options)
+    except creation.LintError:  # Its findings have been shown.
         return EXIT_FAILED
     if not run:
         progress.say("no point has changed, so there is nothing to run")
@@ -63,7 +64,7 @@ def resume(path: Path, detach: bool, failed: bool) -> int:
 
 def cancel(path: Path) -> int:
     run = RunFolder.open(path)
-    driving.cancel(run, drive)
+    session.cancel(run, drive)
     print(tables.tally(read_rows(run)))
     return 0
 
@@ -76,7 +77,7 @@ def supervise(run: RunFolder, is_watched: bool = True) -> int:
 
 
 def _detach(run: RunFolder) -> int:
-    supervisor = driving.detach(run)
+    supervisor = session.detach(run)
     print(run.path)
     return supervisor.returncode or 0
 
@@ -94,7 +95,7 @@ def drive(supervisor: Supervisor, shown: progress.Lines | None = None) -> None:
     earlier = {} if shown else timings_beside(supervisor.run)
     with closing(shown or progress.display(supervisor.states, earlier)) as display:
         supervisor.listener = display.on_event
-        driving.follow(supervisor, interrupts, display.tick)
+        session.follow(supervisor, interrupts, display.tick)
 
 
 @contextmanager

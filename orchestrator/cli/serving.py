@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.cli import EXIT_FAILED, EXIT_INTERRUPTED, progress, running
-from infersweep.orchestrator.control.locking import supervising
+from infersweep.orchestrator.control.supervision.session import supervising
 from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.planning.drafts import Draft

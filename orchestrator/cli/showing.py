@@ -13,11 +13,11 @@ from infersweep.orchestrator.model.timeline import Series, Timeline
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.orchestrator.reporting.exports import figure_text
-from infersweep.orchestrator.runs.finding import find_point, name_of
+from infersweep.orchestrator.results.lookup import find_point, name_of
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
 from infersweep.orchestrator.runs.live_state import current_states
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.runs.rows import Row
 
 _STATISTICS = (*LEVELS, "std")
 _ORIGIN = (

@@ -17,11 +17,11 @@ from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import columns, exports
 from infersweep.orchestrator.reporting.columns import Column
 from infersweep.orchestrator.reporting.targets import answers
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.ranking import Targets
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.retries import RESPONSES
-from infersweep.orchestrator.runs.rows import Row
 
 PIPE_WIDTH = 10_000
 _STYLES = {Status.OK: "green", Status.FAILED: "red", Status.PENDING: "dim"}

@@ -10,8 +10,8 @@ from pathlib import Path
 from infersweep.orchestrator.cli import progress
 from infersweep.orchestrator.cli.reporting import writing
 from infersweep.orchestrator.history.nights import load_nights
+from infersweep.orchestrator.history.regression.trend import Turn, lines_of, turns_of
 from infersweep.orchestrator.history.summaries import Summary
-from infersweep.orchestrator.history.trend import Turn, lines_of, turns_of
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import METRICS
 from infersweep.orchestrator.runs.logs import one_line

@@ -9,15 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from infersweep.orchestrator.cli import outlooks, progress, tables
-from infersweep.orchestrator.control.concluding import verdict_lines
+from infersweep.orchestrator.control.supervision.conclusion import verdict_lines
 from infersweep.orchestrator.history.estimate import timings_beside
 from infersweep.orchestrator.history.listing import state_of
 from infersweep.orchestrator.history.outlook import Outlook, outlook_of
-from infersweep.orchestrator.history.verdicts import verdict_of
+from infersweep.orchestrator.history.regression.baseline import verdict_of
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import JobState
 
 FOLLOW_SECONDS = 1.0

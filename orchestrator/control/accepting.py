@@ -3,15 +3,13 @@
 import time
 from pathlib import Path
 
-from infersweep.orchestrator.control.locking import writing_to
+from infersweep.orchestrator.control.supervision.session import writing_to
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.folder import RunFolder, check_link, point_link
+from infersweep.orchestrator.runs.folder import BASELINE, RunFolder, check_link, point_link
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.records import Acceptance, Status
-from infersweep.orchestrator.runs.results import read_rows
-
-BASELINE = "baseline"
 
 
 def accept(path: Path, reason: str) -> int:

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.control.creating import LintError as LintError
-from infersweep.orchestrator.control.events import Event as Event
+from infersweep.orchestrator.control.creation import LintError as LintError
 from infersweep.orchestrator.control.plan import Plan as Plan
 from infersweep.orchestrator.control.plan import StrPath
 from infersweep.orchestrator.control.run import Run as Run
-from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.comparison import OTHER_START
-from infersweep.orchestrator.history.comparison import Comparison as Comparison
+from infersweep.orchestrator.control.supervision.events import Event as Event
 from infersweep.orchestrator.history.estimate import Estimate as Estimate
 from infersweep.orchestrator.history.nights import load_nights
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.comparison import OTHER_START
+from infersweep.orchestrator.history.regression.comparison import Comparison as Comparison
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs.errors import InputError as InputError
 from infersweep.orchestrator.inputs.errors import Where, refuse

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from infersweep.orchestrator.control.creating import create
+from infersweep.orchestrator.control.creation import create
 from infersweep.orchestrator.control.run import Run
 from infersweep.orchestrator.history.estimate import Estimate, estimate_on
 from infersweep.orchestrator.lint.linter import Finding, lint

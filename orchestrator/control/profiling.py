@@ -8,7 +8,7 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Point, Profiling
 from infersweep.orchestrator.planning.planner import with_points
 from infersweep.orchestrator.planning.profilers import objection
-from infersweep.orchestrator.runs.finding import Found
+from infersweep.orchestrator.results.lookup import Found
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.loads import FixedLoad

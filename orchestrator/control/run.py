@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.checking.preflight import preflight_again
-from infersweep.orchestrator.control import driving
-from infersweep.orchestrator.control.concluding import conclusion_of
-from infersweep.orchestrator.control.events import Event
-from infersweep.orchestrator.control.locking import supervising
-from infersweep.orchestrator.history.comparison import Comparison
-from infersweep.orchestrator.history.verdicts import verdict_of
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.conclusion import conclusion_of
+from infersweep.orchestrator.control.supervision.events import Event
+from infersweep.orchestrator.control.supervision.session import supervising
+from infersweep.orchestrator.history.regression.baseline import verdict_of
+from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.model.prices import parse_prices
 from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.results import read_rows
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.runs.state import read_states
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Run:
                 if restarted:
                     said = "\n".join(tail(self._folder.log))
                     raise RuntimeError(f"the supervisor of {self.path} died:\n{said}")
-                self._supervisor, restarted = driving.detach(self._folder), True
+                self._supervisor, restarted = session.detach(self._folder), True
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"{self.path} is still running after {timeout:g} s")
             time.sleep(WAIT_TICK_SECONDS)
@@ -125,7 +125,7 @@ class Run:
         Finished points are kept. It is safe to repeat, and to call while another thread waits.
         Raises `InputError` if the jobs cannot be reached from this machine.
         """
-        driving.cancel(self._folder)
+        session.cancel(self._folder)
         return self
 
     def resume(self, failed: bool = False) -> Self:
@@ -137,7 +137,7 @@ class Run:
         with supervising(self._folder) as supervisor:
             preflight_again(self._folder, supervisor.states, failed)
             supervisor.reopen(failed)
-        self._supervisor = driving.detach(self._folder)
+        self._supervisor = session.detach(self._folder)
         return self
 
     def _is_over(self) -> bool:

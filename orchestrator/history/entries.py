@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.history import published
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
@@ -14,10 +13,11 @@ from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Size
 from infersweep.orchestrator.planning.searches import size_of
 from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.results import inferencex
+from infersweep.orchestrator.results.run_rows import placed_rows
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, model_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import placed_rows
 from infersweep.runners import csv_files
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.pace import Pace
@@ -108,7 +108,7 @@ def source_of(job: Job, point: Point, at: Coordinates, cluster: Cluster) -> Sour
     return Source(
         setting=setting,
         size=size_of(job),
-        sizes=published.size_text(published.size_fields(job)),
+        sizes=inferencex.size_text(inferencex.size_fields(job)),
         name=at.topology,
         speculation=job.labels.get("spec-decoding", "none"),
     )
@@ -122,7 +122,7 @@ def _of_a_run(run: RunFolder) -> Iterator[Entry]:
 
 
 def _published(path: Path) -> Iterator[Entry]:
-    for number, row in enumerate(published.measurements(path)):
+    for number, row in enumerate(inferencex.measurements(path)):
         if (point := row.point).task:
             continue
         pace = Pace(point.conc or None, point.request_rate or None, point.speed or None)
@@ -133,7 +133,7 @@ def _published(path: Path) -> Iterator[Entry]:
         yield Entry(number, _source(point), pace, row.figures(), row.date, matrix)
 
 
-def _source(point: published.Point) -> Source:
+def _source(point: inferencex.Point) -> Source:
     named, workers = point.coordinates, max(1, point.decode_num_workers)
     setting = Setting(
         model=point.model,
@@ -155,7 +155,7 @@ def _source(point: published.Point) -> Source:
     return Source(
         setting=setting,
         size=size,
-        sizes=published.size_text(vars(point)),
+        sizes=inferencex.size_text(vars(point)),
         name=named.topology if named else "",
         speculation=point.spec_method or "none",
     )
@@ -182,6 +182,6 @@ def _estimated(path: Path) -> Iterator[Entry]:
 
 
 def _positive(path: Path, line: int, column: str, cell: str) -> float:
-    if not (number := published.number_of(cell.replace(",", "."))) > 0 or number == float("inf"):
+    if not (number := inferencex.number_of(cell.replace(",", "."))) > 0 or number == float("inf"):
         raise BadJson(path, line, f"`{column}` is `{cell[:40]}`; write a number above zero")
     return number

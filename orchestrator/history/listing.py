@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
 from infersweep.orchestrator.history.samples import baseline_of
-from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
-from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import JobState
 
 _log = logging.getLogger(__name__)

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from infersweep.backends.errors import swallowing
-from infersweep.orchestrator.history.comparison import Comparison, flags_of
-from infersweep.orchestrator.history.gated import GATED, SCORE
+from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
+from infersweep.orchestrator.history.regression.comparison import Comparison, flags_of
+from infersweep.orchestrator.history.regression.expected import GATED, SCORE
 from infersweep.orchestrator.history.samples import (
     Sample,
     baseline_of,
@@ -24,9 +25,8 @@ from infersweep.orchestrator.history.summaries import (
     curve_of,
     summarise,
 )
-from infersweep.orchestrator.history.verdicts import acceptance_of, verdict_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
-from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import timings_of

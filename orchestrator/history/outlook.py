@@ -10,6 +10,7 @@ from functools import cached_property
 from infersweep.orchestrator.history.estimate import GUESSED_POINT_SECONDS
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS
+from infersweep.orchestrator.results.run_rows import job_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import (
     point_key,
@@ -19,7 +20,6 @@ from infersweep.orchestrator.runs.gpu_time import (
     timings_of,
 )
 from infersweep.orchestrator.runs.records import Pulse, Status
-from infersweep.orchestrator.runs.results import job_rows
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.loads import planned_seconds
 

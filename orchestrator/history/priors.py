@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from infersweep.orchestrator.history.entries import Entry, Setting, Source
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
-from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.search import Curve, Hint, Search
 
 # For each server of a setting, its entries.

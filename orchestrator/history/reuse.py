@@ -14,7 +14,7 @@ from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor.judging import criteria
-from infersweep.orchestrator.monitor.server.sameness import are_installed
+from infersweep.orchestrator.monitor.server.releases import are_installed
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.basis import basis_now, is_contained

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.backends.errors import swallowing
-from infersweep.orchestrator.history import published
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.results import inferencex
+from infersweep.orchestrator.results.run_rows import placed_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states
 from infersweep.orchestrator.runs.provenance import digest_of, framework_of, image_of, model_of
-from infersweep.orchestrator.runs.results import placed_rows
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners import json_files
 from infersweep.runners.pace import Pace
@@ -153,23 +153,23 @@ def baseline_of(run: RunFolder) -> list[Sample] | None:
     return storage.read(run.baseline, list[Sample])
 
 
-def published_points(path: Path) -> Iterator[tuple[Sample, published.Measurement]]:
+def published_points(path: Path) -> Iterator[tuple[Sample, inferencex.Measurement]]:
     """Each row, with a sample that has no figures. The rows of one point share that sample."""
     known: dict[int, Sample] = {}
-    for row in published.measurements(path):
+    for row in inferencex.measurements(path):
         if id(row.point) not in known:
             known[id(row.point)] = _published(path.name, row.point)
         yield known[id(row.point)], row
 
 
-def _published(source: str, row: published.Point) -> Sample:
+def _published(source: str, row: inferencex.Point) -> Sample:
     named_load = row.task or row.workload
     sample = Sample(
         source=source,
         model=row.model + _SIMULATED * bool(row.simulated),
         system=f"{row.hardware} {row.framework}",
         variant=_variant(row.precision, row.spec_method),
-        topology=published.size_text(vars(row)),
+        topology=inferencex.size_text(vars(row)),
         workload=named_load or f"{row.isl}/{row.osl}",
         concurrency=row.conc or None,
         request_rate=row.request_rate or None,
@@ -187,10 +187,10 @@ def _published(source: str, row: published.Point) -> Sample:
     return replace(sample, **vars(at), sizes=sample.topology, lengths=lengths)
 
 
-def _measured(point: Sample, row: published.Measurement, prices: Prices) -> Sample:
+def _measured(point: Sample, row: inferencex.Measurement, prices: Prices) -> Sample:
     metrics = row.figures()
     if (price := prices.of(point.hardware)) is not None:
-        output = published.output_per_gpu({**vars(row.point), "metrics": metrics})
+        output = inferencex.output_per_gpu({**vars(row.point), "metrics": metrics})
         metrics |= costs(price, metrics.get(THROUGHPUT), output)
     settings = {"image": row.image} if row.image else {}
     point = replace(point, message=row.notes, notes=(row.notes,)) if row.notes else point
@@ -228,7 +228,7 @@ def run_samples(
             hardware=row.hardware or "",
             named=at.named,
             experiment=experiments.setdefault((job.id, point.measure, point.pace), point.id),
-            sizes=published.size_text(published.size_fields(job)),
+            sizes=inferencex.size_text(inferencex.size_fields(job)),
             lengths=f"{row.isl}/{row.osl}" if row.isl else "",
             twin=job.kind == "eval",
             metrics=row.metrics,

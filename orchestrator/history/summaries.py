@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from infersweep.orchestrator.history.gated import SCORE, gated_for
+from infersweep.orchestrator.history.regression.expected import SCORE, gated_for
 from infersweep.orchestrator.history.samples import Sample
-from infersweep.orchestrator.model.repeats import is_overloaded, median_of
+from infersweep.orchestrator.model.ranking import is_overloaded, median_of
 from infersweep.orchestrator.runs.secrets import hidden
 
 Figures = Mapping[str, float]

@@ -17,7 +17,7 @@ from infersweep.orchestrator.monitor.clients.standby import Clients
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.orchestrator.monitor.next_point import points_for
-from infersweep.orchestrator.monitor.server import sameness
+from infersweep.orchestrator.monitor.server import releases
 from infersweep.orchestrator.monitor.server.sameness import Sameness
 from infersweep.orchestrator.monitor.server.server import Serving
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
@@ -119,7 +119,7 @@ class JobRun:
 
     def _record_tools(self, server: str | None = None) -> None:
         context = self._context
-        tools = tool_versions() | sameness.told(context.job, context.folder)
+        tools = tool_versions() | releases.told(context.job, context.folder)
         context.save(context.folder.tools, tools | ({"server": server} if server else {}))
 
     def _hold(self, serving: Serving) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.runs.rows import Row
+from infersweep.orchestrator.results.rows import Row
 
 _GROUPS = ("metrics", "sizes", "matrix", "labels")
 _FIELDS = [each.name for each in fields(Row) if each.name not in _GROUPS]

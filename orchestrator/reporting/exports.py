@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from infersweep.orchestrator.history.published import TWIN_NAMES, size_fields
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import columns
 from infersweep.orchestrator.reporting.columns import Column
+from infersweep.orchestrator.results.inferencex import TWIN_NAMES, size_fields
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.logs import one_line
 from infersweep.orchestrator.runs.provenance import framework_of, hardware_of, image_of, model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.orchestrator.search.points import moved
 
 _COLUMNS = (

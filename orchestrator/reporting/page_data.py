@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.orchestrator.history.merging import lined_up, medians, question_of, replaced_by
+from infersweep.orchestrator.history.regression.gate import as_typed, pairs_across
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import by_day
-from infersweep.orchestrator.history.within import as_typed, pairs_across
 from infersweep.orchestrator.model.metrics import METRICS, metric_called
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import searches, verdict
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.orchestrator.reporting.names import curve_names
 from infersweep.orchestrator.reporting.targets import inaccuracy_in
+from infersweep.orchestrator.results.points import lined_up, medians, question_of, replaced_by
+from infersweep.orchestrator.results.run_rows import timestamp
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime
-from infersweep.orchestrator.runs.results import timestamp
 from infersweep.orchestrator.runs.state import JobState
 
 # Only the newest points bring theirs, so that a year of nights still opens.
@@ -146,7 +146,9 @@ def _trends(samples: Sequence[Sample], points: Sequence[Sample]) -> Iterator[dic
     dated = [s for s in samples if re.fullmatch(r"\d{4}-\d\d-\d\d", s.date)]
     if len({(s.date, s.source) for s in dated}) < 2:
         return
-    from infersweep.orchestrator.history.trend import lines_of  # numpy is slow to import.
+    from infersweep.orchestrator.history.regression.trend import (
+        lines_of,  # numpy is slow to import.
+    )
 
     numbers = {s.curve: n for n, s in sorted(enumerate(points), key=lambda each: each[1].date)}
     for line in lines_of(by_day(dated)):

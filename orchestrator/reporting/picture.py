@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infersweep.orchestrator.history.merging import latest, lined_up, medians
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.reporting.names import curve_names
+from infersweep.orchestrator.results.points import latest, lined_up, medians
 from infersweep.orchestrator.runs.ranking import frontier
 
 if TYPE_CHECKING:

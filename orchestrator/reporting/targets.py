@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from infersweep.orchestrator.history.merging import latest, lined_up, medians
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.results.points import latest, lined_up, medians
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.ranking import server_label, winner
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.rows import Row
 
 _WRONG = f"{Fault.ACCURACY}: "
 

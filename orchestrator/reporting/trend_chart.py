@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from infersweep.orchestrator.history.trend import Line
+from infersweep.orchestrator.history.regression.trend import Line
 from infersweep.orchestrator.model.metrics import METRICS
 
 if TYPE_CHECKING:

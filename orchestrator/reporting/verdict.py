@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from infersweep.orchestrator.history.comparison import Change, Comparison
-from infersweep.orchestrator.history.gated import MAIN, SCORE
+from infersweep.orchestrator.history.regression.comparison import Change, Comparison
+from infersweep.orchestrator.history.regression.expected import MAIN, SCORE
 from infersweep.orchestrator.reporting.exports import figure_text, markdown_table, markdown_text
 from infersweep.orchestrator.runs.logs import one_line
 

@@ -25,6 +25,7 @@ from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
 
 LATEST = "latest"
+BASELINE = "baseline"
 
 
 class AttemptFolder:

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.results.run_rows import job_rows
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
+from infersweep.orchestrator.runs.outcomes import outcome_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.results import job_rows, outcome_of
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.orchestrator.search.points import OF_THE_LOAD, curve_numbers, trial_of
 

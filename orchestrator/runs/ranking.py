@@ -9,10 +9,10 @@ from typing import Protocol, TypeVar
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.plan import Job
-from infersweep.orchestrator.model.repeats import by_point, is_overloaded, median_of, spread_of
+from infersweep.orchestrator.model.ranking import by_point, is_overloaded, median_of, spread_of
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.runners.pace import Pace
 
 # By the name of the recipe.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
-from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Curve, Trial
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point, Stop
-from infersweep.orchestrator.model.repeats import is_overloaded, median_of
+from infersweep.orchestrator.model.ranking import is_overloaded, median_of
 from infersweep.orchestrator.model.results import Result
 
 # Saturation takes two such steps running: published curves climb again after one.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
-from infersweep.orchestrator.model.repeats import median_of
+from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from bench.timing import cost
 
-from infersweep.orchestrator.control import concluding
-from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.control.supervision import conclusion
 from infersweep.orchestrator.history.nights import KEPT, summary_of
-from infersweep.orchestrator.history.trend import lines_of, turns_of
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.trend import lines_of, turns_of
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import point_link
@@ -175,7 +175,7 @@ def bench_a_year_of_runs(project, figure):
     point_link(runs / "baseline", base.path)
     last = write_run(runs, load_cluster(None), jobs, lambda *_: metrics)
     report(figure, "the nightly's gate", cost(project, sys.executable, "-c", GATE))
-    assert concluding.verdict_of(last, ()).matched == YEAR_CURVES * YEAR_POINTS
+    assert conclusion.verdict_of(last, ()).matched == YEAR_CURVES * YEAR_POINTS
     report(figure, "trend of runs", cost(project, *CLI, "trend", "runs", "--json"))
     assert found(project) == [("step", day(BREAK - YEAR), "tput_per_gpu")]
     figure("  one summary", last.summary.stat().st_size / 1000, "kB")

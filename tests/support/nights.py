@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.comparison import flags_of
-from infersweep.orchestrator.history.levels import expect
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.comparison import flags_of
+from infersweep.orchestrator.history.regression.noise import expect
 from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import summarise
 from support.project import CORPUS

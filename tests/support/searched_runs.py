@@ -4,15 +4,15 @@ import time
 from types import SimpleNamespace
 
 import infersweep
-from infersweep.orchestrator.control.creating import create
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.creation import create
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor.next_point import points_for
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
-from infersweep.orchestrator.runs.results import read_rows
 from support.runs import MemoryBackend
 from support.searching import WORK, Model
 

@@ -3,10 +3,10 @@
 import pytest
 
 import infersweep
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.recipe.cluster import LocalCluster
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.results import read_rows
 from support.project import TINY
 from support.runs import MemoryBackend
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from infersweep.orchestrator.control import concluding
-from infersweep.orchestrator.control.bisecting import Bisection
-from infersweep.orchestrator.control.gating import baseline_for
+from infersweep.orchestrator.control.bisection import Bisection
+from infersweep.orchestrator.control.creation import baseline_for
+from infersweep.orchestrator.control.supervision import conclusion
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
@@ -52,7 +52,7 @@ class Cluster:
     def fail_a_night(self):
         good, bad = (self.run(sweep_of(image), self.runs) for image in ("i:-1", "i:99"))
         baseline_for(SWEEPS[0], good.path, nightly=True).freeze_in(bad)
-        concluding.record(bad)
+        conclusion.record(bad)
         self.starts.clear()
         return self
 

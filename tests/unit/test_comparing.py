@@ -8,15 +8,16 @@ import pandas
 import pytest
 
 import infersweep
-from infersweep.orchestrator.control import concluding, creating
-from infersweep.orchestrator.control.gating import baseline_for
+from infersweep.orchestrator.control import creation
+from infersweep.orchestrator.control.creation import baseline_for
+from infersweep.orchestrator.control.supervision import conclusion
 from infersweep.orchestrator.history.nights import lineage
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.reporting import exports, verdict
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import point_link
-from infersweep.orchestrator.runs.results import read_rows
 from support.project import TINY
 from support.runs import write_run
 
@@ -31,7 +32,7 @@ def night(project, metrics=GOOD, gated=False, **keys):
     run = write_run(runs, sweep.cluster, sweep.jobs, measure)
     if gated:
         baseline_for(sweep, runs / "baseline", nightly=True).freeze_in(run)
-    concluding.record(run)
+    conclusion.record(run)
     if infersweep.open_run(run.path).ok:
         point_link(runs / "baseline", run.path)
     return run
@@ -135,7 +136,7 @@ def test_the_nights_of_an_earlier_release_are_summarised_once(project):
     for run in runs:
         for later in (run.summary, run.comparison, run.expected):
             later.unlink(missing_ok=True)
-    concluding.catch_up(project.folder / "runs")
+    conclusion.catch_up(project.folder / "runs")
     assert [run.summary.read_bytes() for run in runs] == kept
 
 
@@ -153,7 +154,7 @@ def test_a_run_records_its_recipes_commit(project):
 
     def origin():
         sweep, runs = plan_sweep(SweepOptions([str(recipe)])), project.folder / "runs"
-        return load_samples(creating.create(sweep, runs, check=False, warn=list).path)[0].origin
+        return load_samples(creation.create(sweep, runs, check=False, warn=list).path)[0].origin
 
     recipe = project.recipe()
     assert origin() == {}

@@ -4,10 +4,10 @@ import pytest
 
 import infersweep
 from infersweep.backends.base import Cause
-from infersweep.orchestrator.control import driving
-from infersweep.orchestrator.control.confirming import Gate
-from infersweep.orchestrator.control.gating import baseline_for
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.creation import baseline_for
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.gatekeeper import Gate
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.model.basis import Basis
@@ -15,10 +15,10 @@ from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.recipe.cluster import KubernetesCluster, LocalCluster
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Ending, Progress
-from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.search.skips import skipped
 from support.project import TINY
 from support.runs import MemoryBackend, write_run
@@ -70,7 +70,7 @@ class Night:
 
     def end(self):
         assert self.supervisor.finished
-        driving.follow(self.supervisor)
+        session.follow(self.supervisor)
         return [str(row.status) for row in read_rows(self.run)], infersweep.open_run(
             self.run.path
         ).ok

@@ -16,7 +16,7 @@ from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.reporting import exports, names, targets
-from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.results.run_rows import read_rows
 from support.project import ROUTER, TINY
 from support.runs import write_run
 

@@ -7,9 +7,9 @@ import pytest
 
 import infersweep
 from infersweep.backends.base import Cause
-from infersweep.orchestrator.control import driving, locking
-from infersweep.orchestrator.control.concluding import write_report
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.conclusion import write_report
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.runs import storage
@@ -61,7 +61,7 @@ def test_a_folder_that_is_moved_under_its_jobs(start, tmp_path):
     supervisor, backend = start()
     supervisor.run.path.rename(tmp_path / "elsewhere")
     with pytest.raises(infersweep.InputError, match="was moved or deleted"):
-        driving.follow(supervisor)
+        session.follow(supervisor)
     assert backend.cancelled == backend.requests
 
 
@@ -70,7 +70,7 @@ def test_a_read_only_folder(start, monkeypatch):
         raise OSError(errno.EROFS, "Read-only file system", str(path))
 
     supervisor, _ = start()
-    monkeypatch.setattr(locking, "try_lock", refused)
+    monkeypatch.setattr(session, "try_lock", refused)
     with pytest.raises(infersweep.InputError, match=r"cannot be written \(Read-only file system"):
         infersweep.open_run(supervisor.run.path).resume()
 
@@ -87,7 +87,7 @@ def test_a_supervisor_that_finds_the_disk_full_stops_all(start, monkeypatch):
     backend.finish(backend.requests[0])
     monkeypatch.setattr(storage, "write_bytes", lambda _, data: Path("/dev/full").write_bytes(data))
     with pytest.raises(OSError, match="No space left"):
-        driving.follow(supervisor)
+        session.follow(supervisor)
     assert backend.cancelled == backend.requests[1:]
 
 

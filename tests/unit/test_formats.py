@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from infersweep.orchestrator.history.comparison import Comparison
-from infersweep.orchestrator.history.expected import Expected
+from infersweep.orchestrator.history.regression.comparison import Comparison
+from infersweep.orchestrator.history.regression.expected import Expected
 from infersweep.orchestrator.history.summaries import Summary
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder

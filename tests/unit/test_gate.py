@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.history.gate import compare
+from infersweep.orchestrator.history.regression.gate import compare
 from infersweep.orchestrator.history.samples import Sample, load_samples
 from support.project import CORPUS, ROOT, needs_corpus
 

@@ -11,7 +11,7 @@ import pytest
 from infersweep import InputError
 from infersweep.backends.locks import is_locked, try_lock
 from infersweep.orchestrator.cli import housekeeping
-from infersweep.orchestrator.control import cleaning
+from infersweep.orchestrator.control.housekeeping import delete
 from infersweep.orchestrator.history.listing import Entry, sort_out
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.recipe.cluster import load_cluster
@@ -115,7 +115,7 @@ def test_a_full_disk_is_freed_and_the_summary_is_still_kept(old_run, monkeypatch
         write(*arguments, **options)
 
     monkeypatch.setattr(storage, "write", write_if_there_is_room)
-    cleaning.delete(old_run, keep_summary=True)
+    delete(old_run, keep_summary=True)
     assert not old_run.path.exists()
     assert (old_run.path.parent / f"history/{old_run.path.name}.json").exists()
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.monitor.judging.results import judge_eval, judge_load
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.ranking import with_frontier
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.rows import Row
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.output import Report, Signs
 from infersweep.runners.clients.aiperf.power import Power

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from infersweep.orchestrator.history.merging import latest
 from infersweep.orchestrator.reporting.targets import best
+from infersweep.orchestrator.results.points import latest
 from support.nights import samples_of
 
 OLD, NEW = (samples_of(np.log([logs]), day) for day, logs in enumerate(([1, 3], [1, 2])))

@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.orchestrator.history import gate
-from infersweep.orchestrator.history.levels import expect
-from infersweep.orchestrator.history.noise import learn_noise
+from infersweep.orchestrator.control.bisection import narrowed
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.noise import expect, learn_noise
+from infersweep.orchestrator.history.regression.trend import lines_of, turns_of
 from infersweep.orchestrator.history.summaries import summarise
-from infersweep.orchestrator.history.trend import lines_of, turns_of
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.search.bisection import narrowed
 from support.nights import SHAPE, Nightly, day, samples_of, summary_of
 
 FIRST_CURVE = np.array([[1], [0], [0]])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from unit.test_foreign import SRT
 
 import infersweep
-from infersweep.orchestrator.history import gate
+from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.faults import Failure, Fault

@@ -15,8 +15,8 @@ from infersweep.orchestrator.model.plan import Profiling, StepRange
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.planning.profilers import wrapper
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.results.lookup import find_point
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.finding import find_point
 from infersweep.orchestrator.runs.state import read_states
 from support.project import SHARING_TRACE, TINY, plan, point_ids
 from support.runs import write_run

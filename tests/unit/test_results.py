@@ -13,7 +13,7 @@ from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.reporting import exports, targets
-from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.results.run_rows import read_rows
 from support.project import ROUTER, TINY, plan
 from support.runs import write_run
 

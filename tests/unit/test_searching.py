@@ -8,16 +8,16 @@ import yaml
 
 import infersweep
 from infersweep.backends.base import Cause
-from infersweep.orchestrator.control.concluding import conclusion_of
-from infersweep.orchestrator.control.confirming import Gate
+from infersweep.orchestrator.control.supervision.conclusion import conclusion_of
+from infersweep.orchestrator.control.supervision.gatekeeper import Gate
 from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.reporting import exports, searches
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.knowledge import spent_by
-from infersweep.orchestrator.runs.results import read_rows
 from infersweep.orchestrator.runs.state import read_states
 from support.searched_runs import (
     BEST,

@@ -6,16 +6,16 @@ import pytest
 from unit.test_comparing import GOOD, RECIPE, night
 
 import infersweep
-from infersweep.orchestrator.history.merging import lined_up
 from infersweep.orchestrator.history.nights import load_nights
+from infersweep.orchestrator.history.regression.trend import lines_of
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.history.samples import load_samples
-from infersweep.orchestrator.history.trend import lines_of
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.reporting import exports, targets
-from infersweep.orchestrator.runs.results import read_rows
+from infersweep.orchestrator.results.points import lined_up
+from infersweep.orchestrator.results.run_rows import read_rows
 from support.project import TINY
 
 TOGETHER = {"workloads": {"w": TINY | {"start": "together"}}}

@@ -6,8 +6,8 @@ import pytest
 
 import infersweep
 from infersweep.backends.base import BackendError, Cause, NotNow
-from infersweep.orchestrator.control import driving
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from infersweep.orchestrator.runs.live_state import current_states
@@ -120,7 +120,7 @@ def test_fail_fast_holds_all_behind_the_cheapest_point_and_stops_at_a_final_fail
 def test_an_interrupt_cancels_and_resume_submits_only_what_is_missing(start):
     supervisor, backend = start(concurrency=[1, 2])
     backend.measure(backend.requests[0], 1)
-    driving.follow(supervisor, interrupts=["Ctrl-C"])
+    session.follow(supervisor, interrupts=["Ctrl-C"])
     assert outcomes(supervisor) == ["ok", "cancelled"]
     supervisor.reopen(failed=False)
     until_finished(supervisor, backend.finish)

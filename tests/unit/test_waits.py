@@ -6,8 +6,8 @@ import pytest
 
 import infersweep
 from infersweep.backends.base import Cause, JobStatus, NotNow, State
-from infersweep.orchestrator.control import driving
-from infersweep.orchestrator.control.supervisor import Supervisor
+from infersweep.orchestrator.control.supervision import session
+from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.recipe.cluster import LocalCluster
 from support.supervising import outcomes, until_finished
 
@@ -81,8 +81,8 @@ def test_cancel_gives_up_on_a_silent_cluster_and_can_be_repeated(start, after, m
     with monkeypatch.context() as outage:
         outage.setattr(backend, "cancel", lambda _: None)
         with pytest.raises(infersweep.InputError, match="could not be reached; `cancel` again"):
-            driving.cancel(supervisor.run, drive)
-    driving.cancel(supervisor.run, drive)
+            session.cancel(supervisor.run, drive)
+    session.cancel(supervisor.run, drive)
     assert (outcomes(supervisor), backend.cancelled) == (["cancelled"], backend.requests)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 from infersweep.orchestrator.model.basis import Basis, differing
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.identity import digest
-from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.server.server import Serving
@@ -16,8 +15,6 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.basis import basis_of, revisions_of, with_revisions
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.provenance import hardware_of
-from infersweep.runners.engines import ENGINES, inquiry
-from infersweep.runners.routers import ROUTERS
 
 
 class Sameness:
@@ -74,33 +71,3 @@ class Sameness:
             is_live = not (other.outcome.exists() or other.ending.exists())
             if is_live or any(result and not result.failure for result in results):
                 yield from filter(None, [storage.read_if_whole(file, Basis)])
-
-
-def tellers(job: Job) -> dict[str, Process]:
-    """The processes that are asked: the first worker's and the first router."""
-    processes = job.server.processes
-    found = {
-        "engine": next((p for p in processes if p.worker is not None), None),
-        "router": next((p for p in processes if p.role == "router"), None),
-    }
-    return {part: process for part, process in found.items() if process}
-
-
-def are_installed(job: Job, folder: AttemptFolder) -> bool:
-    """Whether what an attempt ran outside any image is still there as it was."""
-    found = (inquiry.read(folder.answers(process.name))[0] for process in tellers(job).values())
-    return all(each.standing() == each.witnesses for each in found)
-
-
-def told(job: Job, folder: AttemptFolder) -> dict[str, str]:
-    """Under `engine` and `router`, and under each package's own name."""
-    packages = {
-        "engine": ENGINES[job.engine or "command"].package,
-        "router": ROUTERS[job.router].package,
-    }
-    found: dict[str, str] = {}
-    for part, process in tellers(job).items():
-        releases, _ = inquiry.read(folder.answers(process.name))
-        if (package := packages[part]) and (version := releases.versions.get(package)):
-            found |= {part: f"{package} {version}", package: version}
-    return found

@@ -16,8 +16,8 @@ from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.judging.evidence import Readings
 from infersweep.orchestrator.monitor.server.processes import Starter
+from infersweep.orchestrator.monitor.server.releases import tellers
 from infersweep.orchestrator.monitor.server.roster import Roster
-from infersweep.orchestrator.monitor.server.sameness import tellers
 from infersweep.orchestrator.monitor.server.sensors import Sensors
 from infersweep.orchestrator.monitor.watch import JobFailed
 from infersweep.orchestrator.planning import profilers

@@ -1,0 +1,98 @@
+"""Records what a search has come to, and writes a recipe for each winner."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from infersweep.orchestrator.model.plan import Point
+from infersweep.orchestrator.model.search import Left, Search
+from infersweep.orchestrator.planning.recipe_text import with_pace
+from infersweep.orchestrator.results.run_rows import job_rows, pending_points
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.records import Answer, Status
+from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.search.points import point_on
+from infersweep.orchestrator.search.policy import Policy
+from infersweep.orchestrator.search.standing import Contender
+
+States = Mapping[str, JobState]
+
+
+def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> None:
+    winners, recipes, doubts = list[str](), list[str](), list(_fallen(search, states, policy))
+    for leader in policy.standing.leaders():
+        curve = search.curves[leader.curve]
+        job = states[curve.job].job
+        point = point_on(job, curve, leader.level)
+        if lack := _lack(search, states, policy, leader):
+            doubts.append(f"{job.label} at {point.pace} leads for {point.workload}, but {lack}")
+            continue
+        winners += (trial.point for trial in leader.trials)
+        recipes += _write_recipe(run, search, leader.curve, point)
+    if policy.is_short_of_budget:
+        doubts.append("the budget ran out, so a point that was not measured may be better")
+    failed = {row.job for state in states.values() for row in job_rows(state) if row.is_a_setback}
+    if winners and (lost := failed.intersection(curve.job for curve in search.curves)):
+        doubts.append(f"{len(lost)} server(s) failed, and may have had a better point")
+    answer = Answer(
+        left=dict((*_points_left(search, states, policy), *_twins_left(states))),
+        winners=tuple(winners),
+        recipes=tuple(recipes),
+        doubts=tuple(doubts),
+        grid=policy.grid_cost,
+    )
+    storage.write(run.answers, {**run.read_answers(), search.recipe: answer}, dict[str, Answer])
+
+
+def _fallen(search: Search, states: States, policy: Policy) -> Iterator[str]:
+    """Their first rows meet the target, and would seem to beat the winner."""
+    for number, curve in enumerate(search.curves):
+        ceiling = policy.standing.ceilings[number].level
+        if len(policy.standing.tried[number].get(ceiling, ())) > 1 and ceiling:
+            point = point_on(job := states[curve.job].job, curve, ceiling)
+            yield f"{job.label} led at {point.pace}, but fell short when it was measured again"
+
+
+def _lack(search: Search, states: States, policy: Policy, leader: Contender) -> str | None:
+    """What keeps it from being called best."""
+    if not policy.standing.is_confirmed(leader):
+        return "the budget did not reach to measure it again"
+    twins = search.twins.get(search.curves[leader.curve].job, ())
+    for row in (row for id in twins for row in job_rows(states[id])):
+        if row.status is Status.PENDING:
+            return "the budget did not reach for its twin"
+        if row.status is not Status.OK:
+            return (
+                f"its twin gave no score ({row.fault or row.status}); `resume --failed` tries again"
+            )
+    return None
+
+
+def _points_left(search: Search, states: States, policy: Policy) -> Iterator[tuple[str, Left]]:
+    for number, curve in enumerate(search.curves):
+        pending = pending_points(states[curve.job])
+        own = [p for p in pending if (p.measure, p.pace.kind) == (curve.measure, curve.kind)]
+        reasons = policy.left(number, {point.pace.level for point in own})
+        yield from ((point.id, reasons[point.pace.level]) for point in own)
+
+
+def _twins_left(states: States) -> Iterator[tuple[str, Left]]:
+    for state in (state for state in states.values() if state.job.kind == "eval"):
+        yield from (
+            (point.id, Left("only a winner gets its twin")) for point in pending_points(state)
+        )
+
+
+def _write_recipe(run: RunFolder, search: Search, curve: int, point: Point) -> Iterator[str]:
+    """Its name says which question it answers, if the run has several."""
+    if not (texts := storage.read_if_whole(run.candidates, dict[str, list[str]])):
+        return
+    asked = [(s.recipe, c.question) for s in run.manifest.searches for c in s.curves]
+    questions = list(dict.fromkeys(asked))
+    number = questions.index((search.recipe, search.curves[curve].question)) + 1
+    workload = re.sub(r"[^\w.-]+", "-", point.workload)[:50]
+    name = f"best-{number}-{workload}.yaml" if len(questions) > 1 else "best.yaml"
+    storage.write_bytes(
+        run.path / name, with_pace(texts[search.recipe][curve], point.pace).encode()
+    )
+    yield name

@@ -1,0 +1,176 @@
+"""How far points have moved, against how far noise moves them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist, fmean, geometric_mean, median
+
+from infersweep.orchestrator.history.regression.comparison import Change
+from infersweep.orchestrator.history.regression.expected import (
+    SCORE,
+    Expected,
+    Level,
+    Noise,
+    default_deviation,
+    efficiency,
+    least_difference,
+)
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.model.metrics import METRICS
+
+LEAST_CHANGE = 0.01
+# In a nightly, the least step and the least drift, in default deviations.
+LEAST_STEP, LEAST_DRIFT = 1.8, 1.5
+# A lone point has to fall by so many dips, or by a part of that if it stays there.
+DIPS, LASTING = 2.8, 0.5
+_WIDTH = NormalDist().inv_cdf(0.975)
+
+# The repeats of a point in the baseline, and in the new results.
+Pair = tuple[list[Sample], list[Sample]]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Of one point, between logarithms that are signed so that more is better.
+
+    `own` and `shared` are variances, and `dip` is as in `Noise`. With `settled`, its level and its
+    noise come from enough nights.
+    """
+
+    key: str
+    base: float
+    new: float
+    own: float
+    shared: float
+    dip: float = 0
+    settled: bool = False
+    since: str | None = None
+
+
+@dataclass(frozen=True)
+class Test:
+    """`counts` is whether the change is large enough to matter, should it be real."""
+
+    change: Change
+    counts: bool
+    settled: bool = False
+
+
+def kinder(sample: Sample) -> Sample:
+    """With the better of each figure, if it was measured twice: a loss counts if both show it."""
+    better = {
+        name: value
+        for name, value in sample.first.items()
+        if name in METRICS
+        and (
+            name not in sample.metrics or METRICS[name].better * (value - sample.metrics[name]) > 0
+        )
+    }
+    return replace(sample, metrics={**sample.metrics, **better}) if better else sample
+
+
+def shifts_of(
+    pairs: Mapping[str, Pair], metric: str, expected: Expected, count: int
+) -> Iterator[Shift]:
+    """From each point's usual level, or else from its baseline. Then from its anchor.
+
+    `count` is that of all points. Dips have a long tail, so the deepest grows with it.
+    """
+    repeated = _of_repeats((side for pair in pairs.values() for side in pair), metric)
+    for key, (old, new) in pairs.items():
+        if not (before := _merits(old, metric)) or not (after := _merits(new, metric)):
+            continue
+        noise, level = expected.noise_of(old[0], metric), expected.level_of(old[0], metric)
+        if not noise.freedom and (seen := repeated.get(old[0].kind)):
+            noise = noise.updated(seen)
+        # Noise that was learned from nights is that of all a night's repeats together.
+        repeats = (1, 1) if noise.freedom and level else (1 / len(before), 1 / len(after))
+        base, nights = (level.usual, efficiency(level.nights)) if level else (fmean(before), 1)
+        own, shared = noise.own * (nights * repeats[0] + repeats[1]), noise.shared * (nights + 1)
+        settled = bool(level and level.nights >= 3)
+        dip = noise.dip * DIPS * count**0.25 if level or expected.noise else 0
+        shift = Shift(key, base, fmean(after), own, shared, dip, settled)
+        yield shift
+        if level and level.recent:
+            yield _drift(shift, level, noise)
+
+
+def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
+    """The recent nights have to show it, and so has this one."""
+    nights = [*level.recent, tonight.new]
+    share = efficiency(level.anchor_nights) + efficiency(len(nights))
+    new, dip = max(median(nights), tonight.new), tonight.dip * (1 if len(nights) < 3 else LASTING)
+    own, shared = noise.own * share, noise.shared * share
+    return Shift(tonight.key, level.anchor, new, own, shared, dip, tonight.settled, level.since)
+
+
+def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
+    """By a mean in which one point that falls far cannot take its curve with it."""
+    sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
+    own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
+    error, reach = math.sqrt(own / count + shared), math.sqrt(own)
+    centre = median(sizes := [each.new - each.base for each in shifts])
+    moved = fmean(min(max(size, centre - reach), centre + reach) for size in sizes)
+    low, high = (math.expm1(sign * moved + side * _WIDTH * error) for side in (-1, 1))
+    values = [(math.exp(sign * each.base), math.exp(sign * each.new)) for each in shifts]
+    base, new = map(geometric_mean, zip(*values, strict=True))
+    relative, keys = math.expm1(sign * moved), tuple(each.key for each in shifts)
+    change = Change(
+        what, metric, count, relative, moved / error, (low, high), base, new, since, keys
+    )
+    settled = all(each.settled for each in shifts)
+    least = LEAST_DRIFT if since else LEAST_STEP * settled
+    counts = (
+        abs(relative) >= LEAST_CHANGE
+        and abs(moved) >= least * default_deviation(metric)
+        and median(abs(b - a) for a, b in values) >= least_difference(metric)
+        and (count > 2 or abs(moved) * count > shifts[0].dip)
+    )
+    return Test(change, counts, settled)
+
+
+def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[Test]:
+    """Against each twin's own standard error. First from the baseline, and then from the anchor."""
+    sides = {
+        key: [[s.metrics for s in side if SCORE in s.metrics] for side in pair]
+        for key, pair in pairs.items()
+    }
+    if not (scored := {key: pair for key, pair in sides.items() if all(pair)}):
+        return
+    base, new = (fmean(fmean(m[SCORE] for m in p[n]) for p in scored.values()) for n in (0, 1))
+    errors = (fmean(map(_error, side)) for pair in scored.values() for side in pair)
+    error, count = math.hypot(*errors) / len(scored), len(scored)
+
+    def test(base: float, since: str | None = None) -> Test:
+        moved = new - base
+        interval = (moved - _WIDTH * error, moved + _WIDTH * error)
+        found = Change(what, SCORE, count, moved, moved / error, interval, base, new, since)
+        return Test(replace(found, keys=tuple(scored)), abs(moved) >= LEAST_CHANGE)
+
+    yield test(base)
+    levels = [level for key in scored if (level := expected.level_of(pairs[key][0][0], SCORE))]
+    if len(levels) == count and levels[0].nights > 1:
+        yield test(fmean(math.exp(level.anchor) for level in levels), levels[0].since)
+
+
+def _error(twin: Mapping[str, float]) -> float:
+    """A perfect score would make it zero."""
+    questions = twin.get("samples") or twin.get("n_eff", 100)
+    return max(twin.get("stderr", 0), 1 / max(1, questions))
+
+
+def _merits(samples: Iterable[Sample], metric: str) -> list[float]:
+    sign = METRICS[metric].better
+    return [sign * math.log(s.metrics[metric]) for s in samples if s.metrics.get(metric, 0) > 0]
+
+
+def _of_repeats(points: Iterable[list[Sample]], metric: str) -> dict[str, Noise]:
+    """The noise of each kind, as far as repeats show it."""
+    squares, freedom = defaultdict[str, float](float), defaultdict[str, int](int)
+    for repeats in (each for each in points if len(each) > 1):
+        if len(merits := _merits(repeats, metric)) > 1:
+            mean = fmean(merits)
+            squares[repeats[0].kind] += sum((x - mean) ** 2 for x in merits)
+            freedom[repeats[0].kind] += len(merits) - 1
+    return {kind: Noise.of(squares[kind] / n, n) for kind, n in freedom.items()}

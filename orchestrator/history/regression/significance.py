@@ -1,0 +1,99 @@
+"""Which of a sweep's many shifts are beyond its noise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from statistics import NormalDist, median
+
+from infersweep.orchestrator.history.regression.comparison import Change
+from infersweep.orchestrator.history.regression.expected import Expected, gated_for
+from infersweep.orchestrator.history.regression.shifts import (
+    Pair,
+    Test,
+    judged,
+    of_scores,
+    shifts_of,
+)
+from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.model.ranking import is_overloaded
+
+# The chance that a whole sweep with no real change raises any alarm, if its noise is Gaussian.
+FALSE_ALARMS = 0.05
+
+
+def moved(
+    shared: Mapping[str, Pair], ok: Mapping[str, Pair], pending: Set[str], expected: Expected
+) -> tuple[list[Change], list[Change]]:
+    """Every change, and those beyond the noise with the worst first.
+
+    A second measurement allows a lower limit. A drift is told only where no step is.
+    """
+    groups = _groups(new[0] for _, new in shared.values())
+    leaders = (shared[keys[0]][1][0] for keys in groups.values())
+    chance = FALSE_ALARMS / max(1, sum(1 if s.twin else len(gated_for([s])) for s in leaders))
+    strict, lax = (NormalDist().inv_cdf(1 - p) for p in (chance, math.sqrt(chance)))
+    whole = {what: keys for what, keys in groups.items() if pending.isdisjoint(keys)}
+    ready = {key: pair for key, pair in ok.items() if _is_comparable(pair)}
+    tests = list(_tests(whole, ready, expected, len(shared)))
+    beyond: dict[tuple[str, str], Change] = {}
+    for test in tests:
+        change, limit = test.change, lax if expected.confirmed and test.settled else strict
+        if test.counts and (change.z < -limit or (change.z > strict and not change.since)):
+            beyond.setdefault((change.what, change.metric), change)
+    changes, pools = [test.change for test in tests], {new[0].pool for _, new in shared.values()}
+    told = _without_echoes(list(beyond.values()), changes, pools)
+    return changes, sorted(told, key=lambda change: change.z)
+
+
+def _without_echoes(
+    beyond: Sequence[Change], changes: Sequence[Change], pools: Set[str]
+) -> Iterator[Change]:
+    """A pool is not told of if it moved only by those of its curves and points that are."""
+    sizes = {(c.what, c.metric, bool(c.since)): c.change for c in changes}
+    told = {(key, c.metric) for c in beyond if c.what not in pools for key in c.keys}
+    for change in beyond:
+        metric, drift = change.metric, bool(change.since)
+        rest = [
+            sizes.get((key, metric, drift), 0) for key in change.keys if (key, metric) not in told
+        ]
+        if len(rest) in (0, change.points) or median(rest) / change.change > 0.5:
+            yield change
+
+
+def _is_comparable(pair: Pair) -> bool:
+    """An overloaded point was cut short, and one that is reused from BASE would hide others."""
+    old, new = pair
+    copied = new[0].reused and old[0].metrics == new[0].metrics
+    return not (copied or is_overloaded(old) or is_overloaded(new))
+
+
+def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
+    """Each point, each curve, and each pool of curves, with none twice."""
+    groups = defaultdict(list)
+    for sample in samples:
+        for name in dict.fromkeys((sample.key, sample.curve, sample.pool)):
+            groups[name].append(sample.key)
+    unique: dict[tuple[str, ...], str] = {}
+    for name, keys in groups.items():
+        unique.setdefault(tuple(keys), name)
+    return {name: list(keys) for keys, name in unique.items()}
+
+
+def _tests(
+    groups: Mapping[str, Sequence[str]], ready: Mapping[str, Pair], expected: Expected, count: int
+) -> Iterator[Test]:
+    twins = {key: pair for key, pair in ready.items() if pair[1][0].twin}
+    by_metric: dict[str, dict[str, Pair]] = defaultdict(dict)
+    for key, (old, new) in ready.items():
+        for metric in () if key in twins else gated_for([old[0], new[0]]):
+            by_metric[metric][key] = old, new
+    shifts = defaultdict(list)
+    for metric, pairs in by_metric.items():
+        for shift in shifts_of(pairs, metric, expected, count):
+            shifts[shift.key].append((metric, shift))
+    for what, keys in groups.items():
+        together = defaultdict(list)
+        for metric, shift in (each for key in keys for each in shifts[key]):
+            together[metric, bool(shift.since)].append(shift)
+        yield from (judged(what, metric, alike) for (metric, _), alike in together.items())
+        yield from of_scores(what, {key: twins[key] for key in keys if key in twins}, expected)

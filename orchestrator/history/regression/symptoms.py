@@ -1,0 +1,101 @@
+"""The points that showed a loss, and whether another measurement of them shows it too."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.orchestrator.history.nights import nights_in
+from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.baseline import verdict_of
+from infersweep.orchestrator.history.regression.comparison import Change, Comparison
+from infersweep.orchestrator.history.regression.matching import Points, match
+from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
+from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.results.points import medians
+from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.state import read_states
+
+RECENT_RUNS = 30
+# A point showed its curve's loss if it lost this share of it.
+SHOWN = 0.75
+# These say nothing of the value that was tried.
+_ELSEWHERE = (
+    *(Fault.IMAGE_MISSING, Fault.MODEL_MISSING, Fault.BAD_NODE, Fault.PREEMPTED),
+    *(Fault.QUEUE_TIMEOUT, Fault.UNREACHABLE, Fault.DISK_FULL, Fault.PORT_IN_USE),
+)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A point as it was when it was good. If a `metric` moved, it went from `base` to `new`."""
+
+    good: Sample
+    metric: str | None = None
+    base: float = 0
+    new: float = 0
+
+    def shows_in(self, samples: Sequence[Sample]) -> bool | None:
+        """Whether they are nearer to the bad figure than to the good one. None if neither."""
+        point = medians(samples)[0]
+        if point.status != "ok":
+            telling = point.status == "failed" and not point.message.startswith(_ELSEWHERE)
+            return True if telling and not self.metric else None
+        if not self.metric:
+            return gate.compare([self.good], [point], pairing=_as_one).failed
+        if (value := point.metrics.get(self.metric)) is None:
+            return None
+        halfway = math.sqrt(self.base * self.new) or (self.base + self.new) / 2
+        return (value > halfway) == (self.new > self.base)
+
+
+def symptoms(base: Sequence[Sample], new: Sequence[Sample], verdict: Comparison) -> list[Symptom]:
+    """Of a loss of throughput, or else of the surest regression, or else of another kind."""
+    before = {s.key: s for s in medians(base) if s.status == "ok"}
+    pairs = match({s.key: s for s in base}, {s.key: s for s in new})
+    good = {now: before[was] for was, now in pairs.items() if was in before}
+    if not verdict.regressions:
+        lost = [loss.keys[0] for loss in verdict.lost if len(loss.keys) == 1]
+        lost += (*verdict.overloaded, *(s.key for s in new if s.status == "failed"))
+        return [Symptom(good[key]) for key in lost if key in good]
+    metrics = [change.metric for change in verdict.regressions]
+    metric = THROUGHPUT if THROUGHPUT in metrics else metrics[0]
+    own = {each.what: each for each in verdict.points if each.metric == metric}
+    shown = {}
+    for change in (each for each in verdict.regressions if each.metric == metric):
+        for key in change.keys:
+            if key not in own or key not in good or (now := own[key].new) is None:
+                continue
+            if change.since:  # The night before had most of a drift already.
+                shown[key] = Symptom(good[key], metric, _before(now, change), now)
+            elif own[key].change / change.change >= SHOWN:
+                shown[key] = Symptom(good[key], metric, own[key].base or 0, now)
+    return list(shown.values())
+
+
+def last_failure(runs: Path, planned: Sequence[Sample]) -> tuple[str, list[Symptom]] | None:
+    """The newest run there that failed its gate on one of these points."""
+    series = {sample.series for sample in planned}
+    for night in reversed(nights_in(runs, RECENT_RUNS)):
+        if (
+            not night.baseline
+            or series.isdisjoint(night.unsound)
+            or not (runs / night.run).is_dir()
+        ):
+            continue
+        run = RunFolder.open(runs / night.run)
+        states, base = read_states(run), baseline_of(run) or ()
+        if verdict := verdict_of(run, states):
+            found = symptoms(base, run_samples(run, states), verdict)
+            if found := [each for each in found if each.good.series in series]:
+                return night.run, found
+    return None
+
+
+def _before(now: float, change: Change) -> float:
+    return now - change.change if change.metric == "score" else now / (1 + change.change)
+
+
+def _as_one(base: Points, new: Points) -> dict[str, str]:
+    return dict(zip(base, new, strict=True))
