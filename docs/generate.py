@@ -127,16 +127,15 @@ def python() -> Iterator[str]:
         "All of these are attributes of `infersweep`. See the [examples](../how-to/python.md). "
         "A later release may add to what is on this page, and keeps all of it working."
     )
-    offered = [getattr(infersweep, name) for name in infersweep.__all__]
-    order = ["plan", "Plan", "open_run", "Run", "compare", "Comparison", *infersweep.__all__]
-    for each in sorted(offered, key=lambda each: order.index(each.__name__)):
+    for each in (getattr(infersweep, name) for name in vars(infersweep)["__all__"]):
         yield f"## `{each.__name__}`"
         if not inspect.isclass(each):
             yield from _function(each)
             continue
         yield inspect.getdoc(each) or ""
-        if dataclasses.is_dataclass(each):
-            yield "Fields: " + ", ".join(f"`{x.name}`" for x in dataclasses.fields(each)) + "."
+        fields = dataclasses.fields(each) if dataclasses.is_dataclass(each) else ()
+        if public := [f"`{x.name}`" for x in fields if not x.name.startswith("_")]:
+            yield f"Fields: {', '.join(public)}."
         for name, member in vars(each).items():
             if inspect.isfunction(member) and not name.startswith("_"):
                 yield from (f"### `{each.__name__}.{name}`", *_function(member))

@@ -55,7 +55,11 @@ def values(file: Path) -> Iterator[tuple[int, Any]]:
 
 
 def items(file: Path) -> Iterator[tuple[int, Any]]:
-    """As `values`, but a file that is one list gives its entries, without ever holding them all."""
+    """As `values`, but a file that is one list gives its entries, without ever holding them all.
+
+    The standard library parses each entry. ijson cannot take its place: it refuses the NaN that
+    Python writes and the unsigned 64-bit hashes of traces, and deep nesting exhausts its memory.
+    """
     if not is_list(file):
         yield from values(file)
         return

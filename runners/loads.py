@@ -1,7 +1,7 @@
 """What a point sends to the server, with nothing left to decide."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -190,10 +190,10 @@ def files_of(load: Load) -> Files | None:
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """The server that a client measures. An endpoint `is_up` before it is first asked.
 
-    `point_timeout` is for a whole point. `targets` has the limit of each metric that one names.
+    `point_timeout` is for a whole point. `targets` has the limits of each metric that one names.
     """
 
     url: str
@@ -207,7 +207,7 @@ class Target:
     session_header: str | None = None
     power_urls: tuple[str, ...] = ()
     point_timeout: float = 7200
-    targets: Mapping[str, float] = field(default_factory=dict)
+    targets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     disaggregated: bool = False
     counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.
 

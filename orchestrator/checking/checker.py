@@ -20,7 +20,7 @@ from infersweep.orchestrator.checking.questions import (
     unchecked,
     unread,
 )
-from infersweep.orchestrator.inputs.errors import InputError, Note, Problem, Where, refuse
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Remark, Where, refuse
 from infersweep.orchestrator.lint.linter import Finding, finding_of
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.recipe.cluster import Cluster
@@ -42,7 +42,7 @@ class Verdicts:
 
     accepted: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
 
 
 def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdicts]:
@@ -139,7 +139,7 @@ class Checker:
         found.notes = list(dict.fromkeys(found.notes))
         return found
 
-    def _notes(self, question: Question) -> Iterator[Note]:
+    def _notes(self, question: Question) -> Iterator[Remark]:
         if not (place := question.place):
             if question.job.engine == "command" or not question.role:
                 yield unchecked(question, "a `command`", "no parser of it is known")

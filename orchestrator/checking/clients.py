@@ -14,7 +14,7 @@ from pathlib import Path
 import orjson
 
 from infersweep.backends.secrecy import environment_for
-from infersweep.orchestrator.inputs.errors import Note, Problem, Where
+from infersweep.orchestrator.inputs.errors import Problem, Remark, Where
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.judging import scores
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster
@@ -50,8 +50,8 @@ class Case:
         key = "client_args" if load.args else "client_env" if load.env else "dataset"
         return self.file.where("workloads", self.point.workload, key)
 
-    def unchecked(self, why: str) -> Note:
-        return Note("not-checked", self.where, f"could not check {self.point.workload}: {why}")
+    def unchecked(self, why: str) -> Remark:
+        return Remark("not-checked", self.where, f"could not check {self.point.workload}: {why}")
 
 
 def cases(files: Sequence[RecipeFile], jobs: Sequence[Job], cluster: Cluster) -> list[Case]:
@@ -87,7 +87,7 @@ def _is_in_doubt(tokenizer: str) -> bool:
     return True
 
 
-def judge(case: Case, cluster: Cluster) -> Problem | Note | None:
+def judge(case: Case, cluster: Cluster) -> Problem | Remark | None:
     """What the client has against the case, or why it could not say."""
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:
         dry_run, load = _DryRun(case, cluster, Path(tmp)), case.point.load
@@ -105,22 +105,22 @@ class _DryRun:
         wanted = cluster.client_python or cluster.python or sys.executable
         here = not isinstance(cluster, KubernetesCluster) and shutil.which(wanted)
         self._python, self._as_in_the_job = here or sys.executable, bool(here)
-        self._target = replace(case.job.target(NO_SERVER), headers={})
+        self._target = replace(case.job.destination(NO_SERVER), headers={})
 
-    def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Note | None:
-        case, target, tmp = self._case, self._target, self._tmp
-        driver, folder = aiperf.driver(load, target, tmp), Path(target.tokenizer)
-        if _is_in_doubt(target.tokenizer):
+    def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Remark | None:
+        case, destination, tmp = self._case, self._target, self._tmp
+        driver, folder = aiperf.driver(load, destination, tmp), Path(destination.tokenizer)
+        if _is_in_doubt(destination.tokenizer):
             driver = replace(driver, env={**driver.env, "INFERSWEEP_CHECK_TOKENIZER": "1"})
             if folder.is_absolute():
                 aiperf.stage_tokenizer(folder, tmp)
-        arguments = aiperf.arguments(target, load, case.point.pace, 0, tmp, tmp)
+        arguments = aiperf.arguments(destination, load, case.point.pace, 0, tmp, tmp)
         if not (output := self._objection(driver, arguments, tmp)):
             return None
         if not (refusal := client.refusal_in(output)):
             return case.unchecked(_exception(output))
         if refusal.of_the_tokenizer:
-            said = refusal.about(target.tokenizer)
+            said = refusal.about(destination.tokenizer)
             return (
                 Problem(case.file.where("model"), said)
                 if self._as_in_the_job
@@ -129,7 +129,7 @@ class _DryRun:
         said = f"aiperf refuses {case.point.workload}: {refusal.said}"
         return Problem(_line_of(refusal, load) or case.where, said)
 
-    def task(self, load: EvalLoad) -> Problem | Note | None:
+    def task(self, load: EvalLoad) -> Problem | Remark | None:
         case, tmp = self._case, self._tmp
         arguments = lm_eval.arguments(self._target, load, 1, tmp, tmp)
         cwd = file.parent if (file := lm_eval.task_file(load, tmp)) else tmp

@@ -6,13 +6,13 @@ from typing import Any
 
 from infersweep.backends.base import NotNow
 from infersweep.backends.images import Reference, is_mutable
-from infersweep.orchestrator.inputs.errors import Note, Where
+from infersweep.orchestrator.inputs.errors import Remark, Where
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.runs.provenance import images_of
 
 
-def pinned(cluster: Cluster, jobs: Sequence[Job]) -> tuple[Cluster, list[Note]]:
+def pinned(cluster: Cluster, jobs: Sequence[Job]) -> tuple[Cluster, list[Remark]]:
     """The profile with the digests filled in, and a note for each that could not be learned.
 
     A moving tag with no digest is fetched anew, unless the profile says otherwise.
@@ -26,7 +26,7 @@ def pinned(cluster: Cluster, jobs: Sequence[Job]) -> tuple[Cluster, list[Note]]:
         except NotNow as reason:
             moving |= is_mutable(source)
             message = f"the digest of {source} is not known: {reason}"
-            notes.append(Note("no-digest", Where(job.source), message))
+            notes.append(Remark("no-digest", Where(job.source), message))
     update: dict[str, Any] = {"digests": digests}
     if moving and isinstance(cluster, SlurmCluster):
         update["image_edition"] = cluster.image_edition or uuid.uuid4().hex[:10]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from infersweep.orchestrator.inputs import templates
-from infersweep.orchestrator.inputs.errors import Note, Problem, Where
+from infersweep.orchestrator.inputs.errors import Problem, Remark, Where
 from infersweep.orchestrator.lint.linter import subjects_of
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.model.identity import digest
@@ -124,10 +124,10 @@ def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem
         yield Problem(subject.topology if where is _UNTYPED else where, message)
 
 
-def unread(question: Question, answer: Answer, judge: str) -> Iterator[Note]:
+def unread(question: Question, answer: Answer, judge: str) -> Iterator[Remark]:
     for name in answer.unread:
         where = question.subject.where(question.role, name)
-        yield Note("unread-variable", where, f"{judge} does not read `{name}`")
+        yield Remark("unread-variable", where, f"{judge} does not read `{name}`")
 
 
 def absent(question: Question, place: Place) -> Problem:
@@ -137,10 +137,10 @@ def absent(question: Question, place: Place) -> Problem:
     return Problem(where, f"{place.program} is not installed {there}; {fix}")
 
 
-def unchecked(question: Question, what: str, why: str) -> Note:
+def unchecked(question: Question, what: str, why: str) -> Remark:
     file = question.subject.file
     where = file.where("engine" if question.role else "router")
-    return Note("not-checked", where, f"could not check {what}: {why}")
+    return Remark("not-checked", where, f"could not check {what}: {why}")
 
 
 def _nearest(flag: str, known: Sequence[str]) -> str:

@@ -12,15 +12,18 @@ EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 def main() -> None:
     gc.set_threshold(200_000)  # Plans and rows are many small objects, and none is garbage.
     atexit.register(gc.freeze)  # Nor need the interpreter look through them as it exits.
-    from infersweep.orchestrator.cli import streams
+    from infersweep.orchestrator.cli import terminal
     from infersweep.orchestrator.cli.app import app
 
-    streams.take_over()
+    terminal.take_over()
     try:
         app(prog_name="infersweep")
     except InputError as error:
+        from infersweep.orchestrator.lint.linter import LintError
         from infersweep.orchestrator.runs.logs import printable
 
+        if isinstance(error, LintError):  # Its findings have been shown.
+            sys.exit(EXIT_FAILED)
         for problem in error.problems:
             print("error:", printable(str(problem)).replace("\n", " "), file=sys.stderr)
         sys.exit(EXIT_BAD_INPUT)

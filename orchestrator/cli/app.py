@@ -1,13 +1,15 @@
-"""The program that holds the commands."""
+"""The program that holds the commands, each of which takes `--verbose`."""
 
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from infersweep.orchestrator.cli import streams
+from infersweep.orchestrator.cli import terminal
 from infersweep.orchestrator.cli.commands import answers, files, runs, sweeps
-from infersweep.orchestrator.cli.verbosity import Verbose, with_verbose
 
 app = typer.Typer(
     help="Benchmark sweeps for LLM serving, from one short recipe.",
@@ -18,6 +20,34 @@ app = typer.Typer(
 )
 
 _DRIVING = ("run", "resume", "nightly", "bisect", "serve", "profile", "supervise", "cancel")
+
+
+def _turn_on(wanted: bool) -> None:
+    if wanted:
+        from infersweep.orchestrator.runs.logs import log_to_stderr
+
+        log_to_stderr("DEBUG")
+
+
+Verbose = Annotated[
+    bool,
+    Option("--verbose", "-v", callback=_turn_on, help="Log each step, and each error passed over."),
+]
+
+
+def with_verbose(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the option, which acts as it is parsed."""
+
+    @functools.wraps(command)
+    def without(verbose: bool, **given: Any) -> None:
+        command(**given)
+
+    own = inspect.signature(command).parameters.values()
+    kind = inspect.Parameter.KEYWORD_ONLY
+    parameters = [*own, inspect.Parameter("verbose", kind, default=False, annotation=Verbose)]
+    without.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    without.__annotations__ = {each.name: each.annotation for each in parameters}
+    return without
 
 
 def _version(wanted: bool) -> None:
@@ -37,7 +67,7 @@ def _options(
     verbose: Verbose = False,
 ) -> None:
     if context.invoked_subcommand in _DRIVING:
-        streams.outlive_the_terminal()
+        terminal.outlive_the_terminal()
 
 
 for command in (*sweeps.COMMANDS, *runs.COMMANDS, *answers.COMMANDS, *files.COMMANDS):

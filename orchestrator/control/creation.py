@@ -6,41 +6,42 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.orchestrator.checking.checker import Say, Warn, checked, with_digests
-from infersweep.orchestrator.checking.preflight import preflight
-from infersweep.orchestrator.history import entries
+from infersweep.orchestrator.checking.preflight import preflight, preflight_again
+from infersweep.orchestrator.history.estimate import recent_timings
 from infersweep.orchestrator.history.nights import lineage
 from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import OTHER_START
 from infersweep.orchestrator.history.regression.expected import Expected
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import Sample, load_samples, run_samples
 from infersweep.orchestrator.history.summaries import Summary
-from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, refuse
-from infersweep.orchestrator.lint.linter import Finding, lint
+from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.lint.linter import LintError, lint
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.plan import Job, Point, Profiling
 from infersweep.orchestrator.model.search import Search
 from infersweep.orchestrator.planning.commits import commits_of
+from infersweep.orchestrator.planning.planner import with_points
+from infersweep.orchestrator.planning.profilers import objection
 from infersweep.orchestrator.planning.recipe_text import without_pace
 from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import planned_rows
+from infersweep.orchestrator.results.sources import load_rows, load_table, store_baseline
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.gpu_time import start_key
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.orchestrator.search.points import point_on
+from infersweep.runners.loads import FixedLoad
 
 _log = logging.getLogger(__name__)
 
-
-class LintError(InputError):
-    """`submit` found lint errors, and submitted nothing. `findings` holds those errors."""
-
-    def __init__(self, findings: Sequence[Finding]) -> None:
-        self.findings = list(findings)
-        problems = (Problem(Where(f.file, f.line), f"{f.message} [{f.rule}]") for f in findings)
-        super().__init__(*problems)
+# For a server that no earlier run has timed. None is ready sooner, together with its clients.
+QUICKEST_START_SECONDS = 5.0
 
 
-def create(
+def create_run(
     sweep: Sweep,
     runs: Path,
     *,
@@ -65,6 +66,7 @@ def create(
         )
         raise refuse(traced[0].where("profiling"), message)
     preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
+    _check_budgets(sweep, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
     sweep = with_digests(sweep, warn)
@@ -72,27 +74,28 @@ def create(
         sweep = checked(sweep, runs, say, warn)
     if not sweep.jobs:
         return None
-    reused = find_reusable(runs, sweep.cluster, sweep.jobs, say) if reuse else {}
+    loads = {name for job in sweep.jobs if job.kind == "benchmark" for name in job.servers}
+    reserve = tuple(twin for twin in sweep.reserve if not loads.isdisjoint(twin.servers))
+    reused = find_reusable(runs, sweep.cluster, (*sweep.jobs, *reserve), say) if reuse else {}
     commits = commits_of({job.source for job in sweep.jobs})
-    how = {"fail_fast": fail_fast, "reused": reused, "commits": commits}
+    how = {"fail_fast": fail_fast, "reused": reused, "commits": commits, "reserve": reserve}
     searching = set_up_searches(sweep, hints, say)
     parts = [each.freeze_in for each in (searching, against) if each]
     run = RunFolder.create(
         runs, sweep.cluster, sweep.jobs, parts, searches=searching.searches, **how
     )
-    _log.info("created %s, with %d point(s) reused", run.path, len(reused))
+    _log.info("created %s, with %d point(row) reused", run.path, len(reused))
     return run
 
 
 @dataclass(frozen=True)
 class Baseline:
-    samples: Sequence[Sample]
+    rows: Sequence[Row]
     expected: Expected
 
     def freeze_in(self, run: RunFolder) -> None:
         storage.write(run.expected, self.expected)
-        bare = [replace(each, commands=()) for each in self.samples]
-        storage.write(run.baseline, bare, list[Sample])
+        store_baseline(run, self.rows)
 
 
 def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
@@ -100,7 +103,7 @@ def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
 
     A nightly that has no point in common is run all the same, so that it can be accepted.
     """
-    samples, good = load_samples(path), _good_nights(path) if path.is_dir() else []
+    rows, good = load_rows(path), _good_nights(path) if path.is_dir() else []
     if nightly:
         from infersweep.orchestrator.history.regression.noise import (
             expect,  # numpy is slow to import.
@@ -108,20 +111,15 @@ def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
 
         expected = expect(good)
     else:
-        expected = replace(gate.noise_in(good, samples), coverage="some")
+        expected = replace(gate.noise_in(good, rows), coverage="some")
     if sweep.only_changes:
         expected = replace(expected, coverage="any")
     elif not nightly:
-        dry_run = gate.compare(samples, planned_samples(sweep), expected=expected)
+        dry_run = gate.compare(rows, planned_rows(sweep.cluster, sweep.jobs), expected=expected)
         if dry_run.lost:
             fix = OTHER_START if dry_run.other_start else "name another"
             raise refuse(Where(str(path)), f"has no ok point in common with this sweep; {fix}")
-    return Baseline(samples, replace(expected, confirmed=True))
-
-
-def planned_samples(sweep: Sweep) -> list[Sample]:
-    run = RunFolder.imagined(Path(), sweep.cluster, sweep.jobs)
-    return run_samples(run, [JobState(job, {}) for job in sweep.jobs])
+    return Baseline(rows, replace(expected, confirmed=True))
 
 
 def _good_nights(baseline: Path) -> list[Summary]:
@@ -140,13 +138,13 @@ class SearchSetup:
             storage.write(run.candidates, self.candidates, dict[str, list[str]])
 
 
-def read_prior(sweep: Sweep, paths: Sequence[Path]) -> list[entries.Entry]:
+def read_prior(sweep: Sweep, paths: Sequence[Path]) -> list[Row]:
     if not any(file.recipe.search for file in sweep.files):
         raise refuse(Where("--prior"), "is a hint for a search; add --search, or leave it out")
-    return [entry for path in paths for entry in entries.read(path)]
+    return [point for path in paths for point in load_table(path)]
 
 
-def set_up_searches(sweep: Sweep, prior: Sequence[entries.Entry] | None, say: Say) -> SearchSetup:
+def set_up_searches(sweep: Sweep, prior: Sequence[Row] | None, say: Say) -> SearchSetup:
     """`prior` is None if none was given."""
     searches, candidates = [], {}
     for search, drafts in searches_of(sweep):
@@ -155,15 +153,51 @@ def set_up_searches(sweep: Sweep, prior: Sequence[entries.Entry] | None, say: Sa
     return SearchSetup(tuple(searches), candidates)
 
 
-def _hinted(search: Search, sweep: Sweep, prior: Sequence[entries.Entry], say: Say) -> Search:
-    jobs, sources = {job.id: job for job in sweep.jobs}, []
-    for curve in search.curves:
-        point = point_on(job := jobs[curve.job], curve, curve.rungs[0])
-        sources.append(entries.source_of(job, point, point.coordinates[0], sweep.cluster))
-    search, used = hinted(search, sources, prior)
+def _hinted(search: Search, sweep: Sweep, prior: Sequence[Row], say: Say) -> Search:
+    planned = {(r.job, r.measure): r for r in reversed(planned_rows(sweep.cluster, sweep.jobs))}
+    search, used = hinted(search, [planned[c.job, c.measure] for c in search.curves], prior)
     if covered := sum(bool(curve.hints) for curve in search.curves):
-        settings = "; ".join(map(str, used))
-        say(f"the prior has hints for {covered} of {len(sources)} curve(s), from {settings}")
+        settings = "; ".join(used)
+        say(f"the prior has hints for {covered} of {len(search.curves)} curve(s), from {settings}")
     else:
         say(f"note: the prior has none of the sizes and loads of {search.recipe}, and is not used")
     return search
+
+
+def _check_budgets(sweep: Sweep, runs: Path) -> None:
+    """A search that cannot pay for one start would hold GPUs, and measure nothing."""
+    budgets = {file.recipe.name: file for file in sweep.files if file.recipe.search}
+    timings = recent_timings(runs) if budgets else {}
+    for name, file in budgets.items():
+        servers = (job for job in sweep.jobs if job.recipe == name and job.server.processes)
+        starts = (job.gpus * timings.get(start_key(job), QUICKEST_START_SECONDS) for job in servers)
+        least, budget = (
+            min(starts, default=0) / 3600,
+            file.recipe.search and file.recipe.search.budget,
+        )
+        if budget and budget < least:
+            message = (
+                f"starting one server takes at least {least:.3g} GPU-hours; raise the `budget`"
+            )
+            raise refuse(file.where("search", "budget"), message)
+
+
+def create_profiler_run(run: RunFolder, job: Job, point: Point, profiling: Profiling) -> RunFolder:
+    """It repeats a point of `run` and lies within it, where no gate, trend or reuse looks."""
+    where, cluster = Where(str(run.path)), run.manifest.cluster
+    if job.kind != "benchmark":
+        raise refuse(where, "a twin has no load to profile; name a load point")
+    if why := objection(job.engine):
+        raise refuse(where, why)
+    point = replace(_from_the_run(point, run), id=digest(point.id, profiling), repeat=0, terms=())
+    job = replace(with_points(job, [point]), stop=None, profiling=profiling)
+    preflight_again(run, [JobState(job, {})], failed=False)
+    return RunFolder.create(run.profiled, cluster, [job], commits=run.manifest.commits)
+
+
+def _from_the_run(point: Point, run: RunFolder) -> Point:
+    """With the run's own copy of its trace, since the first may have changed or gone."""
+    if isinstance(point.load, FixedLoad) or not (files := point.load.files):
+        return point
+    kept = replace(files, root=str(run.path / files.folder), parsed=())
+    return replace(point, load=replace(point.load, files=kept))

@@ -1,18 +1,65 @@
-"""Deletes a run's folder."""
+"""Lists the runs in a folder, and deletes old ones."""
 
+import math
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from infersweep.backends.locks import try_lock
+from infersweep.orchestrator.control.arguments import StrPath
+from infersweep.orchestrator.history.listing import runs_in, sort_out
 from infersweep.orchestrator.history.nights import KEPT, night_called
+from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.provenance import timestamp
 
+DEFAULT_AGE = "30d"
 _DOOMED = ".deleting-"
+
+
+def list_runs(runs: StrPath = "runs") -> list[dict[str, Any]]:
+    """A dict for each run in that folder, the oldest first, as in `ls --json`."""
+    return [{**asdict(run), "created": timestamp(run.created)} for run in runs_in(Path(runs))]
+
+
+def clean(
+    runs: StrPath = "runs",
+    *,
+    older_than: str | None = None,
+    keep: int | None = None,
+    dry_run: bool = False,
+    on_run: Callable[[Path, str], object] | None = None,
+) -> list[Path]:
+    """Delete old runs, and return their folders. The options are those of `infersweep clean`.
+
+    `on_run` is called with each old run and the reason to keep it, which is empty if it is deleted.
+    """
+    folder, before, deleted = Path(runs), math.inf, []
+    if keep is not None and keep < 0:
+        raise refuse(Where("--keep"), "is below zero; give the number of runs to keep")
+    if older_than is not None or keep is None:
+        try:
+            before = time.time() - values.age(DEFAULT_AGE if older_than is None else older_than)
+        except ValueError as error:
+            raise refuse(Where("--older-than"), str(error)) from error
+    listed = runs_in(folder)
+    if not dry_run:
+        finish_deletions(folder)
+    nights = {name for run in listed if run.baseline for name in (run.run, run.baseline)}
+    for old, reason in sort_out(listed, keep or 0, before):
+        if not reason:
+            if not dry_run:
+                delete(RunFolder.open(folder / old.run), old.run in nights)
+            deleted.append(folder / old.run)
+        if on_run:
+            on_run(folder / old.run, reason)
+    return deleted
 
 
 def delete(run: RunFolder, keep_summary: bool = False) -> None:
@@ -47,7 +94,7 @@ def _deleting(path: Path) -> Iterator[None]:
 
 def _set_aside(run: RunFolder, keep_summary: bool) -> Path:
     with ExitStack() as held:
-        for each in (run, *run.profile_runs()):
+        for each in (run, *run.profiler_runs()):
             if not (lock := try_lock(each.lock)):
                 raise refuse(Where(str(each.path)), "has just started; `clean` again to skip it")
             held.enter_context(lock)
@@ -61,7 +108,7 @@ def _set_aside(run: RunFolder, keep_summary: bool) -> Path:
 def _make_room(run: RunFolder) -> None:
     """From what neither its rows nor its summary rest on."""
     run.report.unlink(missing_ok=True)
-    for job in run.manifest.jobs:
+    for job in (*run.manifest.jobs, *run.manifest.reserve):
         for attempt in run.attempts(job.id):
             for folder in (attempt.logs, attempt.artifacts(""), attempt.scratch):
                 shutil.rmtree(folder, ignore_errors=True)

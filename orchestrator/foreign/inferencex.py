@@ -9,7 +9,7 @@ from typing import Any
 from infersweep.orchestrator.foreign.reader import Reader, Translation, located
 from infersweep.orchestrator.foreign.srt_benchmarks import AGENTIC_DATASET, GSM8K, fixed_name
 from infersweep.orchestrator.inputs.document import Table, merge
-from infersweep.orchestrator.inputs.errors import Note, refuse, suggest
+from infersweep.orchestrator.inputs.errors import Remark, refuse, suggest
 
 # From the path of an srt-slurm recipe and a selector to what it stands for.
 Join = Callable[[Path, str | None], list[Translation]]
@@ -196,5 +196,5 @@ def _joined(line: Translation, recipe: Translation) -> Translation:
     over["image"] = None if ":" in theirs.get("image", "") else ours["image"]
     document = merge(theirs, located({**over, "topologies": [topology]}, ours.where))
     document["workloads"] = located({name: workload}, ours.where)
-    notes: list[Note] = [*line.notes, *(note for note in recipe.notes if note.rule != "assumed")]
+    notes: list[Remark] = [*line.notes, *(note for note in recipe.notes if note.rule != "assumed")]
     return Translation(document, notes)

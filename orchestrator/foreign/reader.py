@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from infersweep.orchestrator.inputs.document import Items, Table, Text, locate, where_of
-from infersweep.orchestrator.inputs.errors import Note, Where, refuse
+from infersweep.orchestrator.inputs.errors import Remark, Where, refuse
 
 TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
 _WHOLE = re.compile(r"\d{1,9}")
@@ -17,7 +17,7 @@ _Steps = tuple[str, ...]
 @dataclass
 class Translation:
     document: Table
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
     sweep: str = ""  # the same for all that one `sweep` stands for
 
 
@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, root: Table) -> None:
         self.root = root
-        self.notes: list[Note] = []
+        self.notes: list[Remark] = []
         self._taken: set[_Steps] = set()
 
     def where(self, path: str) -> Where:
@@ -87,7 +87,7 @@ class Reader:
             self.take(path)
 
     def note(self, rule: str, path: str, message: str) -> None:
-        self.notes.append(Note(rule, self.where(path), message))
+        self.notes.append(Remark(rule, self.where(path), message))
 
     def finish(self, document: Mapping[str, Any], hints: Mapping[str, str]) -> Translation:
         """`hints` says, by the start of a path, what to do about a key that was left."""

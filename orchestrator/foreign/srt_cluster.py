@@ -7,7 +7,7 @@ from typing import Any
 
 from infersweep.orchestrator.foreign.reader import Reader, Translation, rewritten
 from infersweep.orchestrator.inputs.document import Table, Text, where_of
-from infersweep.orchestrator.inputs.errors import Note
+from infersweep.orchestrator.inputs.errors import Remark
 
 _SIGNS = ("default_account", "default_partition", "model_paths", "containers", "cluster")
 _QUOTED = re.compile(r"(['\"])(.*)\1")
@@ -86,4 +86,6 @@ def _usable(reader: Reader, path: str, listed: list[Any]) -> Iterator[Any]:
             yield rewritten(mount, text)
         else:
             message = f"`{mount}` in `{path}` is not honoured; write it as an absolute path"
-            reader.notes.append(Note("not-honoured", where_of(mount, reader.where(path)), message))
+            reader.notes.append(
+                Remark("not-honoured", where_of(mount, reader.where(path)), message)
+            )

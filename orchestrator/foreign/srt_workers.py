@@ -6,7 +6,7 @@ from typing import Any
 
 from infersweep.orchestrator.foreign.reader import FALSE, TRUE, Reader, located, rewritten, whole
 from infersweep.orchestrator.inputs.document import Items, Table, Text, respelled, where_of
-from infersweep.orchestrator.inputs.errors import Note, Where, refuse
+from infersweep.orchestrator.inputs.errors import Remark, Where, refuse
 from infersweep.orchestrator.inputs.templates import escape
 from infersweep.runners.engines import ENGINES, sglang, vllm
 from infersweep.runners.flags import flag_name
@@ -70,9 +70,9 @@ def flags(reader: Reader, typed: Table, *, keep_false: bool = False, aliases: An
     return args
 
 
-def repeat_note(key: Text, first: Any, last: Any) -> Note:
+def repeat_note(key: Text, first: Any, last: Any) -> Remark:
     shown = (f"`{value}`" if isinstance(value, str) else "a section" for value in (last, first))
-    return Note(
+    return Remark(
         "repeated-key", key.where, "`{}` is repeated: {} here wins over {}".format(key, *shown)
     )
 
@@ -172,7 +172,7 @@ def _drop_derived(reader: Reader, engine: str, args: Table) -> None:
         del args[key]
         if not key.endswith(("port", "host", "model", "model-path", "disaggregation-mode")):
             message = f"`{key}` is not honoured; it follows from the placement"
-            reader.notes.append(Note("not-honoured", where_of(key, args.where), message))
+            reader.notes.append(Remark("not-honoured", where_of(key, args.where), message))
 
 
 def _sizes(engine: str, args: Table, gpus: int, image: str) -> dict[str, Any]:

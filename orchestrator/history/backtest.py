@@ -1,27 +1,30 @@
 """What a search would have spent on a table that is already full."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.history.entries import Entry, Setting, Source
-from infersweep.orchestrator.history.priors import hinted
+from infersweep.orchestrator.history.priors import hinted, server_of, setting_name, settings_in
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.search import GUESSED_START_SECONDS, Curve, Search, Trial, Work
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.results.points import best_of, latest, lined_up
+from infersweep.orchestrator.results.rows import Accuracy, Row
 from infersweep.orchestrator.search.policy import Step, replay
 from infersweep.runners.loads import RATE_SECONDS
 
 # InferenceX's: ten requests and two to warm up, at 0.9 of the nominal lengths on average.
 ROUNDS = 12 * 0.9
+_SIZE_KEYS = ("shape", "tp", "dp", "ep")
 
 
 @dataclass(frozen=True)
 class Backtest:
-    """For one setting, in row numbers. `best` is the search's answer, and `table_best` the table's.
+    """What a search would have made of the `rows` of one model, system, precision and load.
 
-    `starts` has the first row of each server start. `share` is the search's throughput, as a share
-    of that of `table_best`.
+    Rows are given by their number in the table, from 0. `best` is the search's answer, and
+    `table_best` that of all the rows. `share` is the throughput of the first, divided by that of
+    the second. `starts` has the first row of each server start.
     """
 
     setting: str
@@ -33,28 +36,31 @@ class Backtest:
     points: int
     gpu_hours: float
     grid_gpu_hours: float
+    rows: list[int]
 
 
-class Table:
-    """The rows of one setting, as a search's curves. A pace with several rows has its latest."""
+class Grid:
+    """The points of one setting, as a search's curves. A pace with several has the first."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        curves: dict[tuple[Source, str], dict[float, Entry]] = defaultdict(dict)
-        for entry in entries:
-            paces, level = curves[entry.source, entry.pace.kind], entry.pace.level
-            if level not in paces or entry.date > paces[level].date:
-                paces[level] = entry
-        self.sources = [source for source, _ in curves]
+    def __init__(self, points: Sequence[Row]) -> None:
+        curves: dict[tuple[Hashable, str], dict[float, Row]] = defaultdict(dict)
+        for point in points:
+            paces, level = curves[server_of(point), point.pace.kind], point.pace.level
+            paces.setdefault(level, point)
+        self._servers = [server for server, _ in curves]
         self._rows = list(curves.values())
+        self.examples = [next(iter(paces.values())) for paces in self._rows]
         self.curves = tuple(map(self._curve, self._rows))
 
-    def row(self, step: Step) -> Entry:
+    def row(self, step: Step) -> Row:
         return self._rows[step.curve][step.level]
 
     def trial(self, step: Step) -> Trial:
-        if (metrics := self.row(step).metrics).get(THROUGHPUT, 0) > 0:
-            return Trial(step.curve, step.level, metrics)
-        return Trial(step.curve, step.level, trouble="it has no throughput")
+        point = self.row(step)
+        if point.can_win and point.metrics.get(THROUGHPUT, 0) > 0:
+            return Trial(step.curve, step.level, point.metrics)
+        is_unverified = point.accuracy not in (None, Accuracy.PASSED)
+        return Trial(step.curve, step.level, trouble="it cannot win", lasting=is_unverified)
 
     def steps(self) -> list[Step]:
         return [Step(number, level) for number, c in enumerate(self.curves) for level in c.rungs]
@@ -68,52 +74,45 @@ class Table:
         return self.gpu_hours(self.steps(), list(starts.values()))
 
     def _gpu_seconds(self, step: Step) -> float:
-        curve, throughput = self.curves[step.curve], self.trial(step).metrics.get(THROUGHPUT)
+        curve, throughput = self.curves[step.curve], self.row(step).metrics.get(THROUGHPUT)
         return curve.size.gpus * curve.seconds(step.level, throughput) if throughput else 0
 
-    def _curve(self, paces: dict[float, Entry]) -> Curve:
-        entry = next(iter(paces.values()))
-        source, usual = entry.source, Work()
-        isl, osl = source.setting.lengths or (usual.isl, usual.osl)
-        traits = {"speculation": source.speculation, "prefill": source.size.disaggregated}
+    def _curve(self, paces: dict[float, Row]) -> Curve:
+        point, usual = next(iter(paces.values())), Work()
+        seconds = RATE_SECONDS if point.pace.is_open else None
+        traits = {"speculation": point.speculation, "prefill": point.size.disaggregated}
+        traits |= {k: x for k, x in point.matrix.items() if k.rpartition(".")[2] not in _SIZE_KEYS}
         return Curve(
-            job=str(self.sources.index(source)),
+            job=str(self._servers.index(server_of(point))),
             question="",
-            kind=entry.pace.kind,
-            size=source.size,
-            work=Work(isl, osl, ROUNDS, RATE_SECONDS if entry.pace.is_open else None),
+            kind=point.pace.kind,
+            size=point.size,
+            work=Work(point.isl or usual.isl, point.osl or usual.osl, ROUNDS, seconds),
             rungs=tuple(sorted(paces)),
-            traits={key: str(value) for key, value in (traits | dict(entry.matrix)).items()},
+            traits={key: str(value) for key, value in traits.items()},
         )
 
 
-def tables_of(entries: Sequence[Entry]) -> dict[Setting, Table]:
-    settings = defaultdict(list)
-    for entry in entries:
-        settings[entry.source.setting].append(entry)
-    return {setting: Table(own) for setting, own in settings.items()}
-
-
 def backtests(
-    entries: Sequence[Entry], targets: Sequence[Target], prior: Sequence[Entry] = ()
+    table: Sequence[Row], targets: Sequence[Target], prior: Sequence[Row] = ()
 ) -> Iterator[Backtest]:
-    """A table has only one measurement of its winner, so that is not measured again."""
-    for setting, table in tables_of(entries).items():
-        search = Search(curves=table.curves, targets=tuple(targets), measurements=1)
-        search, _ = hinted(search.with_telling_traits(), table.sources, prior)
-        course = replay(search, table.trial)
-        found = next((table.row(Step(w.curve, w.level)) for w in course.winners), None)
-        rows = (table.row(step) for step in table.steps() if not table.trial(step).trouble)
-        meeting = (row for row in rows if all(target.met_by(row.metrics) for target in targets))
-        top = max(meeting, key=lambda row: row.metrics[THROUGHPUT], default=None)
+    """A table has only one result for its winner, so the winner is not measured again."""
+    for points in settings_in(latest(lined_up(table))):
+        grid = Grid(points)
+        search = Search(curves=grid.curves, targets=tuple(targets), measurements=1)
+        search, _ = hinted(search.with_telling_traits(), grid.examples, prior)
+        course = replay(search, grid.trial)
+        found = next((grid.row(Step(w.curve, w.level)) for w in course.winners), None)
+        top = best_of((point for point in points if point.metrics.get(THROUGHPUT)), targets)
         yield Backtest(
-            setting=str(setting),
-            measured=[table.row(step).number for step in course.steps],
-            starts=[table.row(step).number for step in course.starts],
+            setting=setting_name(points[0]),
+            measured=[grid.row(step).number for step in course.steps],
+            starts=[grid.row(step).number for step in course.starts],
             best=found.number if found else None,
             table_best=top.number if top else None,
             share=found.metrics[THROUGHPUT] / top.metrics[THROUGHPUT] if found and top else None,
-            points=len(table.steps()),
-            gpu_hours=table.gpu_hours(course.steps, course.starts),
-            grid_gpu_hours=table.grid_gpu_hours(),
+            points=len(grid.steps()),
+            gpu_hours=grid.gpu_hours(course.steps, course.starts),
+            grid_gpu_hours=grid.grid_gpu_hours(),
+            rows=[grid.row(step).number for step in grid.steps()],
         )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
-from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
-from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.run_rows import read_rows, twins_due
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.state import JobState
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunInfo:
     """A run at a glance. `state` is running, unfinished, cancelled, done or unreadable.
 
     `links` are those beside it that point to it or into it, and `reuses` the runs that hold its
@@ -37,7 +37,7 @@ class Entry:
     verdict: str | None = None
 
 
-def list_runs(runs: Path) -> list[Entry]:
+def runs_in(runs: Path) -> list[RunInfo]:
     """The oldest first."""
     if not runs.is_dir():
         raise refuse(Where(str(runs)), "is no folder; name the one that holds runs, with --runs")
@@ -51,14 +51,14 @@ def list_runs(runs: Path) -> list[Entry]:
     return sorted(entries, key=lambda entry: (entry.created, entry.run))
 
 
-def _entry(run: RunFolder) -> Entry:
+def _entry(run: RunFolder) -> RunInfo:
     try:
         states, base = current_states(run), baseline_of(run)
         found, accepted = verdict_of(run, states), acceptance_of(run)
-        inner = [state_of(each, current_states(each)) for each in run.profile_runs()]
+        inner = [state_of(each, current_states(each)) for each in run.profiler_runs()]
     except InputError as error:
         _log.info("%s", error)
-        return Entry(run.path.name, "unreadable", run.plan.stat().st_mtime)
+        return RunInfo(run.path.name, "unreadable", run.plan.stat().st_mtime)
     state = state_of(run, states)
     # A job that could not be reached may be running still.
     is_in_use = "running" in inner or any(each.is_lost for each in states)
@@ -66,14 +66,14 @@ def _entry(run: RunFolder) -> Entry:
     verdict = None
     if found and state in ("done", "cancelled"):
         verdict = "accepted" if accepted else "failed" if found.failed else "passed"
-    return Entry(
+    return RunInfo(
         run.path.name,
         "running" if is_in_use else state,
         run.manifest.created,
         recipes=tuple(dict.fromkeys(job.recipe for job in run.manifest.jobs)),
         points=dict(Counter(str(row.status) for row in rows)),
         reuses=tuple(sorted({Path(each.run).name for each in reused})),
-        baseline=base[0].source if base else None,
+        baseline=base[0].run if base else None,
         verdict=verdict,
     )
 
@@ -83,10 +83,11 @@ def state_of(run: RunFolder, states: Sequence[JobState]) -> str:
         return "running"
     if run.cancelled.exists():
         return "cancelled"
-    return "done" if all(state.settled for state in states) else "unfinished"
+    is_done = all(state.settled for state in states) and not twins_due(run, states)
+    return "done" if is_done else "unfinished"
 
 
-def sort_out(entries: Sequence[Entry], keep: int, before: float) -> Iterator[tuple[Entry, str]]:
+def sort_out(entries: Sequence[RunInfo], keep: int, before: float) -> Iterator[tuple[RunInfo, str]]:
     """Each run that is old, with the reason to spare it if there is one.
 
     Old means created before that time, and not among the `keep` newest.
@@ -101,7 +102,7 @@ def sort_out(entries: Sequence[Entry], keep: int, before: float) -> Iterator[tup
     return ((entry, reasons[entry.run]) for entry in old)
 
 
-def _reason(entry: Entry) -> str:
+def _reason(entry: RunInfo) -> str:
     if entry.links:
         return f"`{entry.links[0]}` points to it"
     return f"it is {entry.state}" if entry.state in ("running", "unreadable") else ""

@@ -4,21 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
 from infersweep.orchestrator.history.regression.comparison import Comparison, flags_of
 from infersweep.orchestrator.history.regression.expected import GATED, SCORE
-from infersweep.orchestrator.history.samples import (
-    Sample,
-    baseline_of,
-    published_points,
-    run_samples,
-)
 from infersweep.orchestrator.history.summaries import (
-    Curve,
+    CurveInfo,
     Figures,
     Summary,
     columns_of,
@@ -27,9 +20,14 @@ from infersweep.orchestrator.history.summaries import (
 )
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
 from infersweep.orchestrator.model.ranking import median_of
+from infersweep.orchestrator.results import inferencex
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.gpu_time import timings_of
+from infersweep.orchestrator.runs.provenance import day_of
 from infersweep.orchestrator.runs.state import read_states
 
 # Beside the runs, with the summaries of those that have been deleted.
@@ -45,12 +43,12 @@ def summary_of(run: RunFolder) -> Summary:
 
 def summarised(run: RunFolder) -> Summary:
     states, manifest = read_states(run), run.manifest
-    samples, verdict, base = run_samples(run, states), verdict_of(run, states), baseline_of(run)
-    unsound = _unsound(samples, verdict)
+    rows, verdict, base = read_rows(run, states), verdict_of(run, states), baseline_of(run)
+    unsound = _unsound(rows, verdict)
     attempts = (attempt for state in states for attempt in state.attempts)
     return replace(
-        summarise(samples, run.path.name, manifest.created, _day(manifest.created)),
-        baseline=base[0].source if base else None,
+        summarise(rows, run.path.name, manifest.created, day_of(manifest.created)),
+        baseline=base[0].run if base else None,
         passed=not (unsound or (verdict and verdict.failed)),
         unsound=unsound,
         ids=sorted({id for each in attempts for id, r in each.results.items() if not r.failure}),
@@ -113,17 +111,18 @@ def _of_a_folder(path: Path) -> list[Summary]:
 def _published(path: Path, names: Sequence[str]) -> Iterator[Summary]:
     """It keeps little of each row, since a year of them is hundreds of megabytes."""
     days: dict[str, dict[tuple[str, str], list[Figures]]] = defaultdict(lambda: defaultdict(list))
-    curves: dict[str, dict[str, Curve]] = defaultdict(dict)
-    known: dict[tuple[str, str], Curve] = {}
+    curves: dict[str, dict[str, CurveInfo]] = defaultdict(dict)
+    known: dict[tuple[str, str], CurveInfo] = {}
     paces: dict[int, tuple[str, str]] = {}
-    for point, row in published_points(path):
+    for entry in inferencex.entries(path):
+        point = entry.point
         if not (place := paces.get(id(point))):
-            place = paces[id(point)] = point.series, str(point.pace)
-        if not (curve := known.get((point.series, row.image))):
-            facts = {"image": row.image} if row.image else {}
-            curve = known[point.series, row.image] = curve_of(point, facts)
-        curves[row.date][point.series] = curve
-        days[row.date][place].append(row.figures(names))
+            place = paces[id(point)] = point.series, point.place
+        if not (curve := known.get((point.series, entry.image))):
+            facts = {"image": entry.image} if entry.image else {}
+            curve = known[point.series, entry.image] = curve_of(point, facts)
+        curves[entry.date][point.series] = curve
+        days[entry.date][place].append(entry.figures(names))
     for date in sorted(days):
         yield _night(path.name, date, curves[date], days.pop(date), names)
 
@@ -131,7 +130,7 @@ def _published(path: Path, names: Sequence[str]) -> Iterator[Summary]:
 def _night(
     source: str,
     date: str,
-    curves: Mapping[str, Curve],
+    curves: Mapping[str, CurveInfo],
     points: Mapping[tuple[str, str], Sequence[Figures]],
     names: Sequence[str],
 ) -> Summary:
@@ -148,10 +147,6 @@ def _night(
     )
 
 
-def _unsound(samples: Sequence[Sample], verdict: Comparison | None) -> list[str]:
+def _unsound(rows: Sequence[Row], verdict: Comparison | None) -> list[str]:
     flagged = {key for flag in flags_of(verdict) for key in flag.keys} if verdict else set()
-    return sorted({s.series for s in samples if s.key in flagged or s.status not in _WELL})
-
-
-def _day(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+    return sorted({row.series for row in rows if row.key in flagged or row.status not in _WELL})

@@ -93,7 +93,7 @@ def outlook_of(
 def _of_a_job(state: JobState, clock: "_Clock", cancelled: bool) -> JobOutlook:
     job, last, now = state.job, state.last, clock.now
     pulse, (phase, activity) = _pulse(state), standing_of(state, cancelled)
-    statuses = {row.id: str(row.status) for row in job_rows(state, cancelled)}
+    statuses = {row.id: str(row.status) for row in reversed(list(job_rows(state, cancelled)))}
     pending = [point for point in job.points if statuses[point.id] == Status.PENDING]
     held = sum(seconds_held(each, now) for each in state.attempts) if job.server.processes else 0
     return JobOutlook(
@@ -119,7 +119,8 @@ def standing_of(state: JobState, cancelled: bool) -> tuple[str, str]:
     if ending := state.ending:
         if (ending.retry or state.wanted) and not (cancelled or state.search):
             return "waiting", f"{ending.summary}; to be tried again"
-        return "failed" if ending.failure else ending.summary, ending.summary
+        phase = "failed" if ending.failure else "cancelled" if ending.cancelled else "done"
+        return phase, ending.summary
     if state.settled:
         is_skipped = any(point.id in state.skipped for point in state.job.points)
         return "done", "skipped" if is_skipped else "reused"

@@ -1,73 +1,92 @@
 """Turns earlier results into hints for a search's curves."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from infersweep.orchestrator.history.entries import Entry, Setting, Source
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.search import Curve, Hint, Search
+from infersweep.orchestrator.results.rows import Row
 
-# For each server of a setting, its entries.
-Servers = dict[Source, list[Entry]]
+# What makes two settings alike, the most telling first.
+_LIKENESS = (
+    *("simulated", "model_name", "hardware", "framework", "precision"),
+    *("traffic", "workload", "is_staggered"),
+)
+
+
+def settings_in(points: Iterable[Row]) -> list[list[Row]]:
+    """The points whose servers compete: those of one model, system, precision and load."""
+    settings: dict[Hashable, list[Row]] = defaultdict(list)
+    for point in points:
+        settings[point.pool, point.precision or "", point.is_staggered, point.traffic].append(point)
+    return list(settings.values())
+
+
+def setting_name(point: Row) -> str:
+    system = " ".join(filter(None, (point.hardware, point.framework, point.precision)))
+    names = (point.model_name, system, point.load, "staggered" * point.is_staggered)
+    return ", ".join(filter(None, names))
+
+
+def server_of(point: Row) -> Hashable:
+    """Within its setting."""
+    return point.recipe, point.topology, point.size, point.speculation
 
 
 def hinted(
-    search: Search, sources: Sequence[Source], entries: Sequence[Entry]
-) -> tuple[Search, list[Setting]]:
-    """`sources` has one for each curve. The settings are those from which the hints were taken.
+    search: Search, examples: Sequence[Row], prior: Sequence[Row]
+) -> tuple[Search, list[str]]:
+    """The search with its hints, and the names of the settings that those were taken from.
 
-    All hints for one question are from one setting, so that they are off alike.
+    `examples` has a point of each curve. All hints for one question come from one setting, so that
+    their errors are alike.
     """
-    settings: dict[Setting, Servers] = defaultdict(lambda: defaultdict(list))
-    for entry in entries:
-        settings[entry.source.setting][entry.source].append(entry)
     questions, curves, used = defaultdict(list), list(search.curves), []
     for number, curve in enumerate(curves):
         questions[curve.question].append(number)
     kept = (THROUGHPUT, INTERACTIVITY, *(target.metric for target in search.targets))
+    settings = settings_in(prior)
     for numbers in questions.values():
-        wanted, offers = sources[numbers[0]].setting, {}
-        for setting in (setting for setting in settings if _has_the_load(setting, wanted)):
-            hints = {n: _hints(curves[n], sources[n], settings[setting], kept) for n in numbers}
+        wanted, offers = examples[numbers[0]], []
+        for points in (points for points in settings if _has_the_load(points[0], wanted)):
+            hints = {n: _hints(curves[n], examples[n], points, kept) for n in numbers}
             if covered := sum(map(bool, hints.values())):
-                offers[setting] = (*_likeness(setting, wanted), covered), hints
+                offers.append(((*_likeness(points[0], wanted, _LIKENESS), covered), points, hints))
         if offers:
-            used.append(max(offers, key=lambda setting: offers[setting][0]))
-            for number, own in offers[used[-1]][1].items():
+            _, points, hints = max(offers, key=lambda offer: offer[0])
+            used.append(setting_name(points[0]))
+            for number, own in hints.items():
                 curves[number] = replace(curves[number], hints=own)
     return replace(search, curves=tuple(curves)), used
 
 
-def _has_the_load(setting: Setting, wanted: Setting) -> bool:
-    if wanted.lengths:
-        return setting.lengths == wanted.lengths
-    return not setting.lengths and setting.workload == wanted.workload
+def _has_the_load(point: Row, wanted: Row) -> bool:
+    if wanted.isl:
+        return (point.isl, point.osl) == (wanted.isl, wanted.osl)
+    return not point.isl and point.workload == wanted.workload
 
 
-def _likeness(setting: Setting, wanted: Setting) -> list[bool]:
-    """The most telling first."""
-    names = ("simulated", "model", "hardware", "framework", "precision", "workload", "staggered")
-    return [str(getattr(setting, n)).lower() == str(getattr(wanted, n)).lower() for n in names]
+def _likeness(point: Row, wanted: Row, names: Sequence[str]) -> list[bool]:
+    return [str(getattr(point, n)).lower() == str(getattr(wanted, n)).lower() for n in names]
 
 
-def _hints(curve: Curve, wanted: Source, servers: Servers, kept: Sequence[str]) -> tuple[Hint, ...]:
+def _hints(
+    curve: Curve, wanted: Row, points: Sequence[Row], kept: Sequence[str]
+) -> tuple[Hint, ...]:
     """From the most similar server of the same size. Of each pace, the last day counts."""
-
-    def likeness(source: Source) -> list[bool]:
-        return [getattr(source, n) == getattr(wanted, n) for n in ("name", "speculation", "sizes")]
-
-    closest = max(
-        (source for source in servers if source.size == wanted.size), key=likeness, default=None
-    )
+    sized = [point for point in points if point.size == wanted.size]
+    if not sized:
+        return ()
+    closest = max(sized, key=lambda p: _likeness(p, wanted, ("topology", "speculation", "layout")))
     paces = defaultdict(list)
-    for entry in servers[closest] if closest else ():
-        if entry.pace.kind == curve.kind:
-            paces[entry.pace.level].append(entry)
-    found = []
-    for level, own in sorted(paces.items()):
-        last = max(entry.date for entry in own)
-        metrics = median_of([entry.metrics for entry in own if entry.date == last])
-        found.append(Hint(level, {name: metrics[name] for name in kept if name in metrics}))
-    return tuple(hint for hint in found if hint.metrics)
+    for point in sized:
+        if server_of(point) == server_of(closest) and point.pace.kind == curve.kind:
+            paces[point.pace.level].append(point)
+    hints = []
+    for level, results in sorted(paces.items()):
+        last = max(point.date for point in results)
+        metrics = median_of([point.metrics for point in results if point.date == last])
+        hints.append(Hint(level, {name: metrics[name] for name in kept if name in metrics}))
+    return tuple(hint for hint in hints if hint.metrics)

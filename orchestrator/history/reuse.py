@@ -78,9 +78,10 @@ def _is_pinned(job: Job, cluster: Cluster) -> bool:
 
 
 def _passes(result: Result, job: Job, point: Point) -> bool:
-    """Gates are not in an id, and may have become stricter. Nor are targets, which may take
+    """Criteria are not in an id, and may have become stricter. Nor are targets, which may take
     more requests, or name a statistic that an earlier release did not keep."""
-    if job.stop and any(each.metric not in result.metrics for each in job.stop.targets):
+    targets = (target for _, terms in job.names_of(point) for target in terms.targets)
+    if any(target.metric not in result.metrics for target in targets):
         return False
     needed = point.load.tail_requests if point.load.type != "eval" and point.load.elastic else 0
     if result.metrics.get("requests", 0) < needed:

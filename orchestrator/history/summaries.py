@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.orchestrator.history.regression.expected import SCORE, gated_for
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.ranking import is_overloaded, median_of
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.secrets import hidden
 
 Figures = Mapping[str, float]
@@ -16,7 +16,7 @@ MEASURED = ("ok", "missed")
 
 
 @dataclass(frozen=True, slots=True)
-class Curve:
+class CurveInfo:
     """`facts` are its settings and its origin."""
 
     series: str
@@ -38,7 +38,7 @@ class Summary:
     run: str
     created: float
     date: str
-    curves: Sequence[Curve]
+    curves: Sequence[CurveInfo]
     curve: Sequence[int]
     pace: Sequence[str]
     state: Sequence[str]
@@ -53,17 +53,17 @@ class Summary:
     timings: Mapping[str, float] = field(default_factory=dict)
 
 
-def summarise(samples: Sequence[Sample], run: str, created: float, date: str) -> Summary:
-    """Of one night's samples. A point has the median of its repeats."""
+def summarise(rows: Sequence[Row], run: str, created: float, date: str) -> Summary:
+    """Of one night's rows. A point has the median of its repeats."""
     points, curves = defaultdict(list), defaultdict(list)
-    for sample in samples:
-        points[sample.series, str(sample.pace)].append(sample)
-        curves[sample.series].append(sample)
+    for row in rows:
+        points[row.series, row.place].append(row)
+        curves[row.series].append(row)
     numbers = {series: number for number, series in enumerate(curves)}
-    names = (*gated_for(samples), SCORE)
-    oks = [[sample for sample in point if sample.status == "ok"] for point in points.values()]
-    figures = [median_of([sample.metrics for sample in ok]) if ok else {} for ok in oks]
-    firsts = {row: [s.first for s in ok if s.first] for row, ok in enumerate(oks)}
+    names = (*gated_for(rows), SCORE)
+    oks = [[row for row in point if row.status == "ok"] for point in points.values()]
+    figures = [median_of([row.metrics for row in ok]) if ok else {} for ok in oks]
+    firsts = {n: [row.first_metrics for row in ok if row.first_metrics] for n, ok in enumerate(oks)}
     return Summary(
         run=run,
         created=created,
@@ -73,24 +73,24 @@ def summarise(samples: Sequence[Sample], run: str, created: float, date: str) ->
         pace=[pace for _, pace in points],
         state=list(map(_state, points.values(), figures)),
         metrics=columns_of([_kept(each, names) for each in figures], names),
-        first={row: _kept(median_of(own), names) for row, own in firsts.items() if own},
+        first={n: _kept(median_of(own), names) for n, own in firsts.items() if own},
     )
 
 
-def curve_of(sample: Sample, facts: Mapping[str, str]) -> Curve:
-    return Curve(sample.series, sample.curve, sample.kind, facts)
+def curve_of(row: Row, facts: Mapping[str, str]) -> CurveInfo:
+    return CurveInfo(row.series, row.curve, row.family, facts)
 
 
-def columns_of(rows: Sequence[Figures], names: Iterable[str]) -> Columns:
-    columns = {name: [row.get(name) for row in rows] for name in names}
+def columns_of(points: Sequence[Figures], names: Iterable[str]) -> Columns:
+    columns = {name: [figures.get(name) for figures in points] for name in names}
     return {name: own for name, own in columns.items() if own.count(None) < len(own)}
 
 
-def by_day(samples: Iterable[Sample]) -> list[Summary]:
+def by_day(rows: Iterable[Row]) -> list[Summary]:
     """The oldest first."""
     days = defaultdict(list)
-    for sample in samples:
-        days[sample.date, sample.source].append(sample)
+    for row in rows:
+        days[row.date, row.run].append(row)
     return [summarise(days[date, source], source, 0, date) for date, source in sorted(days)]
 
 
@@ -98,22 +98,22 @@ def _kept(figures: Figures, names: Iterable[str]) -> Figures:
     return {name: float(f"{figures[name]:.6g}") for name in names if name in figures}
 
 
-def _state(repeats: Sequence[Sample], figures: Figures) -> str:
-    if not (ok := [sample for sample in repeats if sample.status == "ok"]):
+def _state(repeats: Sequence[Row], figures: Figures) -> str:
+    if not (ok := [row for row in repeats if row.status == "ok"]):
         return str(repeats[0].status)
-    if is_overloaded(ok):
+    if is_overloaded([row.overloaded for row in ok]):
         return "overloaded"
-    if all(sample.reused for sample in ok):
+    if all(row.reused for row in ok):
         return "reused"
     return "ok" if all(target.met_by(figures) for target in ok[0].targets) else "missed"
 
 
-def _facts(curve: Sequence[Sample]) -> dict[str, str]:
+def _facts(curve: Sequence[Row]) -> dict[str, str]:
     """A flag may follow the concurrency, and then has several values."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
-    for s in curve:
-        described = {"model": s.model, "variant": s.variant, "lengths": s.lengths}
-        for name, value in {**described, **s.settings, **s.origin}.items():
+    for row in curve:
+        described = {"model": row.model_name, "variant": row.variant, "lengths": row.lengths}
+        for name, value in {**described, **row.settings}.items():
             values[name][value] = None
     shown = ((name, " | ".join(own)) for name, own in values.items())
     return {name: hidden(name.rpartition(" ")[2], value) for name, value in shown if value}

@@ -37,8 +37,8 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Note:
-    """Something for the linter to say of how a file was read."""
+class Remark:
+    """A warning about how a file was read, which the linter passes on."""
 
     rule: str
     where: Where

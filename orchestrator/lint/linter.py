@@ -8,11 +8,20 @@ from pathlib import Path
 
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs import shipped
-from infersweep.orchestrator.inputs.errors import InputError, Note, Where, refuse, suggest
+from infersweep.orchestrator.inputs.errors import (
+    InputError,
+    Problem,
+    Remark,
+    Where,
+    refuse,
+    suggest,
+)
 from infersweep.orchestrator.lint import secrets
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
+from infersweep.orchestrator.planning.options import SweepOptions
+from infersweep.orchestrator.planning.sweep import outline_sweep
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.orchestrator.recipe.schema import RecipeFile
@@ -57,7 +66,14 @@ def lint(files: Sequence[RecipeFile], cluster: Cluster, drafts: Sequence[Draft])
     )
 
 
-def finding_of(note: Note) -> Finding:
+def lint_recipes(options: SweepOptions) -> tuple[list[Finding], list[Problem]]:
+    """It goes on past a recipe that cannot be read, and also returns the problems of those."""
+    problems: list[Problem] = []
+    outline = outline_sweep(options, problems)
+    return lint(outline.files, outline.cluster, outline.drafts), problems
+
+
+def finding_of(note: Remark) -> Finding:
     return _finding(CHECK_RULES[note.rule], note.where, note.message)
 
 
@@ -133,3 +149,12 @@ def lacking(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
                     subject,
                     f"`{name}` is set by {counts[name]} of its {others} siblings, but not here",
                 )
+
+
+class LintError(InputError):
+    """`submit` found lint errors, and submitted nothing. `findings` holds those errors."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings)
+        problems = (Problem(Where(f.file, f.line), f"{f.message} [{f.rule}]") for f in findings)
+        super().__init__(*problems)

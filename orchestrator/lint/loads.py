@@ -6,10 +6,10 @@ from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.runners.clients.aiperf import command as aiperf
-from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, Target, planned_requests
+from infersweep.runners.loads import Destination, EvalLoad, FixedLoad, ReplayLoad, planned_requests
 from infersweep.runners.pace import Pace
 
-_ANY_SERVER = Target("", "", "", False, 0)
+_ANY_SERVER = Destination("", "", "", False, 0)
 # aiperf adds what is typed to what we give.
 _ADDITIVE = ("--extra-inputs", "--no-server-metrics", "--no-gpu-telemetry")
 _PACING = ("--concurrency", "--arrival-", "--request-rate", "--benchmark-", "--fixed-schedule")
@@ -53,7 +53,7 @@ def _requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
 def left_out(subject: Subject) -> Found:
     for demand in subject.demands:
         for note in demand.notes:
-            yield subject.file.where("workloads", demand.name, "trace"), note
+            yield subject.file.where("workloads", demand.name, "trace"), note.text
 
 
 def throttled_schedule(subject: Subject) -> Found:

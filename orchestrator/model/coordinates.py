@@ -30,6 +30,11 @@ class Coordinates:
     matrix: tuple[tuple[str, str], ...] = ()
 
     @property
+    def server(self) -> str:
+        """The label as its twin has it: without the values of a matrix over the workload."""
+        return self.topology.partition(f" {self.workload}.")[0] if self.matrix else self.topology
+
+    @property
     def matrix_values(self) -> dict[str, Any]:
         return {key: json.loads(value) for key, value in self.matrix}
 

@@ -9,6 +9,7 @@ from enum import IntEnum
 
 THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 ATTAINMENT = "slo_attainment"
+COSTS = ("cost_per_million_tokens", "cost_per_million_output_tokens")
 
 
 class Better(IntEnum):

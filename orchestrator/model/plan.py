@@ -1,16 +1,20 @@
 """The plan, as a run freezes it. New fields need defaults, so that old runs still open."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Problem
 from infersweep.orchestrator.model import names
 from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.notes import StoredNote
+from infersweep.orchestrator.model.search import Size
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners import loads
 from infersweep.runners.drivers.headers import variables_in
@@ -155,8 +159,8 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Gates:
-    """What a measurement must meet. These judge numbers and change none, so no id holds them."""
+class Criteria:
+    """What a measurement must meet to be ok. They change no number, so no id holds them."""
 
     max_error_rate: float = 0.0
     max_empty_rate: float = 0.0
@@ -168,12 +172,46 @@ class Gates:
     every_filter: bool = False  # has to reach `min_score`
     most_input: int | None = None  # tokens, where the input of `longest` is only a low guess
 
+    def loosened(self, other: "Criteria") -> "Criteria":
+        """The criteria that a measurement meets if it meets either."""
+        floors = (self.min_score, other.min_score)
+        return replace(
+            self,
+            max_error_rate=max(self.max_error_rate, other.max_error_rate),
+            max_empty_rate=max(self.max_empty_rate, other.max_empty_rate),
+            max_cache_hit=max(self.max_cache_hit, other.max_cache_hit),
+            min_score=min(filter(None, floors)) if all(floors) else None,
+        )
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When higher paces are skipped. Jobs with one `topology` share their evidence."""
+
+    topology: str
+    targets: tuple[Target, ...]
+    saturation: bool
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What one recipe asks of a point."""
+
+    criteria: Criteria
+    stop: Stop | None = None
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.stop.targets if self.stop else ()
+
 
 @dataclass(frozen=True)
 class Point:
     """One measurement. Points with one `measure` were given the same load, and so can be compared.
 
     It has several `coordinates` where recipes ask for the same experiment under several names.
+    If those ask different things of it, each has its `terms`, and its `criteria` are the loosest.
     An open loop has no `concurrency`. `notes` are what was known of it before it was measured.
     """
 
@@ -182,12 +220,14 @@ class Point:
     concurrency: int | None
     load: Annotated[Load, Field(discriminator="type")]
     measure: str
-    gates: Gates
+    # Before format 4, these were stored as `gates`.
+    criteria: Annotated[Criteria, Field(validation_alias=AliasChoices("criteria", "gates"))]
     repeat: int = 0
     coordinates: tuple[Coordinates, ...] = ()
     request_rate: float | None = None
     speed: float | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[StoredNote, ...] = ()
+    terms: tuple[Terms, ...] = ()
 
     @property
     def pace(self) -> Pace:
@@ -214,16 +254,6 @@ class Deadlines:
     request: float
     point: float
     silence: float | None = None
-
-
-@dataclass(frozen=True)
-class Stop:
-    """When higher paces are skipped. Jobs with one `topology` share their evidence."""
-
-    topology: str
-    targets: tuple[Target, ...]
-    saturation: bool
-    repeats: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -284,10 +314,34 @@ class Job:
         pace = None if self.kind == "eval" else point.concurrency
         return (Coordinates(self.recipe, self.topology, point.workload, pace, named),)
 
-    def target(self, url: str) -> loads.Target:
+    def names_of(self, point: Point) -> list[tuple[Coordinates, Terms]]:
+        """Each name of one of its points, with what is asked of the point under that name."""
+        terms = point.terms or itertools.repeat(Terms(point.criteria, self.stop))
+        return list(zip(self.coordinates_of(point), terms, strict=False))
+
+    @property
+    def stops(self) -> list[Stop]:
+        """Its own, and those of the other recipes that share one of its points."""
+        shared = (terms.stop for point in self.points for terms in point.terms)
+        return list(dict.fromkeys(filter(None, (self.stop, *shared))))
+
+    @property
+    def servers(self) -> set[tuple[str, str]]:
+        """Its server's names, each with its recipe. A load and its twins have the same."""
+        return {(at.recipe, at.server) for point in self.points for at in point.coordinates}
+
+    @property
+    def size(self) -> Size:
+        pool = self.pools.get("decode") or self.pools["agg"]
+        sizes = pool.parallelism
+        return Size(self.gpus, pool.workers, sizes.gpus, sizes.dp, "decode" in self.pools)
+
+    def destination(self, url: str) -> loads.Destination:
         """The server as its clients see it, as far as that is known before it is placed."""
-        server, targets = self.server, self.stop.targets if self.stop else ()
-        return loads.Target(
+        server, limits = self.server, defaultdict(list)
+        for target in dict.fromkeys(target for stop in self.stops for target in stop.targets):
+            limits[target.metric].append(target.value)
+        return loads.Destination(
             url=url,
             model=server.served_name,
             tokenizer=server.tokenizer,
@@ -297,7 +351,7 @@ class Job:
             is_up=not server.processes,
             session_header=server.session_header,
             point_timeout=self.deadlines.point,
-            targets={target.metric: target.value for target in targets},
+            targets=dict(limits),
             disaggregated="prefill" in self.pools,
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from infersweep.orchestrator.inputs import values
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.model.metrics import COSTS
 
 # Millions of tokens in an hour, at one token a second.
 MILLIONS_AN_HOUR = 3600 / 1e6
@@ -57,7 +58,7 @@ def parse_prices(given: Sequence[str] | Mapping[str, float] | float | None) -> P
 
 def costs(price: float | None, tokens: float | None, output: float | None) -> dict[str, float]:
     """`tokens` and `output` are a second's, divided by all of the job's GPUs."""
-    rates = {"cost_per_million_tokens": tokens, "cost_per_million_output_tokens": output}
+    rates = dict(zip(COSTS, (tokens, output), strict=True))
     if price is None:
         return {}
     return {name: price / (rate * MILLIONS_AN_HOUR) for name, rate in rates.items() if rate}

@@ -1,58 +1,111 @@
-"""The repeats of one point, taken together."""
+"""Which point is best, and which are on the Pareto frontier. Every command asks this module.
 
+The report ranks in the browser, by `reporting/page/ranking.js`. The cases in tests/ranking.json
+hold the two to the same answers.
+"""
+
+import math
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.metrics import COSTS, INTERACTIVITY, THROUGHPUT, metric_called
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.targets import Target
+from infersweep.runners.pace import Pace
 
 
-class Repeat(Protocol):
+class Candidate(Protocol):
+    """A point with its repeats taken together."""
+
     @property
-    def repeat(self) -> int: ...
+    def metrics(self) -> Metrics:
+        """The median of its repeats."""
 
-
-class Loaded(Protocol):
     @property
-    def overloaded(self) -> bool: ...
+    def repeats(self) -> Sequence[Metrics]:
+        """The figures of each repeat. It may be empty if there is only one."""
+
+    @property
+    def pace(self) -> Pace: ...
+
+    @property
+    def gpus(self) -> int: ...
+
+    @property
+    def is_searched(self) -> bool: ...
 
 
-R = TypeVar("R", bound=Repeat)
+C = TypeVar("C", bound=Candidate)
 
 
-def by_point(measured: Iterable[R], key: Callable[[R], Hashable]) -> list[list[R]]:
-    """A point's repeats have one key and count up. So a lower number begins another point."""
-    points: list[list[R]] = []
-    latest: dict[Hashable, list[R]] = {}
-    for each in measured:
-        point = latest.get(key(each))
-        if not point or point[-1].repeat >= each.repeat:
-            point = latest[key(each)] = []
-            points.append(point)
-        point.append(each)
-    return points
-
-
-def median_of(repeats: Sequence[Mapping[str, float]]) -> Mapping[str, float]:
-    """Of each metric that all of them have."""
+def median_of(repeats: Sequence[Metrics]) -> Metrics:
+    """Of each metric that all of them have. A cost is that of the median throughput."""
     if len(repeats) == 1:
         return repeats[0]
-    shared = (name for name in repeats[0] if all(name in each for each in repeats))
-    return {name: statistics.median(each[name] for each in repeats) for name in shared}
+    median = {}
+    for name in repeats[0]:
+        values = [metrics[name] for metrics in repeats if name in metrics]
+        if len(values) < len(repeats):
+            continue
+        if name in COSTS and all(values):
+            median[name] = 1 / statistics.median(1 / value for value in values)
+        else:
+            median[name] = statistics.median(values)
+    return median
 
 
-def is_overloaded(repeats: Sequence[Loaded]) -> bool:
-    """It takes most of them."""
-    return 2 * sum(each.overloaded for each in repeats) > len(repeats)
+def is_overloaded(repeats: Sequence[bool]) -> bool:
+    """Whether a point counts as overloaded, given which of its repeats were. It takes most."""
+    return 2 * sum(repeats) > len(repeats)
 
 
-def spread_of(repeats: Sequence[Mapping[str, float]]) -> str | None:
-    if len(repeats) < 2:
+def all_met(targets: Sequence[Target], metrics: Metrics) -> bool:
+    return all(target.met_by(metrics) for target in targets)
+
+
+def meets(point: Candidate, targets: Sequence[Target]) -> bool:
+    """Its median has to meet every target, and so has one repeat. In a search, each repeat has.
+
+    A search measures its leader again because, of many points, the leader may just be the luckiest.
+    """
+    repeats = [all_met(targets, metrics) for metrics in point.repeats] or [True]
+    return all_met(targets, point.metrics) and (all if point.is_searched else any)(repeats)
+
+
+def best(points: Iterable[C], targets: Sequence[Target]) -> C | None:
+    """The most throughput per GPU that meets the targets. Of equals, the quickest, then the first.
+
+    Servers that keep up with the same open loop for each GPU differ in throughput only by chance,
+    so those are equals too.
+    """
+    rivals = [point for point in points if THROUGHPUT in point.metrics and meets(point, targets)]
+    if not rivals:
         return None
-    median, parts = median_of(repeats), []
-    for name in (THROUGHPUT, INTERACTIVITY):
-        if name in median:
-            low, *_, high = sorted(each[name] for each in repeats)
-            unit = METRICS[name].unit
-            parts.append(f"{median[name]:,.1f} {unit} ({low:,.1f} to {high:,.1f})")
-    return f"median of {len(repeats)} repeats: {', '.join(parts)}"
+    most = max(point.metrics[THROUGHPUT] for point in rivals)
+    tops = [point for point in rivals if point.metrics[THROUGHPUT] == most]
+    loads = {_load_per_gpu(point) for point in tops if point.pace.is_open}
+    equals = (p for p in rivals if p.metrics[THROUGHPUT] == most or _load_per_gpu(p) in loads)
+    return min(equals, key=lambda p: (p.metrics.get("mean_e2el", math.inf), -p.metrics[THROUGHPUT]))
+
+
+def _load_per_gpu(point: Candidate) -> tuple[str, float]:
+    return point.pace.kind, float(f"{point.pace.level / (point.gpus or 1):.9g}")
+
+
+def frontier(points: Iterable[C], across: str = INTERACTIVITY, up: str = THROUGHPUT) -> list[C]:
+    """The points that no other beats on both metrics, the best by `across` first."""
+    signs = {name: metric_called(name).better for name in (across, up)}
+    if not all(signs.values()):
+        return []
+
+    def position(point: C) -> tuple[float, float]:
+        return signs[across] * point.metrics[across], signs[up] * point.metrics[up]
+
+    placed = (point for point in points if across in point.metrics and up in point.metrics)
+    last, unbeaten = (math.inf, -math.inf), []
+    for point in sorted(placed, key=position, reverse=True):
+        if position(point) == last or position(point)[1] > last[1]:
+            last = position(point)
+            unbeaten.append(point)
+    return unbeaten

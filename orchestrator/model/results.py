@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from infersweep.orchestrator.model.faults import Failure
+from infersweep.orchestrator.model.notes import Note, NoteCode, StoredNote
 from infersweep.runners.pace import Pace
 
 # Goes up when a release corrects how points are measured, so that no earlier one is reused.
@@ -24,7 +25,7 @@ class Result:
     point: str
     failure: Failure | None = None
     metrics: Mapping[str, Figure] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[StoredNote, ...] = ()
     client: str = ""
     started: float = 0.0
     finished: float = 0.0
@@ -37,6 +38,6 @@ class Result:
     def __post_init__(self) -> None:
         if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:
             metrics = {name: x for name, x in self.metrics.items() if name not in lacking}
-            note = f"the client gave no number for {', '.join(lacking)}"
+            note = Note(NoteCode.NO_NUMBER, f"the client gave no number for {', '.join(lacking)}")
             object.__setattr__(self, "metrics", metrics)
             object.__setattr__(self, "notes", (*self.notes, note))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from infersweep.orchestrator.model.targets import Target
+from infersweep.runners.pace import Pace
 
 BEST, FRONTIER = "best", "frontier"
 TOLERANCE = 0.02
@@ -66,6 +67,12 @@ class Curve:
     def is_open(self) -> bool:
         """Whether its paces are rates or speeds, and not numbers of users."""
         return not self.kind.endswith("concurrency")
+
+    def pace_at(self, level: float) -> Pace:
+        """Without the rate that a number of users may cap."""
+        if not self.is_open:
+            return Pace(int(level))
+        return Pace(speed=level) if self.kind == "speed" else Pace(request_rate=level)
 
     def seconds(self, level: float, throughput: float) -> float:
         """How long a point takes at that throughput per GPU."""
@@ -139,6 +146,7 @@ class Left:
 
     reason: str
     predicted: Mapping[str, float] = field(default_factory=dict)
+    for_budget: bool = False  # It was worth measuring.
 
     def __str__(self) -> str:
         figures = ", ".join(f"{name} {_roughly(value)}" for name, value in self.predicted.items())

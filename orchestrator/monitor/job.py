@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from infersweep.backends.base import Allocation, BackendError
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor.clients.measurement import measure
@@ -108,7 +109,7 @@ class JobRun:
             if result.failure and not storage.has_room(context.folder.path):
                 raise JobFailed(DISK_FULL)  # The point is not to blame, and is measured again.
             failure = result.failure and context.secrets.mask_failure(result.failure)
-            notes = tuple(map(context.secrets.mask, result.notes))
+            notes = tuple(Note(note.code, context.secrets.mask(note.text)) for note in result.notes)
             result = replace(result, failure=failure, notes=notes, method=METHOD)
             result = replace(result, started=started, finished=time.time())
             result = replace(result, pace=point.pace, repeat=point.repeat)
@@ -123,7 +124,7 @@ class JobRun:
         context.save(context.folder.tools, tools | ({"server": server} if server else {}))
 
     def _hold(self, serving: Serving) -> None:
-        context, url = self._context, serving.target.url
+        context, url = self._context, serving.destination.url
         entry, end = urlsplit(url), time.monotonic() + context.job.hold
         directions = self._allocation.directions(entry.hostname or "", entry.port or 80)
         context.report(f"serving at {url}", url=url, directions=directions)
@@ -137,7 +138,11 @@ class JobRun:
             self._tried[point.measure] = try_out(context, serving, point)
         if (tried := self._tried[point.measure]).failure:
             return Result(point.id, tried.failure, tried.metrics)
-        notes = [] if serving.drain() else ["the server was not idle at the start"]
+        notes = (
+            []
+            if serving.drain()
+            else [Note(NoteCode.NOT_IDLE, "the server was not idle at the start")]
+        )
         if (kept := list(serving.reset_caches())) and is_unmarked(point.load) and not is_first:
             message = f"{kept[0]}, and these prompts have no marker; run it with --isolate"
             return Result(point.id, Failure(Fault.WARM_CACHE, message))
@@ -151,7 +156,7 @@ class JobRun:
             raise JobFailed(cause)
         if symptom:
             serving.require_connection()
-        powered = serving.target.power_urls and context.job.kind == "benchmark" and not failure
+        powered = serving.destination.power_urls and context.job.kind == "benchmark" and not failure
         if powered and "avg_power_w" not in result.metrics:
-            notes.append("the DCGM exporter gave no power figure")
+            notes.append(Note(NoteCode.NO_POWER, "the DCGM exporter gave no power figure"))
         return replace(result, notes=(*result.notes, *notes, *point.notes))

@@ -31,7 +31,10 @@ OPEN_LOOP_TWIN_USERS = 32
 
 @dataclass(frozen=True)
 class Draft:
-    """A point with no id and no processes yet. `index` is its topology's place in the recipe."""
+    """A point with no id and no processes yet. `index` is its topology's place in the recipe.
+
+    A twin `in_reserve` is run only if its server turns out to have the best point.
+    """
 
     file: RecipeFile
     index: int
@@ -41,6 +44,7 @@ class Draft:
     blockers: tuple[Problem, ...]
     label: str = ""
     pace: Pace = _NO_PACE
+    in_reserve: bool = False
 
     @property
     def coordinates(self) -> Coordinates:
@@ -75,33 +79,47 @@ def make_drafts(
     _check_size(files, selection)
     drafts, named, read = [], labels.labels_of(files), cache(read_trace)
     drafted: dict[object, RecipeFile] = {}
+
+    def is_first(file: RecipeFile, question: object) -> bool:
+        return not file.cell or drafted.setdefault(question, file) is file
+
     for file in files:
         with collecting(problems):
             launcher = Launcher(file, cluster)
             for index, situation, demand, pace in situations(file, selection, read):
-                if file.cell and drafted.setdefault(_question(file, situation), file) is not file:
+                choices = _choices(file, situation)
+                if not is_first(file, _question(file, situation, choices)):
                     continue
+                in_reserve = situation.kind == "eval" and not is_first(
+                    file, ("twin", _question(file, situation, _twinned(file, choices)))
+                )
                 launch = launcher.launch(situation, index)
                 blockers = _blockers(file, index, launch, selection)
                 label = named[id(situation.topology)]
-                drafts.append(Draft(file, index, situation, demand, launch, blockers, label, pace))
+                drafts.append(
+                    Draft(file, index, situation, demand, launch, blockers, label, pace, in_reserve)
+                )
     if not problems:
         _check_filters(drafts, files, selection)
     return drafts
 
 
-def _question(file: RecipeFile, situation: Situation) -> object:
+def _question(file: RecipeFile, situation: Situation, choices: Sequence[Choice]) -> object:
     """Of the cells that share one, only the first is measured.
 
-    So a workload is not repeated for the values of another, and twins multiply only when asked to.
+    So a workload is not repeated for the matrix values of another workload.
     """
-    choices, twins = _choices(file, situation), file.recipe.eval
-    of_all = file.recipe.search or (twins and "all" in twins.for_each)  # Any cell may win a search.
-    if situation.kind == "eval" and twins and not of_all:
-        choices = [choice for choice in choices if ".".join(choice.place) in twins.for_each]
     values = tuple((choice.place, spelled(choice.value)) for choice in choices)
     name = situation.demand.name if situation.kind == "benchmark" else None
     return file.family, file.cell and file.cell.topology, name, values
+
+
+def _twinned(file: RecipeFile, choices: Sequence[Choice]) -> Sequence[Choice]:
+    """Those for which each value has a twin planned. A search itself decides which ones run."""
+    keys = file.recipe.eval.for_each if file.recipe.eval else ()
+    if file.recipe.search or "all" in keys:
+        return choices
+    return [choice for choice in choices if ".".join(choice.place) in keys]
 
 
 def _blockers(

@@ -1,13 +1,24 @@
 """Drafts become points with ids, and points that launch alike a job."""
 
+import functools
 import itertools
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from infersweep.backends.base import SlurmOptions
 from infersweep.orchestrator.inputs.errors import refuse
+from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.identity import digest, point_id, script_digests
-from infersweep.orchestrator.model.plan import Deadlines, Job, Point, Profiling, Server, Stop
+from infersweep.orchestrator.model.plan import (
+    Criteria,
+    Deadlines,
+    Job,
+    Point,
+    Profiling,
+    Server,
+    Stop,
+    Terms,
+)
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning import profilers
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
@@ -16,49 +27,74 @@ from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, pools_of
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
-from infersweep.runners.loads import is_unmarked
+from infersweep.runners.loads import Load, Traffic, is_unmarked
 from infersweep.runners.pace import Pace
 
 ENDPOINT_STARTUP_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`repeats` counts the load points that were left out because an earlier one is the same."""
+class Planned:
+    """`repeats` counts the load points that were left out because an earlier one is the same.
+
+    `reserve` has the twins that run only for a server with the best point.
+    """
 
     jobs: tuple[Job, ...]
     repeats: int = 0
+    reserve: tuple[Job, ...] = ()
 
 
 def make_plan(
     files: Sequence[RecipeFile], cluster: Cluster, selection: Selection | None = None
-) -> Plan:
+) -> Planned:
     isolate = bool(selection and selection.isolate)
     return plan_drafts(make_drafts(files, cluster, selection), cluster, isolate)
 
 
-def plan_drafts(drafts: Sequence[Draft], cluster: Cluster, isolate: bool) -> Plan:
-    recipes = itertools.groupby(drafts, lambda draft: draft.file.family)
-    planned = [each for _, own in recipes for each in _jobs(own, cluster, isolate)]
-    first: dict[str, Point] = {}
-    kept: list[tuple[Job, list[str]]] = []
+def plan_drafts(drafts: Sequence[Draft], cluster: Cluster, isolate: bool) -> Planned:
+    """A point that several names ask for is measured once, in the first job that has it."""
+    first: dict[str, tuple[Job, Point]] = {}
+    kept: list[tuple[Job, list[str], bool]] = []
     repeats = 0
-    for job, points in planned:
-        ids = []
-        for point in points:
-            if earlier := first.get(point.id):
-                names = dict.fromkeys((*earlier.coordinates, *point.coordinates))
-                first[point.id] = replace(earlier, coordinates=tuple(names))
-                repeats += job.kind == "benchmark"
-            else:
-                first[point.id] = point
-                ids.append(point.id)
-        kept.append((job, ids))
-    jobs = (with_points(job, [first[id] for id in ids]) for job, ids in kept if ids)
-    return Plan(tuple(jobs), repeats)
+    for in_reserve in (False, True):
+        chosen = (draft for draft in drafts if draft.in_reserve == in_reserve)
+        recipes = itertools.groupby(chosen, lambda draft: draft.file.family)
+        for job, points in (each for _, own in recipes for each in _jobs(own, cluster, isolate)):
+            ids = []
+            for point in points:
+                if earlier := first.get(point.id):
+                    first[point.id] = earlier[0], _shared(*earlier, job.names_of(point), point.load)
+                    repeats += job.kind == "benchmark"
+                else:
+                    first[point.id] = job, point
+                    ids.append(point.id)
+            kept.append((job, ids, in_reserve))
+    jobs: dict[bool, list[Job]] = {False: [], True: []}
+    for job, ids, in_reserve in kept:
+        if ids:
+            jobs[in_reserve].append(with_points(job, [first[id][1] for id in ids]))
+    return Planned(tuple(jobs[False]), repeats, tuple(jobs[True]))
 
 
-def without(plan: Plan, ids: Container[str]) -> Plan:
+def _shared(job: Job, point: Point, more: Sequence[tuple[Coordinates, Terms]], load: Load) -> Point:
+    """The point with more names. It is measured so that it serves all of them."""
+    names = job.names_of(point)
+    known = {(at, terms.criteria, terms.targets) for at, terms in names}
+    names += ((at, terms) for at, terms in more if (at, terms.criteria, terms.targets) not in known)
+    coordinates, terms = zip(*names, strict=True)
+    if isinstance(load, Traffic) and isinstance(point.load, Traffic):
+        load = max(point.load, load, key=lambda each: each.tail_requests)
+    return replace(
+        point,
+        load=load,
+        coordinates=coordinates,
+        terms=terms if len(set(terms)) > 1 else (),
+        criteria=functools.reduce(Criteria.loosened, (each.criteria for each in terms)),
+    )
+
+
+def without(plan: Planned, ids: Container[str]) -> Planned:
     left = ((job, [point for point in job.points if point.id not in ids]) for job in plan.jobs)
     return replace(plan, jobs=tuple(with_points(job, points) for job, points in left if points))
 
@@ -88,9 +124,9 @@ def _jobs(
         profiled = _profiling(draft)
         alone = isolate or profiled  # nsys records once in the life of a server.
         shared = first if alone else (launch, situation.kind, *situation.topology.missing)
-        gates = demand.gates
+        criteria = demand.criteria
         if server.simulated:  # Its answers are random, so nothing is asked of them.
-            gates = replace(gates, max_empty_rate=1, min_score=None, thinking=None)
+            criteria = replace(criteria, max_empty_rate=1, min_score=None, thinking=None)
         is_repeated = situation.kind == "benchmark" and not profiled
         for repeat in range(situation.recipe.repeats if is_repeated else 1):
             own = point_id(launch, measure, pace, repeat) if repeat else first
@@ -100,7 +136,7 @@ def _jobs(
             job, points = groups[key]
             if not job.stop and pace.is_open and not profiled:
                 groups[key] = replace(job, stop=_stop(draft)), points
-            asked = (demand.name, pace.concurrency, demand.load, measure, gates, repeat)
+            asked = (demand.name, pace.concurrency, demand.load, measure, criteria, repeat)
             more = ((draft.coordinates,), pace.request_rate, pace.speed, demand.notes)
             points.append(Point(own, *asked, *more))
     return sorted(groups.values(), key=lambda group: group[0].kind)

@@ -9,12 +9,12 @@ from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.model.coordinates import Coordinates, fingerprint
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
-from infersweep.orchestrator.model.search import BEST, Curve, Search, Size, Work
+from infersweep.orchestrator.model.search import BEST, Curve, Search, Work
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.servers import Launcher
 from infersweep.orchestrator.planning.sweep import Sweep
-from infersweep.orchestrator.runs.ranking import server_label
+from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.search.points import between
 from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
 
@@ -30,12 +30,6 @@ def searches_of(sweep: Sweep) -> list[tuple[Search, list[Draft]]]:
     for job in (job for job in sweep.jobs if job.points):
         recipes[job.recipe].append(job)
     return [found for name, jobs in recipes.items() for found in planner.search(name, jobs)]
-
-
-def size_of(job: Job) -> Size:
-    pool = job.pools.get("decode") or job.pools["agg"]
-    sizes = pool.parallelism
-    return Size(job.gpus, pool.workers, sizes.gpus, sizes.dp, "decode" in job.pools)
 
 
 def work_of(point: Point) -> Work:
@@ -59,15 +53,22 @@ class _Planner:
         for at, draft in self._drafts.items():
             self._ladders[_ladder(at, draft)].append(draft.pace.level)
         self._askers: dict[object, set[str]] = defaultdict(set)
+        self._twin_sharers: dict[str, set[str]] = defaultdict(set)
         for job in sweep.jobs:
             for point in job.points:
-                self._askers[job.launch, point.measure] |= {at.recipe for at in point.coordinates}
+                recipes = {at.recipe for at in point.coordinates}
+                self._askers[job.launch, point.measure] |= recipes
+                for name in recipes if job.kind == "eval" else ():
+                    self._twin_sharers[name] |= recipes
 
     def search(self, name: str, jobs: Sequence[Job]) -> Iterator[tuple[Search, list[Draft]]]:
         recipe = self._draft(jobs[0].points[0]).file.recipe
         servers = [job for job in jobs if job.kind == "benchmark"]
         if not (recipe.search and servers):
             return
+        if others := self._twin_sharers[name] - {name}:
+            message = f"{min(others)} has the same accuracy twin; run the two apart"
+            raise refuse(self._draft(jobs[0].points[0]).file.where("search"), message)
         drawn = [each for job in servers for each in self._curves(job, recipe.search.goal)]
         search = Search(
             recipe=name,
@@ -96,10 +97,10 @@ class _Planner:
             closely = goal == BEST and not self._sweep.selection.isolate
             curve = Curve(
                 job=job.id,
-                question=digest(job.model, measure, job.server.simulated),
+                question=digest(model_of(job), points[0].workload, measure, job.server.simulated),
                 measure=measure,
                 kind=kind,
-                size=size_of(job),
+                size=job.size,
                 work=work_of(points[0]),
                 rungs=tuple(rungs),
                 spans=tuple(self._spans(draft, rungs)) if closely else (),
@@ -158,6 +159,6 @@ def _twins(servers: Sequence[Job], twins: Sequence[Job]) -> Mapping[str, tuple[s
     found = {}
     for job in servers:
         names = (at for point in job.points for at in point.coordinates)
-        labels = {server_label(at.topology, at.workload) for at in names}
+        labels = {at.server for at in names}
         found[job.id] = tuple(sorted({id for label in labels for id in by_label[label]}))
     return found

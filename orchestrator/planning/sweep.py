@@ -35,13 +35,15 @@ class Outline:
 class Sweep(Outline):
     """A planned sweep. `repeats` counts the load points that are the same as an earlier one.
 
-    With `only_changes`, it lacks the points that an earlier commit had.
+    With `only_changes`, it lacks the points that an earlier commit had. The twins in `reserve` run
+    only for a server with the best point.
     """
 
     jobs: Sequence[Job]
     replan: Callable[[Releases], "Sweep"] | None = None
     repeats: int = 0
     only_changes: bool = False
+    reserve: Sequence[Job] = ()
 
 
 def outline_sweep(options: SweepOptions, problems: list[Problem] | None = None) -> Outline:
@@ -79,7 +81,7 @@ def plan_sweep(options: SweepOptions) -> Sweep:
         if (ref := options.changed_since) is not None:
             plan = without(plan, _ids_at(ref, options, outline, releases))
         sweep = Sweep(**vars(outline), jobs=plan.jobs, replan=planned, repeats=plan.repeats)
-        return replace(sweep, only_changes=ref is not None)
+        return replace(sweep, only_changes=ref is not None, reserve=plan.reserve)
 
     return planned(None)
 

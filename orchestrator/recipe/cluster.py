@@ -12,7 +12,7 @@ from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.slurm.profile import SlurmProfile
 from infersweep.orchestrator.foreign import srt_cluster
 from infersweep.orchestrator.inputs import document, shipped
-from infersweep.orchestrator.inputs.errors import Note, refuse, suggest
+from infersweep.orchestrator.inputs.errors import Remark, refuse, suggest
 from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import Section, validate
 from infersweep.orchestrator.inputs.values import (
@@ -58,7 +58,7 @@ class CommonKeys(Section, frozen=True):
     nodes: PositiveInt | None = None
     dcgm_port: PositiveInt | None = None
     signatures: tuple[LogSignature, ...] = ()
-    notes: tuple[Note, ...] = Field(default=(), exclude=True)
+    notes: tuple[Remark, ...] = Field(default=(), exclude=True)
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None
 

@@ -42,5 +42,6 @@ def _or_null(schema: JsonSchemaValue) -> JsonSchemaValue:
 
 
 def recipe_schema() -> dict[str, Any]:
+    """The JSON Schema of a recipe, for editors."""
     schema = Recipe.model_json_schema(schema_generator=_ForOneFile)
     return {"$schema": _ForOneFile.schema_dialect, **schema}

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 from infersweep.backends.base import Mount
 from infersweep.backends.slurm.profile import Options
 from infersweep.orchestrator.inputs.document import Table, locate
-from infersweep.orchestrator.inputs.errors import Note, Where
+from infersweep.orchestrator.inputs.errors import Remark, Where
 from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import (
     Discovery,
@@ -396,7 +396,7 @@ class RecipeFile:
     recipe: Recipe
     document: Table
     foreign: bool = False
-    notes: tuple[Note, ...] = ()
+    notes: tuple[Remark, ...] = ()
     cell: Cell | None = None
     sweep: str = ""
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage
 from infersweep.orchestrator.monitor.judging.evidence import STARVED
-from infersweep.orchestrator.monitor.judging.notes import blames_the_client, sent_too_late
+from infersweep.orchestrator.monitor.judging.notes import sent_too_late
 
 # Requests have queued if they spent this share of their time in the server waiting.
 QUEUED = 0.2
@@ -30,7 +31,7 @@ SPENT = 0.85
 WORKING, HELD = 0.85, 0.7
 
 
-class Cause(StrEnum):
+class BottleneckCause(StrEnum):
     KV_CACHE = "kv_cache"
     PREFILL_QUEUE = "prefill_queue"
     IDLE_WORKER = "idle_worker"
@@ -44,12 +45,12 @@ class Cause(StrEnum):
 class Bottleneck:
     """It has no `cause` where the evidence shows none, and its sentence then says why."""
 
-    cause: Cause | None
+    cause: BottleneckCause | None
     sentence: str
 
 
 def bottleneck_of(
-    timeline: Timeline | None, metrics: Mapping[str, float], notes: Sequence[str]
+    timeline: Timeline | None, metrics: Mapping[str, float], notes: Sequence[Note]
 ) -> Bottleneck:
     """The first cause that holds. A queue in the server shows that the client has kept up."""
     tracks = timeline.workers if timeline else {}
@@ -103,7 +104,7 @@ def _idle_worker(workers: Sequence[_Worker]) -> Bottleneck | None:
         idle = [worker for worker in own if worker.held < STARVED * even]
         if idle and busiest.held >= BUSY:
             return Bottleneck(
-                Cause.IDLE_WORKER,
+                BottleneckCause.IDLE_WORKER,
                 f"Bound by an idle worker: {_names(idle)} held {_mean(w.held for w in idle):.1f} "
                 f"requests on average, while {busiest.name} held {busiest.held:.1f}. "
                 "Check how the router spreads the load.",
@@ -125,7 +126,7 @@ def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:
         signs.append(f"{_names(preempting)} preempted a request {count:.0f} time(s)")
     remedy = "Give it more memory or more GPUs, or lower the load."
     sentence = f"Bound by the KV cache: {', and '.join(signs)}. {remedy}"
-    return Bottleneck(Cause.KV_CACHE, sentence) if signs else None
+    return Bottleneck(BottleneckCause.KV_CACHE, sentence) if signs else None
 
 
 def _frontend(
@@ -150,7 +151,9 @@ def _frontend(
         )
     facts = f"{what}{name} used {min(1, shares[name]):.0%} of the CPU that it can, while {sign}"
     return (
-        Bottleneck(Cause.FRONTEND, f"Bound by the frontend: {facts}. {remedy}") if waits else None
+        Bottleneck(BottleneckCause.FRONTEND, f"Bound by the frontend: {facts}. {remedy}")
+        if waits
+        else None
     )
 
 
@@ -173,8 +176,10 @@ def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
         most = max(worker.track.most_running or 0 for worker in own)
         remedy = f"No more than {most:.0f} ever ran at once, so raise the limit on sequences."
     if role == "decode":
-        return Bottleneck(Cause.DECODE, f"Bound by decode: {facts}. {remedy}")
-    return Bottleneck(Cause.PREFILL_QUEUE, f"Bound by the prefill queue: {facts}. {remedy}")
+        return Bottleneck(BottleneckCause.DECODE, f"Bound by decode: {facts}. {remedy}")
+    return Bottleneck(
+        BottleneckCause.PREFILL_QUEUE, f"Bound by the prefill queue: {facts}. {remedy}"
+    )
 
 
 _MORE_FOR = {
@@ -184,11 +189,11 @@ _MORE_FOR = {
 }
 
 
-def _client(notes: Sequence[str], metrics: Mapping[str, float]) -> Bottleneck | None:
-    note = next(filter(blames_the_client, notes), None)
+def _client(notes: Sequence[Note], metrics: Mapping[str, float]) -> Bottleneck | None:
+    note = next((note.text for note in notes if note.code is NoteCode.CLIENT_BOTTLENECK), None)
     if sent_too_late(metrics):
         note = f"it sent requests up to {metrics['send_lag']:.2f} s late; give it more CPUs"
-    return Bottleneck(Cause.CLIENT, f"Bound by the client: {note}.") if note else None
+    return Bottleneck(BottleneckCause.CLIENT, f"Bound by the client: {note}.") if note else None
 
 
 def _phase(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottleneck:
@@ -197,13 +202,13 @@ def _phase(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottlene
     first = min(1, metrics["mean_ttft"] / metrics["mean_e2el"])
     if first > 0.5:
         return Bottleneck(
-            Cause.PREFILL,
+            BottleneckCause.PREFILL,
             f"Bound by prefill, or by what stands before the workers: {first:.0%} of a request's "
             "time went by before its first token, though hardly any queued at a worker.",
         )
     batch = _mean(worker.running for worker in workers if worker.role != "prefill")
     return Bottleneck(
-        Cause.DECODE,
+        BottleneckCause.DECODE,
         f"Bound by decode: {1 - first:.0%} of a request's time came after its first token, at "
         f"{1000 * metrics['mean_tpot']:.1f} ms a token with {batch:.1f} running on a worker, and "
         "hardly any queued.",

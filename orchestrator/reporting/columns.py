@@ -3,18 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from typing import Any
 
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, METRICS, THROUGHPUT
-from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.rows import PUBLIC_FIELDS, Row
 
 _GROUPS = ("metrics", "sizes", "matrix", "labels")
-_FIELDS = [each.name for each in fields(Row) if each.name not in _GROUPS]
+_FIELDS = [name for name in PUBLIC_FIELDS if name not in _GROUPS]
 _PACES = {"conc": "concurrency", "req/s": "request_rate", "speed": "speed"}
 # Heading, scale and format.
 _SHOWN = {
@@ -41,7 +40,7 @@ class Column:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, tuple):
-        return " | ".join(value)
+        return " | ".join(map(str, value))
     if isinstance(value, list | dict):
         return json.dumps(value)
     return str(value) if isinstance(value, StrEnum) else value
@@ -72,13 +71,14 @@ def of_the_pace(rows: Sequence[Row]) -> list[Column]:
     return [column for column in columns if any(map(column.value, rows))]
 
 
-def of_the_load(rows: Sequence[Row], targets: Iterable[Target] = ()) -> Iterator[Column]:
+def of_the_load(rows: Sequence[Row]) -> Iterator[Column]:
     """Each says which statistic it is. Those that the targets name are among them.
 
     A headline figure is followed by its margin.
     """
     given = (name for name in _SHOWN if any(name in row.metrics for row in rows))
-    named = (THROUGHPUT, INTERACTIVITY, "median_ttft", *(each.metric for each in targets), *given)
+    targeted = (target.metric for row in rows for target in row.targets)
+    named = (THROUGHPUT, INTERACTIVITY, "median_ttft", *targeted, *given)
     for name in dict.fromkeys(named):
         level, _, kind = name.partition("_")
         latency = (
@@ -113,6 +113,7 @@ def named(rows: Sequence[Row], typed: Sequence[str], option: str = "--columns") 
             known[key] = known[f"{group}.{key}"] = partial(_member, group, key)
     known |= {key: partial(_member, "matrix", key) for key in _keys(rows, "matrix")}
     known |= {name: partial(_field, name) for name in _FIELDS}
+    known["note_codes"] = lambda row: " | ".join(note.code for note in row.notes)
     for name in names:
         if name not in known:
             raise refuse(Where(option), f"there is no column `{name}`; {suggest(name, known)}")

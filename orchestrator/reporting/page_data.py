@@ -5,75 +5,94 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
+from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.history.regression.gate import as_typed, pairs_across
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import by_day
 from infersweep.orchestrator.model.metrics import METRICS, metric_called
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.reporting import searches, verdict
+from infersweep.orchestrator.reporting import verdict
+from infersweep.orchestrator.reporting.answers import search_lines
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
-from infersweep.orchestrator.reporting.names import curve_names
-from infersweep.orchestrator.reporting.targets import inaccuracy_in
-from infersweep.orchestrator.results.points import lined_up, medians, question_of, replaced_by
-from infersweep.orchestrator.results.run_rows import timestamp
+from infersweep.orchestrator.results.points import (
+    curve_names,
+    lined_up,
+    medians,
+    question_of,
+    replaced_by,
+)
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
-from infersweep.orchestrator.runs.gpu_time import GpuTime
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
+from infersweep.orchestrator.runs.provenance import timestamp
+from infersweep.orchestrator.runs.state import JobState, commands_of
 
 # Only the newest points bring theirs, so that a year of nights still opens.
 MOST_TIMELINES = 2000
 _AS_THEY_ARE = (
-    *("source", "model", "hardware", "framework", "variant", "recipe", "topology", "workload"),
-    *("view", "date", "status", "reason", "evidence", "twin", "overloaded", "spared", "searched"),
-    *("best", "floor", "point", "concurrency", "request_rate", "speed"),
+    *("id", "run", "hardware", "framework", "variant", "recipe", "topology", "server", "workload"),
+    *("view", "date", "status", "reason", "evidence", "overloaded", "accuracy", "unconfirmed"),
+    *("floor", "gpus", "concurrency", "request_rate", "speed"),
+    *("is_twin", "is_spared", "is_searched", "is_sound", "can_win"),
 )
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What a run adds to its samples. `searched` says what its searches have cost."""
+class RunFacts:
+    """What the page shows of a run beside its rows. `searched` says what its searches have cost."""
 
     path: Path
     created: float
-    searched: Sequence[str] = ()
+    gpu_time: GpuTime
+    searched: Sequence[str]
+    comparison: Comparison | None
+    accepted: str | None
+    commands: Mapping[str, Mapping[str, Sequence[str]]]  # by job, and then by point
 
-
-def origin_of(run: RunFolder, states: Sequence[JobState]) -> Origin:
-    return Origin(run.path, run.manifest.created, list(searches.lines(run, states)))
+    @classmethod
+    def of(cls, run: RunFolder, states: Sequence[JobState]) -> Self:
+        return cls(
+            run.path,
+            run.manifest.created,
+            gpu_time(states),
+            list(search_lines(run, states)),
+            verdict_of(run, states),
+            acceptance_of(run),
+            {state.job.id: commands_of(state) for state in states},
+        )
 
 
 def data_of(
-    samples: Sequence[Sample],
-    times: Mapping[str, GpuTime],
-    verdicts: Mapping[str, Sequence[str]],
-    targets: Sequence[Target],
-    origins: Mapping[str, Origin],
+    rows: Sequence[Row], runs: Mapping[str, RunFacts], targets: Sequence[Target]
 ) -> dict[str, Any]:
-    """Points go by their number among the medians."""
-    samples = lined_up(samples)
-    points, commands = medians(samples), _Numbers()
-    fields = _fields(points, commands)
+    """Points go by their number among the medians. `page/data.d.ts` declares what is returned."""
+    rows = lined_up(rows)
+    points, commands = medians(rows), _Numbers()
+    fields = _fields(points, runs, commands)
     return {
         "count": len(points),
         "fields": {name: _column(values) for name, values in fields.items()},
+        "repeats": {str(n): point.repeats for n, point in enumerate(points) if point.repeats},
         "commands": list(commands),
         "metrics": _metrics(points),
-        "targets": [_target(each) for each in targets],
-        "verdicts": [
-            {"run": run, "lines": lines, "failed": verdict.WORSE in lines[-1]}
-            for run, lines in verdicts.items()
-            if lines
-        ],
-        "times": {run: asdict(time) for run, time in times.items()},
-        "runs": {
-            run: {"created": timestamp(origin.created), "searched": origin.searched}
-            for run, origin in origins.items()
-        },
-        "courses": dict(_courses(points, origins)),
-        "trends": list(_trends(samples, points)),
+        "targets": list(map(_target, targets)),
+        "runs": {name: _run(facts) for name, facts in runs.items()},
+        "courses": dict(_courses(points, runs)),
+        "trends": list(_trends(rows, points)),
         "pairs": list(_pairs(points)),
+    }
+
+
+def _run(facts: RunFacts) -> dict[str, Any]:
+    comparison = facts.comparison
+    return {
+        "created": timestamp(facts.created),
+        "time": asdict(facts.gpu_time),
+        "searched": facts.searched,
+        "verdict": comparison and comparison.verdict,
+        "lines": list(verdict.lines(comparison, facts.accepted)) if comparison else [],
     }
 
 
@@ -90,24 +109,30 @@ def _column(values: Iterable[Hashable]) -> dict[str, list[Any]]:
     return {"values": list(numbers), "index": index}
 
 
-def _fields(points: Sequence[Sample], commands: _Numbers) -> dict[str, list[Any]]:
-    scopes, is_inaccurate = _Numbers(), inaccuracy_in(points)
+def _fields(
+    points: Sequence[Row], runs: Mapping[str, RunFacts], commands: _Numbers
+) -> dict[str, list[Any]]:
+    def started_for(point: Row) -> tuple[int, ...]:
+        of_the_job = runs[point.run].commands[point.job] if point.run in runs else {}
+        return tuple(commands[line] for key in ("", point.id) for line in of_the_job.get(key, ()))
+
+    scopes = _Numbers()
     return {
-        **{name: [getattr(s, name) for s in points] for name in _AS_THEY_ARE},
+        **{name: [getattr(p, name) for p in points] for name in _AS_THEY_ARE},
+        "model": [p.model_name for p in points],
         "curve": curve_names(points, with_run=False),
-        "question": [scopes[question_of(s)] for s in points],
-        "series": [scopes[s.curve] for s in points],
-        "replaces": [scopes[own] if (own := replaced_by(s)) else None for s in points],
-        "pace": [str(s.concurrency or "" if s.twin else s.pace) for s in points],
-        "paceKind": [s.pace.kind for s in points],
-        "level": [s.pace.level for s in points],
-        "inaccurate": list(map(is_inaccurate, points)),
-        "image": [s.settings.get("image", "") for s in points],
-        "notes": [(*s.notes, *filter(None, [s.spread])) for s in points],
-        "matrix": [tuple((k, as_typed(v)) for k, v in s.matrix.items()) for s in points],
-        "predicted": [tuple(s.predicted.items()) for s in points],
-        "targets": [tuple(map(_target, s.targets)) for s in points],
-        "commands": [tuple(commands[each] for each in s.commands) for s in points],
+        "question": [scopes[question_of(p)] for p in points],
+        "series": [scopes[p.curve] for p in points],
+        "replaces": [scopes[scope] if (scope := replaced_by(p)) else None for p in points],
+        "pace": [str(p.concurrency or "" if p.is_twin else p.pace) for p in points],
+        "pace_kind": [p.pace.kind for p in points],
+        "level": [p.pace.level for p in points],
+        "image": [p.image or "" for p in points],
+        "notes": [(*map(str, p.notes), *filter(None, [p.spread])) for p in points],
+        "matrix": [tuple((k, as_typed(v)) for k, v in p.matrix.items()) for p in points],
+        "predicted": [tuple(p.predicted.items()) for p in points],
+        "targets": [tuple(map(_target, p.targets)) for p in points],
+        "commands": list(map(started_for, points)),
     }
 
 
@@ -115,56 +140,56 @@ def _target(target: Target) -> str:
     return f"{target.metric}{'<' if target.at_most else '>'}{target.value!r}".removesuffix(".0")
 
 
-def _metrics(points: Sequence[Sample]) -> dict[str, dict[str, Any]]:
+def _metrics(points: Sequence[Row]) -> dict[str, dict[str, Any]]:
     """In the order of the table of metrics. One that only a target names has no values."""
-    used = {name for s in points for name in (*s.metrics, *s.predicted)}
+    used = {name for row in points for name in (*row.metrics, *row.predicted)}
     found = {}
     for name in (*METRICS, *sorted(used - METRICS.keys())):
         metric = metric_called(name)
         about = {"title": metric.title, "unit": metric.unit, "label": metric.label}
-        values = [s.metrics.get(name) for s in points] if name in used else []
+        values = [row.metrics.get(name) for row in points] if name in used else []
         found[name] = {**about, "better": int(metric.better), "values": values}
     return found
 
 
 def _courses(
-    points: Sequence[Sample], origins: Mapping[str, Origin]
+    points: Sequence[Row], runs: Mapping[str, RunFacts]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """What bound each load point of a run, and its timeline. Of repeats, the first one's."""
-    own = [(n, s) for n, s in enumerate(points) if s.source in origins and s.artifacts]
-    own = [(n, s) for n, s in own if not s.twin and s.status != "profiled"]
-    own.sort(key=lambda each: -origins[each[1].source].created)
-    for number, sample in own[:MOST_TIMELINES]:
-        timeline = timeline_in(origins[sample.source].path, sample.artifacts)
-        if timeline or sample.metrics:
-            bound = bottleneck_of(timeline, sample.metrics, sample.notes)
+    """What bound each load point of a run, and its timeline. Of repeats, the typical one's."""
+    own = [(n, row) for n, row in enumerate(points) if row.run in runs and row.artifacts]
+    own = [(n, row) for n, row in own if not row.is_twin and row.status != "profiled"]
+    own.sort(key=lambda each: -runs[each[1].run].created)
+    for number, row in own[:MOST_TIMELINES]:
+        timeline = timeline_in(runs[row.run].path, row.artifacts)
+        if timeline or row.metrics:
+            bound = bottleneck_of(timeline, row.metrics, row.notes)
             yield str(number), {"bound": bound.sentence, "timeline": timeline}
 
 
-def _trends(samples: Sequence[Sample], points: Sequence[Sample]) -> Iterator[dict[str, Any]]:
+def _trends(rows: Sequence[Row], points: Sequence[Row]) -> Iterator[dict[str, Any]]:
     """Each line has the latest point of its curve, by which it is filtered and named."""
-    dated = [s for s in samples if re.fullmatch(r"\d{4}-\d\d-\d\d", s.date)]
-    if len({(s.date, s.source) for s in dated}) < 2:
+    dated = [row for row in rows if re.fullmatch(r"\d{4}-\d\d-\d\d", row.date)]
+    if len({(row.date, row.run) for row in dated}) < 2:
         return
     from infersweep.orchestrator.history.regression.trend import (
         lines_of,  # numpy is slow to import.
     )
 
-    numbers = {s.curve: n for n, s in sorted(enumerate(points), key=lambda each: each[1].date)}
+    numbers = {row.curve: n for n, row in sorted(enumerate(points), key=lambda each: each[1].date)}
     for line in lines_of(by_day(dated)):
         if len(line.dates) > 1:
             yield {**vars(line), "point": numbers[line.curve], "values": line.values.tolist()}
 
 
-def _pairs(points: Sequence[Sample]) -> Iterator[tuple[str, int, int]]:
+def _pairs(points: Sequence[Row]) -> Iterator[tuple[str, int, int]]:
     """A matrix key, a point with its first value, and one that differs in that key alone."""
-    sides: dict[tuple[str, ...], dict[str, dict[str, Sample]]] = defaultdict(dict)
-    numbers = {id(sample): number for number, sample in enumerate(points)}
-    for s in (s for s in points if not s.twin):
-        for key, value in s.matrix.items():
-            side = sides[s.source, s.date, s.recipe, key].setdefault(as_typed(value), {})
-            if s.status == "ok" and not s.overloaded:
-                side[s.key] = s
+    sides: dict[tuple[str, ...], dict[str, dict[str, Row]]] = defaultdict(dict)
+    numbers = {id(row): number for number, row in enumerate(points)}
+    for row in (row for row in points if not row.is_twin):
+        for key, value in row.matrix.items():
+            side = sides[row.run, row.date, row.recipe, key].setdefault(as_typed(value), {})
+            if row.status == "ok" and not row.overloaded:
+                side[row.key] = row
     for (*_, key), values in sides.items():
         base, *others = [side for side in values.values() if side] or [{}]
         for other in others:

@@ -1,24 +1,18 @@
 """One HTML file that works offline."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import orjson
 
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.reporting.page_data import Origin, data_of
+from infersweep.orchestrator.reporting.page_data import RunFacts, data_of
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.gpu_time import GpuTime
 
-HERE = Path(__file__).parent
-PAGE = HERE / "page"
-# Each uses only those before it.
-SCRIPTS = (
-    *("text", "points", "view", "ranking", "elements", "charts", "controls", "targets"),
-    *("answers", "load", "table", "panel", "trend", "accuracy", "matrix", "search", "time", "main"),
-)
+PAGE = Path(__file__).parent / "page"
 
 
 def may_replace(path: Path) -> bool:
@@ -30,28 +24,29 @@ def may_replace(path: Path) -> bool:
 
 
 def write_html(
-    path: Path,
-    samples: Sequence[Sample],
-    times: Mapping[str, GpuTime],
-    verdicts: Mapping[str, Sequence[str]] | None = None,
-    targets: Sequence[Target] = (),
-    origins: Mapping[str, Origin] | None = None,
+    path: Path, rows: Sequence[Row], runs: Mapping[str, RunFacts], targets: Sequence[Target] = ()
 ) -> None:
-    """`verdicts` has the lines of each run's gate, with the verdict itself last.
-
-    The page opens with `targets`, or else with those of the recipes.
-    """
-    data = orjson.dumps(data_of(samples, times, verdicts or {}, targets, origins or {}))
+    """The page opens with `targets`, or else with those of the recipes."""
+    data = orjson.dumps(data_of(rows, runs, targets))
     data = data.replace(b"<", b"\\u003c")  # So that no user's text can end the script.
     plotly = find_spec("plotly")  # Importing it would take a second, and only its script is wanted.
     assert plotly and plotly.origin
+    library = (Path(plotly.origin).parent / "package_data/plotly.min.js").read_bytes()
     scripts = (
-        (Path(plotly.origin).parent / "package_data/plotly.min.js").read_bytes(),
-        b"\n".join((PAGE / f"{name}.js").read_bytes() for name in SCRIPTS),
+        b'<script id="data" type="application/json">%s</script>' % data,
+        b"<script>%s</script>" % library,
+        b'<script type="importmap">%s</script>' % orjson.dumps({"imports": _modules()}),
+        b'<script type="module">import "page/main.js";</script>',
     )
-    body = b'<script id="data" type="application/json">%s</script>\n' % data
-    body += b"".join(b"<script>%s</script>\n" % script for script in scripts)
     page, style = ((PAGE / name).read_bytes() for name in ("index.html", "style.css"))
-    storage.write_bytes(
-        path, page.replace(b"/* style */", style).replace(b"<!-- scripts -->", body)
-    )
+    page = page.replace(b"/* style */", style).replace(b"<!-- scripts -->", b"\n".join(scripts))
+    storage.write_bytes(path, page)
+
+
+def _modules() -> dict[str, str]:
+    """Each script as a data URL. That has no folder, so `./x.js` is imported as `page/x.js`."""
+    modules = {}
+    for file in sorted(PAGE.glob("*.js")):
+        source = file.read_bytes().replace(b' from "./', b' from "page/')
+        modules[f"page/{file.name}"] = f"data:text/javascript;base64,{b64encode(source).decode()}"
+    return modules

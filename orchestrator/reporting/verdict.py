@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from infersweep.orchestrator.history.regression.comparison import Change, Comparison
+from infersweep.orchestrator.history.regression.comparison import Change, Comparison, Verdict
 from infersweep.orchestrator.history.regression.expected import MAIN, SCORE
 from infersweep.orchestrator.reporting.exports import figure_text, markdown_table, markdown_text
 from infersweep.orchestrator.runs.logs import one_line
 
 MAX_COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
-WORSE = "worse than the baseline"
+_VERDICTS = {
+    Verdict.PASSED: "no regression",
+    Verdict.WORSE: "worse than the baseline",
+    Verdict.NOT_JUDGED: "nothing could be judged",
+}
 _FAILING = ("newly_failed", "lost", "regressions")
 _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 
 def headline(comparison: Comparison, accepted: str | None = None) -> str:
-    verdict = "no regression" if comparison.matched else "nothing could be judged"
-    verdict = WORSE if comparison.failed else verdict
     because = f", and accepted: {one_line(accepted)}" if accepted else ""
-    return f"{comparison.matched} points compared: {verdict}{because}"
+    return f"{comparison.matched} points compared: {_VERDICTS[comparison.verdict]}{because}"
 
 
 def lines(

@@ -1,7 +1,8 @@
-"""InferenceX's result JSON: reading its rows, and saying a job's sizes in its terms."""
+"""InferenceX's result JSON, read as rows and written from them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from math import isfinite, isnan, nan
@@ -12,13 +13,29 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, model_validator
 
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.inputs.values import one_of
+from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.search import Size
+from infersweep.orchestrator.results.rows import Accuracy, Row
+from infersweep.orchestrator.runs.provenance import model_of
+from infersweep.orchestrator.runs.records import Manifest, Status
 from infersweep.runners import json_files
 from infersweep.runners.loads import Start
 
 # A twin's metrics, and what InferenceX calls them.
 TWIN_NAMES = {"score": "em_strict", "stderr": "em_strict_se", "samples": "n_eff"}
+_FILTERS = {
+    "exact_match,strict-match": "em_strict",
+    "exact_match_stderr,strict-match": "em_strict_se",
+    "exact_match,flexible-extract": "em_flexible",
+    "exact_match_stderr,flexible-extract": "em_flexible_se",
+}
 _FLATTENED = "metrics."
+_NESTED = ("coordinates", "matrix", "traffic")
 _MOMENT = TypeAdapter(datetime)
 
 
@@ -29,7 +46,7 @@ class _Names(BaseModel, defer_build=True, coerce_numbers_to_str=True):
     named: bool
 
 
-class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_whitespace=True):
+class _Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_whitespace=True):
     """What a row says that it measured. pandas may have made 8.0 or "8" of 8, and NaN of null."""
 
     hardware: str = ""
@@ -60,6 +77,10 @@ class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_w
     start: Annotated[str, *one_of(get_args(Start))] = "together"
     matrix: dict[str, Any] | None = None
     coordinates: _Names | None = None
+    traffic: dict[str, str] | None = None
+    accuracy: Accuracy | None = None
+    search: str | None = None
+    unconfirmed: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -75,20 +96,23 @@ class Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_w
         return self
 
 
-class Measurement(NamedTuple):
-    """A row. `date` is a day, if it can be read as one."""
+class Entry(NamedTuple):
+    """One object of the file. Those of one point share `point`, a row that has no figures yet.
+
+    `date` is a day, if it can be read as one.
+    """
 
     line: int
-    point: Point
+    point: Row
     date: str
     image: str
-    notes: str
+    notes: tuple[Note, ...]
     metrics: Mapping[str, Any]
 
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
         """Those of its metrics that are numbers."""
         given = self.metrics
-        if self.point.task and "samples" not in given:
+        if self.point.is_twin and "samples" not in given:
             ours = ((name, TWIN_NAMES[name]) for name in ("score", "stderr"))
             given = {**given, **{name: given[theirs] for name, theirs in ours if theirs in given}}
         return {
@@ -99,6 +123,35 @@ class Measurement(NamedTuple):
         }
 
 
+def read(path: Path, prices: Prices = NO_PRICES, for_a_search: bool = False) -> Iterator[Row]:
+    """A search can use only loads that have a pace and a GPU, so for one the others are refused."""
+    for number, entry in enumerate(entries(path)):
+        point, metrics = entry.point, entry.figures()
+        if for_a_search and not point.is_twin and (point.pace.level <= 0 or point.gpus < 1):
+            message = f"row {number + 1} has no load or no GPU; mend `conc` and `num_decode_gpu`"
+            raise refuse(Where(str(path), entry.line), message)
+        if (price := prices.of(point.hardware)) is not None:
+            metrics |= costs(price, metrics.get(THROUGHPUT), _output_per_gpu(point, metrics))
+        image = {"image": entry.image} if entry.image else {}
+        yield replace(
+            point,
+            number=number,
+            metrics=metrics,
+            date=entry.date,
+            notes=entry.notes,
+            image=entry.image or None,
+            settings=image,
+        )
+
+
+def _output_per_gpu(point: Row, metrics: Metrics) -> float | None:
+    """Divided by all GPUs. Under fixed load, a disaggregated row's own is by those that decode."""
+    own = metrics.get("output_tput_per_gpu")
+    if own and point.size.disaggregated and point.isl:
+        return own * point.sizes["decode_gpus"] / point.gpus
+    return own
+
+
 def number_of(value: object) -> float:
     """NaN if it is none."""
     with suppress(ValueError, OverflowError):
@@ -106,24 +159,23 @@ def number_of(value: object) -> float:
     return nan
 
 
-def measurements(path: Path) -> Iterator[Measurement]:
-    """Without holding the whole file. The rows of one point share their `point`."""
-    points: dict[object, Point] = {}
-    plain = [name for name in Point.model_fields if name not in ("matrix", "coordinates")]
-    for number, (line, row) in enumerate(_rows(path), 1):
+def entries(path: Path) -> Iterator[Entry]:
+    """Without holding the whole file."""
+    points: dict[object, Row] = {}
+    plain = [name for name in _Point.model_fields if name not in _NESTED]
+    for number, (line, row) in enumerate(_objects(path), 1):
         try:
             if not isinstance(row, dict):
                 raise ValueError("it is no object")
-            ours = str((row["coordinates"], row.get("matrix"))) if "coordinates" in row else None
+            ours = str([row.get(name) for name in _NESTED]) if "coordinates" in row else None
             key = tuple(map(row.get, plain)), ours
             try:
                 point = points[key]
             except (KeyError, TypeError):  # A list cannot be a key, and is refused here.
-                point = points[key] = Point.model_validate(row)
-            image, notes = row.get("image"), row.get("notes")
-            said = "; ".join(map(str, notes)) if isinstance(notes, list) else ""
-            image = image if isinstance(image, str) else ""
-            yield Measurement(line, point, _day(str(row.get("date"))), image, said, _metrics(row))
+                point = points[key] = _row_of(_Point.model_validate(row), path.name)
+            image = image if isinstance(image := row.get("image"), str) else ""
+            notes = _notes(row) if isinstance(row.get("notes"), list) else ()
+            yield Entry(line, point, _day(str(row.get("date"))), image, notes, _metrics(row))
         except ValueError as error:
             message = (
                 f"row {number} is not an InferenceX result: {_why(error)}; see docs/results.md"
@@ -131,7 +183,62 @@ def measurements(path: Path) -> Iterator[Measurement]:
             raise refuse(Where(str(path), line), message) from error
 
 
-def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+def _row_of(point: _Point, source: str) -> Row:
+    """Only our own exports have `coordinates`, and so names."""
+    layout, workers = layout_of(vars(point)), max(1, point.decode_num_workers)
+    named_load, names = point.task or point.workload, point.coordinates
+    at = Coordinates(
+        recipe=names.recipe if names else "",
+        topology=names.topology if names else layout,
+        workload=names.workload if names else named_load or f"{point.isl}/{point.osl}",
+        concurrency=None,
+        matrix=tuple((key, "") for key in point.matrix or ()),
+    )
+    size = Size(
+        gpus=point.num_decode_gpu + point.num_prefill_gpu * point.disagg,
+        workers=workers,
+        worker_gpus=max(1, point.num_decode_gpu // workers),
+        ranks=max(1, point.decode_tp * point.decode_dp_attention),
+        disaggregated=point.disagg,
+    )
+    return Row(
+        run=source,
+        kind="eval" if point.task else "benchmark",
+        recipe=at.recipe,
+        topology=at.topology,
+        server=at.server,
+        workload=at.workload,
+        named=bool(names and names.named),
+        model=point.model,
+        simulated=bool(point.simulated),
+        hardware=point.hardware,
+        framework=point.framework,
+        precision=point.precision,
+        labels={"spec-decoding": point.spec_method} if point.spec_method else {},
+        layout=layout,
+        size=size,
+        sizes={"decode_gpus": point.num_decode_gpu},
+        gpus=size.gpus,
+        isl=None if named_load else point.isl,
+        osl=None if named_load else point.osl,
+        traffic=tuple((point.traffic or {}).items()),
+        start=point.start,
+        concurrency=point.conc or None,
+        request_rate=point.request_rate or None,
+        speed=point.speed or None,
+        repeat=point.repeat or 0,
+        matrix=point.matrix or {},
+        accuracy=point.accuracy,
+        search=point.search,
+        unconfirmed=point.unconfirmed,
+    )
+
+
+def _notes(row: Mapping[str, Any]) -> tuple[Note, ...]:
+    return tuple(Note(NoteCode.OTHER, str(text)) for text in row["notes"])
+
+
+def _objects(path: Path) -> Iterator[tuple[int, Any]]:
     row = None
     try:
         for row in json_files.items(path):
@@ -201,15 +308,7 @@ def size_fields(job: Job) -> dict[str, Any]:
     return found
 
 
-def output_per_gpu(row: Mapping[str, Any]) -> float | None:
-    """Divided by all GPUs. Under fixed load, a disaggregated row's own is by those that decode."""
-    own = row["metrics"].get("output_tput_per_gpu")
-    if not (own and row["disagg"] and row.get("isl")):
-        return float(own) if own else None
-    return float(own * row["num_decode_gpu"] / (row["num_decode_gpu"] + row["num_prefill_gpu"]))
-
-
-def size_text(row: Mapping[str, Any]) -> str:
+def layout_of(row: Mapping[str, Any]) -> str:
     """Such as `1p3d tp4 / dp8 ep8 (28 GPUs)`."""
 
     def sizes(role: str) -> str:
@@ -225,3 +324,55 @@ def size_text(row: Mapping[str, Any]) -> str:
     else:
         text = f"{max(prefill, decode) if prefill > 1 else ''}agg {sizes('decode')}"
     return f"{text} ({gpus} GPU{'s' * (gpus != 1)})"
+
+
+def export(manifest: Manifest, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Only ok points that kept up, since the format has no status."""
+    jobs = {job.id: job for job in (*manifest.jobs, *manifest.reserve)}
+    kept = (row for row in rows if row.status is Status.OK and not row.overloaded)
+    return [_exported(jobs[row.job], row) for row in kept]
+
+
+def _exported(job: Job, row: Row) -> dict[str, Any]:
+    load = next(point.load for point in job.points if point.measure == row.measure)
+    theirs: dict[str, Any] = {
+        "hardware": row.hardware,
+        "framework": row.framework,
+        "model": model_of(job),
+        "precision": row.precision,
+        "spec_method": row.speculation,
+        **size_fields(job),
+    }
+    metrics = dict(row.metrics)
+    if "total_power_w" not in metrics:  # Earlier releases stored the total under this name.
+        metrics.pop("avg_power_w", None)
+    if load.type == "eval":
+        theirs["task"] = load.task
+        names = (TWIN_NAMES | _FILTERS).items()
+        metrics |= {name: row.metrics[ours] for ours, name in names if ours in row.metrics}
+    else:
+        theirs |= {"isl": row.isl, "osl": row.osl}
+    if load.type == "replay":
+        theirs["workload"], metrics = row.workload, _as_agentic(metrics, row.gpus)
+    theirs |= {"conc": row.concurrency, "image": row.image, "metrics": metrics, "date": row.date}
+    theirs["coordinates"] = {
+        **{name: getattr(row, name) for name in ("recipe", "topology", "workload")},
+        "concurrency": None if row.is_twin else row.concurrency,
+        "named": row.named,
+    }
+    optional = ("simulated", "repeat", "request_rate", "speed", "matrix", "accuracy", "search")
+    ours = {name: getattr(row, name) for name in (*optional, "unconfirmed")}
+    ours["notes"], ours["traffic"] = list(map(str, row.notes)), dict(row.traffic)
+    ours["start"] = row.is_staggered and row.start  # InferenceX's own start together.
+    return theirs | {name: value for name, value in ours.items() if value}
+
+
+def _as_agentic(metrics: dict[str, float], gpus: int) -> dict[str, float]:
+    """For a replay, InferenceX divides both directions by all GPUs, and its ITL is its TPOT."""
+    found = {name: value for name, value in metrics.items() if not name.endswith("_itl")}
+    for name, value in metrics.items():
+        if name.endswith("_tpot"):
+            found[name.replace("_tpot", "_itl")] = value
+        elif name in ("input_tput", "output_tput"):
+            found[f"{name}_per_gpu"] = value / gpus
+    return found

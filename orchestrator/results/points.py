@@ -1,81 +1,206 @@
-"""Samples of one point, taken together: its repeats, its names, and its results of many days."""
+"""Rows taken together: a point's repeats, its results of many days, and the rivals in a view."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from infersweep.orchestrator.history.samples import TOGETHER, Sample
-from infersweep.orchestrator.model.ranking import by_point, is_overloaded, median_of, spread_of
+from infersweep.orchestrator.model import coordinates, ranking
+from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.results.rows import TOGETHER, Row, Skip
+from infersweep.orchestrator.runs.records import Status
 
 # A point is skipped because a lower one has missed a target, so its earlier result is outdated too.
-_DECIDED = ("ok", "failed", "skipped")
+_DECIDED = (Status.OK, Status.FAILED, Status.SKIPPED)
 
 
-def medians(samples: Sequence[Sample]) -> list[Sample]:
-    """With one sample, their median, in place of the ok repeats of each point."""
-    found = []
-    for point in by_point(samples, lambda sample: (sample.source, sample.key)):
-        ok = [sample for sample in point if sample.status == "ok"]
-        found += ok if len(ok) < 2 else [_median(ok)]
-        found += (sample for sample in point if sample.status != "ok")
-    return found
+def medians(rows: Iterable[Row]) -> list[Row]:
+    """With one row in place of the ok repeats of each point. That row has their median."""
+    points: list[list[Row]] = []
+    current: dict[Hashable, list[Row]] = {}
+    for row in rows:
+        name = row.run, row.date, row.key
+        # A repeat that comes twice, as it can in a published file, begins another point.
+        if name not in current or any(other.repeat == row.repeat for other in current[name]):
+            current[name] = []
+            points.append(current[name])
+        current[name].append(row)
+    merged = []
+    for repeats in points:
+        ok = [row for row in repeats if row.status is Status.OK]
+        merged += ok if len(ok) < 2 else [_median(ok)]
+        merged += (row for row in repeats if row.status is not Status.OK)
+    return merged
 
 
-def _median(ok: Sequence[Sample]) -> Sample:
-    metrics = [sample.metrics for sample in ok]
-    spread = spread_of(metrics)
+def _median(ok: Sequence[Row]) -> Row:
+    """In all else it is the typical repeat: of those that meet the targets, the nearest to it."""
+    repeats = tuple(row.metrics for row in ok)
+    median = ranking.median_of(repeats)
+
+    def oddity(row: Row) -> tuple[bool, bool, float]:
+        distance = abs(row.metrics.get(THROUGHPUT, 0) - median.get(THROUGHPUT, 0))
+        return not ranking.all_met(row.targets, row.metrics), row.overloaded, distance
+
     return replace(
-        ok[0],
-        metrics=median_of(metrics),
-        spread=spread,
-        overloaded=is_overloaded(ok),
-        best=any(sample.best for sample in ok),
-        message="; ".join(dict.fromkeys(filter(None, (*(s.message for s in ok), spread)))),
-        notes=tuple(dict.fromkeys(note for sample in ok for note in sample.notes)),
-        commands=tuple(dict.fromkeys(command for sample in ok for command in sample.commands)),
+        min(ok, key=oddity),
+        metrics=median,
+        repeats=repeats,
+        spread=_spread(repeats, median),
+        overloaded=ranking.is_overloaded([row.overloaded for row in ok]),
+        notes=tuple(dict.fromkeys(note for row in ok for note in row.notes)),
     )
 
 
-def lined_up(samples: Sequence[Sample]) -> list[Sample]:
-    """With published rows under the name of the one workload that has their model and lengths.
+def _spread(repeats: Sequence[Metrics], median: Metrics) -> str:
+    parts = []
+    for name in (name for name in (THROUGHPUT, INTERACTIVITY) if name in median):
+        low, *_, high = sorted(metrics[name] for metrics in repeats)
+        parts.append(f"{median[name]:,.1f} {METRICS[name].unit} ({low:,.1f} to {high:,.1f})")
+    return f"median of {len(repeats)} repeats: {', '.join(parts)}"
 
-    A workload that was started in both ways becomes two.
+
+def best_of(points: Iterable[Row], targets: Sequence[Target]) -> Row | None:
+    """Of the medians of one view."""
+    return ranking.best((point for point in points if point.can_win), targets)
+
+
+def unverified_leader(points: Iterable[Row], targets: Sequence[Target]) -> Row | None:
+    """The point that would be best, had its server passed an accuracy twin."""
+    leader = ranking.best((p for p in points if p.is_sound and not p.unconfirmed), targets)
+    return None if not leader or leader.can_win else leader
+
+
+def frontier_of(points: Iterable[Row]) -> list[Row]:
+    return ranking.frontier(point for point in points if point.is_sound)
+
+
+def contests(points: Iterable[Row]) -> list[list[Row]]:
+    """The load points of a run that compete to be best: one recipe's, for one model and load."""
+    rivals = defaultdict(list)
+    for point in points:
+        if not point.is_twin:
+            rivals[point.recipe, point.targets, _load_of(point)].append(point)
+    return list(rivals.values())
+
+
+def _load_of(row: Row) -> Hashable:
+    """`lined_up` gives each of these a view of its own."""
+    return row.view, row.is_staggered, row.traffic
+
+
+def ranked(rows: Sequence[Row], winners: Container[str]) -> list[Row]:
+    """The rows of one run, with all that follows from comparing them.
+
+    `winners` are the ids of the points that its searches have confirmed.
     """
-    names = defaultdict(set)
-    for sample in samples:
-        if sample.lengths:
-            names[sample.model, sample.lengths].add(sample.workload)
-    found = []
-    for sample in samples:
-        if not sample.recipe and len(own := names[sample.model, sample.workload]) == 1:
-            sample = replace(sample, workload=min(own), lengths=sample.workload)
-        found.append(sample)
-    staggered = {sample.view for sample in found if sample.staggered}
-    return [
-        replace(s, workload=s.workload + TOGETHER) if s.view in staggered and not s.staggered else s
-        for s in found
-    ]
+    points = [point for point in medians(rows) if point.status is Status.OK]
+    of_points: dict[Hashable, dict[str, Any]] = defaultdict(dict)  # for each of their repeats
+    of_rows: dict[int, dict[str, Any]] = defaultdict(dict)
+    views = defaultdict(list)
+    for point in points:
+        views[_load_of(point)].append(point)
+        if point.repeats:
+            of_points[point.key] |= {"spread": point.spread, "median_metrics": point.metrics}
+    for point in (point for view in views.values() for point in frontier_of(view)):
+        of_rows[point.number]["pareto"] = True
+    for contest in contests(points):
+        rivals, targets = [point for point in contest if point.is_sound], contest[0].targets
+        while (top := ranking.best(rivals, targets)) and top.search and top.id not in winners:
+            of_points[top.key]["unconfirmed"] = True
+            rivals = [point for point in rivals if point is not top]
+        if winner := best_of(rivals, targets):
+            of_rows[winner.number]["best"] = True
+    marked = list(rows)
+    for number, row in enumerate(rows):
+        if row.status is Status.OK and (row.key in of_points or row.number in of_rows):
+            marked[number] = replace(row, **of_points[row.key], **of_rows[row.number])
+    return marked
 
 
-def question_of(sample: Sample) -> Hashable:
+def lined_up(rows: Sequence[Row]) -> list[Row]:
+    """Rows of several runs and files, with workloads named so that each view has just one load."""
+    rows = _with_adopted_loads(rows)
+    loads: dict[str, dict[Hashable, Row]] = defaultdict(dict)
+    for row in rows:
+        loads[row.view].setdefault((row.is_staggered, row.traffic), row)
+    names = {}
+    for view, kinds in loads.items():
+        keys = coordinates.telling_keys([[dict(row.traffic) for row in kinds.values()]])
+        has_both_starts = len({row.is_staggered for row in kinds.values()}) > 1
+        for kind, row in kinds.items():
+            start = TOGETHER if has_both_starts and not row.is_staggered else ""
+            names[view, kind] = coordinates.label(row.workload, dict(row.traffic), keys) + start
+    renamed = ((row, names[row.view, (row.is_staggered, row.traffic)]) for row in rows)
+    return [row if name == row.workload else replace(row, workload=name) for row, name in renamed]
+
+
+def _with_adopted_loads(rows: Sequence[Row]) -> list[Row]:
+    """A published row says only its lengths, and has no shared prefix.
+
+    If just one of our own loads fits that, the row takes the load's name and traffic.
+    """
+    loads = defaultdict(set)
+    for row in rows:
+        if row.lengths and "prefix_length" not in dict(row.traffic):
+            loads[row.model_name, row.isl, row.osl].add((row.workload, row.traffic))
+    adopted = list(rows)
+    for number, row in enumerate(rows if loads else ()):
+        is_published = not (row.recipe or row.traffic)
+        if is_published and len(fitting := loads[row.model_name, row.isl, row.osl]) == 1:
+            ((workload, traffic),) = fitting
+            adopted[number] = replace(row, workload=workload, traffic=traffic)
+    return adopted
+
+
+def question_of(row: Row) -> Hashable:
     """The same for results that replace each other. Published twins differ by their concurrency."""
-    return sample.key, None if sample.recipe else sample.concurrency
+    return row.key, None if row.recipe else row.concurrency
 
 
-def replaced_by(sample: Sample) -> Hashable | None:
+def replaced_by(row: Row) -> Hashable | None:
     """The question, or the whole curve, whose earlier results it replaces.
 
     A search chooses its own paces, so it speaks for all of them.
     """
-    if sample.status not in _DECIDED:
+    if row.status not in _DECIDED:
         return None
-    return sample.curve if sample.searched else question_of(sample)
+    return row.curve if row.search else question_of(row)
 
 
-def latest(samples: Sequence[Sample]) -> list[Sample]:
+def latest(rows: Sequence[Row]) -> list[Row]:
     """Without those that a later day's result has replaced. Runs of one day stand side by side."""
     days: dict[Hashable, str] = defaultdict(str)
-    for sample in samples:
-        if scope := replaced_by(sample):
-            days[scope] = max(days[scope], sample.date)
-    return [s for s in samples if s.date >= max(days[question_of(s)], days[s.curve])]
+    for row in rows:
+        if scope := replaced_by(row):
+            days[scope] = max(days[scope], row.date)
+    return [row for row in rows if row.date >= max(days[question_of(row)], days[row.curve])]
+
+
+def views_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The load points that count now, by view: the latest medians."""
+    views = defaultdict(list)
+    for point in latest(medians(lined_up(rows))):
+        if not point.is_twin:
+            views[point.view].append(point)
+    return views
+
+
+def curve_names(rows: Sequence[Row], with_run: bool = True) -> list[str]:
+    """The label of each one's curve on a chart. It names runs and recipes if there are several."""
+    runs = with_run and len({row.run for row in rows}) > 1
+    recipes = len({row.recipe for row in rows} - {""}) > 1
+    parts = (
+        (runs * r.run, r.system, r.variant, recipes * r.recipe, r.topology, r.paced_by)
+        for r in rows
+    )
+    return [" ".join(filter(None, names)) for names in parts]
+
+
+def is_untried(contest: Sequence[Row]) -> bool:
+    """Whether a search's budget ran out before it had learned anything of these points."""
+    if not any(row.skipped_for is Skip.BUDGET for row in contest):
+        return False
+    return not any(row.measured or row.skipped_for is Skip.HOPELESS for row in contest)

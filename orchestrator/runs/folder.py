@@ -20,7 +20,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.provenance import tool_versions
 from infersweep.orchestrator.runs.records import FORMAT_VERSION, Answer, Manifest
-from infersweep.orchestrator.runs.upgrades import with_coordinates
+from infersweep.orchestrator.runs.upgrades import with_coordinates, with_terms
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
 
@@ -103,7 +103,8 @@ class RunFolder:
         check_link(runs / LATEST)
         try:
             run = cls(_new_folder(runs.resolve()))
-            loads = (point.load for job in jobs for point in job.points)
+            every_job = (*jobs, *options.get("reserve", ()))
+            loads = (point.load for job in every_job for point in job.points)
             for files in dict.fromkeys(filter(None, map(files_of, loads))):
                 run._keep(files)
             for write in parts:
@@ -120,9 +121,9 @@ class RunFolder:
         return run
 
     @classmethod
-    def imagined(cls, runs: Path, cluster: Cluster, jobs: Sequence[Job]) -> Self:
+    def imagined(cls, cluster: Cluster, jobs: Sequence[Job]) -> Self:
         """As it would read before anything is submitted. Nothing is written."""
-        run = cls(runs / "planned")
+        run = cls(Path("planned"))
         vars(run)["manifest"] = Manifest(FORMAT_VERSION, "", time.time(), {}, cluster, tuple(jobs))
         return run
 
@@ -138,7 +139,9 @@ class RunFolder:
         manifest = storage.read(self.plan, Manifest)
         if manifest is None or manifest.version > FORMAT_VERSION:
             raise refuse(Where(str(self.plan)), "is from a later release; upgrade infersweep")
-        return replace(manifest, jobs=with_coordinates(manifest.jobs))
+        if manifest.version == FORMAT_VERSION:
+            return manifest
+        return replace(manifest, jobs=with_terms(with_coordinates(manifest.jobs)))
 
     @property
     def plan(self) -> Path:
@@ -206,12 +209,12 @@ class RunFolder:
         return storage.read_if_whole(self.answers, dict[str, Answer]) or {}
 
     @property
-    def profiles(self) -> Path:
+    def profiled(self) -> Path:
         """Holds a run for each time that one of its points has been profiled."""
         return self.path / "profiles"
 
-    def profile_runs(self) -> list["RunFolder"]:
-        return list(map(RunFolder, folders_in(self.profiles)))
+    def profiler_runs(self) -> list["RunFolder"]:
+        return list(map(RunFolder, folders_in(self.profiled)))
 
     @property
     def accepted(self) -> Path:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
-from infersweep.orchestrator.results.run_rows import job_rows
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
 from infersweep.orchestrator.runs.outcomes import outcome_of
 from infersweep.orchestrator.runs.records import Status
@@ -50,7 +49,10 @@ def _of_the_server(state: JobState, point: Point, fault: Fault) -> str | None:
 
 def _wrong_answers(search: Search, states: Mapping[str, JobState]) -> Iterator[Trial]:
     twins = (state for state in states.values() if state.job.kind == "eval")
-    wrong = {s.job.id for s in twins if any(row.fault is Fault.ACCURACY for row in job_rows(s))}
+    failures = (
+        (s.job.id, outcome_of(s, point)[1].failure) for s in twins for point in s.job.points
+    )
+    wrong = {id for id, failure in failures if failure and failure.fault is Fault.ACCURACY}
     for number, curve in enumerate(search.curves):
         if wrong.intersection(search.twins.get(curve.job, ())):
             yield Trial(number, 0, trouble="its twin missed the floor")

@@ -41,3 +41,7 @@ def log_to_stderr(level: str, mask: Callable[[str], str] = str) -> None:
     logger.handlers = [handler]
     logger.setLevel(level)
     logging.raiseExceptions = False  # A full disk or a closed pipe is no reason for a traceback.
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")

@@ -3,6 +3,7 @@
 import platform
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib import metadata
 
 from infersweep.orchestrator.model.plan import Job
@@ -78,3 +79,11 @@ def tool_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def day_of(seconds: float) -> str:
+    return timestamp(seconds).partition("T")[0]

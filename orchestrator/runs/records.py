@@ -16,7 +16,7 @@ from infersweep.orchestrator.model.search import Knowledge, Left, Search
 from infersweep.orchestrator.recipe.cluster import Cluster
 
 # It goes up when an earlier release would misread a run, and so has to refuse it.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
 
 
@@ -149,7 +149,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The frozen plan. `commits` has the commit of each recipe's file that is kept in git."""
+    """The frozen plan. `commits` has the commit of each recipe's file that is kept in git.
+
+    The accuracy twins in `reserve` are run only if their server turns out to have the best point.
+    """
 
     version: int
     id: str
@@ -161,3 +164,4 @@ class Manifest:
     reused: Mapping[str, Reused] = field(default_factory=dict)
     commits: Mapping[str, str] = field(default_factory=dict)
     searches: tuple[Search, ...] = ()
+    reserve: tuple[Job, ...] = ()

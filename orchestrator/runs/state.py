@@ -1,12 +1,15 @@
 """Where each job of a run stands, read from its files alone."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from infersweep.backends.base import JobRequest, Submission
+from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
@@ -23,6 +26,7 @@ from infersweep.orchestrator.runs.records import (
 )
 from infersweep.orchestrator.search.points import point_of
 from infersweep.orchestrator.search.skips import skipped
+from infersweep.runners import json_files
 
 T = TypeVar("T")
 
@@ -217,7 +221,8 @@ def _with_chosen(job: Job, chosen: Sequence[Point]) -> Job:
 def read_states(run: RunFolder) -> list[JobState]:
     manifest = run.manifest
     goals = {job: search.goal for search in manifest.searches for job in search.jobs}
-    states = [JobState(job, manifest.reused, search=goals.get(job.id)) for job in manifest.jobs]
+    jobs = (*manifest.jobs, *(job for job in manifest.reserve if _is_called_up(run, job)))
+    states = [JobState(job, manifest.reused, search=goals.get(job.id)) for job in jobs]
     note_answers(run, states)  # First, since an answer is written after all that it rests on.
     folders = [run.attempts(state.job.id) for state in states]
     # Read after the attempts are listed, since a doubt is written before its attempt.
@@ -233,6 +238,10 @@ def read_states(run: RunFolder) -> list[JobState]:
             state.doubts = _own(doubts, state)
     note_skips(states)
     return states
+
+
+def _is_called_up(run: RunFolder, twin: Job) -> bool:
+    return bool(run.attempts(twin.id)) or any(p.id in run.manifest.reused for p in twin.points)
 
 
 def _own(doubts: Mapping[str, int], state: JobState) -> dict[str, int]:
@@ -257,10 +266,25 @@ def note_answers(run: RunFolder, states: Sequence[JobState]) -> None:
 
 
 def note_skips(states: Sequence[JobState]) -> None:
-    stopping = [state for state in states if state.job.stop and not state.search]
+    stopping = [state for state in states if state.job.stops and not state.search]
     results = {id: each.result for state in stopping[:1] for id, each in state.reused.items()}
     for attempt in (attempt for state in stopping for attempt in state.attempts):
         results |= attempt.results
     reasons = skipped((state.job for state in stopping), results)
     for state in stopping:
         state.skipped = reasons
+
+
+def commands_of(state: JobState) -> defaultdict[str, list[str]]:
+    """The latest of each, by point. The server's are under the empty name."""
+    latest: dict[str, Any] = {}
+    for attempt in state.attempts:
+        with swallowing(ValueError, doing=f"reading {attempt.folder.commands}"):
+            latest.update((c["name"], c) for c in json_files.appended(attempt.folder.commands))
+    commands = defaultdict(list)
+    for name, command in latest.items():
+        line = shlex.join(
+            ["env", *(f"{k}={v}" for k, v in command["env"].items()), *command["argv"]]
+        )
+        commands[name.removeprefix("client-") if name.startswith("client-") else ""].append(line)
+    return commands

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from infersweep.orchestrator.model import coordinates
 from infersweep.orchestrator.model.coordinates import Facts
-from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.plan import Job, Point, Terms
 from infersweep.orchestrator.runs.secrets import hidden
 
 
@@ -25,6 +25,23 @@ def with_coordinates(jobs: Sequence[Job]) -> tuple[Job, ...]:
         points = (replace(point, coordinates=job.coordinates_of(point)) for point in job.points)
         upgraded.append(replace(job, points=tuple(points)))
     return tuple(upgraded)
+
+
+def with_terms(jobs: Sequence[Job]) -> tuple[Job, ...]:
+    """A point that two recipes shared had only the first one's targets.
+
+    The other's are taken from a job of its own, if it has one.
+    """
+    stops = {job.recipe: job.stop for job in jobs if job.kind == "benchmark"}
+
+    def upgraded(job: Job, point: Point) -> Point:
+        recipes = [at.recipe for at in point.coordinates]
+        if job.kind == "eval" or len(set(recipes)) < 2:
+            return point
+        own = (job.stop if name == job.recipe else stops.get(name, job.stop) for name in recipes)
+        return replace(point, terms=tuple(Terms(point.criteria, stop) for stop in own))
+
+    return tuple(replace(job, points=tuple(upgraded(job, p) for p in job.points)) for job in jobs)
 
 
 def _telling_keys(rivals: Sequence[Job]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a search measures next. docs/how-to/search.md gives the method."""
+"""What a search measures next. docs/methods.md gives the method."""
 
 import math
 import statistics
@@ -92,15 +92,17 @@ class Policy:
         own = self._search.curves[curve]
         has_grounds = own.hints or own.question in self._asked
         for prospect in self._prospects.of(curve, sorted(at)):
+            for_budget = False
             if prospect.level >= ceiling.level:
                 reason = ceiling.reason
             elif prospect.level in self.standing.tried[curve]:
                 reason = "only the winner is measured again"
-            elif self._is_worthwhile(prospect):
+            elif for_budget := self._is_worthwhile(prospect):
                 reason = f"the budget was spent, though it had {self._odds(prospect)}"
             else:
                 reason = f"it had {self._odds(prospect)}"
-            found[prospect.level] = Left(reason, prospect.predicted if has_grounds else {})
+            predicted = prospect.predicted if has_grounds else {}
+            found[prospect.level] = Left(reason, predicted, for_budget)
         return found
 
     def _odds(self, prospect: Prospect) -> str:

@@ -18,18 +18,25 @@ LEAST_GAIN = 0.05
 
 
 def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str]:
-    """The reason for each point that has no result and needs none."""
+    """The reason for each point that has no result, and needs none under any of its names."""
     curves: dict[tuple[Stop, str, str], list[Point]] = defaultdict(list)
+    needed = set(results)
     for job in jobs:
-        if job.stop:
-            for point in job.points:
-                curves[job.stop, point.measure, point.pace.kind].append(point)
+        for point in job.points:
+            for stop in {terms.stop for terms in point.terms} or {job.stop}:
+                if stop:
+                    curves[stop, point.measure, point.pace.kind].append(point)
+                else:
+                    needed.add(point.id)
     reasons: dict[str, str] = {}
     for (stop, _, kind), points in curves.items():
-        if end := _end(stop, kind, points, results):
-            last, reason = end
-            reasons |= {p.id: reason for p in points if p.pace.level > last and p.id not in results}
-    return reasons
+        last, reason = _end(stop, kind, points, results) or (math.inf, "")
+        for point in points:
+            if point.pace.level > last:
+                reasons[point.id] = min(reason, reasons.get(point.id, reason))
+            else:
+                needed.add(point.id)
+    return {id: reason for id, reason in reasons.items() if id not in needed}
 
 
 def _end(
@@ -44,7 +51,7 @@ def _end(
     medians = {level: median_of([each.metrics for each in all]) for level, all in whole}
     for level, metrics in sorted(medians.items()):
         at = f"{kind} {level:.10g}"
-        if is_overloaded(repeats[level]):
+        if is_overloaded([result.overloaded for result in repeats[level]]):
             return level, f"the server was overloaded at {at}"
         for target in stop.targets:
             if target.metric in metrics and not target.met_by(metrics):

@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from infersweep.orchestrator.model import ranking
 from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
-from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.runners.pace import Pace
 
 # A curve is given up once so many of its points have all lacked the metric of a target.
 PATIENCE = 2
@@ -16,12 +18,22 @@ PATIENCE = 2
 
 @dataclass(frozen=True)
 class Contender:
-    """A pace that has met every target in each of its `trials`."""
+    """A pace that has met every target in each of its `trials`. It is a `ranking.Candidate`."""
 
     curve: int
     level: float
-    metrics: Metrics
     trials: Sequence[Trial]
+    pace: Pace
+    gpus: int
+    is_searched: bool = True
+
+    @property
+    def repeats(self) -> list[Metrics]:
+        return [trial.metrics for trial in self.trials]
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        return ranking.median_of(self.repeats)
 
 
 @dataclass(frozen=True)
@@ -55,13 +67,16 @@ class Standing:
         for number, own in enumerate(search.curves):
             if own.job in known.closed:
                 self.ceilings[number] = Ceiling(0, known.closed[own.job])
+        self._leaders = {
+            question: ranking.best(rivals, search.targets)
+            for question, rivals in self.contenders.items()
+        }
 
     def leader(self, question: str) -> Contender | None:
-        """The most throughput per GPU."""
-        return max(self.contenders[question], key=lambda c: c.metrics[THROUGHPUT], default=None)
+        return self._leaders.get(question)
 
     def leaders(self) -> list[Contender]:
-        return list(filter(None, map(self.leader, list(self.contenders))))
+        return list(filter(None, self._leaders.values()))
 
     def is_confirmed(self, contender: Contender) -> bool:
         return len(contender.trials) >= self._search.measurements
@@ -86,9 +101,10 @@ class Standing:
         missed = [each.metric for each in self._search.targets if not each.met_by(trial.metrics)]
         return bool(missed) and all(name.endswith(("_ttft", ATTAINMENT)) for name in missed)
 
-    def _contenders(self, curve: int) -> Iterator[Contender]:
-        for level, trials in sorted(self.tried[curve].items()):
-            metrics = median_of([trial.metrics for trial in trials])
-            meets = THROUGHPUT in metrics and all(t.met_by(metrics) for t in self._search.targets)
-            if meets and level < self.ceilings[curve].level:
-                yield Contender(curve, level, metrics, trials)
+    def _contenders(self, number: int) -> Iterator[Contender]:
+        curve = self._search.curves[number]
+        for level, trials in sorted(self.tried[number].items()):
+            point = Contender(number, level, trials, curve.pace_at(level), curve.size.gpus)
+            is_open_to_it = level < self.ceilings[number].level and THROUGHPUT in point.metrics
+            if is_open_to_it and ranking.meets(point, self._search.targets):
+                yield point

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners.drivers import headers, standby
-from infersweep.runners.loads import Target
+from infersweep.runners.loads import Destination
 
 _PYDANTIC = re.compile(
     r" \[type=.*|For further information.*|^\d+ validation errors? for .*|Value error,"
@@ -57,9 +57,9 @@ class Driver:
         return self.argv(python, "--standby", json.dumps(self.preparation))
 
 
-def environment(target: Target) -> dict[str, str]:
+def environment(destination: Destination) -> dict[str, str]:
     return {
-        headers.VARIABLE: json.dumps(target.headers),
+        headers.VARIABLE: json.dumps(destination.headers),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         "TOKENIZERS_PARALLELISM": "false",  # Its threads would not survive a fork.

@@ -14,7 +14,7 @@ from typing import Any
 from infersweep.runners import json_files
 from infersweep.runners.clients import client
 from infersweep.runners.drivers import standby, task_folders
-from infersweep.runners.loads import EvalLoad, Target
+from infersweep.runners.loads import Destination, EvalLoad
 
 _NOTHING_FOUND = "[invalid]"
 _WORD = re.compile(r"-?\w+(?:[.,/]\d+)*")
@@ -23,9 +23,9 @@ _PROGRESS = re.compile(r"Requesting API.*\| *(\d+)/(\d+) ")
 _DECLARED = re.compile(r"""^["']?(?:task|group)["']?:[ \t]*["']?([\w.+-]+)""", re.MULTILINE)
 
 
-def driver(load: EvalLoad, target: Target) -> client.Driver:
+def driver(load: EvalLoad, destination: Destination) -> client.Driver:
     preparation = {"task": None if load.files else load.task}
-    return client.Driver("lm_eval", client.environment(target), preparation)
+    return client.Driver("lm_eval", client.environment(destination), preparation)
 
 
 def task_file(load: EvalLoad, run: Path) -> Path | None:
@@ -42,17 +42,17 @@ def working_folder(load: EvalLoad, run: Path, tmp: Path) -> Path | None:
 
 
 def arguments(
-    target: Target, load: EvalLoad, concurrency: int, run: Path, out: Path
+    destination: Destination, load: EvalLoad, concurrency: int, run: Path, out: Path
 ) -> tuple[str, ...]:
     options = {
         "model": "local-chat-completions",
         "model_args": {
-            "model": target.model,
-            "base_url": f"{target.url}/v1/chat/completions",
+            "model": destination.model,
+            "base_url": f"{destination.url}/v1/chat/completions",
             "num_concurrent": concurrency,
             "max_length": load.context,
             "max_retries": 3,
-            "timeout": target.request_timeout,
+            "timeout": destination.request_timeout,
         },
         "tasks": [str(task_file(load, run) or load.task)],
         "apply_chat_template": True,

@@ -49,15 +49,15 @@ class Estimate:
 class Judge:
     """For a load in which `users` always have a request in flight, or else one at a `rate`.
 
-    It may have neither. `targets` has the limit of each metric that a target names. A judge that is
-    `strict` holds every figure to the `precision`. Any other is content with a metric that is
+    It may have neither. `targets` has the limits of each metric that a target names. A judge that
+    is `strict` holds every figure to the `precision`. Any other is content with a metric that is
     clearly on one side of its limit, and does not wait for a server that only wanders.
     """
 
     users: int = 0
     rate: float | None = None
     precision: float = 0
-    targets: Mapping[str, float] = field(default_factory=dict)
+    targets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     goodput: Mapping[str, float] = field(default_factory=dict)
     strict: bool = False
 
@@ -65,13 +65,13 @@ class Judge:
         """How many of the first ones met a server that was still warming up."""
         if not (blocks := self._blocks(_arrays(requests))):
             return 0
-        paces = np.array([_pace(block) for block in blocks])
-        settled, step = paces[-2:].mean(), np.median(np.abs(np.diff(paces)))
+        slowness = np.array([_slowness(block) for block in blocks])
+        settled, step = slowness[-2:].mean(), np.median(np.abs(np.diff(slowness)))
         jitter = settled * JITTER / blocks[-1]["e2el"].mean()
         noise = min(STEPS * step, (FAR - 1) * settled)
-        if not paces[0] - settled > max(self.precision * settled, noise, jitter):
+        if not slowness[0] - settled > max(self.precision * settled, noise, jitter):
             return 0
-        slow = int(np.argmax(paces <= settled * (1 + self.precision / 2)))
+        slow = int(np.argmax(slowness <= settled * (1 + self.precision / 2)))
         return sum(len(block["start"]) for block in blocks[:slow])
 
     def is_precise(self, requests: Columns) -> bool:
@@ -120,7 +120,7 @@ class Judge:
     def _decides(self, name: str, estimate: Estimate | None) -> bool:
         if self.strict or not estimate:
             return self._is_close(estimate)
-        is_clear = not estimate.low <= self.targets[name] <= estimate.high
+        is_clear = not any(estimate.low <= limit <= estimate.high for limit in self.targets[name])
         return is_clear or (name != ATTAINMENT and self._is_close(estimate))
 
     def _only_wanders(self, whole: Mapping[str, Array]) -> bool:
@@ -136,9 +136,9 @@ class Judge:
 
     def _is_moving(self, whole: Mapping[str, Array], blocks: Sequence[Mapping[str, Array]]) -> bool:
         """Blocks that follow a slow trend hardly scatter."""
-        paces = np.array([_pace(block) for block in blocks[-LEAST_BLOCKS:]])
-        is_trend = abs(np.sign(np.diff(paces)).sum()) == LEAST_BLOCKS - 1
-        is_trend &= np.ptp(paces) > paces[-1] * self.precision / 2
+        slowness = np.array([_slowness(block) for block in blocks[-LEAST_BLOCKS:]])
+        is_trend = abs(np.sign(np.diff(slowness)).sum()) == LEAST_BLOCKS - 1
+        is_trend &= np.ptp(slowness) > slowness[-1] * self.precision / 2
         return bool(is_trend) or self._off_the_rate(whole) > RATE_KEPT
 
     def _off_the_rate(self, whole: Mapping[str, Array]) -> float:
@@ -187,7 +187,7 @@ def _sent_rate(block: Mapping[str, Array]) -> float:
     return 1 / (float(block["gap"].mean()) or math.nan)
 
 
-def _pace(block: Mapping[str, Array]) -> float:
+def _slowness(block: Mapping[str, Array]) -> float:
     """The seconds that a request takes, for each token of its answer."""
     with np.errstate(divide="ignore", invalid="ignore"):
         later_tokens = (block["e2el"] - block["ttft"]) / block["tpot"]

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from infersweep.runners.drivers import headers
-from infersweep.runners.loads import Target
+from infersweep.runners.loads import Destination
 from infersweep.runners.server import counters, gauges
 from infersweep.runners.server.errors import NotReady, Refused, Unwell
 
@@ -22,7 +22,7 @@ QUICK_SECONDS = 5.0
 
 
 class Api:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Destination) -> None:
         self._target = target
         self._http = httpx.Client(
             headers=headers.filled(target.headers),

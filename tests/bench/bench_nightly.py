@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from bench.timing import cost
 
-from infersweep.orchestrator.control.supervision import conclusion
 from infersweep.orchestrator.history.nights import KEPT, summary_of
 from infersweep.orchestrator.history.regression import gate
-from infersweep.orchestrator.history.regression.trend import lines_of, turns_of
+from infersweep.orchestrator.history.regression.baseline import verdict_of
+from infersweep.orchestrator.history.regression.trend import changes_of, lines_of
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import point_link
@@ -86,10 +86,10 @@ def bench_compare_alone(figure, known):
     for trial in range(TRIALS):
         real = simulated.real_nights(curves, chance)
         *earlier, old, new = real[chance.choice(len(real), known + 2, len(real) < known + 2)]
-        history = [s for n, logs in enumerate(earlier) for s in simulated.samples_of(logs, n)]
-        base, lossy = simulated.samples_of(old, known), new + loss_on(trial % CURVES, 0.92)
+        history = [s for n, logs in enumerate(earlier) for s in simulated.rows_of(logs, n)]
+        base, lossy = simulated.rows_of(old, known), new + loss_on(trial % CURVES, 0.92)
         for name, logs in (("alarms", new), ("caught", lossy)):
-            tally[name] += gate.compare(base, simulated.samples_of(logs, known + 1), history).failed
+            tally[name] += gate.compare(base, simulated.rows_of(logs, known + 1), history).failed
     figure(f"compare, with {known} nights: false alarms", 100 * tally["alarms"] / TRIALS, "%")
     figure("  fails if one curve loses 8%", 100 * tally["caught"] / TRIALS, "%")
     assert tally["caught"] > tally["alarms"]
@@ -110,7 +110,7 @@ def bench_trackers_on_real_noise(figure, tracker, monkeypatch):
 
     def by_trend(logs):
         nights = [simulated.summary_of(each, number) for number, each in enumerate(logs)]
-        for turn in (turn for turn in turns_of(list(lines_of(nights))) if turn.worse):
+        for turn in (turn for turn in changes_of(list(lines_of(nights))) if turn.worse):
             yield int(turn.curve[-1]), turn.pace, int(turn.run.removeprefix("night-"))
 
     detect, trials = by_trend if tracker == "trend" else by_otava, TRIALS // 5
@@ -138,14 +138,15 @@ def bench_trackers_on_real_noise(figure, tracker, monkeypatch):
 # All that a nightly does for its gate: before it submits, and once it has its results.
 GATE = """
 from pathlib import Path
-from infersweep.orchestrator.control import concluding, gating
+from infersweep.orchestrator.control import creation, nightly
+from infersweep.orchestrator.control.supervision import session
 from infersweep.orchestrator.planning.sweep import SweepOptions, plan_sweep
 from infersweep.orchestrator.runs.folder import RunFolder
 run = RunFolder.open(Path("runs/latest"))
-concluding.catch_up(Path("runs"))
+nightly.summarise_old_nights(Path("runs"))
 sweep = plan_sweep(SweepOptions(["recipe.yaml"]))
-gating.baseline_for(sweep, Path("runs/baseline"), nightly=True).freeze_in(run)
-concluding.record(run)
+creation.baseline_for(sweep, Path("runs/baseline"), nightly=True).freeze_in(run)
+session.record(run)
 """
 YEAR, YEAR_CURVES, YEAR_POINTS, BREAK = 365, 50, 10, 200
 
@@ -175,7 +176,7 @@ def bench_a_year_of_runs(project, figure):
     point_link(runs / "baseline", base.path)
     last = write_run(runs, load_cluster(None), jobs, lambda *_: metrics)
     report(figure, "the nightly's gate", cost(project, sys.executable, "-c", GATE))
-    assert conclusion.verdict_of(last, ()).matched == YEAR_CURVES * YEAR_POINTS
+    assert verdict_of(last, ()).matched == YEAR_CURVES * YEAR_POINTS
     report(figure, "trend of runs", cost(project, *CLI, "trend", "runs", "--json"))
     assert found(project) == [("step", day(BREAK - YEAR), "tput_per_gpu")]
     figure("  one summary", last.summary.stat().st_size / 1000, "kB")

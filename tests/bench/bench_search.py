@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.history.backtest import Table, backtests
+from infersweep.orchestrator.history.backtest import Grid, backtests
+from infersweep.orchestrator.history.priors import server_of
 from infersweep.orchestrator.model.search import Search, Trial
 from infersweep.orchestrator.search.policy import Step, replay
 from support.project import needs_corpus
@@ -18,7 +19,7 @@ pytestmark = needs_corpus
 
 
 def was_fitted(setting):
-    """The groups to which the belief in a server's pace was fitted."""
+    """The groups to which the belief in the time for a token was fitted."""
     return setting.model in ("70b", "dsr1") or (
         "DeepSeek" in setting.model and "gb" in setting.hardware
     )
@@ -39,17 +40,15 @@ def outcome(rows, target, prior=()):
 
 @pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
 def bench_tables(figure, name):
-    found = [
-        (was_fitted(rows[0].source.setting), outcome(rows, target)) for rows, target in cases(name)
-    ]
+    found = [(was_fitted(rows[0]), outcome(rows, target)) for rows, target in cases(name)]
     report(figure, name, [each for _, each in found])
     report(figure, "  the groups that were fitted", [each for fitted, each in found if fitted])
     report(figure, "  the others", [each for fitted, each in found if not fitted])
 
 
 def off_by_a_tenth(rows, target, draw):
-    errors = {row.source: math.exp(draw.gauss(0, 0.1)) for row in rows}
-    return scaled(rows, lambda row: errors[row.source])
+    errors = {server_of(row): math.exp(draw.gauss(0, 0.1)) for row in rows}
+    return scaled(rows, lambda row: errors[server_of(row)])
 
 
 def shuffled(rows, target, draw):
@@ -60,7 +59,7 @@ def shuffled(rows, target, draw):
 def halving_the_winner(rows, target, draw):
     meeting = (row for row in rows if target.met_by(row.metrics))
     best = max(meeting, key=lambda row: row.metrics["tput_per_gpu"])
-    return scaled(rows, lambda row: 0.5 if row.source == best.source else 1)
+    return scaled(rows, lambda row: 0.5 if server_of(row) == server_of(best) else 1)
 
 
 @pytest.mark.parametrize("prior", [off_by_a_tenth, shuffled, halving_the_winner])
@@ -110,7 +109,7 @@ def afresh(table, target, noise, draw):
 @pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
 def bench_confirmed(figure, name, noise):
     draw, every = random.Random(0), list(cases(name)) * (SEEDS if noise else 1)
-    found = [afresh(Table(rows), target, noise, draw) for rows, target in every]
+    found = [afresh(Grid(rows), target, noise, draw) for rows, target in every]
     title = f"{name}, confirmed, with {noise:.0%} noise, held to the truth"
     report(figure, title, [search for search, _ in found])
     figure("  the full grid is, in", 100 * sum(grid for _, grid in found) / len(found), "%")

@@ -11,8 +11,8 @@ import numpy as np
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import flags_of
 from infersweep.orchestrator.history.regression.noise import expect
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import summarise
+from infersweep.orchestrator.results.rows import Row
 from support.project import CORPUS
 
 CURVES, POINTS = 3, 6
@@ -23,12 +23,12 @@ def day(number):
     return str(datetime.date(2026, 1, 1) + datetime.timedelta(number))
 
 
-def samples_of(logs, number=0, metric="tput_per_gpu"):
+def rows_of(logs, number=0, metric="tput_per_gpu"):
     """`logs` has a row for each curve, with how far each point is from its true value."""
-    names = {"source": f"night-{number}", "model": "m", "system": "s", "variant": "", "recipe": "r"}
-    names |= {"workload": "w", "twin": False, "named": True, "date": day(number)}
+    names = {"run": f"night-{number}", "model": "m", "hardware": "s", "recipe": "r"}
+    names |= {"workload": "w", "named": True, "date": day(number)}
     return [
-        Sample(
+        Row(
             **names,
             topology=f"t{curve}",
             concurrency=2**point,
@@ -39,7 +39,7 @@ def samples_of(logs, number=0, metric="tput_per_gpu"):
 
 
 def summary_of(logs, number, metric="tput_per_gpu"):
-    return summarise(samples_of(logs, number, metric), f"night-{number}", number, day(number))
+    return summarise(rows_of(logs, number, metric), f"night-{number}", number, day(number))
 
 
 class Nightly:
@@ -50,21 +50,21 @@ class Nightly:
 
     def night(self, first, second):
         number, verdict = len(self.all), None
-        samples = samples_of(first, number, self.metric)
+        rows = rows_of(first, number, self.metric)
         if self.baseline:
             expected = expect(self.good)
-            verdict = gate.compare(self.baseline, samples, expected=expected)
+            verdict = gate.compare(self.baseline, rows, expected=expected)
             if doubted := {key for flag in flags_of(verdict) for key in flag.keys}:
                 self.again += len(doubted)
-                samples = [
-                    replace(b, first=a.metrics) if a.key in doubted else a
-                    for a, b in zip(samples, samples_of(second, number, self.metric), strict=True)
+                rows = [
+                    replace(b, first_metrics=a.metrics) if a.key in doubted else a
+                    for a, b in zip(rows, rows_of(second, number, self.metric), strict=True)
                 ]
-                verdict = gate.compare(self.baseline, samples, expected=expected)
-        self.all.append(summarise(samples, f"night-{number}", number, day(number)))
+                verdict = gate.compare(self.baseline, rows, expected=expected)
+        self.all.append(summarise(rows, f"night-{number}", number, day(number)))
         if not (verdict and verdict.failed):
             self.good.append(self.all[-1])
-            self.baseline = samples
+            self.baseline = rows
         return verdict
 
     def fork(self):

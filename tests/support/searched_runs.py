@@ -4,7 +4,7 @@ import time
 from types import SimpleNamespace
 
 import infersweep
-from infersweep.orchestrator.control.creation import create
+from infersweep.orchestrator.control.creation import create_run
 from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import METHOD, Result
@@ -55,7 +55,7 @@ class Searched:
 
     def __init__(self, runs, recipe, measure=usually, max_jobs=None, **options):
         sweep = infersweep.plan(recipe, cluster={"backend": "local", "max_jobs": max_jobs})._sweep
-        self.run = create(sweep, runs, check=False, warn=list, **options)
+        self.run = create_run(sweep, runs, check=False, warn=list, **options)
         self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
         self.restart()
 

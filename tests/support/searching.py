@@ -4,10 +4,11 @@ import math
 import random
 from dataclasses import dataclass, replace
 
-from infersweep.orchestrator.history import entries
-from infersweep.orchestrator.history.backtest import tables_of
+from infersweep.orchestrator.history.backtest import Grid
+from infersweep.orchestrator.history.priors import settings_in
 from infersweep.orchestrator.model.search import Curve, Search, Size, Trial, Work
 from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.results.sources import load_table
 from infersweep.orchestrator.search.policy import replay
 from support.project import CORPUS
 
@@ -84,9 +85,9 @@ def true_best(models, search):
 
 def cases(name):
     """The rows of a group, and a limit that some of them meet but not that of most throughput."""
-    rows = entries.read(CORPUS / f"results/{name}.json")
-    for setting, table in tables_of(rows).items():
-        own = [row for row in rows if row.source.setting == setting]
+    rows = load_table(CORPUS / f"results/{name}.json")
+    for own in settings_in(rows):
+        table = Grid(own)
         top = max(own, key=lambda row: row.metrics["tput_per_gpu"])
         fastest = max(row.metrics["median_intvty"] for row in own)
         if len(own) >= 8 and len(table.curves) >= 2:

@@ -208,10 +208,11 @@ def test_a_night_that_is_skipped_or_that_breaks_is_posted(project, listener):
     assert "so this one is skipped" in listener.posts[0]["text"]
 
     broken = (
-        "import os; from infersweep.orchestrator.cli import main, running\n"
+        "import os; from infersweep.orchestrator.cli import main\n"
+        "from infersweep.orchestrator.control import creation\n"
         "url = os.environ['HOOK']\n"
         "def create(*_, **__): print(os.environ.get('HOOK', 'so far')); raise KeyError(url)\n"
-        "running.create = create; main()"
+        "creation.create_run = create; main()"
     )
     options = {"cwd": project.folder, "env": project.env, "capture_output": True, "text": True}
     done = subprocess.run([sys.executable, "-c", broken, *nightly], **options)

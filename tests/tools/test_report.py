@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from infersweep.orchestrator.cli.reporting import write_report
+import infersweep
 from support.project import CORPUS, needs_corpus
 
 pytestmark = needs_corpus
@@ -26,7 +26,7 @@ def report_of(tmp_path_factory):
     @cache
     def written(*sources, targets=()):
         out = tmp_path_factory.mktemp("report") / "report.html"
-        write_report(sources, out, targets, [str(PRICE)])
+        infersweep.report(sources, price=PRICE).write(out, targets)
         return out
 
     return written

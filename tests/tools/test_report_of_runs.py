@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.cli.reporting import write_report
+import infersweep
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from support import searched_runs
@@ -109,7 +109,7 @@ def test_each_key_of_a_matrix_has_its_effect(project, visit):
     keys["exclude"] = [{"args.aa": 2, "args.bb": "x"}]  # So plain means would be wrong.
     jobs = plan(project.recipe(concurrency=[1, 2, 4], **keys))
     run = write_run(project.folder / "runs", load_cluster(None), jobs, measure)
-    write_report([run.path], out := project.folder / "report.html", ())
+    infersweep.report(run.path).write(out := project.folder / "report.html")
     report = visit(out)
     a, b = (report.rows(f".effect:has(h3:text-is('args.{key}'))") for key in ("aa", "bb"))
     effects = [(r["Value"], r["Pairs"], r["Effect on throughput"][:6]) for r in (*a, *b)]
@@ -126,7 +126,7 @@ def test_each_key_of_a_matrix_has_its_effect(project, visit):
 def test_a_search_shows_what_it_measured_and_what_it_spared(tmp_path, visit):
     searched = searched_runs.Searched(tmp_path, searched_runs.recipe(("huge", "slow", "fast")))
     rows = searched.finish()
-    write_report([searched.run.path], out := tmp_path / "report.html", ())
+    infersweep.report(searched.run.path).write(out := tmp_path / "report.html")
     report = visit(out)
     drawn = {name: sorted(x for x, _ in own) for name, own in report.places("search").items()}
     measured = {(row.job, row.concurrency) for row in rows if row.status == "ok"}

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.history import entries
-from infersweep.orchestrator.history.backtest import Table, backtests
+from infersweep.orchestrator.history.backtest import Grid, backtests
 from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.search import Search
 from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.results.sources import load_table
 from support.project import needs_corpus
 from support.searching import Model, cases, noisy
 
@@ -37,7 +37,7 @@ def grid(**more):
 
 
 def read(project, rows):
-    return entries.read(project.write("table.json", json.dumps(rows)))
+    return load_table(project.write("table.json", json.dumps(rows)))
 
 
 def test_each_group_has_its_rows_its_starts_and_its_answer(project):
@@ -83,8 +83,8 @@ def test_an_impossible_target_has_no_answer(project):
 
 
 def hints_from(project, prior):
-    table = Table(read(project, grid()))
-    search, used = hinted(Search(curves=table.curves), table.sources, prior)
+    table = Grid(read(project, grid()))
+    search, used = hinted(Search(curves=table.curves), table.examples, prior)
     return [curve.hints for curve in search.curves], list(map(str, used))
 
 
@@ -98,7 +98,7 @@ def test_a_prior_is_taken_from_the_most_similar_setting_of_the_same_load(project
     "text", [ESTIMATES, "\ufeff" + ESTIMATES.replace(",", ";").replace(".", ",")]
 )
 def test_aiconfigurator_counts_output_tokens_and_milliseconds(project, text):
-    hints, _ = hints_from(project, entries.read(project.write("pareto.csv", text)))
+    hints, _ = hints_from(project, load_table(project.write("pareto.csv", text)))
     assert [(h.level, h.metrics) for h in hints[1]] == [
         (16, {"tput_per_gpu": 3000, "median_intvty": 80})
     ]
@@ -108,8 +108,8 @@ def test_aiconfigurator_s_disaggregated_rows(project):
     text = ESTIMATES.replace("tp,pp,dp", "(d)tp,(d)pp,(d)dp,(d)workers").replace(
         "2,2,1,1", "28,1,1,8,3"
     )
-    (entry,) = entries.read(project.write("pareto.csv", text))
-    assert tuple(vars(entry.source.size).values()) == (28, 3, 8, 8, True)
+    (entry,) = load_table(project.write("pareto.csv", text))
+    assert tuple(vars(entry.size).values()) == (28, 3, 8, 8, True)
     assert entry.metrics["median_ttft"] == 0.25
 
 
@@ -122,7 +122,7 @@ def test_aiconfigurator_s_disaggregated_rows(project):
 )
 def test_a_bad_estimate_is_refused(project, text, message):
     with pytest.raises(InputError, match=message):
-        entries.read(project.write("pareto.csv", text))
+        load_table(project.write("pareto.csv", text))
 
 
 @needs_corpus

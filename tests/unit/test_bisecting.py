@@ -2,9 +2,9 @@
 
 import pytest
 
-from infersweep.orchestrator.control.bisection import Bisection
+from infersweep.orchestrator.control.bisection import Bisector
 from infersweep.orchestrator.control.creation import baseline_for
-from infersweep.orchestrator.control.supervision import conclusion
+from infersweep.orchestrator.control.supervision import session
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
@@ -52,7 +52,7 @@ class Cluster:
     def fail_a_night(self):
         good, bad = (self.run(sweep_of(image), self.runs) for image in ("i:-1", "i:99"))
         baseline_for(SWEEPS[0], good.path, nightly=True).freeze_in(bad)
-        conclusion.record(bad)
+        session.record(bad)
         self.starts.clear()
         return self
 
@@ -61,8 +61,9 @@ class Cluster:
             assert sweep.replan({}).jobs[0].points[0].pace == sweep.jobs[0].points[0].pace
             return self.run(sweep, self.runs / "bisect").path
 
-        bounds = Bisection(VALUES, SWEEPS, measure, print, confirm).run(self.runs)
-        return bounds.good, bounds.bad
+        found = Bisector("image", VALUES, SWEEPS, measure, print, confirm).run(self.runs)
+        good = VALUES.index(found.last_good) if found.last_good else -1
+        return good, VALUES.index(found.suspects[-1]) if found.suspects else len(VALUES)
 
 
 @pytest.mark.parametrize("first_bad", range(9))

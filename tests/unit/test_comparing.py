@@ -8,15 +8,16 @@ import pandas
 import pytest
 
 import infersweep
-from infersweep.orchestrator.control import creation
+from infersweep.orchestrator.control import creation, nightly
 from infersweep.orchestrator.control.creation import baseline_for
-from infersweep.orchestrator.control.supervision import conclusion
+from infersweep.orchestrator.control.supervision import session
 from infersweep.orchestrator.history.nights import lineage
-from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
-from infersweep.orchestrator.reporting import exports, verdict
+from infersweep.orchestrator.reporting import verdict
+from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import load_rows
 from infersweep.orchestrator.runs.folder import point_link
 from support.project import TINY
 from support.runs import write_run
@@ -32,7 +33,7 @@ def night(project, metrics=GOOD, gated=False, **keys):
     run = write_run(runs, sweep.cluster, sweep.jobs, measure)
     if gated:
         baseline_for(sweep, runs / "baseline", nightly=True).freeze_in(run)
-    conclusion.record(run)
+    session.record(run)
     if infersweep.open_run(run.path).ok:
         point_link(runs / "baseline", run.path)
     return run
@@ -41,7 +42,7 @@ def night(project, metrics=GOOD, gated=False, **keys):
 @pytest.fixture
 def rows(project):
     run = night(project)
-    return exports.as_inferencex(run.manifest, read_rows(run))
+    return inferencex.export(run.manifest, read_rows(run))
 
 
 @pytest.mark.parametrize("metric", ["tput_per_gpu", "median_intvty", "median_ttft"])
@@ -84,8 +85,8 @@ def as_frame(rows):
 )
 def test_published_rows_as_pandas_writes_them(project, rows, write):
     rows = [{k: v for k, v in row.items() if k != "coordinates"} for row in rows]
-    clean = load_samples(project.write("a/x.json", json.dumps(rows)))
-    assert load_samples(project.write("b/x.json", write(rows))) == clean
+    clean = load_rows(project.write("a/x.json", json.dumps(rows)))
+    assert load_rows(project.write("b/x.json", write(rows))) == clean
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_published_rows_as_pandas_writes_them(project, rows, write):
 def test_a_field_that_cannot_be_read_is_named(project, rows, change, said):
     path = project.write("x.json", f"[{json.dumps(rows[0])},\n{json.dumps(rows[1] | change)}]")
     with pytest.raises(infersweep.InputError, match=r"x\.json:2: row 2 is not") as error:
-        load_samples(path)
+        load_rows(path)
     assert said in str(error.value)
 
 
@@ -136,7 +137,7 @@ def test_the_nights_of_an_earlier_release_are_summarised_once(project):
     for run in runs:
         for later in (run.summary, run.comparison, run.expected):
             later.unlink(missing_ok=True)
-    conclusion.catch_up(project.folder / "runs")
+    nightly.summarise_old_nights(project.folder / "runs")
     assert [run.summary.read_bytes() for run in runs] == kept
 
 
@@ -154,7 +155,8 @@ def test_a_run_records_its_recipes_commit(project):
 
     def origin():
         sweep, runs = plan_sweep(SweepOptions([str(recipe)])), project.folder / "runs"
-        return load_samples(creation.create(sweep, runs, check=False, warn=list).path)[0].origin
+        row = load_rows(creation.create_run(sweep, runs, check=False, warn=list).path)[0]
+        return {name: value for name, value in row.settings.items() if name == "recipe commit"}
 
     recipe = project.recipe()
     assert origin() == {}

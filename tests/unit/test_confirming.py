@@ -6,16 +6,16 @@ import infersweep
 from infersweep.backends.base import Cause
 from infersweep.orchestrator.control.creation import baseline_for
 from infersweep.orchestrator.control.supervision import session
-from infersweep.orchestrator.control.supervision.gatekeeper import Gate
+from infersweep.orchestrator.control.supervision.gatekeeper import Gatekeeper
 from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import baseline_of
 from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.recipe.cluster import KubernetesCluster, LocalCluster
 from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Ending, Progress
@@ -49,7 +49,7 @@ class Night:
     def take_over(self):
         self.supervisor = Supervisor(self.run, self.backend)
         self.supervisor.listener = self.events.append
-        self.supervisor.before_submitting = Gate(self.supervisor, baseline_of(self.run)).check
+        self.supervisor.before_submitting = Gatekeeper(self.supervisor, baseline_of(self.run)).check
         self.supervisor.step()
 
     def serve(self, metrics, node=None):

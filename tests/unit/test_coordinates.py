@@ -12,11 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infersweep
-from infersweep.orchestrator.history.samples import load_samples
-from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.reporting import exports, names, targets
+from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.results import inferencex
+from infersweep.orchestrator.results.points import curve_names
 from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import load_rows
 from support.project import ROUTER, TINY
 from support.runs import write_run
 
@@ -100,7 +101,7 @@ def test_two_names_that_launch_alike_are_measured_once_and_keep_both(tmp_path):
     assert (job.label, len(job.points)) == ("a, b", 3)
     rows = {(row.topology, row.concurrency): row for row in read_rows(run)}
     assert sorted(rows) == [("a", 1), ("a", 2), ("b", 2), ("b", 4)]
-    assert rows["b", 2] == replace(rows["a", 2], topology="b")
+    assert rows["b", 2] == replace(rows["a", 2], topology="b", server="b", number=3)
     assert infersweep.compare(run.path, run_of(tmp_path, recipe(topologies[1:])).path).matched == 2
 
 
@@ -192,27 +193,25 @@ def test_the_report_and_the_export_keep_the_names(tmp_path):
         run_of(tmp_path, recipe(topologies)),
         run_of(tmp_path, recipe(topologies[::-1])),
     )
-    exported = exports.as_inferencex(run.manifest, read_rows(run))
+    exported = inferencex.export(run.manifest, read_rows(run))
     (file := tmp_path / "out.json").write_text(json.dumps(exported))
     for source in (run.path, file):
-        samples = load_samples(source)
-        (best,) = targets.best(samples, [parse_target("median_intvty>1")]).values()
-        assert (best.topology, len(set(names.curve_names(samples)))) == ("t5", 6)
+        (best,) = infersweep.report(source).best("median_intvty>1").values()
+        assert (best["topology"], len(set(curve_names(load_rows(source))))) == ("t5", 6)
         found = infersweep.compare(source, backwards.path)
         assert (found.matched, found.failed) == (6, False)
 
 
 def test_a_published_row_lines_up_by_its_sizes_and_lengths(tmp_path):
     run = run_of(tmp_path, recipe([{"name": "a", "tp": 2}, {"name": "b", "tp": 4}]))
-    rows = exports.as_inferencex(run.manifest, read_rows(run))
+    rows = inferencex.export(run.manifest, read_rows(run))
     for row in rows:
         del row["coordinates"]
     rows[1]["metrics"]["tput_per_gpu"] *= 2
     (file := tmp_path / "published.json").write_text(json.dumps(rows))
     found = infersweep.compare(file, run.path)
     assert (found.matched, found.regressions[0].what[-6:]) == (2, "b at 1")
-    both = load_samples(file) + load_samples(run.path)
-    assert list(targets.best(both, [parse_target("median_intvty>1")])) == ["a/b, w (16/4)"]
+    assert list(infersweep.report([file, run.path]).best()) == ["a/b, w (16/4)"]
 
 
 def test_rows_say_where_they_came_from(tmp_path):
@@ -239,6 +238,6 @@ def test_rows_say_where_they_came_from(tmp_path):
     assert row["sizes"].items() >= sizes.items()
     (line,) = csv.DictReader(io.StringIO(exports.as_csv(read_rows(run))))
     assert line.items() >= {k: str(v) for k, v in (expected | sizes).items()}.items()
-    assert (line["labels.team"], load_samples(run.path)[0].system) == ("'=a", "slurm gpu command")
+    assert (line["labels.team"], load_rows(run.path)[0].system) == ("'=a", "slurm gpu command")
     (frame,) = opened.to_pandas().to_dict("records")
     assert frame.items() >= {**expected, **sizes, "labels.team": "=a", "tput_per_gpu": 100}.items()

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import infersweep
-from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.prices import parse_prices
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.results.sources import load_rows
 from support.project import CORPUS, TINY, needs_corpus, point_ids
 from support.runs import write_run
 
@@ -35,7 +35,7 @@ def run(project):
 @needs_corpus
 def test_the_first_published_row_costs_2_07(project):
     published = CORPUS / "results/benchmarks.json"
-    metrics = load_samples(published, parse_prices(["mi355x=1.48"]))[0].metrics
+    metrics = load_rows(published, parse_prices(["mi355x=1.48"]))[0].metrics
     assert round(metrics["cost_per_million_tokens"], 2) == 2.07
     project.write("one.json", json.dumps(json.loads(published.read_text())[:1]))
     said = project.cli(
@@ -48,7 +48,7 @@ def test_output_is_priced_by_all_gpus_in_a_run_and_in_its_export(project, run):
     exported = project.write("x.json", project.cli("results", "--format", "inferencex").stdout)
     for metrics, scale in (
         (run.rows()[2]["metrics"], 1),
-        (load_samples(exported, parse_prices(7.2))[2].metrics, 2),
+        (load_rows(exported, parse_prices(7.2))[2].metrics, 2),
     ):
         assert metrics["cost_per_million_tokens"] == pytest.approx(1 * scale)
         assert metrics["cost_per_million_output_tokens"] == pytest.approx(10 * scale)

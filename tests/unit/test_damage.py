@@ -8,7 +8,7 @@ import pytest
 import infersweep
 from infersweep.backends.base import Cause
 from infersweep.orchestrator.control.supervision import session
-from infersweep.orchestrator.control.supervision.conclusion import write_report
+from infersweep.orchestrator.control.supervision.session import write_report
 from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.recipe.cluster import LocalCluster

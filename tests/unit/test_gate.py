@@ -8,28 +8,29 @@ from dataclasses import replace
 import pytest
 
 from infersweep.orchestrator.history.regression.gate import compare
-from infersweep.orchestrator.history.samples import Sample, load_samples
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.sources import load_rows
 from support.project import CORPUS, ROOT, needs_corpus
 
 
 def sample(concurrency=1, tput=100.0, **more):
-    names = dict.fromkeys(("source", "model", "system", "variant", "topology", "workload"), "x")
-    fields = {"twin": False, "metrics": {"tput_per_gpu": tput}, **more}
-    return Sample(**names, concurrency=concurrency, **fields)
+    names = dict.fromkeys(("run", "model", "hardware", "topology", "workload"), "x")
+    fields = {"metrics": {"tput_per_gpu": tput}, **more}
+    return Row(**names, concurrency=concurrency, **fields)
 
 
-def noisy(samples, chance, loss=lambda _: 0):
+def noisy(rows, chance, loss=lambda _: 0):
     def metrics(s):
         scales = {"tput_per_gpu": 1 - loss(s), "median_intvty": 1, "median_ttft": 1}
         return {name: s.metrics[name] * k * chance.gauss(1, 0.01) for name, k in scales.items()}
 
-    return [replace(s, metrics=metrics(s)) for s in samples]
+    return [replace(s, metrics=metrics(s)) for s in rows]
 
 
 @needs_corpus
 def test_false_alarms_and_power_on_the_published_rows():
     """1% noise on both sides. Each hardware, framework and workload loses 8% in turn."""
-    rows, chance = load_samples(CORPUS / "results/benchmarks.json"), random.Random(1)
+    rows, chance = load_rows(CORPUS / "results/benchmarks.json"), random.Random(1)
     assert len({row.key for row in rows}) == 435
     alarms = sum(compare(noisy(rows, chance), noisy(rows, chance)).failed for _ in range(20))
     pools = sorted({row.pool for row in rows})
@@ -64,7 +65,7 @@ def test_repeats_and_history_say_how_much_is_noise():
 
 def test_latency_accuracy_failures_and_gaps():
     def twin(score):
-        return sample(twin=True, metrics={"score": score, "stderr": 0.006, "n_eff": 1319})
+        return sample(kind="eval", metrics={"score": score, "stderr": 0.006, "n_eff": 1319})
 
     assert compare([twin(0.95)], [twin(0.90)]).failed
     assert not compare([twin(0.95)], [twin(0.945)]).failed

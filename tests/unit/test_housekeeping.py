@@ -8,11 +8,11 @@ import uuid
 
 import pytest
 
+import infersweep
 from infersweep import InputError
 from infersweep.backends.locks import is_locked, try_lock
-from infersweep.orchestrator.cli import housekeeping
 from infersweep.orchestrator.control.housekeeping import delete
-from infersweep.orchestrator.history.listing import Entry, sort_out
+from infersweep.orchestrator.history.listing import RunInfo, sort_out
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import folder, live_state, storage
@@ -23,11 +23,11 @@ from support.runs import write_run
 
 def test_what_a_kept_run_needs_is_kept_in_turn():
     entries = [
-        Entry("a", "done", 1),
-        Entry("b", "done", 2, reuses=("a",)),
-        Entry("c", "done", 3),
-        Entry("d", "cancelled", 4, reuses=("c",)),
-        Entry("e", "done", 5, reuses=("b", "gone")),
+        RunInfo("a", "done", 1),
+        RunInfo("b", "done", 2, reuses=("a",)),
+        RunInfo("c", "done", 3),
+        RunInfo("d", "cancelled", 4, reuses=("c",)),
+        RunInfo("e", "done", 5, reuses=("b", "gone")),
     ]
     for keep, before in ((1, 9), (0, 5)):
         assert [e.run for e, why in sort_out(entries, keep, before) if not why] == ["c", "d"]
@@ -83,7 +83,7 @@ def old_run(project):
 
 
 def clean(run, older_than=None):
-    housekeeping.clean(run.path.parent, older_than, None if older_than else 0, dry_run=False)
+    infersweep.clean(run.path.parent, older_than=older_than, keep=None if older_than else 0)
 
 
 @pytest.mark.parametrize("age", ["30", "3M", "3m", "1d 6m"])
@@ -93,7 +93,7 @@ def test_an_age_that_can_be_read_in_two_ways_is_refused(old_run, age):
 
 
 def test_a_run_is_spared_while_a_profile_runs_in_it_or_a_link_leads_into_it(old_run):
-    inner = RunFolder.create(old_run.profiles, load_cluster(None), old_run.manifest.jobs)
+    inner = RunFolder.create(old_run.profiled, load_cluster(None), old_run.manifest.jobs)
     with try_lock(inner.lock):
         clean(old_run)
     (link := old_run.path.parent / "quoted").symlink_to(old_run.plan)

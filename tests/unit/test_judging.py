@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.monitor.judging.results import judge_eval, judge_load
+from infersweep.orchestrator.results.points import ranked
 from infersweep.orchestrator.results.rows import Row
-from infersweep.orchestrator.runs.ranking import with_frontier
 from infersweep.orchestrator.runs.records import Status
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.output import Report, Signs
@@ -110,19 +110,17 @@ def test_a_score_that_is_no_number_fails(project, floor):
 def test_the_frontier_is_the_ok_points_that_none_of_their_load_beats(points):
     rows = [
         Row(
-            **dict.fromkeys(
-                ("recipe", "kind", "shape", "workload", "job", "model", "topology"), ""
-            ),
-            id=str(index),
+            model="m",
+            topology=str(index),
+            workload=str(load),
+            number=index,
             concurrency=1,
-            gpus=1,
-            measure=str(load),
             status=Status.OK if ok else Status.FAILED,
             metrics={"median_intvty": x, "tput_per_gpu": y},
         )
         for index, (x, y, ok, load) in enumerate(points)
     ]
-    for row, (x, y, ok, load) in zip(with_frontier(rows), points, strict=True):
+    for row, (x, y, ok, load) in zip(ranked(rows, ()), points, strict=True):
         rivals = [(a, b) for a, b, fine, other in points if fine and other == load]
         beaten = any(a >= x and b >= y and (a, b) != (x, y) for a, b in rivals)
         assert row.pareto == (ok and not beaten)

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from infersweep.orchestrator.reporting.targets import best
-from infersweep.orchestrator.results.points import latest
-from support.nights import samples_of
+from infersweep.orchestrator.results.points import best_of, latest, views_of
+from infersweep.orchestrator.runs.records import Status
+from support.nights import rows_of
 
-OLD, NEW = (samples_of(np.log([logs]), day) for day, logs in enumerate(([1, 3], [1, 2])))
+OLD, NEW = (rows_of(np.log([logs]), day) for day, logs in enumerate(([1, 3], [1, 2])))
 
 
-def quoted(*samples):
-    (found,) = best(samples, []).values()
-    return found.source, found.concurrency
+def quoted(*rows):
+    (found,) = (best_of(points, []) for points in views_of(rows).values())
+    return found.run, found.concurrency
 
 
 def test_the_best_is_not_a_result_that_a_later_one_has_replaced():
@@ -32,10 +32,10 @@ def test_the_best_is_not_a_result_that_a_later_one_has_replaced():
     ],
 )
 def test_a_later_point_with_no_figures_replaces_only_if_it_was_decided(status, answer):
-    assert quoted(*OLD, NEW[0], replace(NEW[1], status=status, metrics={})) == answer
+    assert quoted(*OLD, NEW[0], replace(NEW[1], status=Status(status), metrics={})) == answer
 
 
 def test_a_later_search_replaces_its_whole_curve_and_a_part_of_a_sweep_does_not():
-    searched = replace(NEW[0], searched=True)
+    searched = replace(NEW[0], search="best")
     assert latest([*OLD, searched]) == [searched]
     assert latest([*OLD, NEW[0]]) == [OLD[1], NEW[0]]

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from infersweep.orchestrator.control.bisection import narrowed
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.noise import expect, learn_noise
-from infersweep.orchestrator.history.regression.trend import lines_of, turns_of
+from infersweep.orchestrator.history.regression.trend import changes_of, lines_of
 from infersweep.orchestrator.history.summaries import summarise
 from infersweep.orchestrator.model.targets import parse_target
-from support.nights import SHAPE, Nightly, day, samples_of, summary_of
+from support.nights import SHAPE, Nightly, day, rows_of, summary_of
 
 FIRST_CURVE = np.array([[1], [0], [0]])
 LEVEL = np.zeros(SHAPE)
@@ -95,9 +95,9 @@ def test_a_point_at_the_edge_of_a_target_may_come_and_go_once_it_has():
     def night(ttft, number):
         own = {"metrics": {"tput_per_gpu": 1, "p99_ttft": ttft}}
         own["targets"] = (parse_target("p99_ttft<2s"),)
-        low, high = (replace(s, **own) for s in samples_of(np.zeros((1, 2)), number))
-        samples = [low, high if ttft <= 2 else replace(high, status="skipped", metrics={})]
-        return samples, summarise(samples, str(number), number, day(number))
+        low, high = (replace(s, **own) for s in rows_of(np.zeros((1, 2)), number))
+        rows = [low, high if ttft <= 2 else replace(high, status="skipped", metrics={})]
+        return rows, summarise(rows, str(number), number, day(number))
 
     (_, missed), (base, met), (new, _) = night(2.01, 0), night(1.99, 1), night(2.01, 2)
     lost = gate.compare(base, new, expected=expect([met])).lost
@@ -110,7 +110,7 @@ def test_a_point_at_the_edge_of_a_target_may_come_and_go_once_it_has():
 
 
 def test_a_nightly_has_to_keep_every_point():
-    base, expected = samples_of(LEVEL), expect([summary_of(LEVEL, 0)])
+    base, expected = rows_of(LEVEL), expect([summary_of(LEVEL, 0)])
     (loss,) = gate.compare(base, base[2:], expected=expected).lost
     assert str(loss).endswith("t0 at 1, 2: was ok, and is no longer in the sweep")
     others = [replace(sample, workload="other") for sample in base]
@@ -119,7 +119,7 @@ def test_a_nightly_has_to_keep_every_point():
 
 @given(first=st.floats(-1, 1), second=st.floats(-1, 1))
 def test_two_measurements_fail_only_if_each_would(first, second):
-    base, a, b = (samples_of(LEVEL + x) for x in (0, first, second))
+    base, a, b = (rows_of(LEVEL + x) for x in (0, first, second))
     both = [replace(y, first=x.metrics) for x, y in zip(a, b, strict=True)]
     assert gate.compare(base, both).failed == all(gate.compare(base, x).failed for x in (a, b))
 
@@ -129,7 +129,7 @@ def turns(shape, seed=1, deviation=0.01, dips=0.03):
     chance, size = np.random.default_rng(seed), (len(shape), *SHAPE)
     logs = chance.normal(0, deviation, size) - 0.3 * (chance.random(size) < dips)
     logs[:, 0] += np.reshape(shape, (len(shape), -1))
-    return turns_of(list(lines_of([summary_of(x, n) for n, x in enumerate(logs)])))
+    return changes_of(list(lines_of([summary_of(x, n) for n, x in enumerate(logs)])))
 
 
 @pytest.mark.parametrize("seed", range(5))

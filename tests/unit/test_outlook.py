@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.orchestrator.cli import outlooks, progress
+from infersweep.orchestrator.cli.views import progress
 from infersweep.orchestrator.history.outlook import outlook_of
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
@@ -34,7 +34,7 @@ def test_the_running_point_goes_by_its_own_pace_and_the_rest_by_what_has_been_ti
     running, waiting = found.jobs
     assert (found.elapsed, found.gpu_hours) == (400, pytest.approx(2 * 300 / 3600))
     assert (running.left, waiting.left, found.left) == (100 + 60, 200 + 3 * 60, 540)
-    assert list(outlooks.lines(found)) == [
+    assert list(progress.outlook_lines(found)) == [
         "1 ok, 5 pending; 6m 40s so far, about 9m 00s left, 10.0 GPU-minutes",
         f"{running.id} (4711 on n1,n2) measuring: "
         "9 of 40 requests done, 250.0 tok/s/GPU, 1 errors, 40s",
@@ -66,7 +66,7 @@ def test_the_time_between_an_end_and_a_resume_does_not_count(states):
 def test_a_plain_log_gets_its_lines_each_minute(states, monkeypatch, capsys):
     clock = [0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    lines = progress.Lines(states)
+    lines = progress.LogDisplay(states)
     for clock[0] in range(0, 190, 10):
         lines.tick()
     assert capsys.readouterr().err.count("9 of 40 requests done") == 3

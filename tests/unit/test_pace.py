@@ -14,12 +14,12 @@ from unit.test_foreign import SRT
 import infersweep
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.monitor.clients import commands as client_commands
 from infersweep.orchestrator.recipe.cluster import LocalCluster
+from infersweep.orchestrator.results.sources import load_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.search.skips import skipped
 from infersweep.runners.drivers.open_loop import arrivals
@@ -84,7 +84,7 @@ def test_a_concurrency_keeps_its_released_id_and_seed_beside_a_rate():
     together = {"workloads": {"w": TINY | {"start": "together"}}}
     together["env"] = {"VLLM_SERVER_DEV_MODE": "1"}
     (job,) = jobs_of({"concurrency": 2}, options={"cluster": "h100"}, **together)
-    command = client_commands.arguments(job, job.points[0], job.target(""), "", Path(), Path())
+    command = client_commands.arguments(job, job.points[0], job.destination(""), "", Path(), Path())
     assert (job.points[0].id, "167266309" in command) == ("5e6799e0fc58ebc4", True)
     said = {"workloads": {"w": TINY | {"arrival": "poisson"}}}
     mixed = jobs_of({"concurrency": 2}, {"request_rate": 2}, **said)
@@ -232,7 +232,7 @@ def test_an_overloaded_point_wins_nothing_and_fails_the_gate(project):
     assert lost.endswith("at 2 req/s: it is now overloaded")
     assert not infersweep.compare(after.path, after.path).failed
     exported = project.write("x.json", project.cli("results", "--format", "inferencex").stdout)
-    assert gate.compare(load_samples(exported), load_samples(before.path)).matched == 1
+    assert gate.compare(load_rows(exported), load_rows(before.path)).matched == 1
 
 
 def test_of_servers_that_keep_up_with_a_rate_the_quickest_is_best_unless_it_is_wrong(project):

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from infersweep.orchestrator.model.ranking import frontier
 from infersweep.orchestrator.model.search import Curve, Hint, Knowledge, Search, Size, Trial, Work
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.runs.ranking import frontier
 from infersweep.orchestrator.search.points import between
 from infersweep.orchestrator.search.policy import Policy, Step, replay
 from support.searching import Model, search_of, searched, true_best

@@ -51,13 +51,13 @@ def test_the_true_figure_is_within_the_margin_about_as_often_as_it_says(name):
 @pytest.mark.parametrize(("limit", "is_decided"), [(1, True), (0.135, False), (0.01, True)])
 def test_a_target_is_known_well_enough_when_it_is_clearly_met_or_missed(limit, is_decided):
     requests = rounds([0.1] * 4, np.random.default_rng(0).lognormal(-2, 0.5, 4 * USERS))
-    judge = Judge(users=USERS, precision=0.03, targets={"median_ttft": limit})
+    judge = Judge(users=USERS, precision=0.03, targets={"median_ttft": [limit]})
     assert judge.is_precise(requests) == is_decided
 
 
 @pytest.mark.parametrize(("count", "is_decided"), [(37, False), (38, True)])
 def test_a_tail_is_not_known_from_few_requests_however_good_they_are(count, is_decided):
-    judge = Judge(users=USERS, precision=0.03, targets={"p99_ttft": 0.25})
+    judge = Judge(users=USERS, precision=0.03, targets={"p99_ttft": [0.25]})
     ttfts = np.random.default_rng(0).uniform(0.1, 0.2, count * USERS)
     assert judge.is_precise(rounds([0.1] * count, ttfts)) == is_decided
 

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 import infersweep
-from infersweep.orchestrator.cli.commands_view import of_job
-from infersweep.orchestrator.control.profiling import create_profile
+from infersweep.orchestrator.control.creation import create_profiler_run
+from infersweep.orchestrator.control.snapshot import Snapshot
 from infersweep.orchestrator.history.nights import nights_in
 from infersweep.orchestrator.history.reuse import find_reusable
 from infersweep.orchestrator.inputs.errors import InputError
@@ -15,9 +15,10 @@ from infersweep.orchestrator.model.plan import Profiling, StepRange
 from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.planning.profilers import wrapper
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.reporting.commands import lines_of_job
 from infersweep.orchestrator.results.lookup import find_point
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.state import read_states
 from support.project import SHARING_TRACE, TINY, plan, point_ids
 from support.runs import write_run
 
@@ -44,7 +45,13 @@ def measured(project, path):
 
 
 def found(run, typed):
-    return find_point(run, read_states(run), typed)
+    return find_point(run, read_rows(run), typed)
+
+
+def profiler_run(run, typed):
+    state, row = Snapshot(run).find(typed)
+    (point,) = (point for point in state.job.points if point.id == row.id)
+    return create_profiler_run(run, state.job, point, Profiling())
 
 
 def test_each_point_of_a_profiled_recipe_has_a_server_and_an_id_of_its_own(project):
@@ -60,7 +67,7 @@ def test_each_point_of_a_profiled_recipe_has_a_server_and_an_id_of_its_own(proje
 def test_the_plan_shows_each_engines_profiler(project):
     def command(engine, **profiling):
         job = plan(recipe(project, engine, profiling={"start_step": 5, "steps": 9, **profiling}))[0]
-        return job, shlex.split(next(x for x in of_job(job, CLUSTER) if "--port" in x))
+        return job, shlex.split(next(x for x in lines_of_job(job, CLUSTER) if "--port" in x))
 
     _, words = command("vllm")
     config = json.loads(words[words.index("--profiler-config") + 1])
@@ -109,7 +116,7 @@ def test_a_profile_repeats_the_runs_own_trace_and_is_no_night(project):
         project, recipe(project, workloads={"w": {"type": "replay", "trace": "t.jsonl"}})
     )
     trace.unlink()
-    repeat = create_profile(run, found(run, "w at 2"), Profiling())
+    repeat = profiler_run(run, "w at 2")
     (point,) = repeat.manifest.jobs[0].points
     kept = point.load.files.given_in
     assert (point.concurrency, kept(repeat.path).read_text()) == (2, kept(run.path).read_text())
@@ -138,13 +145,13 @@ def test_a_point_is_named_by_its_words_or_its_id(project):
     topologies = [{"shape": "agg", "tp": tp, "concurrency": [1, 2]} for tp in (1, 2)]
     path = project.recipe(topologies=topologies, workloads={"chat": TINY}, repeats=2)
     run = measured(project, path)
-    row = found(run, "TP2, chat at 1").row
+    row = found(run, "TP2, chat at 1")
     assert (row.gpus, row.concurrency) == (2, 1)
-    assert found(run, row.id[:7]).row == row
-    assert found(run, "best").row.best
+    assert found(run, row.id[:7]) == row
+    assert found(run, "best").best
     with pytest.raises(InputError, match=r"2 points fit `tp2`; .*\(agg tp2, chat at 1\)"):
         found(run, "tp2")
     with pytest.raises(InputError, match="has no point `tp4`"):
         found(run, "tp4")
     with pytest.raises(InputError, match="`command` has no profiler"):
-        create_profile(run, found(run, "best"), Profiling())
+        profiler_run(run, "best")

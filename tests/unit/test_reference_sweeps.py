@@ -107,7 +107,7 @@ def test_h100_has_what_its_siblings_have():
         "tool-call-parser": "minimax_m2",
         "trust-remote-code": True,
     }
-    assert twin.points[0].gates.min_score == 0.92
+    assert twin.points[0].criteria.min_score == 0.92
 
 
 def test_ascend_has_a_head_and_a_headless_follower():

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+import infersweep
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import load_samples
 from infersweep.orchestrator.inputs import shipped
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.results import METHOD, Result
-from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cluster import load_cluster
-from infersweep.orchestrator.reporting import exports, targets
+from infersweep.orchestrator.reporting import exports
+from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.run_rows import read_rows
 from support.project import ROUTER, TINY, plan
 from support.runs import write_run
@@ -26,7 +27,7 @@ def finished(project, metrics, cluster=None, method=METHOD, **keys):
 
 
 def exported(run):
-    return exports.as_inferencex(run.manifest, read_rows(run))
+    return inferencex.export(run.manifest, read_rows(run))
 
 
 def test_repeats_compete_as_their_median(project):
@@ -43,8 +44,8 @@ def test_repeats_compete_as_their_median(project):
 
     for source in (run.path, project.write("out.json", json.dumps(exported(run)))):
         for limit, best in (("median_intvty>40", 110), ("median_intvty>51", None)):
-            (found,) = targets.best(load_samples(source), [parse_target(limit)]).values()
-            assert (found and found.metrics["tput_per_gpu"]) == best
+            (found,) = infersweep.report(source).best(limit).values()
+            assert (found and found["metrics"]["tput_per_gpu"]) == best
     said = project.cli("report", run.path, "--target", "median_intvty>40").stdout
     assert "(108.0 to 112.0)" in said
 
@@ -106,5 +107,7 @@ def test_a_total_that_was_stored_as_avg_power_is_not_exported(project):
 
 def test_a_note_stays_text_in_csv(project):
     (row,) = read_rows(finished(project, [{"tput_per_gpu": 1}]))
-    header, line = exports.as_csv([replace(row, notes=("=1+1", "b"))]).splitlines()
+    header, line = exports.as_csv(
+        [replace(row, notes=tuple(Note(NoteCode.OTHER, x) for x in ("=1+1", "b")))]
+    ).splitlines()
     assert dict(zip(header.split(","), line.split(","), strict=True))["notes"] == "'=1+1 | b"

@@ -8,13 +8,14 @@ import yaml
 
 import infersweep
 from infersweep.backends.base import Cause
-from infersweep.orchestrator.control.supervision.conclusion import conclusion_of
-from infersweep.orchestrator.control.supervision.gatekeeper import Gate
-from infersweep.orchestrator.history.samples import baseline_of
+from infersweep.orchestrator.control.snapshot import Snapshot
+from infersweep.orchestrator.control.supervision.gatekeeper import Gatekeeper
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.reporting import exports, searches
+from infersweep.orchestrator.reporting import answers
+from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.knowledge import spent_by
@@ -34,11 +35,11 @@ NEAR_THE_BEST = [[("fast", users)] for users in (BEST - 1, BEST)]
 
 
 def said(search):
-    return "\n".join(searches.lines(search.run, read_states(search.run)))
+    return "\n".join(answers.search_lines(search.run, read_states(search.run)))
 
 
 def is_ok(search):
-    return conclusion_of(search.run, read_states(search.run)).ok
+    return Snapshot(search.run).ok
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_the_winner_is_measured_twice_and_the_rest_say_why_they_were_not(tmp_pat
         assert "; predicted: tput_per_gpu " in row.message
     near = next(row for row in left if (row.job, row.concurrency) == (best.job, 32))
     assert near.predicted["median_intvty"] == pytest.approx(51, rel=0.1)
-    exported = exports.as_inferencex(search.run.manifest, rows)
+    exported = inferencex.export(search.run.manifest, rows)
     assert [row["conc"] for row in exported] == [r.concurrency for r in rows if r.status == "ok"]
     assert all(row["coordinates"]["concurrency"] == row["conc"] for row in exported)
     assert f"tried {len(exported)} point(s) on 2 of 2 server(s)" in said(search)
@@ -186,14 +187,14 @@ def test_a_run_with_a_baseline_confirms_what_its_search_has_measured(tmp_path):
         return replace(result, metrics={name: x / 2 for name, x in result.metrics.items()})
 
     search = Searched(tmp_path / "runs", recipe(target=[]), halved, baseline=grid.run.path)
-    search.supervisor.before_submitting = gate = Gate(
+    search.supervisor.before_submitting = gate = Gatekeeper(
         search.supervisor, baseline_of(search.run)
     ).check
     search.finish()
     gate()
     rows = search.finish()
     assert {row.status for row in rows if row.first_metrics} == {"ok"}
-    assert conclusion_of(search.run, read_states(search.run)).comparison.regressions
+    assert Snapshot(search.run).comparison.regressions
 
 
 def test_another_failure_is_retried_and_then_casts_doubt(tmp_path):

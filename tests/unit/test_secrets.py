@@ -65,7 +65,7 @@ def test_a_job_gets_only_the_secrets_that_it_needs(monkeypatch):
 def test_an_endpoint_gets_no_key_unasked_and_not_the_clients_hardware(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "a-long-value")
     job = job_of(endpoint="http://127.0.0.1:9/v1")
-    assert (job.target("").headers, job.server.secrets, job.hardware) == ({}, (), "unknown")
+    assert (job.destination("").headers, job.server.secrets, job.hardware) == ({}, (), "unknown")
 
 
 def test_a_certificate_that_is_not_trusted_is_refused_with_its_remedy(tmp_path):

@@ -9,12 +9,9 @@ import infersweep
 from infersweep.orchestrator.history.nights import load_nights
 from infersweep.orchestrator.history.regression.trend import lines_of
 from infersweep.orchestrator.history.reuse import find_reusable
-from infersweep.orchestrator.history.samples import load_samples
-from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
-from infersweep.orchestrator.reporting import exports, targets
-from infersweep.orchestrator.results.points import lined_up
+from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.run_rows import read_rows
 from support.project import TINY
 
@@ -40,15 +37,14 @@ def test_a_nightly_that_changes_its_start_begins_a_new_baseline_and_then_gates_o
 def test_runs_and_exports_of_two_starts_are_not_compared_or_ranked_together(project):
     old, new = night(project, **TOGETHER), night(project, LOWER)
     files = [
-        project.write(name, json.dumps(exports.as_inferencex(run.manifest, read_rows(run))))
+        project.write(name, json.dumps(inferencex.export(run.manifest, read_rows(run))))
         for name, run in (("old.json", old), ("new.json", new))
     ]
     for base, other in ((old.path, new.path), (files[0], new.path), files):
         with pytest.raises(infersweep.InputError, match="give both sides the same `start`"):
             infersweep.compare(base, other)
-        samples = lined_up([*load_samples(base), *load_samples(other)])
-        best = targets.best(samples, [parse_target("median_intvty>1")]).values()
-        assert sorted(sample.metrics["tput_per_gpu"] for sample in best) == [80, 100]
+        best = infersweep.report([base, other]).best().values()
+        assert sorted(row["metrics"]["tput_per_gpu"] for row in best) == [80, 100]
     assert infersweep.compare(files[1], new.path).matched == 2
     project.write("recipe.yaml", RECIPE | {"setup": ":"})
     refused = project.cli("run", "recipe.yaml", "--baseline", old.path, status=2).stderr

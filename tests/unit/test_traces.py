@@ -108,7 +108,7 @@ def test_at_its_timestamps_only_what_is_played_sizes_the_server(project):
     trace = project.write("t.jsonl", stamped(5, 3, 4) + late)
     for keys, turns in (({"duration": 1.5}, 2), ({"conversations": 3}, 3)):
         found = point(trace, speed=2, **keys)
-        assert (found.load.turns, found.gates.longest) == (turns, (20, 2))
+        assert (found.load.turns, found.criteria.longest) == (turns, (20, 2))
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""The commands and their options. Each imports what it needs, so that `--help` is quick."""
+"""The commands, which call the Python API. Each imports what it needs, to keep `--help` quick."""

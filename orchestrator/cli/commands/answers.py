@@ -1,5 +1,8 @@
 """The commands that answer from several runs, or from published results."""
 
+import gc
+import json
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,20 +10,23 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from infersweep.orchestrator.cli.commands.parameters import (
+import infersweep
+from infersweep.orchestrator.cli import EXIT_FAILED
+from infersweep.orchestrator.cli.commands.options import (
     LATEST,
     RUNS,
     AsJson,
     NoCheck,
-    Price,
+    PriceOption,
     Prior,
-    Run,
+    RunPath,
+    listed,
+    sweeping,
 )
-from infersweep.orchestrator.cli.options import sweeping
 from infersweep.orchestrator.planning.options import SweepOptions
 
 
-class Verdict(StrEnum):
+class VerdictFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     MARKDOWN = "markdown"
@@ -35,12 +41,20 @@ def report(
         list[str] | None,
         Option(metavar="LIMIT", help="Print the best throughput that meets it: 'p99_ttft<2s'."),
     ] = None,
-    price: Price = None,
+    price: PriceOption = None,
 ) -> None:
     """Write one HTML file, or a picture of the Pareto chart."""
-    from infersweep.orchestrator.cli import reporting
+    from infersweep.orchestrator.cli.views.messages import say
+    from infersweep.orchestrator.runs.logs import one_line
 
-    reporting.write_report(sources, out, target or (), price or ())
+    read = infersweep.report(sources, price=price)
+    for message in read.left_out:
+        say(f"warning: {message}")
+    if target:
+        for line in read.answers(target):
+            print(one_line(line))
+    if out or not target:
+        print(read.write(out, target or ()))
 
 
 def compare(
@@ -51,8 +65,8 @@ def compare(
     ] = None,
     as_json: AsJson = False,
     format: Annotated[
-        Verdict, Option(case_sensitive=False, help="The output's format.")
-    ] = Verdict.TEXT,
+        VerdictFormat, Option(case_sensitive=False, help="The output's format.")
+    ] = VerdictFormat.TEXT,
     key: Annotated[
         str | None, Option(help="In place of NEW, compare two values of this key of BASE's matrix.")
     ] = None,
@@ -61,10 +75,21 @@ def compare(
     ] = None,
 ) -> None:
     """Fail if NEW is worse than BASE by more than noise."""
-    from infersweep.orchestrator.cli import comparing
+    from infersweep.orchestrator.cli.views.messages import annotate_losses
+    from infersweep.orchestrator.control.analyses import comparison_of, require_overlap
+    from infersweep.orchestrator.reporting import verdict
 
-    how = as_json or format is Verdict.JSON, format is Verdict.MARKDOWN
-    raise typer.Exit(comparing.compare(base, new, history or (), *how, key, values or ()))
+    comparison = comparison_of(base, new, history or (), key, listed(values or ()))
+    if as_json or format is VerdictFormat.JSON:
+        outcome = {"failed": comparison.failed, "verdict": comparison.verdict}
+        print(json.dumps(asdict(comparison) | outcome, indent=1))
+    elif format is VerdictFormat.MARKDOWN:
+        print(verdict.as_markdown(comparison), end="")
+    else:
+        print(*verdict.lines(comparison), sep="\n")
+        annotate_losses(comparison)
+    require_overlap(comparison, base, new or base)
+    raise typer.Exit(EXIT_FAILED if comparison.failed else 0)
 
 
 def trend(
@@ -81,19 +106,29 @@ def trend(
     ] = None,
 ) -> None:
     """Find the steps and drifts of each curve, and what changed with them."""
-    from infersweep.orchestrator.cli import trending
+    from infersweep.orchestrator.cli.views.history import trend_lines
+    from infersweep.orchestrator.cli.views.messages import say
 
-    trending.trend(sources or [RUNS], metric or (), as_json, out)
+    gc.disable()  # All that is read is needed until the process ends.
+    found = infersweep.trend(sources or RUNS, metric or (), out=out)
+    if out:
+        say(f"chart: {out}")
+    if as_json:
+        changes = list(map(asdict, found.changes))
+        print(json.dumps({"changes": changes, "notes": found.notes}, indent=1))
+    else:
+        print(*trend_lines(found), sep="\n")
 
 
 def accept(
     reason: Annotated[str, Option(metavar="TEXT", help="Why the loss is accepted.")],
-    run: Run = LATEST,
+    run: RunPath = LATEST,
 ) -> None:
     """Make a night that failed its gate the baseline, and record why."""
-    from infersweep.orchestrator.cli import comparing
+    from infersweep.orchestrator.cli.observers import observed
+    from infersweep.orchestrator.runs.logs import one_line
 
-    comparing.accept(run, reason)
+    print(one_line(f"{observed(run).accept(reason).path.name} is now the baseline"))
 
 
 @sweeping
@@ -109,10 +144,19 @@ def bisect(
     no_check: NoCheck = False,
 ) -> None:
     """Find the first bad value, by measuring only the cheapest point that showed the loss."""
-    from infersweep.orchestrator.cli import bisecting
+    from infersweep.orchestrator.cli.observers import Terminal
+    from infersweep.orchestrator.cli.views.history import bisection_line, print_probe
+    from infersweep.orchestrator.runs.logs import one_line
 
-    how = {"check": not no_check, "confirm": confirm, "as_json": as_json}
-    raise typer.Exit(bisecting.bisect(options, key, values, runs, **how))
+    found = infersweep.Plan(options, runs, Terminal(runs)).bisect(
+        key,
+        listed(values),
+        confirm=confirm,
+        check=not no_check,
+        on_probe=None if as_json else print_probe,
+    )
+    print(json.dumps(asdict(found), indent=1) if as_json else one_line(bisection_line(found)))
+    raise typer.Exit(0 if found.first_bad else EXIT_FAILED)
 
 
 def backtest(
@@ -127,9 +171,15 @@ def backtest(
     ] = None,
 ) -> None:
     """Show what a search would have measured of a table, and what it would have found."""
-    from infersweep.orchestrator.cli import backtesting
+    from infersweep.orchestrator.cli.views.history import backtest_lines, backtest_totals
 
-    backtesting.backtest(table, target or (), prior or (), as_json, out)
+    groups = infersweep.backtest(table, target or (), prior=prior or (), out=out)
+    if as_json:
+        print(
+            json.dumps({"groups": list(map(asdict, groups)), **backtest_totals(groups)}, indent=1)
+        )
+    else:
+        print(*backtest_lines(groups), sep="\n")
 
 
 COMMANDS = (report, compare, trend, accept, bisect, backtest)

@@ -6,15 +6,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import infersweep
+
 
 def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
 ) -> None:
     """Write native recipes and profiles from srt-slurm and InferenceX files."""
-    from infersweep.orchestrator.cli import importing
+    from infersweep.orchestrator.cli.observers import Terminal
+    from infersweep.orchestrator.control.imports import write_imports
 
-    importing.import_recipes(files, out)
+    for path in write_imports(files, out, Terminal()):
+        print(path)
 
 
 def rbac(
@@ -24,20 +28,12 @@ def rbac(
     ] = None,
 ) -> None:
     """Print the least access that infersweep needs on Kubernetes, as a manifest."""
-    from infersweep.backends.kubernetes import manifests, rbac
-    from infersweep.orchestrator.inputs.errors import Where, refuse
-    from infersweep.orchestrator.recipe.cluster import KubernetesCluster, load_cluster
-
-    if not isinstance(profile := load_cluster(cluster), KubernetesCluster):
-        raise refuse(Where(cluster), "is no Kubernetes profile; name one that is")
-    print(manifests.as_yaml(rbac.objects(profile, user)), end="")
+    print(infersweep.rbac(cluster, user), end="")
 
 
 def schema() -> None:
     """Print the JSON Schema of a recipe, for editors."""
-    from infersweep.orchestrator.recipe.json_schema import recipe_schema
-
-    print(json.dumps(recipe_schema(), indent=1))
+    print(json.dumps(infersweep.recipe_schema(), indent=1))
 
 
 COMMANDS = (import_, rbac, schema)

@@ -1,18 +1,21 @@
 """The commands that look after runs, and into one."""
 
+import json
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from infersweep.orchestrator.cli.commands.parameters import (
+import infersweep
+from infersweep.orchestrator.cli.commands.options import (
     LATEST,
     RUNS,
     AsJson,
     PointName,
-    Price,
-    Run,
+    PriceOption,
+    RunPath,
     Runs,
 )
 
@@ -32,9 +35,12 @@ class Tool(StrEnum):
 
 def ls(runs: Runs = RUNS, as_json: AsJson = False) -> None:
     """List the runs, the oldest first."""
-    from infersweep.orchestrator.cli import housekeeping
+    from infersweep.orchestrator.cli.views.tables import console, runs_table
 
-    housekeeping.ls(runs, as_json)
+    if as_json:
+        print(json.dumps(infersweep.list_runs(runs), indent=1))
+    else:
+        console().print(runs_table(infersweep.list_runs(runs)))
 
 
 def clean(
@@ -50,39 +56,46 @@ def clean(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print what would go.")] = False,
 ) -> None:
     """Delete old runs, but none that is running, linked to, or reused by a kept run."""
-    from infersweep.orchestrator.cli import housekeeping
+    from infersweep.orchestrator.cli.views.messages import say
 
-    housekeeping.clean(runs, older_than, keep, dry_run)
+    def tell(run: Path, reason_to_keep: str) -> None:
+        if reason_to_keep:
+            say(f"keeping {run.name}: {reason_to_keep}")
+        else:
+            print(run)
+
+    deleted = infersweep.clean(runs, older_than=older_than, keep=keep, dry_run=dry_run, on_run=tell)
+    say(f"{'would delete' if dry_run else 'deleted'} {len(deleted)} run(s)")
 
 
 def status(
-    run: Run = LATEST,
+    run: RunPath = LATEST,
     follow: Annotated[
         bool, Option("--follow", "-f", help="Go on until the run ends. Ctrl-C leaves it running.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show where each job of a run stands, what it has taken, and what is left."""
-    from infersweep.orchestrator.cli import watching
+    from infersweep.orchestrator.cli.views.status import print_status
+    from infersweep.orchestrator.runs.folder import RunFolder
 
-    watching.status(run, follow, as_json)
+    print_status(RunFolder.open(run), follow, as_json)
 
 
 def logs(
-    run: Run = LATEST,
+    run: RunPath = LATEST,
     job: Annotated[str, Argument(help="The start of a job's or a point's id.")] = "",
     process: Annotated[str, Option(help="The start of a log's name: monitor, decode-0.")] = "",
     tail: Annotated[int, Option(min=0, help="Lines from the end of each log; 0 for all.")] = 100,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the jobs end.")] = False,
 ) -> None:
     """Print the logs of a run's monitors, servers and clients."""
-    from infersweep.orchestrator.cli import inspecting
-
-    inspecting.logs(run, job, process, tail, follow)
+    for text in infersweep.open_run(run).logs(job, process, tail=tail, follow=follow):
+        print(text, end="", flush=True)
 
 
 def results(
-    run: Run = LATEST,
+    run: RunPath = LATEST,
     format: Annotated[
         Format, Option(case_sensitive=False, help="The output's format.")
     ] = Format.TABLE,
@@ -94,23 +107,33 @@ def results(
         list[str] | None,
         Option(metavar="NAMES", help="Order by these columns. With a - before one, downwards."),
     ] = None,
-    price: Price = None,
+    price: PriceOption = None,
 ) -> None:
     """Print a row for every planned point."""
-    from infersweep.orchestrator.cli import inspecting
+    if format is not Format.TABLE:
+        opened = infersweep.open_run(run)
+        print(opened.results(format, columns=columns or (), sort=sort or (), price=price), end="")
+        return
+    from infersweep.orchestrator.cli.views.results import print_results
+    from infersweep.orchestrator.control.snapshot import Snapshot
+    from infersweep.orchestrator.runs.folder import RunFolder
 
-    inspecting.results(run, format, columns or (), sort or (), price or ())
+    print_results(Snapshot(RunFolder.open(run), price), columns or (), sort or ())
 
 
-def show(run: Run, point: PointName, as_json: AsJson = False) -> None:
+def show(run: RunPath, point: PointName, as_json: AsJson = False) -> None:
     """Print one point in full, and say what bound it."""
-    from infersweep.orchestrator.cli import showing
+    from infersweep.orchestrator.cli.views.point import print_point
+    from infersweep.orchestrator.runs.folder import RunFolder
 
-    showing.show(run, " ".join(point), as_json)
+    if as_json:
+        print(json.dumps(infersweep.open_run(run).point(" ".join(point)), indent=1))
+    else:
+        print_point(RunFolder.open(run), " ".join(point))
 
 
 def profile(
-    run: Run,
+    run: RunPath,
     point: PointName,
     tool: Annotated[
         Tool | None,
@@ -124,11 +147,11 @@ def profile(
     ] = None,
 ) -> None:
     """Repeat one point briefly under a profiler, and keep each worker's trace."""
-    from infersweep.orchestrator.cli import profiling
+    from infersweep.orchestrator.cli.observers import observed
+    from infersweep.orchestrator.cli.views.results import conclude
 
-    raise typer.Exit(
-        profiling.profile(run, " ".join(point), tool and tool.value, start_step, steps)
-    )
+    repeat = observed(run).profile(" ".join(point), tool and tool.value, start_step, steps)
+    raise typer.Exit(conclude(repeat.path))
 
 
 COMMANDS = (ls, clean, status, logs, results, show, profile)

@@ -3,27 +3,35 @@
 import gc
 import json
 import sys
-from functools import partial
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from infersweep.orchestrator.cli import options as shared
-from infersweep.orchestrator.cli.commands.parameters import (
+from infersweep.orchestrator.cli import EXIT_FAILED
+from infersweep.orchestrator.cli.actions import in_actions
+from infersweep.orchestrator.cli.commands.options import (
     LATEST,
     RUNS,
     AsJson,
+    ClusterName,
+    Concurrency,
     Detach,
     NoCheck,
-    Price,
+    PriceOption,
     Prior,
+    Rehearse,
     Reuse,
-    Run,
+    RunPath,
     Runs,
+    Settings,
+    Shapes,
+    Workloads,
+    sweeping,
 )
-from infersweep.orchestrator.cli.options import ClusterName, sweeping
+from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.planning.options import SweepOptions
 
 
@@ -37,37 +45,38 @@ def plan(
         bool, Option("--commands", help="Show the command of each server and client.")
     ] = False,
     reuse: Reuse = False,
-    price: Price = None,
+    price: PriceOption = None,
 ) -> None:
     """Show a sweep's jobs, points and cost. Submit nothing."""
-    from infersweep.orchestrator.cli import plan_view
-    from infersweep.orchestrator.planning.sweep import plan_sweep
+    from infersweep import Plan
+    from infersweep.orchestrator.cli.observers import Terminal
 
-    sweep, reused = plan_sweep(options), set[str]()
-    prices = plan_view.prices_for(sweep, price or ())
-    plan_view.note_repeats(sweep)
-    plan_view.show_findings(sweep)
-    if reuse:
-        from infersweep.orchestrator.checking.digests import pinned
-        from infersweep.orchestrator.history.reuse import find_reusable
-
-        cluster, say = pinned(sweep.cluster, sweep.jobs)[0], partial(print, file=sys.stderr)
-        reused.update(find_reusable(runs, cluster, sweep.jobs, say))
+    planned = Plan(options, runs, terminal := Terminal())
+    preview = planned.preview(reuse=reuse, price=price)
+    terminal.warn(planned.findings)
     if as_json:
-        print(json.dumps(plan_view.as_json(sweep, runs, reused, commands, prices), indent=1))
-    elif render:
-        print(plan_view.as_submissions(sweep))
+        print(json.dumps(preview.to_dict(commands), indent=1))
     else:
-        print(plan_view.as_text(sweep, runs, reused, commands, prices))
+        print(preview.render() if render else preview.to_text(commands))
 
 
 @sweeping
 def lint(options: SweepOptions, as_json: AsJson = False) -> None:
     """Find what would waste an allocation or spoil a number."""
-    from infersweep.orchestrator.cli import linting
+    from infersweep.orchestrator.cli.views.messages import show_findings
+    from infersweep.orchestrator.lint.linter import lint_recipes
 
     gc.disable()  # All that is read is needed until the process ends.
-    raise typer.Exit(linting.lint_command(options, as_json))
+    findings, problems = lint_recipes(options)
+    if as_json:
+        print(json.dumps({"findings": list(map(vars, findings))}, indent=1))
+    if not as_json or in_actions():
+        show_findings(findings, sys.stderr if as_json else sys.stdout)
+    if problems:
+        raise InputError(*problems)
+    errors = sum(finding.severity == "error" for finding in findings)
+    print(f"{errors} error(s), {len(findings) - errors} warning(s)", file=sys.stderr)
+    raise typer.Exit(EXIT_FAILED if errors else 0)
 
 
 @sweeping
@@ -86,12 +95,13 @@ def run(
     prior: Prior = None,
 ) -> None:
     """Lint, check and run a sweep, show its progress, and print its results."""
-    from infersweep.orchestrator.cli import running
-    from infersweep.orchestrator.planning.sweep import plan_sweep
+    from infersweep import Plan
+    from infersweep.orchestrator.cli.observers import Terminal
 
-    sweep = plan_sweep(options)
-    how = {"fail_fast": fail_fast, "reuse": reuse, "baseline": baseline, "check": not no_check}
-    raise typer.Exit(running.start(sweep, runs, detach=detach, prior=prior or (), **how))
+    submitted = Plan(options, runs, Terminal(runs, detach)).submit(
+        reuse=reuse, fail_fast=fail_fast, baseline=baseline, check=not no_check, prior=prior or ()
+    )
+    _exit_after(submitted.path, detach)
 
 
 def serve(
@@ -103,21 +113,24 @@ def serve(
     topology: Annotated[
         str | None, Option(help="Its name or number, if there are several.")
     ] = None,
-    shapes: shared.Shapes = None,
-    workloads: shared.Workloads = None,
-    concurrency: shared.Concurrency = None,
-    settings: shared.Settings = None,
-    rehearse: shared.Rehearse = False,
+    shapes: Shapes = None,
+    workloads: Workloads = None,
+    concurrency: Concurrency = None,
+    settings: Settings = None,
+    rehearse: Rehearse = False,
     runs: Runs = RUNS,
     no_check: NoCheck = False,
 ) -> None:
     """Start one topology, print its URL, and hold it for debugging."""
-    from infersweep.orchestrator.cli import serving
+    from infersweep import Plan
+    from infersweep.orchestrator.cli.observers import Announcer
+    from infersweep.orchestrator.cli.views.results import conclude_serving
 
-    options = SweepOptions(
+    chosen = SweepOptions(
         [recipe], cluster, concurrency, settings, shapes, workloads, rehearse=rehearse
     )
-    raise typer.Exit(serving.serve(options, topology, hold, runs, not no_check))
+    held = Plan(chosen, runs, Announcer(runs, hold)).serve(topology, hold, check=not no_check)
+    raise typer.Exit(conclude_serving(held.path))
 
 
 @sweeping
@@ -130,37 +143,39 @@ def nightly(
     no_check: NoCheck = False,
 ) -> None:
     """Run a fail-fast sweep against the last good ones. Quiet when all is well."""
-    from infersweep.orchestrator.cli import nightly
+    from infersweep.orchestrator.cli.cron import run_quietly
 
-    raise typer.Exit(nightly.nightly(options, runs, webhook_env, not no_check))
+    raise typer.Exit(run_quietly(options, runs, webhook_env, not no_check))
 
 
 def resume(
-    run: Run = LATEST,
+    run: RunPath = LATEST,
     detach: Detach = False,
     failed: Annotated[bool, Option("--failed", help="Measure failed points again too.")] = False,
 ) -> None:
     """Follow a run's live jobs again, and submit what is missing."""
-    from infersweep.orchestrator.cli import running
+    from infersweep.orchestrator.cli.observers import observed
 
-    raise typer.Exit(running.resume(run, detach, failed))
+    _exit_after(observed(run, detach).resume(failed).path, detach)
 
 
-def supervise(run: Run) -> None:
+def supervise(run: RunPath) -> None:
     """What --detach leaves running."""
-    from infersweep.orchestrator.cli import running
+    from infersweep.orchestrator.cli.observers import Terminal
+    from infersweep.orchestrator.control.runs import start
     from infersweep.orchestrator.runs.folder import RunFolder
     from infersweep.orchestrator.runs.logs import log_to_stderr
 
     log_to_stderr("INFO")
-    raise typer.Exit(running.supervise(RunFolder.open(run)))
+    _exit_after(start(RunFolder.open(run), Terminal()).path)
 
 
-def cancel(run: Run) -> None:
+def cancel(run: RunPath) -> None:
     """Stop a run's jobs, and wait until they are gone. Finished points are kept."""
-    from infersweep.orchestrator.cli import running
+    from infersweep.orchestrator.cli.observers import observed
+    from infersweep.orchestrator.cli.views.tables import counted
 
-    raise typer.Exit(running.cancel(run))
+    print(counted(Counter(row["status"] for row in observed(run).cancel().rows())))
 
 
 def doctor(
@@ -172,14 +187,26 @@ def doctor(
     no_check: NoCheck = False,
 ) -> None:
     """Check a cluster profile against the cluster, from one of its nodes."""
-    from infersweep.orchestrator.cli import doctor
-    from infersweep.orchestrator.planning.sweep import plan_sweep
-    from infersweep.orchestrator.recipe.cluster import load_cluster
+    from infersweep.orchestrator.cli.observers import Terminal
+    from infersweep.orchestrator.control.cluster_checks import checkups
+    from infersweep.orchestrator.runs.logs import one_line
 
-    if not recipes:
-        raise typer.Exit(doctor.doctor(load_cluster(cluster), (), runs))
-    sweep = plan_sweep(SweepOptions(recipes, cluster))
-    raise typer.Exit(doctor.doctor(sweep.cluster, sweep.jobs, runs, None if no_check else sweep))
+    status = 0
+    for checkup in checkups(SweepOptions(recipes or (), cluster), runs, not no_check, Terminal()):
+        outcome = "FAIL" if checkup.outcome == "fail" else checkup.outcome
+        detail = f": {checkup.detail}" if checkup.detail else ""
+        print(one_line(f"{outcome:4} {checkup.name}{detail}"), flush=True)
+        status = EXIT_FAILED if checkup.outcome == "fail" else status
+    raise typer.Exit(status)
+
+
+def _exit_after(run: Path, is_detached: bool = False) -> None:
+    from infersweep.orchestrator.cli.views.results import conclude
+
+    if is_detached:
+        print(run)
+    else:
+        raise typer.Exit(conclude(run))
 
 
 COMMANDS = (plan, lint, run, serve, nightly, resume, supervise, cancel, doctor)

@@ -56,11 +56,11 @@ def _fallen(search: Search, states: States, policy: Policy) -> Iterator[str]:
 def _lack(search: Search, states: States, policy: Policy, leader: Contender) -> str | None:
     """What keeps it from being called best."""
     if not policy.standing.is_confirmed(leader):
-        return "the budget did not reach to measure it again"
+        return "the budget ran out before it was measured again"
     twins = search.twins.get(search.curves[leader.curve].job, ())
     for row in (row for id in twins for row in job_rows(states[id])):
         if row.status is Status.PENDING:
-            return "the budget did not reach for its twin"
+            return "the budget ran out before its accuracy was checked"
         if row.status is not Status.OK:
             return (
                 f"its twin gave no score ({row.fault or row.status}); `resume --failed` tries again"

@@ -13,7 +13,7 @@ OUTAGE_SECONDS, REFUSED_SECONDS, STOPPING_SECONDS = 1800.0, 120.0, 30.0
 LEAVING_SECONDS = 900.0
 
 
-class Waits:
+class WaitLimits:
     def __init__(self, states: Sequence[JobState]) -> None:
         ran = (a.ending.time for s in states for a in s.attempts if a.ending and a.progress)
         self._last_ran = max(ran, default=0.0)

@@ -8,15 +8,16 @@ from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.baseline import expected_of
 from infersweep.orchestrator.history.regression.comparison import flags_of
-from infersweep.orchestrator.history.samples import Sample, run_samples
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.state import JobState
 
 
-class Gate:
+class Gatekeeper:
     """A point is doubted only once its job has ended, so that one server repeats all of them."""
 
-    def __init__(self, supervisor: Supervisor, baseline: list[Sample]) -> None:
+    def __init__(self, supervisor: Supervisor, baseline: list[Row]) -> None:
         self._supervisor, self._baseline = supervisor, baseline
         self._expected = expected_of(supervisor.run)
         self._seen: object = None
@@ -24,14 +25,14 @@ class Gate:
 
     def check(self) -> None:
         supervisor = self._supervisor
-        seen = [(s.settled, [len(a.results) for a in s.attempts]) for s in supervisor.states]
+        seen = [(row.settled, [len(a.results) for a in row.attempts]) for row in supervisor.states]
         if seen == self._seen or supervisor.stopping:
             return
         self._seen = seen
-        samples, points = run_samples(supervisor.run, supervisor.states), defaultdict(list)
-        for sample in (sample for sample in samples if sample.status in ("ok", "skipped")):
-            points[sample.key].append(sample.point)
-        comparison = gate.compare(self._baseline, samples, expected=self._expected)
+        rows, points = read_rows(supervisor.run, supervisor.states), defaultdict(list)
+        for row in (row for row in rows if row.status in ("ok", "skipped")):
+            points[row.key].append(row.id)
+        comparison = gate.compare(self._baseline, rows, expected=self._expected)
         owners = {p.id: state for state in supervisor.states for p in state.job.points}
         doubted: dict[str, JobState] = {}
         for flag in flags_of(comparison):
@@ -53,7 +54,7 @@ class Gate:
         storage.write(self._supervisor.run.doubts, _doubts(self._supervisor.states), dict[str, int])
 
     def _tell(self, type: str, flag: object, message: str) -> None:
-        about = type, *(getattr(flag, name, None) for name in ("what", "metric", "reason"))
+        about = type, *(getattr(flag, name, None) for name in ("what", "metric", "code"))
         if about not in self._told:
             self._told.add(about)
             self._supervisor.tell(Event(type, "", message))

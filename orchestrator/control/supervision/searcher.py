@@ -6,14 +6,13 @@ from dataclasses import replace
 from infersweep.backends.base import Submission
 from infersweep.orchestrator.control.supervision import answers
 from infersweep.orchestrator.control.supervision.attempts import Order
-from infersweep.orchestrator.model.metrics import INTERACTIVITY
 from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.ranking import frontier
 from infersweep.orchestrator.model.search import FRONTIER, Search
 from infersweep.orchestrator.planning.drafts import OPEN_LOOP_TWIN_USERS
 from infersweep.orchestrator.results.run_rows import pending_points
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.knowledge import knowledge_of, spent_by
-from infersweep.orchestrator.runs.ranking import frontier
 from infersweep.orchestrator.runs.records import Briefing
 from infersweep.orchestrator.runs.state import JobState, note_answers
 from infersweep.orchestrator.search.points import moved, point_on
@@ -133,7 +132,7 @@ class Searcher:
         yield from filter(standing.is_confirmed, standing.leaders())
         if self._search.goal == FRONTIER:
             for rivals in list(standing.contenders.values()):
-                yield from frontier(each for each in rivals if INTERACTIVITY in each.metrics)
+                yield from frontier(rivals)
 
 
 def _point_of(state: JobState) -> str | None:

@@ -9,12 +9,16 @@ from contextlib import closing, contextmanager
 from infersweep.backends.base import BackendError
 from infersweep.backends.errors import swallowing
 from infersweep.backends.locks import try_lock
-from infersweep.orchestrator.control.supervision.conclusion import record
 from infersweep.orchestrator.control.supervision.events import Event
-from infersweep.orchestrator.control.supervision.gatekeeper import Gate
+from infersweep.orchestrator.control.supervision.gatekeeper import Gatekeeper
 from infersweep.orchestrator.control.supervision.supervisor import Supervisor
-from infersweep.orchestrator.history.samples import baseline_of
+from infersweep.orchestrator.history.nights import summarised
+from infersweep.orchestrator.history.regression.baseline import verdict_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.reporting import report
+from infersweep.orchestrator.reporting.page_data import RunFacts
+from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
@@ -56,7 +60,7 @@ def follow(
     `tick` is called many times a second.
     """
     if baseline := baseline_of(supervisor.run):
-        supervisor.before_submitting = Gate(supervisor, baseline).check
+        supervisor.before_submitting = Gatekeeper(supervisor, baseline).check
         supervisor.before_submitting()  # Its jobs may all have ended unjudged.
     while not supervisor.finished:
         heard = len(interrupts)
@@ -125,3 +129,16 @@ def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None
         if lost := sum(state.is_lost for state in supervisor.states):
             message = f"{lost} job(s) could not be reached; `cancel` again once the cluster answers"
             raise refuse(Where(str(run.path)), message)
+
+
+def record(run: RunFolder) -> None:
+    """Of a run that has ended."""
+    run.comparison.unlink(missing_ok=True)
+    if found := verdict_of(run, read_states(run)):
+        storage.write(run.comparison, found)
+    storage.write(run.summary, summarised(run), indent=None)
+
+
+def write_report(run: RunFolder) -> None:
+    states = read_states(run)
+    report.write_html(run.report, read_rows(run, states), {run.path.name: RunFacts.of(run, states)})

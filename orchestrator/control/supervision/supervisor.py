@@ -18,11 +18,11 @@ from infersweep.backends.base import (
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.control.supervision import attempts
 from infersweep.orchestrator.control.supervision.attempts import Assigner, Order, cheapest
-from infersweep.orchestrator.control.supervision.deadlines import Waits
+from infersweep.orchestrator.control.supervision.deadlines import WaitLimits
 from infersweep.orchestrator.control.supervision.events import Event
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.model.plan import Job
-from infersweep.orchestrator.results.run_rows import job_rows, point_row
+from infersweep.orchestrator.results.run_rows import job_rows, point_row, twins_due
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import ending_of
@@ -50,11 +50,13 @@ class Supervisor:
         self.before_submitting: Callable[[], None] = lambda: None
         self.stopping = run.cancelled.exists()
         self._news: list[JobState] = []
-        self._waits = Waits(self.states)
+        self._waits = WaitLimits(self.states)
         self._assigner = Assigner(run, self.states)
         self._searchers = _searchers(run, self.states)
         self._unsure = self._adopt()
         self._canary = cheapest(self.states) if run.manifest.fail_fast else None
+        self._settled: list[bool] = []
+        self._call_up_twins()
 
     @property
     def finished(self) -> bool:
@@ -68,6 +70,7 @@ class Supervisor:
         self._drop_skipped()
         self._fail_fast()
         self.before_submitting()
+        self._call_up_twins()
         live = [state.job for state in self.states if state.live]
         for order in () if self.stopping else self._orders():
             state = order.state
@@ -120,9 +123,19 @@ class Supervisor:
         self.stopping = False
         attempts.reopen(self.run, self.states, failed)
         self._canary = cheapest(self.states) if self.run.manifest.fail_fast else None
+        self._call_up_twins()
 
     def close(self) -> None:
         self.backend.close()
+
+    def _call_up_twins(self) -> None:
+        """A server in the lead gets its twin from the reserve. That can only change as jobs end."""
+        manifest, settled = self.run.manifest, [state.settled for state in self.states]
+        if manifest.reserve and not self.stopping and settled != self._settled:
+            self._settled = settled
+            self.states += (
+                JobState(job, manifest.reused) for job in twins_due(self.run, self.states)
+            )
 
     def _live(self) -> Iterator[tuple[JobState, Attempt, Submission]]:
         for state in self.states:
@@ -223,7 +236,7 @@ class Supervisor:
     def _read_news(self, state: JobState, attempt: Attempt) -> None:
         before = attempt.progress
         results = state.refresh(attempt)
-        if results and state.job.stop:
+        if results and state.job.stops:
             note_skips(self.states)
         for result in results:
             self._news.append(state)

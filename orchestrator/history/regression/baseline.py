@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.history.regression.expected import Expected
-from infersweep.orchestrator.history.samples import baseline_of, run_samples
+from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.records import Acceptance
@@ -18,7 +19,7 @@ def verdict_of(run: RunFolder, states: Sequence[JobState]) -> Comparison | None:
         return kept
     if not (baseline := baseline_of(run)):
         return None
-    return gate.compare(baseline, run_samples(run, states), expected=expected_of(run))
+    return gate.compare(baseline, read_rows(run, states), expected=expected_of(run))
 
 
 def expected_of(run: RunFolder) -> Expected | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 OVERLOADED = "it is now overloaded"
 NEW_BASELINE = (
@@ -44,13 +45,34 @@ class Change:
         )
 
 
+class LossCode(StrEnum):
+    NOTHING_IN_COMMON = auto()
+    REMOVED = auto()
+    SKIPPED = auto()
+    CANCELLED = auto()
+    UNMEASURED = auto()
+    NO_FIGURE = auto()
+    TARGET_MISSED = auto()
+    OVERLOADED = auto()
+
+
+class Verdict(StrEnum):
+    PASSED = auto()
+    WORSE = auto()
+    NOT_JUDGED = auto()
+
+
 @dataclass(frozen=True)
 class Loss:
-    """What the baseline could tell and the new results cannot. `keys` name the points to doubt."""
+    """Something that the baseline measured and the new results lack.
+
+    `keys` name the points to measure again. A loss that was stored before format 4 has no `code`.
+    """
 
     what: str
     reason: str
     keys: tuple[str, ...] = ()
+    code: LossCode | None = None
 
     def __str__(self) -> str:
         return f"{self.what}: {self.reason}"
@@ -86,9 +108,16 @@ class Comparison:
         """Whether anything regressed, newly failed or was lost."""
         return bool(self.regressions or self.newly_failed or self.lost)
 
+    @property
+    def verdict(self) -> Verdict:
+        """`worse` if it has `failed`, and else `passed`, or `not_judged` if no point matched."""
+        if self.failed:
+            return Verdict.WORSE
+        return Verdict.PASSED if self.matched else Verdict.NOT_JUDGED
+
 
 def flags_of(comparison: Comparison) -> Iterator[Change | Loss]:
     """Whatever a second measurement could clear."""
     yield from comparison.regressions
     yield from (loss for loss in comparison.lost if loss.keys)
-    yield from (Loss(key, OVERLOADED, (key,)) for key in comparison.overloaded)
+    yield from (Loss(key, OVERLOADED, (key,), LossCode.OVERLOADED) for key in comparison.overloaded)

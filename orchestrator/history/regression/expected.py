@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.results.rows import Row
 
 SCORE = "score"
 # A point that no longer has one of these has lost what it was measured for.
@@ -27,9 +27,9 @@ SHARED = 0.5
 DIP = 3.3
 
 
-def gated_for(samples: Iterable[Sample]) -> tuple[str, ...]:
+def gated_for(rows: Iterable[Row]) -> tuple[str, ...]:
     """With those that their targets name."""
-    return tuple(dict.fromkeys((*GATED, *(t.metric for s in samples for t in s.targets))))
+    return tuple(dict.fromkeys((*GATED, *(t.metric for row in rows for t in row.targets))))
 
 
 def default_deviation(metric: str) -> float:
@@ -102,14 +102,14 @@ class Expected:
     coverage: Literal["any", "some", "all"] = "any"
     confirmed: bool = False
 
-    def noise_of(self, sample: Sample, metric: str) -> Noise:
-        for name in (sample.series, sample.kind):
+    def noise_of(self, row: Row, metric: str) -> Noise:
+        for name in (row.series, row.family):
             if found := self.noise.get(name, {}).get(metric):
                 return found
         return Noise.default(metric)
 
-    def level_of(self, sample: Sample, metric: str) -> Level | None:
-        return self.levels.get(sample.series, {}).get(str(sample.pace), {}).get(metric)
+    def level_of(self, row: Row, metric: str) -> Level | None:
+        return self.levels.get(row.series, {}).get(row.place, {}).get(metric)
 
 
 def efficiency(count: int) -> float:

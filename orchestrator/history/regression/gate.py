@@ -1,62 +1,66 @@
-"""Is NEW worse than BASE by more than noise? docs/how-to/regressions.md gives the method."""
+"""Is NEW worse than BASE by more than noise? docs/methods.md gives the method."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from infersweep.orchestrator.history.regression import matching
 from infersweep.orchestrator.history.regression.comparison import OVERLOADED, Comparison
 from infersweep.orchestrator.history.regression.coverage import Coverage
 from infersweep.orchestrator.history.regression.expected import Expected
-from infersweep.orchestrator.history.regression.matching import Points, match
-from infersweep.orchestrator.history.regression.shifts import kinder
+from infersweep.orchestrator.history.regression.matching import Points, differences, match
+from infersweep.orchestrator.history.regression.shifts import at_its_better
 from infersweep.orchestrator.history.regression.significance import moved
-from infersweep.orchestrator.history.samples import Sample
 from infersweep.orchestrator.history.summaries import Summary, by_day
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.results.rows import Row
 
 Pairing = Callable[[Points, Points], Mapping[str, str]]
 
 
 def compare(
-    base: Sequence[Sample],
-    new: Sequence[Sample],
-    history: Sequence[Sample] = (),
+    base: Sequence[Row],
+    new: Sequence[Row],
+    history: Sequence[Row] = (),
     *,
     expected: Expected | None = None,
     final: bool = False,
     pairing: Pairing = match,
+    ignoring: Container[str] = (),
 ) -> Comparison:
     """Points of NEW that are pending count towards the correction, and are judged once they end.
 
-    With `final` they are lost. `expected` is in place of `history`.
+    With `final` they are lost. `expected` is in place of `history`. A difference in one of the
+    names of `ignoring` is not listed.
     """
     expected = expected or noise_in(by_day(history), base)
-    before, after = _latest(s for s in base if s.status == "ok"), _latest(map(kinder, new))
+    before, after = (
+        _latest(row for row in base if row.status == "ok"),
+        _latest(map(at_its_better, new)),
+    )
     # A point that failed in BASE keeps its partner from being paired with another.
-    partners = pairing({s.key: s for s in base}, {s.key: s for s in new})
+    partners = pairing({row.key: row for row in base}, {row.key: row for row in new})
     other_start = _of_another_start(before, after, partners)
     before = {key: own for key, own in before.items() if key not in other_start}
     paired = [key for key in before if key in partners]
     shared = {partners[key]: (before[key], after[partners[key]]) for key in paired}
     coverage = Coverage(expected, after, starts_afresh=bool(other_start))
     coverage.check(shared, [own[0] for key, own in before.items() if key not in partners], final)
-    statuses = {key: {sample.status for sample in after[key]} for key in shared}
+    statuses = {key: {row.status for row in after[key]} for key in shared}
     ok = {key: pair for key, pair in shared.items() if statuses[key] == {"ok"}}
     pending = {key for key in shared if "pending" in statuses[key] and not final}
     changes, beyond = moved(shared, ok, pending, expected)
-    failed = (s for key in shared for s in after[key] if s.status == "failed")
+    failed = (row for key in shared for row in after[key] if row.status == "failed")
     judged = {key for key in shared if statuses[key] & {"ok", "failed"}}
-    changed = (matching.of_samples(old[0], now[0]) for old, now in shared.values())
+    changed = (differences(old[0], now[0], ignoring) for old, now in shared.values())
     return Comparison(
         matched=len(ok),
         regressions=tuple(change for change in beyond if change.z < 0),
         improvements=tuple(change for change in reversed(beyond) if change.z > 0),
         newly_failed=(
-            *dict.fromkeys(f"{s.key}: {s.message}" for s in failed),
+            *dict.fromkeys(f"{row.key}: {problem_of(row)}" for row in failed),
             *(f"{key}: {OVERLOADED}" for key in coverage.overloaded),
         ),
         missing=tuple(key for key in before if partners.get(key) not in judged),
@@ -71,23 +75,23 @@ def compare(
 
 
 def _of_another_start(
-    before: Mapping[str, Sequence[Sample]],
-    after: Mapping[str, Sequence[Sample]],
+    before: Mapping[str, Sequence[Row]],
+    after: Mapping[str, Sequence[Row]],
     partners: Mapping[str, str],
 ) -> set[str]:
     """The baseline's points whose `start` is not their partner's, or with none any new load's."""
-    starts = {own[0].staggered for own in after.values() if not own[0].twin}
+    starts = {own[0].is_staggered for own in after.values() if not own[0].is_twin}
     differing = set()
     for key, (old, *_) in before.items():
-        now = {after[partners[key]][0].staggered} if key in partners else starts
-        if now and not old.twin and old.staggered not in now:
+        now = {after[partners[key]][0].is_staggered} if key in partners else starts
+        if now and not old.is_twin and old.is_staggered not in now:
             differing.add(key)
     return differing
 
 
-def noise_in(nights: Sequence[Summary], base: Sequence[Sample] = ()) -> Expected:
+def noise_in(nights: Sequence[Summary], base: Sequence[Row] = ()) -> Expected:
     """What these nights tell of the noise, with those that a published baseline holds."""
-    if len({sample.date for sample in base}) > 1 or nights:
+    if len({row.date for row in base}) > 1 or nights:
         known = {(night.date, night.run) for night in nights}
         own = (night for night in by_day(base) if (night.date, night.run) not in known)
         nights = sorted((*nights, *own), key=lambda night: night.date)
@@ -100,36 +104,46 @@ def noise_in(nights: Sequence[Summary], base: Sequence[Sample] = ()) -> Expected
     return Expected(learn_noise(nights))
 
 
-def _latest(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
-    """Each point's samples of its last day, which are its repeats."""
+def _latest(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """Each point's rows of its last day, which are its repeats."""
     found = defaultdict(list)
-    for sample in samples:
-        found[sample.key].append(sample)
-    days = {key: max(sample.date for sample in group) for key, group in found.items()}
-    latest = {key: [s for s in group if s.date == days[key]] for key, group in found.items()}
+    for row in rows:
+        found[row.key].append(row)
+    days = {key: max(row.date for row in group) for key, group in found.items()}
+    latest = {key: [row for row in group if row.date == days[key]] for key, group in found.items()}
     # A search repeats only its winner.
-    return {key: [s for s in group if not s.spared] or group for key, group in latest.items()}
+    return {
+        key: [row for row in group if not row.is_spared] or group for key, group in latest.items()
+    }
 
 
 def compare_values(
-    samples: Sequence[Sample], key: str, values: Sequence[str], expected: Expected
+    rows: Sequence[Row], key: str, values: Sequence[str], expected: Expected
 ) -> Comparison:
     """The first value is the baseline. With no values, the key has to have just two."""
-    if key not in (keys := {name for sample in samples for name in sample.matrix}):
+    if key not in (keys := {name for row in rows for name in row.matrix}):
         hint = suggest(key, keys) if keys else "give the recipe a `matrix`"
         raise refuse(Where("--key"), f"`{key}` is no key of the run's matrix; {hint}")
     sides = defaultdict(list)
-    for sample in (sample for sample in samples if key in sample.matrix):
-        sides[as_typed(sample.matrix[key])].append(sample)
+    for row in (row for row in rows if key in row.matrix):
+        sides[as_typed(row.matrix[key])].append(row)
     if len(chosen := list(values or sides)) != 2 or chosen[0] == chosen[1]:
         message = f"name two of the values of `{key}`, the baseline first: {', '.join(sides)}"
         raise refuse(Where("--values"), message)
     for value in (value for value in chosen if value not in sides):
         raise refuse(Where("--values"), f"`{key}` was never {value}; {suggest(value, sides)}")
     base, new = (sides[value] for value in chosen)
-    found = compare(base, new, expected=expected, final=True, pairing=partial(pairs_across, key))
-    others = (line for line in found.changed if not line.startswith("topology: "))
-    return replace(found, changed=tuple(dict.fromkeys((f"{key}: {' -> '.join(chosen)}", *others))))
+    pairing = partial(pairs_across, key)
+    found = compare(
+        base, new, expected=expected, final=True, pairing=pairing, ignoring=["topology"]
+    )
+    changed = (f"{key}: {' -> '.join(chosen)}", *found.changed)
+    return replace(found, changed=tuple(dict.fromkeys(changed)))
+
+
+def problem_of(row: Row) -> str:
+    """Its failure and its notes, in one text."""
+    return "; ".join(filter(None, (row.reason, *map(str, row.notes))))
 
 
 def as_typed(value: object) -> str:
@@ -139,13 +153,13 @@ def as_typed(value: object) -> str:
 def pairs_across(key: str, base: Points, new: Points) -> dict[str, str]:
     """All else is equal. Among topologies that share the matrix, the labels tell which is which."""
 
-    def place(sample: Sample) -> Hashable:
-        others = sorted((k, as_typed(v)) for k, v in sample.matrix.items() if k != key)
-        return sample.recipe, sample.workload, sample.pace, tuple(others)
+    def place(row: Row) -> Hashable:
+        others = sorted((k, as_typed(v)) for k, v in row.matrix.items() if k != key)
+        return row.recipe, row.workload, row.place, tuple(others)
 
     rivals = defaultdict(list)
-    for sample in new.values():
-        rivals[place(sample)].append(sample)
+    for row in new.values():
+        rivals[place(row)].append(row)
     fits = [
         (len({*old.topology.split()} ^ {*now.topology.split()}), old.key, now.key)
         for old in base.values()

@@ -1,37 +1,38 @@
 """Pairs the points of two sets of results, and says how the settings of a pair differ."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 
-from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.provenance import tidy
 from infersweep.orchestrator.runs.secrets import hidden
 
-# One sample of each point, by its key.
-Points = Mapping[str, Sample]
+# One row of each point, by its key.
+Points = Mapping[str, Row]
 # What two points must share. None leaves a point out.
-Trait = Callable[[Sample], Hashable | None]
-_DESCRIPTIONS = (
-    *("recipe", "topology", "workload", "lengths"),
-    *("concurrency", "model", "system", "variant"),
-)
+Trait = Callable[[Row], Hashable | None]
+# By the word for each, and the row's attribute.
+_DESCRIPTIONS = {
+    **{name: name for name in ("recipe", "topology", "workload", "lengths", "concurrency")},
+    **{"model": "model_name", "system": "system", "variant": "variant"},
+}
 # Where one side lacks these, they were only not known.
 _LEARNED = ("image digest", "engine version", "recipe commit")
 
 
 def match(base: Points, new: Points) -> dict[str, str]:
     """For a key of `base`, the key of `new`. Each rule pairs what the rules before it have left."""
-    shared = {s.recipe for s in base.values()} & {s.recipe for s in new.values()} - {""}
+    shared = {row.recipe for row in base.values()} & {row.recipe for row in new.values()} - {""}
 
     def of_another_recipe(trait: Trait) -> Trait:
-        return lambda s: None if s.recipe in shared else trait(s)
+        return lambda row: None if row.recipe in shared else trait(row)
 
     pairs: dict[str, str] = {}
 
-    def pair(trait: Trait, fit: Callable[[Sample, Sample], bool] = lambda a, b: True) -> None:
+    def pair(trait: Trait, fit: Callable[[Row, Row], bool] = lambda a, b: True) -> None:
         taken = set(pairs.values())
-        olds = _by(trait, {key: s for key, s in base.items() if key not in pairs})
-        news = _by(trait, {key: s for key, s in new.items() if key not in taken})
+        olds = _by(trait, {key: row for key, row in base.items() if key not in pairs})
+        news = _by(trait, {key: row for key, row in new.items() if key not in taken})
         for value in olds.keys() & news.keys():
             a, b = olds[value], news[value]
             # Several on a side are ambiguous, unless they are names for one measurement.
@@ -39,55 +40,66 @@ def match(base: Points, new: Points) -> dict[str, str]:
                 pairs.update((x.key, y.key) for x, y in zip(a, b, strict=False))
 
     # A name is the user's word that the question is the same, whatever else has changed.
-    pair(lambda s: s.coordinates if s.named else None)
+    pair(lambda row: _coordinates(row) if row.named else None)
     # The very same experiment: it was renamed, or its label changed as a sibling came or went.
-    pair(lambda s: (s.coordinates, s.experiment) if s.experiment else None)
-    pair(lambda s: s.experiment or None)
-    pair(lambda s: s.coordinates)
-    pair(of_another_recipe(lambda s: (s.model, s.system, s.topology, s.workload, s.pace)))
+    pair(lambda row: (_coordinates(row), row.experiment) if row.experiment else None)
+    pair(lambda row: row.experiment or None)
+    pair(lambda row: _coordinates(row))
+    pair(
+        of_another_recipe(
+            lambda row: (row.model_name, row.system, row.topology, row.workload, row.place)
+        )
+    )
     # Published rows have no names, only sizes and lengths.
     pair(of_another_recipe(_description), _may_be_one)
     return pairs
 
 
-def _by(trait: Trait, points: Points) -> dict[Hashable, list[Sample]]:
+def _coordinates(row: Row) -> Hashable:
+    """The mocker's numbers never answer the same question as an engine's."""
+    if not row.recipe:
+        return row.key
+    return row.recipe, row.topology, row.workload, row.place, row.simulated
+
+
+def _by(trait: Trait, points: Points) -> dict[Hashable, list[Row]]:
     found = defaultdict(list)
-    for sample in points.values():
-        if (value := trait(sample)) is not None:
-            found[value].append(sample)
+    for row in points.values():
+        if (value := trait(row)) is not None:
+            found[value].append(row)
     return found
 
 
-def _are_alike(samples: list[Sample]) -> bool:
-    return len({sample.experiment or sample.key for sample in samples}) == 1
+def _are_alike(rows: list[Row]) -> bool:
+    return len({row.experiment or row.key for row in rows}) == 1
 
 
-def _may_be_one(a: Sample, b: Sample) -> bool:
+def _may_be_one(a: Row, b: Row) -> bool:
     """Two names, or two labels of what differs, say that two topologies are not."""
     return not (a.recipe and b.recipe) or a.topology == b.topology or a.named != b.named
 
 
-def _description(s: Sample) -> Hashable:
+def _description(row: Row) -> Hashable:
     return (
-        s.model,
-        tidy(s.system),
-        s.variant,
-        s.sizes or s.topology,
-        s.lengths or s.workload,
-        s.pace,
-        s.staggered,
+        row.model_name,
+        tidy(row.system),
+        row.variant,
+        row.layout,
+        row.lengths or row.workload,
+        row.place,
+        row.is_staggered,
     )
 
 
-def of_samples(old: Sample, new: Sample) -> Iterator[str]:
+def differences(old: Row, new: Row, ignoring: Container[str] = ()) -> Iterator[str]:
     if old.recipe and new.recipe:
-        for name in _DESCRIPTIONS:
-            if (was := getattr(old, name)) != (now := getattr(new, name)):
-                yield f"{name}: {was or 'unset'} -> {now or 'unset'}"
-    yield from of_facts({**old.settings, **old.origin}, {**new.settings, **new.origin})
+        for word, name in _DESCRIPTIONS.items():
+            if (was := getattr(old, name)) != (now := getattr(new, name)) and word not in ignoring:
+                yield f"{word}: {was or 'unset'} -> {now or 'unset'}"
+    yield from changed_settings(old.settings, new.settings)
 
 
-def of_facts(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+def changed_settings(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
     both_runs = "load" in old and "load" in new  # InferenceX's rows have only the image.
     names = old.keys() | new.keys() if both_runs else {"image"} if old and new else set()
     for name in sorted(names) if old != new else ():

@@ -15,7 +15,7 @@ from infersweep.orchestrator.history.regression.expected import (
     default_deviation,
     efficiency,
 )
-from infersweep.orchestrator.history.regression.series import Array, Table, middle, offsets
+from infersweep.orchestrator.history.regression.series import Array, NightTable, middle, offsets
 from infersweep.orchestrator.history.summaries import Summary
 
 NIGHTS = 60
@@ -34,7 +34,7 @@ GAIN, GAIN_DEVIATIONS = 0.05, 4
 
 def learn_noise(nights: Sequence[Summary]) -> dict[str, dict[str, Noise]]:
     """By series and by kind, and then by metric. A curve leans on its kind while it is young."""
-    table = Table(nights[-NIGHTS:])
+    table = NightTable(nights[-NIGHTS:])
     found: dict[str, dict[str, Noise]] = defaultdict(dict)
     for metric in table.metrics:
         merits, firsts = table.merits(metric), table.merits(metric, first=True)
@@ -98,7 +98,7 @@ def _dip(merits: Array, firsts: Array) -> float:
 
 def expect(good: Sequence[Summary]) -> Expected:
     """Of the night after these baselines, the oldest first."""
-    table, noise, starts = Table(good), learn_noise(good), _starts(good)
+    table, noise, starts = NightTable(good), learn_noise(good), _starts(good)
     levels: dict[str, dict[str, dict[str, Level]]] = defaultdict(lambda: defaultdict(dict))
     for metric in table.metrics:
         merits = table.merits(metric)

@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infersweep.orchestrator.history.regression.expected import SCORE
-from infersweep.orchestrator.history.summaries import MEASURED, Curve, Summary
+from infersweep.orchestrator.history.summaries import MEASURED, CurveInfo, Summary
 from infersweep.orchestrator.model.metrics import METRICS
 
 Array = NDArray[np.float64]
 LEAST_SCORE = 0.01
 
 
-class Table:
+class NightTable:
     """`columns` has, for each series, the column of each pace. `curves` are the latest of each."""
 
     def __init__(self, nights: Sequence[Summary]) -> None:
         self.nights = nights
-        self.curves: dict[str, Curve] = {}
+        self.curves: dict[str, CurveInfo] = {}
         self.columns: dict[str, dict[str, int]] = defaultdict(dict)
         self._places: list[NDArray[np.intp]] = []
         self._width = 0

@@ -16,8 +16,9 @@ from infersweep.orchestrator.history.regression.expected import (
     efficiency,
     least_difference,
 )
-from infersweep.orchestrator.history.samples import Sample
+from infersweep.orchestrator.model import ranking
 from infersweep.orchestrator.model.metrics import METRICS
+from infersweep.orchestrator.results.rows import Row
 
 LEAST_CHANGE = 0.01
 # In a nightly, the least step and the least drift, in default deviations.
@@ -27,7 +28,7 @@ DIPS, LASTING = 2.8, 0.5
 _WIDTH = NormalDist().inv_cdf(0.975)
 
 # The repeats of a point in the baseline, and in the new results.
-Pair = tuple[list[Sample], list[Sample]]
+Pair = tuple[list[Row], list[Row]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Test:
+class ShiftTest:
     """`counts` is whether the change is large enough to matter, should it be real."""
 
     change: Change
@@ -57,17 +58,15 @@ class Test:
     settled: bool = False
 
 
-def kinder(sample: Sample) -> Sample:
+def at_its_better(row: Row) -> Row:
     """With the better of each figure, if it was measured twice: a loss counts if both show it."""
     better = {
         name: value
-        for name, value in sample.first.items()
+        for name, value in row.first_metrics.items()
         if name in METRICS
-        and (
-            name not in sample.metrics or METRICS[name].better * (value - sample.metrics[name]) > 0
-        )
+        and (name not in row.metrics or METRICS[name].better * (value - row.metrics[name]) > 0)
     }
-    return replace(sample, metrics={**sample.metrics, **better}) if better else sample
+    return replace(row, metrics={**row.metrics, **better}) if better else row
 
 
 def shifts_of(
@@ -82,7 +81,7 @@ def shifts_of(
         if not (before := _merits(old, metric)) or not (after := _merits(new, metric)):
             continue
         noise, level = expected.noise_of(old[0], metric), expected.level_of(old[0], metric)
-        if not noise.freedom and (seen := repeated.get(old[0].kind)):
+        if not noise.freedom and (seen := repeated.get(old[0].family)):
             noise = noise.updated(seen)
         # Noise that was learned from nights is that of all a night's repeats together.
         repeats = (1, 1) if noise.freedom and level else (1 / len(before), 1 / len(after))
@@ -105,7 +104,7 @@ def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
     return Shift(tonight.key, level.anchor, new, own, shared, dip, tonight.settled, level.since)
 
 
-def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
+def judged(what: str, metric: str, shifts: Sequence[Shift]) -> ShiftTest:
     """By a mean in which one point that falls far cannot take its curve with it."""
     sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
     own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
@@ -127,13 +126,13 @@ def judged(what: str, metric: str, shifts: Sequence[Shift]) -> Test:
         and median(abs(b - a) for a, b in values) >= least_difference(metric)
         and (count > 2 or abs(moved) * count > shifts[0].dip)
     )
-    return Test(change, counts, settled)
+    return ShiftTest(change, counts, settled)
 
 
-def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[Test]:
+def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[ShiftTest]:
     """Against each twin's own standard error. First from the baseline, and then from the anchor."""
     sides = {
-        key: [[s.metrics for s in side if SCORE in s.metrics] for side in pair]
+        key: [[row.metrics for row in side if SCORE in row.metrics] for side in pair]
         for key, pair in pairs.items()
     }
     if not (scored := {key: pair for key, pair in sides.items() if all(pair)}):
@@ -142,11 +141,11 @@ def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Itera
     errors = (fmean(map(_error, side)) for pair in scored.values() for side in pair)
     error, count = math.hypot(*errors) / len(scored), len(scored)
 
-    def test(base: float, since: str | None = None) -> Test:
+    def test(base: float, since: str | None = None) -> ShiftTest:
         moved = new - base
         interval = (moved - _WIDTH * error, moved + _WIDTH * error)
         found = Change(what, SCORE, count, moved, moved / error, interval, base, new, since)
-        return Test(replace(found, keys=tuple(scored)), abs(moved) >= LEAST_CHANGE)
+        return ShiftTest(replace(found, keys=tuple(scored)), abs(moved) >= LEAST_CHANGE)
 
     yield test(base)
     levels = [level for key in scored if (level := expected.level_of(pairs[key][0][0], SCORE))]
@@ -160,17 +159,21 @@ def _error(twin: Mapping[str, float]) -> float:
     return max(twin.get("stderr", 0), 1 / max(1, questions))
 
 
-def _merits(samples: Iterable[Sample], metric: str) -> list[float]:
+def _merits(rows: Iterable[Row], metric: str) -> list[float]:
     sign = METRICS[metric].better
-    return [sign * math.log(s.metrics[metric]) for s in samples if s.metrics.get(metric, 0) > 0]
+    return [sign * math.log(row.metrics[metric]) for row in rows if row.metrics.get(metric, 0) > 0]
 
 
-def _of_repeats(points: Iterable[list[Sample]], metric: str) -> dict[str, Noise]:
+def _of_repeats(points: Iterable[list[Row]], metric: str) -> dict[str, Noise]:
     """The noise of each kind, as far as repeats show it."""
     squares, freedom = defaultdict[str, float](float), defaultdict[str, int](int)
     for repeats in (each for each in points if len(each) > 1):
         if len(merits := _merits(repeats, metric)) > 1:
             mean = fmean(merits)
-            squares[repeats[0].kind] += sum((x - mean) ** 2 for x in merits)
-            freedom[repeats[0].kind] += len(merits) - 1
+            squares[repeats[0].family] += sum((x - mean) ** 2 for x in merits)
+            freedom[repeats[0].family] += len(merits) - 1
     return {kind: Noise.of(squares[kind] / n, n) for kind, n in freedom.items()}
+
+
+def is_overloaded(repeats: Sequence[Row]) -> bool:
+    return ranking.is_overloaded([row.overloaded for row in repeats])

@@ -9,13 +9,13 @@ from infersweep.orchestrator.history.regression.comparison import Change
 from infersweep.orchestrator.history.regression.expected import Expected, gated_for
 from infersweep.orchestrator.history.regression.shifts import (
     Pair,
-    Test,
+    ShiftTest,
+    is_overloaded,
     judged,
     of_scores,
     shifts_of,
 )
-from infersweep.orchestrator.history.samples import Sample
-from infersweep.orchestrator.model.ranking import is_overloaded
+from infersweep.orchestrator.results.rows import Row
 
 # The chance that a whole sweep with no real change raises any alarm, if its noise is Gaussian.
 FALSE_ALARMS = 0.05
@@ -30,7 +30,9 @@ def moved(
     """
     groups = _groups(new[0] for _, new in shared.values())
     leaders = (shared[keys[0]][1][0] for keys in groups.values())
-    chance = FALSE_ALARMS / max(1, sum(1 if s.twin else len(gated_for([s])) for s in leaders))
+    chance = FALSE_ALARMS / max(
+        1, sum(1 if row.is_twin else len(gated_for([row])) for row in leaders)
+    )
     strict, lax = (NormalDist().inv_cdf(1 - p) for p in (chance, math.sqrt(chance)))
     whole = {what: keys for what, keys in groups.items() if pending.isdisjoint(keys)}
     ready = {key: pair for key, pair in ok.items() if _is_comparable(pair)}
@@ -67,12 +69,12 @@ def _is_comparable(pair: Pair) -> bool:
     return not (copied or is_overloaded(old) or is_overloaded(new))
 
 
-def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
+def _groups(rows: Iterable[Row]) -> dict[str, list[str]]:
     """Each point, each curve, and each pool of curves, with none twice."""
     groups = defaultdict(list)
-    for sample in samples:
-        for name in dict.fromkeys((sample.key, sample.curve, sample.pool)):
-            groups[name].append(sample.key)
+    for row in rows:
+        for name in dict.fromkeys((row.key, row.curve, row.pool)):
+            groups[name].append(row.key)
     unique: dict[tuple[str, ...], str] = {}
     for name, keys in groups.items():
         unique.setdefault(tuple(keys), name)
@@ -81,8 +83,8 @@ def _groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
 
 def _tests(
     groups: Mapping[str, Sequence[str]], ready: Mapping[str, Pair], expected: Expected, count: int
-) -> Iterator[Test]:
-    twins = {key: pair for key, pair in ready.items() if pair[1][0].twin}
+) -> Iterator[ShiftTest]:
+    twins = {key: pair for key, pair in ready.items() if pair[1][0].is_twin}
     by_metric: dict[str, dict[str, Pair]] = defaultdict(dict)
     for key, (old, new) in ready.items():
         for metric in () if key in twins else gated_for([old[0], new[0]]):

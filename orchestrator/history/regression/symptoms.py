@@ -10,10 +10,12 @@ from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.baseline import verdict_of
 from infersweep.orchestrator.history.regression.comparison import Change, Comparison
 from infersweep.orchestrator.history.regression.matching import Points, match
-from infersweep.orchestrator.history.samples import Sample, baseline_of, run_samples
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.results.points import medians
+from infersweep.orchestrator.results.rows import Row
+from infersweep.orchestrator.results.run_rows import read_rows
+from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.state import read_states
 
@@ -31,16 +33,16 @@ _ELSEWHERE = (
 class Symptom:
     """A point as it was when it was good. If a `metric` moved, it went from `base` to `new`."""
 
-    good: Sample
+    good: Row
     metric: str | None = None
     base: float = 0
     new: float = 0
 
-    def shows_in(self, samples: Sequence[Sample]) -> bool | None:
+    def shows_in(self, rows: Sequence[Row]) -> bool | None:
         """Whether they are nearer to the bad figure than to the good one. None if neither."""
-        point = medians(samples)[0]
+        point = medians(rows)[0]
         if point.status != "ok":
-            telling = point.status == "failed" and not point.message.startswith(_ELSEWHERE)
+            telling = point.status == "failed" and point.fault not in _ELSEWHERE
             return True if telling and not self.metric else None
         if not self.metric:
             return gate.compare([self.good], [point], pairing=_as_one).failed
@@ -50,14 +52,14 @@ class Symptom:
         return (value > halfway) == (self.new > self.base)
 
 
-def symptoms(base: Sequence[Sample], new: Sequence[Sample], verdict: Comparison) -> list[Symptom]:
+def symptoms(base: Sequence[Row], new: Sequence[Row], verdict: Comparison) -> list[Symptom]:
     """Of a loss of throughput, or else of the surest regression, or else of another kind."""
-    before = {s.key: s for s in medians(base) if s.status == "ok"}
-    pairs = match({s.key: s for s in base}, {s.key: s for s in new})
+    before = {row.key: row for row in medians(base) if row.status == "ok"}
+    pairs = match({row.key: row for row in base}, {row.key: row for row in new})
     good = {now: before[was] for was, now in pairs.items() if was in before}
     if not verdict.regressions:
         lost = [loss.keys[0] for loss in verdict.lost if len(loss.keys) == 1]
-        lost += (*verdict.overloaded, *(s.key for s in new if s.status == "failed"))
+        lost += (*verdict.overloaded, *(row.key for row in new if row.status == "failed"))
         return [Symptom(good[key]) for key in lost if key in good]
     metrics = [change.metric for change in verdict.regressions]
     metric = THROUGHPUT if THROUGHPUT in metrics else metrics[0]
@@ -74,9 +76,9 @@ def symptoms(base: Sequence[Sample], new: Sequence[Sample], verdict: Comparison)
     return list(shown.values())
 
 
-def last_failure(runs: Path, planned: Sequence[Sample]) -> tuple[str, list[Symptom]] | None:
+def last_failure(runs: Path, planned: Sequence[Row]) -> tuple[str, list[Symptom]] | None:
     """The newest run there that failed its gate on one of these points."""
-    series = {sample.series for sample in planned}
+    series = {row.series for row in planned}
     for night in reversed(nights_in(runs, RECENT_RUNS)):
         if (
             not night.baseline
@@ -87,7 +89,7 @@ def last_failure(runs: Path, planned: Sequence[Sample]) -> tuple[str, list[Sympt
         run = RunFolder.open(runs / night.run)
         states, base = read_states(run), baseline_of(run) or ()
         if verdict := verdict_of(run, states):
-            found = symptoms(base, run_samples(run, states), verdict)
+            found = symptoms(base, read_rows(run, states), verdict)
             if found := [each for each in found if each.good.series in series]:
                 return night.run, found
     return None

@@ -1,4 +1,4 @@
-"""When each curve moved, and what changed then. docs/how-to/trend.md gives the method."""
+"""When each curve moved, and what changed then. docs/methods.md gives the method."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +15,10 @@ from infersweep.orchestrator.history.regression.expected import (
     least_difference,
 )
 from infersweep.orchestrator.history.regression.noise import steps_of, variance_of
-from infersweep.orchestrator.history.regression.series import Array, Table, middle, offsets
-from infersweep.orchestrator.history.samples import STAGGERED, TOGETHER
+from infersweep.orchestrator.history.regression.series import Array, NightTable, middle, offsets
 from infersweep.orchestrator.history.summaries import Summary
 from infersweep.orchestrator.model.metrics import METRICS
+from infersweep.orchestrator.results.rows import STAGGERED, TOGETHER
 
 # In default deviations: the least change of a curve, and of a point that leaves its curve.
 LEAST, LEAST_ALONE = 1.25, 5
@@ -27,7 +27,7 @@ ALONE_NIGHTS = 5
 
 
 @dataclass(frozen=True)
-class Turn:
+class TrendChange:
     """A `step` or a `drift` of a curve, which began on `date`, in `run`, and lasted `until`.
 
     `change` is a signed fraction, and `changed` lists what differs from the night before. It has a
@@ -55,12 +55,12 @@ class Line:
     metric: str
     dates: Sequence[str]
     values: Array
-    turns: Sequence[Turn]
+    turns: Sequence[TrendChange]
     runs: Sequence[str] = ()  # for each date
 
 
 def lines_of(nights: Sequence[Summary], metrics: Sequence[str] = ()) -> Iterator[Line]:
-    table = Table(nights)
+    table = NightTable(nights)
     twice = table.measured_twice()
     facts = [{curve.series: curve.facts for curve in night.curves} for night in nights]
     for metric in metrics or table.metrics:
@@ -75,7 +75,7 @@ def lines_of(nights: Sequence[Summary], metrics: Sequence[str] = ()) -> Iterator
                 yield curve.line(merits[:, columns][rows], list(paces), sure)
 
 
-def turns_of(lines: Sequence[Line]) -> list[Turn]:
+def changes_of(lines: Sequence[Line]) -> list[TrendChange]:
     """The oldest first."""
     return sorted((turn for line in lines for turn in line.turns), key=lambda t: (t.date, t.curve))
 
@@ -120,7 +120,7 @@ class _Curve:
             if lasts or (sure and after == len(apart)):
                 yield move
 
-    def _turn(self, move: Move, rows: Sequence[int], pace: str | None = None) -> Turn:
+    def _turn(self, move: Move, rows: Sequence[int], pace: str | None = None) -> TrendChange:
         before, first, last = (
             self.nights[rows[n]] for n in (move.first - 1, move.first, move.last)
         )
@@ -128,13 +128,13 @@ class _Curve:
         later = (night for night, _ in self.nights[rows[move.last] + 1 :])
         during = (night for night, _ in self.nights[rows[move.first] : rows[move.last] + 1])
         reasons = (night.accepted for night in chain(during, takewhile(_is_red, later)))
-        return Turn(
+        return TrendChange(
             kind="step" if move.first == move.last else "drift",
             date=first[0].date,
             curve=self.name,
             metric=self.metric,
             change=math.expm1(METRICS[self.metric].better * move.size),
-            changed=tuple(matching.of_facts(before[1], last[1])),
+            changed=tuple(matching.changed_settings(before[1], last[1])),
             worse=move.size < 0,
             run=first[0].run,
             until=last[0].date,

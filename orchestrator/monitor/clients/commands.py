@@ -8,27 +8,27 @@ from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.client import Driver
-from infersweep.runners.loads import NO_SERVER, EvalLoad, ReplayLoad, Target
+from infersweep.runners.loads import NO_SERVER, Destination, EvalLoad, ReplayLoad
 
 
 def driver(job: Job, point: Point, tmp: Path, datasets: Path | None = None) -> Driver:
-    target, load = job.target(NO_SERVER), point.load
+    destination, load = job.destination(NO_SERVER), point.load
     if isinstance(load, EvalLoad):
-        return lm_eval.driver(load, target)
+        return lm_eval.driver(load, destination)
     kept = datasets if isinstance(load, ReplayLoad) and not load.osl else None
-    return aiperf.driver(load, target, tmp, kept)
+    return aiperf.driver(load, destination, tmp, kept)
 
 
 def arguments(
-    job: Job, point: Point, target: Target, attempt: str, run: Path, out: Path
+    job: Job, point: Point, destination: Destination, attempt: str, run: Path, out: Path
 ) -> tuple[str, ...]:
     """`attempt` is a name that no other attempt has."""
     if isinstance(point.load, EvalLoad):
-        return lm_eval.arguments(target, point.load, point.concurrency or 1, run, out)
+        return lm_eval.arguments(destination, point.load, point.concurrency or 1, run, out)
     seed = _seed(job, point, attempt)
     # A profiler waits for its steps, however soon the figures are known.
     load = replace(point.load, elastic=False, precision=None) if job.profiling else point.load
-    return aiperf.arguments(target, load, point.pace, seed, run, out)
+    return aiperf.arguments(destination, load, point.pace, seed, run, out)
 
 
 def _seed(job: Job, point: Point, attempt: str) -> int:

@@ -72,9 +72,9 @@ def run_client(
     run, out = context.folder.run, context.folder.artifacts(point.id)
     out.mkdir(parents=True, exist_ok=True)
     log = context.folder.client_log(point.id)
-    target = replace(serving.target, counts_chunks=tried.counts_chunks)
+    destination = replace(serving.destination, counts_chunks=tried.counts_chunks)
     load, attempt = point.load, context.assignment.request.name
-    arguments = client_commands.arguments(context.job, point, target, attempt, run, out)
+    arguments = client_commands.arguments(context.job, point, destination, attempt, run, out)
     # The pulse grows as requests complete: lm_eval's progress bar, or aiperf's records.
     if isinstance(load, EvalLoad):
         pulse = log

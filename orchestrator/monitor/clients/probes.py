@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.judging import criteria, evidence
@@ -29,13 +30,13 @@ def try_out(context: Context, serving: Serving, point: Point) -> Evidence:
 
 
 def _probe(api: Api, point: Point, timeout: float) -> Evidence:
-    longest, thinking = point.gates.longest, point.gates.thinking
+    longest, thinking = point.criteria.longest, point.criteria.thinking
     if longest and (said := probes.too_long(api, *longest, timeout)):
         message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
         return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
     # A fixed load's own gate sees that its prompts are cut.
     is_even = isinstance(point.load, FixedLoad)
-    most = 0 if is_even or not longest else point.gates.most_input or longest[0]
+    most = 0 if is_even or not longest else point.criteria.most_input or longest[0]
     cut = probes.cuts_at(api, most, timeout) if most else None
     if cut and longest and cut < longest[0]:
         message = f"the server cuts a prompt of {most} tokens to {cut}, and answers all the same"
@@ -53,7 +54,14 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
             tried = _answer(api, point, load, timeout)
     tried = replace(tried, cuts_at=cut)
     if thinking is not None and served is None:
-        return replace(tried, notes=("its answers do not show whether the server thinks",))
+        return replace(
+            tried,
+            notes=(
+                Note(
+                    NoteCode.THINKING_UNKNOWN, "its answers do not show whether the server thinks"
+                ),
+            ),
+        )
     return tried
 
 
@@ -62,7 +70,7 @@ def _answer(api: Api, point: Point, load: FixedLoad | ReplayLoad, timeout: float
     if isinstance(load, FixedLoad):
         tokens = load.osl
     else:
-        longest = point.gates.longest
+        longest = point.criteria.longest
         tokens = min(longest[1], REPLAY_TOKENS) if longest else REPLAY_TOKENS
     legacy = "--use-legacy-max-tokens" in load.args
     body = {**load.body, "max_tokens" if legacy else "max_completion_tokens": tokens}

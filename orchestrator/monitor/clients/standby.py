@@ -113,9 +113,9 @@ class Clients:
     def _build(self, point: Point, load: ReplayLoad) -> None:
         """The prompts of a large trace take many minutes. If this fails, the point will say why."""
         context, tmp = self._context, self._context.tmp
-        target = context.job.target(NO_SERVER)
+        destination = context.job.destination(NO_SERVER)
         arguments = aiperf.arguments(
-            target, load, point.pace, aiperf.REPLAY_SEED, context.folder.run, tmp
+            destination, load, point.pace, aiperf.REPLAY_SEED, context.folder.run, tmp
         )
         log, status = context.folder.log("datasets"), tmp / f"built-{point.id}"
         child = self._fork(self._driver(point), ("--build", *arguments), tmp, log, status)

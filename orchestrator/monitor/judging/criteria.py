@@ -1,4 +1,4 @@
-"""Holds a point's metrics to its gates: when it is measured, and again when it is reused."""
+"""Holds a point's metrics to its criteria: when it is measured, and again when it is reused."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,7 @@ Metrics = Mapping[str, float]
 def breach(point: Point, metrics: Metrics) -> Failure | None:
     """The first gate that the metrics miss."""
     failed, sent = metrics.get("failed_requests", 0), metrics.get("requests", 0)
-    if failed > point.gates.max_error_rate * sent:
+    if failed > point.criteria.max_error_rate * sent:
         return Failure(Fault.REQUEST_ERRORS, f"{failed:.0f} of {sent:.0f} requests failed")
     if isinstance(point.load, EvalLoad):
         return _twin(point, point.load, metrics)
@@ -29,7 +29,7 @@ def breach(point: Point, metrics: Metrics) -> Failure | None:
 
 
 def wrong_answers(point: Point, tokens: float, off_percent: float) -> Failure | None:
-    if point.gates.exact_length and is_off_length(off_percent, tokens):
+    if point.criteria.exact_length and is_off_length(off_percent, tokens):
         message = f"answers had {tokens:.0f} tokens, {off_percent:+.0f}% from what was asked"
         return Failure(Fault.LENGTH_MISMATCH, message)
     return None
@@ -47,29 +47,29 @@ def _prompts(point: Point, load: FixedLoad, metrics: Metrics) -> Failure | None:
     rate = metrics.get("cache_hit_rate", 0)
     if (
         rate * isl - load.prefix_length
-        > max(shared, isl - nominal) + point.gates.max_cache_hit * isl
+        > max(shared, isl - nominal) + point.criteria.max_cache_hit * isl
     ):
         return Failure(Fault.WARM_CACHE, f"{rate:.0%} of prompt tokens came from a cache")
     return None
 
 
 def _twin(point: Point, load: EvalLoad, metrics: Metrics) -> Failure | None:
-    gates, samples = point.gates, metrics.get("samples", 0)
+    criteria, samples = point.criteria, metrics.get("samples", 0)
     if "score" not in metrics:
         return Failure(Fault.ACCURACY, f"{load.task} gave a score that is not a number")
-    if (empty := metrics.get("empty_answers", 0)) > gates.max_empty_rate * samples:
+    if (empty := metrics.get("empty_answers", 0)) > criteria.max_empty_rate * samples:
         message = f"{empty:.0f} of {samples:.0f} answers are empty, so the score is invalid"
         return Failure(Fault.EMPTY_ANSWERS, message)
     held = {"": metrics["score"]}
-    if gates.every_filter:
+    if criteria.every_filter:
         held |= {f" by {k}": v for k, v in metrics.items() if "," in k and "_stderr," not in k}
     by, score = min(held.items(), key=lambda pair: pair[1])
-    if gates.min_score is None or score >= gates.min_score:
+    if criteria.min_score is None or score >= criteria.min_score:
         return None
-    message = f"{load.task} scored {score:.4f}{by}, below the floor of {gates.min_score:g}"
+    message = f"{load.task} scored {score:.4f}{by}, below the floor of {criteria.min_score:g}"
     # Answers that were lost are to blame, if with them the floor could have been reached.
     failed, cut_off = metrics.get("failed_requests", 0), metrics.get("cut_off_answers", 0)
-    if score + (failed + empty + cut_off) / max(1, samples) < gates.min_score:
+    if score + (failed + empty + cut_off) / max(1, samples) < criteria.min_score:
         return Failure(Fault.ACCURACY, message)
     return Failure(
         Fault.REQUEST_ERRORS if failed > empty + cut_off else Fault.EMPTY_ANSWERS, message

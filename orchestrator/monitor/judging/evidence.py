@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.runners.server.counters import Counters
 
 # A worker with less than this part of an even share got almost none of the load.
@@ -21,7 +22,7 @@ class Evidence:
     """
 
     metrics: Mapping[str, float] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     failure: Failure | None = None
     buffered: bool | None = None
     counts_chunks: bool = False
@@ -40,7 +41,13 @@ def weigh(before: Readings, after: Readings) -> Evidence:
     metrics, failure = {}, None
     notes = [note for role, workers in grown.items() for note in _spread(role, workers)]
     if silent := [n for each in grown.values() for n, got in each.items() if not got.reports]:
-        notes.insert(0, f"no metrics from {', '.join(silent)}, so no counter was checked there")
+        notes.insert(
+            0,
+            Note(
+                NoteCode.NO_COUNTER,
+                f"no metrics from {', '.join(silent)}, so no counter was checked there",
+            ),
+        )
     # To a decode worker, KV that it was sent may look like a hit.
     own = (grown.get("prefill") or grown.get("agg", {})).values()
     readers = [got.with_offloaded() for got in own]
@@ -50,7 +57,12 @@ def weigh(before: Readings, after: Readings) -> Evidence:
         metrics["cache_hit_rate"] = 0.0  # Its cache is off.
     if decoders := grown.get("decode"):
         if (rate := _share(list(decoders.values()), "received", "prompted")) is None:
-            notes.append("the decode workers report no KV transfers, so those were not checked")
+            notes.append(
+                Note(
+                    NoteCode.NO_COUNTER,
+                    "the decode workers report no KV transfers, so those were not checked",
+                )
+            )
         else:
             metrics["kv_transfer_rate"] = rate
         if lacking := [name for name, got in decoders.items() if got.prompted and not got.received]:
@@ -66,13 +78,19 @@ def _share(workers: Sequence[Counters], part: str, whole: str) -> float | None:
     return min(1.0, float(sum(parts) / sum(wholes)))
 
 
-def _spread(role: str, workers: Mapping[str, Counters]) -> Iterator[str]:
+def _spread(role: str, workers: Mapping[str, Counters]) -> Iterator[Note]:
     work = {name: got.work or 0 for name, got in workers.items() if got.reports}
     total = sum(work.values())
     if all(got.work is None for got in workers.values()):
         if len(work) > 1:
-            yield f"the {role} workers count no work, so the spread of the load was not checked"
+            yield Note(
+                NoteCode.NO_COUNTER,
+                f"the {role} workers count no work, so the spread of the load was not checked",
+            )
         return
     for name, done in work.items():
         if not total or done < STARVED * total / len(work):
-            yield f"{name} got {done / (total or 1):.0%} of the {role} workers' load"
+            yield Note(
+                NoteCode.STARVED_WORKER,
+                f"{name} got {done / (total or 1):.0%} of the {role} workers' load",
+            )

@@ -17,7 +17,7 @@ from infersweep.runners.clients.aiperf import output as aiperf_output
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, has_a_window, planned_requests
 from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
-_PACE = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
+_OF_TPOT = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
 _NOTHING = Evidence()
 # A prompt is taken to have been cut from this share of the length to which the server cuts them.
 CUT_SHARE = 0.98
@@ -42,8 +42,8 @@ def judge_load(
     said = list(shown.notes)
     in_bursts = shown.buffered is None and 2 * report.signs.buffered >= report.succeeded > 0
     if shown.buffered or in_bursts or metrics.get("median_tpot") == 0:
-        # With no pace, it is on no frontier and meets no target for one.
-        metrics = {name: value for name, value in metrics.items() if not _PACE.search(name)}
+        # With no TPOT, it is on no frontier and meets no target for one.
+        metrics = {name: value for name, value in metrics.items() if not _OF_TPOT.search(name)}
         said.append(notes.BUFFERED)
     if not isinstance(point.load, EvalLoad) and report.succeeded:
         metrics |= _of_the_load(point.load, point, report, metrics)
@@ -91,7 +91,7 @@ def _of_the_load(
     signs, found = report.signs, {}
     if signs.sent_rate and (point.request_rate or point.speed):
         found["sent_rate"] = signs.sent_rate
-    if load.goodput and not notes.lacks_pace(load, metrics):
+    if load.goodput and not notes.lacks_tpot(load, metrics):
         found[ATTAINMENT] = signs.good / (metrics["requests"] + signs.abandoned)
         found["request_goodput"] = signs.good / (metrics.get("duration") or math.nan)
     if isinstance(load, FixedLoad) and load.prefix_length and metrics.get("mean_isl"):
@@ -139,7 +139,7 @@ def judge_eval(
     point: Point, load: EvalLoad, report: lm_eval.Report, shown: Evidence = _NOTHING
 ) -> Result:
     client = f"lm_eval {report.version}"
-    if (key := scores.choose(load, report, point.gates.every_filter)) is None:
+    if (key := scores.choose(load, report, point.criteria.every_filter)) is None:
         return Result(
             point.id, Failure(Fault.BAD_ARGUMENT, scores.lacking(load, report)), client=client
         )
@@ -161,13 +161,13 @@ def judge_eval(
     misread = tuple(scores.misread(key, load, report))
     if scores.is_unreadable(key, report):
         return Result(
-            point.id, Failure(Fault.UNREADABLE_ANSWERS, misread[0]), metrics, said, client
+            point.id, Failure(Fault.UNREADABLE_ANSWERS, misread[0].text), metrics, said, client
         )
     result = Result(point.id, None, metrics, (*said, *misread), client)
     failure = shown.failure or criteria.breach(point, result.metrics)
     if failure and failure.fault is Fault.REQUEST_ERRORS:
         failure = _with_errors(failure.message, report.errors)
     elif failure and failure.fault is Fault.EMPTY_ANSWERS:
-        failure = replace(failure, message="; ".join((failure.message, *lost)))
+        failure = replace(failure, message="; ".join((failure.message, *map(str, lost))))
         result = replace(result, notes=tuple(note for note in result.notes if note not in lost))
     return replace(result, failure=failure)

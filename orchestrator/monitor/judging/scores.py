@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.runners.clients.lm_eval import Ending, Report
 from infersweep.runners.loads import EvalLoad
 
@@ -33,34 +34,45 @@ def lacking(load: EvalLoad, report: Report) -> str:
     return f"{load.task} has no score called `{load.metric}`; set `metric` to one of {has}"
 
 
-def disagreement(key: str, report: Report) -> Iterator[str]:
+def disagreement(key: str, report: Report) -> Iterator[Note]:
     metric, _, chosen = key.partition(",")
     prefix = f"{metric},"
     own = {k.removeprefix(prefix): v for k, v in report.scores.items() if k.startswith(prefix)}
     if max(own.values()) - min(own.values()) > DISAGREEMENT:
         listed = ", ".join(f"{name} {score:.3f}" for name, score in own.items())
-        yield f"the filters disagree ({listed}); the score is {chosen}'s, unless `metric` chooses"
+        yield Note(
+            NoteCode.FILTERS_DISAGREE,
+            f"the filters disagree ({listed}); the score is {chosen}'s, unless `metric` chooses",
+        )
 
 
-def misread(key: str, load: EvalLoad, report: Report) -> Iterator[str]:
+def misread(key: str, load: EvalLoad, report: Report) -> Iterator[Note]:
     if count := report.misread[key]:
         form = "it may want them in another form, such as \\boxed{}"
         said = f"{count} of {report.samples} answers end in the right one"
-        yield f"{said}, but {load.task} could not read that; {form}"
+        yield Note(NoteCode.UNREAD_ANSWERS, f"{said}, but {load.task} could not read that; {form}")
     elif (share := report.unmatched.get(key.partition(",")[2], 0)) > UNMATCHED:
-        yield f"{load.task} could not read any answer in {share:.0%} of the replies"
+        yield Note(
+            NoteCode.UNREAD_ANSWERS,
+            f"{load.task} could not read any answer in {share:.0%} of the replies",
+        )
 
 
 def is_unreadable(key: str, report: Report) -> bool:
     return report.misread[key] > MISREAD * report.samples
 
 
-def lost_answers(load: EvalLoad, report: Report) -> Iterator[str]:
+def lost_answers(load: EvalLoad, report: Report) -> Iterator[Note]:
     for ending, count in report.endings.most_common():
-        yield f"{count} of {report.samples} answers {_became_of(ending, load)}"
+        is_cut_off = ending.finish_reason == "length"
+        code = NoteCode.CUT_OFF_ANSWERS if is_cut_off else NoteCode.EMPTY_ANSWERS
+        yield Note(code, f"{count} of {report.samples} answers {_became_of(ending, load)}")
     if failed := report.errors.total():
         error = report.errors.most_common(1)[0][0]
-        yield f"{failed} of {report.samples} questions failed ({error}), and count as wrong"
+        yield Note(
+            NoteCode.FAILED_QUESTIONS,
+            f"{failed} of {report.samples} questions failed ({error}), and count as wrong",
+        )
 
 
 def _became_of(ending: Ending, load: EvalLoad) -> str:

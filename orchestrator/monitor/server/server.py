@@ -12,6 +12,7 @@ import tenacity
 
 from infersweep.backends.base import Allocation
 from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.judging.evidence import Readings
@@ -57,12 +58,12 @@ class Serving:
         self.sensors = Sensors(self._job, context.folder.scratch)
         server = self._job.server
         self.workers = {p.name: self._fill(url_of(p.name)) for p in server.serving()}
-        self.target = replace(
-            self._job.target(self._fill(server.entry or "")),
+        self.destination = replace(
+            self._job.destination(self._fill(server.entry or "")),
             power_urls=self._power_urls(),
             metrics_urls=tuple(map(self._fill, server.metrics_urls)),
         )
-        self.api = Api(self.target)
+        self.api = Api(self.destination)
         self.roster = Roster(self._job, self.api, list(map(self._fill, server.rosters)))
 
     def start(self) -> None:
@@ -117,12 +118,12 @@ class Serving:
 
     def require_life(self, after: str) -> None:
         """There is a probe for each worker, since a router takes them in turn."""
-        if not all(self.answers() for _ in self.workers or [self.target]):
+        if not all(self.answers() for _ in self.workers or [self.destination]):
             raise self._watch.fail(Failure(Fault.HUNG, f"{after}, and a probe got no answer"))
 
     def require_connection(self) -> None:
         """A scheduler may take seconds to tell of a server's end, and no point is to blame."""
-        entry = urlsplit(self.target.url)
+        entry = urlsplit(self.destination.url)
         port = entry.port or (443 if entry.scheme == "https" else 80)
         try:
             self._watch.call(partial(self.api.check_health, f"tcp://{entry.hostname}:{port}"))
@@ -132,7 +133,7 @@ class Serving:
                 Failure(Fault.CRASHED, f"the server is gone: {error}")
             ) from error
 
-    def reset_caches(self) -> Iterator[str]:
+    def reset_caches(self) -> Iterator[Note]:
         """On each worker, since a router would keep the request. Yields a note for a refusal."""
         refusals: dict[str, list[str]] = {}
         for name, url in self.workers.items():
@@ -140,7 +141,10 @@ class Serving:
             if path and (why := self._watch.call(partial(self.api.reset_cache, path, url))):
                 refusals.setdefault(why, []).append(name)
         for why, names in refusals.items():
-            yield f"the prefix cache of {', '.join(names)} could not be reset ({why})"
+            yield Note(
+                NoteCode.CACHE_NOT_RESET,
+                f"the prefix cache of {', '.join(names)} could not be reset ({why})",
+            )
 
     def read_counters(self) -> Readings:
         readings: dict[str, dict[str, Counters]] = {}
@@ -159,7 +163,7 @@ class Serving:
         """By role and name. An endpoint counts as one worker, whatever is behind it."""
         server = self._job.server
         pages = {(p.role, p.name): list(map(self._fill, server.pages(p))) for p in server.serving()}
-        return pages or {("agg", "the endpoint"): [f"{self.target.url}/metrics"]}
+        return pages or {("agg", "the endpoint"): [f"{self.destination.url}/metrics"]}
 
     def _roll_call(self) -> None:
         try:

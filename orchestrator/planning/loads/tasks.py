@@ -10,7 +10,7 @@ from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.document import Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.identity import files_digest
-from infersweep.orchestrator.model.plan import Gates
+from infersweep.orchestrator.model.plan import Criteria
 from infersweep.orchestrator.planning.loads.workloads import Demand, request_body
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.runners.json_files import BadJson
@@ -47,7 +47,7 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             context=context,
             body=body,
         )
-        gates = Gates(
+        criteria = Criteria(
             max_error_rate=settings.max_empty_rate,
             max_empty_rate=settings.max_empty_rate,
             every_filter=every_filter and not settings.metric,
@@ -55,7 +55,7 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             longest=(1, settings.max_tokens),
             thinking=recipe.thinking,
         )
-        yield Demand(name, load, gates, None, None, context, context)
+        yield Demand(name, load, criteria, None, None, context, context)
 
 
 def read_task(path: Path, where: Where) -> list[tuple[Path, Table]]:

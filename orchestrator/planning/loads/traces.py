@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.identity import files_digest
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.runners import json_files
 from infersweep.runners.clients import trace_formats, traces
 from infersweep.runners.clients.aiperf import command as aiperf
@@ -46,14 +47,17 @@ class Trace:
     requests: int
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         name, extent = self.files.names[0], self.extent
         left_out = (
-            f"{n} request(s) of {name} {why}, and are left out"
+            Note(NoteCode.REQUESTS_LEFT_OUT, f"{n} request(s) of {name} {why}, and are left out")
             for why, n in extent.left_out.items()
         )
         unsent = (
-            f"`{key}` of {n} request(s) in {name} gives way to the recipe's"
+            Note(
+                NoteCode.FIELD_REPLACED,
+                f"`{key}` of {n} request(s) in {name} gives way to the recipe's",
+            )
             for key, n in extent.unsent.items()
         )
         return *left_out, *unsent

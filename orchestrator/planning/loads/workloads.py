@@ -7,7 +7,8 @@ from typing import Any
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.model.plan import Gates
+from infersweep.orchestrator.model.notes import Note
+from infersweep.orchestrator.model.plan import Criteria
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.loads.traces import (
     TRACE_DRIFT,
@@ -41,12 +42,12 @@ class Demand:
 
     name: str
     load: Load
-    gates: Gates
+    criteria: Criteria
     isl: int | None
     osl: int | None
     context: int | None
     least_context: int | None = None  # with no margin
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, Any]) -> Any:
@@ -81,7 +82,7 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
         raise refuse(file.where("workloads", name, "body", several), message)
     if workload.type != "replay":
         traffic |= _counts(recipe, workload)
-    gates = Gates(
+    criteria = Criteria(
         max_error_rate=workload.max_error_rate,
         exact_length=exact_length.items() <= traffic["body"].items(),
         thinking=recipe.thinking,
@@ -89,7 +90,7 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
     if workload.type != "fixed":
         where = file.where("workloads", name, "file" if workload.file else "trace")
         trace = read(_asked(workload, traffic["args"]), where) if not workload.dataset else None
-        return _replay(file, name, trace, traffic, gates)
+        return _replay(file, name, trace, traffic, criteria)
     load = FixedLoad(
         isl=workload.isl,
         osl=workload.osl,
@@ -98,8 +99,8 @@ def demand(file: RecipeFile, name: str, read: Reader = read_trace) -> Demand:
         **traffic,
     )
     isl, osl = load.prompt_length, load.osl
-    gates = replace(gates, longest=(isl, osl), max_cache_hit=workload.max_cache_hit)
-    return Demand(name, load, gates, isl, osl, isl + osl + CONTEXT_MARGIN)
+    criteria = replace(criteria, longest=(isl, osl), max_cache_hit=workload.max_cache_hit)
+    return Demand(name, load, criteria, isl, osl, isl + osl + CONTEXT_MARGIN)
 
 
 def _counts(recipe: Recipe, workload: Workload) -> dict[str, Any]:
@@ -138,7 +139,7 @@ def _asked(workload: Workload, args: tuple[str, ...]) -> Asked:
 
 
 def _replay(
-    file: RecipeFile, name: str, trace: Trace | None, traffic: dict[str, Any], gates: Gates
+    file: RecipeFile, name: str, trace: Trace | None, traffic: dict[str, Any], criteria: Criteria
 ) -> Demand:
     workload, isl, osl = file.recipe.workloads[name], None, None
     context, conversations = workload.max_context, workload.conversations
@@ -161,13 +162,13 @@ def _replay(
             least - longest, workload.max_osl or least, CONTEXT_MARGIN if not isl else least
         )
         if trace and trace.extent.guessed:  # Nothing is refused on a generous guess.
-            gates = replace(gates, most_input=longest)
+            criteria = replace(criteria, most_input=longest)
             longest, answer = (
                 max(1, longest // GUESS_FACTOR),
                 workload.osl or answer // GUESS_FACTOR,
             )
             least = longest + answer
-        gates = replace(gates, longest=(longest, max(1, answer)))
+        criteria = replace(criteria, longest=(longest, max(1, answer)))
     if workload.speeds and not (trace and source != "weka"):
         fix = "remove `pace` and `speed`, or use a trace of another format"
         message = f"aiperf plays this only at a concurrency; {fix}"
@@ -191,7 +192,7 @@ def _replay(
         files=trace.files if trace else None,
         **traffic,
     )
-    return Demand(name, load, gates, isl, osl, context, least, trace.notes if trace else ())
+    return Demand(name, load, criteria, isl, osl, context, least, trace.notes if trace else ())
 
 
 def _scenario(file: RecipeFile, name: str, source: str, body: Mapping[str, Any]) -> str | None:

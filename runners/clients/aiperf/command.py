@@ -11,9 +11,9 @@ from infersweep.runners.clients import client, traces
 from infersweep.runners.drivers import aiperf_prompts, open_loop, window
 from infersweep.runners.loads import (
     USUAL_PRECISION,
+    Destination,
     FixedLoad,
     ReplayLoad,
-    Target,
     busy_users,
     files_of,
     has_a_window,
@@ -40,12 +40,12 @@ LEAST_REQUESTS, LEAST_PRECISE = 4, 50
 
 
 def driver(
-    load: FixedLoad | ReplayLoad, target: Target, tmp: Path, datasets: Path | None = None
+    load: FixedLoad | ReplayLoad, destination: Destination, tmp: Path, datasets: Path | None = None
 ) -> client.Driver:
     """`datasets` is a folder of this job's own, beside which a trace's prompts are kept."""
     env = {
-        **client.environment(target),
-        "INFERSWEEP_REMOTE_CODE": "1" if target.trust_remote_code else "",
+        **client.environment(destination),
+        "INFERSWEEP_REMOTE_CODE": "1" if destination.trust_remote_code else "",
         "AIPERF_DATASET_CONFIGURATION_TIMEOUT": SETUP_SECONDS,
         "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT": SETUP_SECONDS,
         "AIPERF_HTTP_CONNECTION_LIMIT": "65000",  # Users past its own 2,500 would wait unseen.
@@ -55,7 +55,7 @@ def driver(
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
         "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS[load.start],
     }
-    fixed, tokenizer = isinstance(load, FixedLoad), target.tokenizer
+    fixed, tokenizer = isinstance(load, FixedLoad), destination.tokenizer
     if isinstance(load, ReplayLoad) and load.cache_bust == "point":
         env["INFERSWEEP_MARKERS"] = "shared"
     if Path(tokenizer).is_absolute():
@@ -77,28 +77,42 @@ def _name(tokenizer: str) -> str:
 
 
 def arguments(
-    target: Target, load: FixedLoad | ReplayLoad, pace: Pace, seed: int, run: Path, out: Path
+    destination: Destination,
+    load: FixedLoad | ReplayLoad,
+    pace: Pace,
+    seed: int,
+    run: Path,
+    out: Path,
 ) -> tuple[str, ...]:
     options: list[Any] = [
-        *("--model", target.model, "--tokenizer", _name(target.tokenizer), "--url", target.url),
+        *(
+            "--model",
+            destination.model,
+            "--tokenizer",
+            _name(destination.tokenizer),
+            "--url",
+            destination.url,
+        ),
         *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
         *(*_pace(load, pace, seed), "--random-seed", seed),
-        *("--request-timeout-seconds", target.request_timeout),
+        *("--request-timeout-seconds", destination.request_timeout),
         *("--ui-type", "none", "--artifact-dir", out),
     ]
     options += (
-        ["--gpu-telemetry", *target.power_urls] if target.power_urls else ["--no-gpu-telemetry"]
+        ["--gpu-telemetry", *destination.power_urls]
+        if destination.power_urls
+        else ["--no-gpu-telemetry"]
     )
-    if target.trust_remote_code:
+    if destination.trust_remote_code:
         options.append("--tokenizer-trust-remote-code")
-    if target.session_header:
-        options += ["--session-header", target.session_header]
-    if target.counts_chunks and "--per-chunk-usage" not in load.args:
+    if destination.session_header:
+        options += ["--session-header", destination.session_header]
+    if destination.counts_chunks and "--per-chunk-usage" not in load.args:
         options.append("--per-chunk-usage")
     if load.body:
         options += ["--extra-inputs", json.dumps(load.body, sort_keys=True)]
-    if target.metrics_urls:
-        options += ["--server-metrics", *target.metrics_urls]
+    if destination.metrics_urls:
+        options += ["--server-metrics", *destination.metrics_urls]
     else:
         options.append("--no-server-metrics")
     if isinstance(load, FixedLoad):
@@ -108,7 +122,7 @@ def arguments(
     else:
         options += _replay(load, pace, run)
     if has_a_window(load, pace) or load.precision:
-        options += [window.OPTION, json.dumps(_window(target, load, pace))]
+        options += [window.OPTION, json.dumps(_window(destination, load, pace))]
     return "profile", *map(str, options), *load.args
 
 
@@ -129,10 +143,10 @@ def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
         yield from ("--arrival-smoothness", load.burstiness)
 
 
-def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, Any]:
+def _window(destination: Destination, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, Any]:
     """For `drivers/aiperf_window.py`, which takes the load's length from aiperf's own options."""
     users, is_trace = pace.concurrency or 0, not load.osl
-    plan: dict[str, Any] = {"users": users, "patience": target.point_timeout / 2}
+    plan: dict[str, Any] = {"users": users, "patience": destination.point_timeout / 2}
     if load.is_staggered and users:
         # A first answer that was cut is no sample. Only a lone user's is whole.
         plan["warmup"] = users * max(load.warmup_per_user, users > 1)
@@ -145,7 +159,7 @@ def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[st
         "users": busy_users(load, pace),
         "rate": pace.request_rate if pace.is_open else None,
         "precision": load.precision or USUAL_PRECISION,
-        "targets": target.targets,
+        "targets": destination.targets,
         "goodput": load.goodput,
         "strict": bool(load.precision),
     }
@@ -157,7 +171,7 @@ def _window(target: Target, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[st
         "osl": load.osl,
         "has_grace": "--benchmark-grace-period" in load.args,
         # A request that is dropped between prefill and decode may keep its KV cache for minutes.
-        "drains_for": target.request_timeout if target.disaggregated else 0,
+        "drains_for": destination.request_timeout if destination.disaggregated else 0,
         "plan": plan,
         "judge": judge,
     }

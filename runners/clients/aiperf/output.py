@@ -32,7 +32,7 @@ _CACHE_COUNTERS = (
 class Signs:
     """What bears on how far the figures can be trusted.
 
-    `paces` has a latency's median for each span of the point. `stalled` is the seconds for which
+    `medians` has a latency's median for each span of the point. `stalled` is the seconds for which
     aiperf's worst event loop was late, and `cpu` the highest percentage of which it warned.
     `longest_stall` is the most at once. `good` counts the requests within the goodput limits.
     `warmup_share` is the warm-up's part of all prompt tokens, and `unmeasured_errors` are those
@@ -42,7 +42,7 @@ class Signs:
     buffered: int = 0
     off_length: int = 0
     tokens_per_chunk: float = 1
-    paces: Mapping[str, list[float]] = field(default_factory=dict)
+    medians: Mapping[str, list[float]] = field(default_factory=dict)
     conversations: int = 0
     abandoned: int = 0
     stalled: float = 0
@@ -137,7 +137,7 @@ def _signs(requests: Requests, strain: Sequence[Mapping[str, Any]], power: Power
         buffered=requests.buffered,
         off_length=requests.off_length,
         tokens_per_chunk=requests.sums["written"] / max(1, chunks),
-        paces={name: requests.over_time(name) for name in ("e2el", "tpot")},
+        medians={name: requests.over_time(name) for name in ("e2el", "tpot")},
         conversations=len(requests.conversations),
         abandoned=abandoned,
         stalled=max(map(sum, stalls.values()), default=0),

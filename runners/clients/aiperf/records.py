@@ -8,6 +8,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from infersweep.runners.clients.aiperf.live import LATENCIES, Follower, Record, Timing
 from infersweep.runners.clients.aiperf.schedule import Schedule, Window
@@ -91,7 +92,7 @@ class Requests:
         if measured := window.holds(number):
             self.starts.append(record.timing.start)
             self.lags.extend(() if record.lag is None else (record.lag,))
-        if record.is_cancelled and (self.schedule.overloaded or window.size):
+        if _is_void(record, self.schedule):
             return
         if record.error:
             (self.errors if measured else self.unmeasured_errors)[record.error] += 1
@@ -134,7 +135,7 @@ class Requests:
 
 
 def _is_burst(gaps: Sequence[float]) -> bool:
-    """Whether so much of an answer came with its first chunk that its pace says nothing."""
+    """Whether so much of an answer came with its first chunk that its TPOT says nothing."""
     count = len(gaps)
     reach = itertools.takewhile(lambda at: at <= count * BURST_GAP_MS, itertools.accumulate(gaps))
     burst = max((n for n, at in enumerate(reach, 1) if at <= n * BURST_GAP_MS), default=0)
@@ -148,3 +149,36 @@ def gather(follower: Follower, goodput: Mapping[str, float]) -> Requests:
     while follower.records:
         requests.add(follower.records.pop())
     return requests
+
+
+def request_table(follower: Follower) -> list[dict[str, Any]]:
+    """Each request in the order of sending, with its times in seconds from the first."""
+    schedule = follower.schedule.at_the_end()
+    records = sorted(follower.records, key=lambda record: record.timing.start)
+    began = min((record.timing.start for record in records if record.timing.start), default=0)
+    table = []
+    for record in records:
+        timing = record.timing
+        tpot = timing.latencies.get("tpot")
+        table.append(
+            {
+                "start": timing.start - began if timing.start else None,
+                "warmup": timing.number < schedule.window.first,
+                "measured": schedule.window.holds(timing.number) and not _is_void(record, schedule),
+                **{name: timing.latencies.get(name) for name in LATENCIES},
+                "intvty": 1 / tpot if tpot else None,
+                "isl": record.read,
+                "osl": record.written,
+                "cached_tokens": record.cached,
+                "send_lag": record.lag,
+                "conversation": record.conversation,
+                "cancelled": record.is_cancelled,
+                "error": None if record.is_cancelled else record.error,
+            }
+        )
+    return table
+
+
+def _is_void(record: Record, schedule: Schedule) -> bool:
+    """Whether it was cancelled because the load was over, and so is no failure."""
+    return record.is_cancelled and bool(schedule.overloaded or schedule.window.size)
