@@ -6,6 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
 OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
+WITH_TOOLS := micromamba run --prefix $(CURDIR)/.venv/workflows
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
 .PHONY: install node-python mocker quickstart test test-release test-clients test-engines test-engines-full test-slurm test-kubernetes test-tools chaos bench bench-gpu check format docs schema
@@ -55,8 +56,10 @@ test-kubernetes: .venv/.testbed
 	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone and not full_range"; \
 		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
 
-# As root on Debian, with micromamba: the report in a browser, and the workflows.
+# As root on Debian, with micromamba: the report's scripts, the report in a browser, and the workflows.
 test-tools: .venv/.tools
+	$(WITH_TOOLS) biome ci --error-on-warnings
+	$(WITH_TOOLS) tsc --project orchestrator/reporting/page/jsconfig.json
 	$(BIN)/pytest tests/tools --numprocesses 2
 
 # SITE is local, slurm or kubernetes.
@@ -137,5 +140,6 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[browser]'
 	apt-get -qq update
 	apt-get -qq install --yes --no-install-recommends chromium
-	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/workflows --channel conda-forge actionlint
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/workflows --channel conda-forge \
+		actionlint biome=2.4 typescript=5.9
 	touch $@

@@ -41,7 +41,7 @@ def nvml(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_hub(request, monkeypatch):
     """The models of the quick tests are made up, so no hub is asked for their revisions."""
-    if request.path.parent.name in ("unit", "sweeps"):
+    if request.path.relative_to(ROOT).parts[1] in ("unit", "sweeps"):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 

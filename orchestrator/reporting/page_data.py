@@ -146,7 +146,7 @@ def _metrics(points: Sequence[Row]) -> dict[str, dict[str, Any]]:
     found = {}
     for name in (*METRICS, *sorted(used - METRICS.keys())):
         metric = metric_called(name)
-        about = {"title": metric.title, "unit": metric.unit, "label": metric.label}
+        about = {"name": name, "title": metric.title, "unit": metric.unit, "label": metric.label}
         values = [row.metrics.get(name) for row in points] if name in used else []
         found[name] = {**about, "better": int(metric.better), "values": values}
     return found

@@ -1,5 +1,6 @@
 """InferenceX's result JSON, read as rows and written from them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -34,7 +35,6 @@ _FILTERS = {
     "exact_match,flexible-extract": "em_flexible",
     "exact_match_stderr,flexible-extract": "em_flexible_se",
 }
-_FLATTENED = "metrics."
 _NESTED = ("coordinates", "matrix", "traffic")
 _MOMENT = TypeAdapter(datetime)
 
@@ -167,7 +167,8 @@ def entries(path: Path) -> Iterator[Entry]:
         try:
             if not isinstance(row, dict):
                 raise ValueError("it is no object")
-            ours = str([row.get(name) for name in _NESTED]) if "coordinates" in row else None
+            row = row if isinstance(row.get("metrics"), dict) else _nested(row)
+            ours = str([row.get(name) for name in _NESTED]) if any(map(row.get, _NESTED)) else None
             key = tuple(map(row.get, plain)), ours
             try:
                 point = points[key]
@@ -257,14 +258,22 @@ def _is_blank(value: object) -> bool:
     return value in (None, "") or (isinstance(value, float) and isnan(value))
 
 
+def _nested(row: Mapping[str, Any]) -> dict[str, Any]:
+    """`pandas.json_normalize` gives each key of an object a column of its own."""
+    nested: dict[str, Any] = defaultdict(dict)
+    for column, value in row.items():
+        group, dot, key = column.partition(".")
+        if dot and (group == "metrics" or (group in _NESTED and not _is_blank(value))):
+            nested[group][key] = value
+    return {**row, **nested}
+
+
 def _metrics(row: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`pandas.json_normalize` gives each a column of its own."""
     if isinstance(metrics := row.get("metrics"), dict):
         return metrics
-    flat = {k.removeprefix(_FLATTENED): v for k, v in row.items() if k.startswith(_FLATTENED)}
-    if not flat and not ("metrics" in row and _is_blank(metrics)):
-        raise ValueError("`metrics` is to be an object of numbers")
-    return flat
+    if "metrics" in row and _is_blank(metrics):
+        return {}
+    raise ValueError("`metrics` is to be an object of numbers")
 
 
 @lru_cache(maxsize=4096)

@@ -144,15 +144,19 @@ def _with_adopted_loads(rows: Sequence[Row]) -> list[Row]:
     """
     loads = defaultdict(set)
     for row in rows:
-        if row.lengths and "prefix_length" not in dict(row.traffic):
+        if row.lengths and _is_cold(row):
             loads[row.model_name, row.isl, row.osl].add((row.workload, row.traffic))
     adopted = list(rows)
     for number, row in enumerate(rows if loads else ()):
-        is_published = not (row.recipe or row.traffic)
+        is_published = not row.recipe and _is_cold(row)
         if is_published and len(fitting := loads[row.model_name, row.isl, row.osl]) == 1:
             ((workload, traffic),) = fitting
             adopted[number] = replace(row, workload=workload, traffic=traffic)
     return adopted
+
+
+def _is_cold(row: Row) -> bool:
+    return "prefix_length" not in dict(row.traffic)
 
 
 def question_of(row: Row) -> Hashable:

@@ -35,9 +35,10 @@ from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import JobState, read_states
 from infersweep.runners.loads import Load
 
-# These change what a load asks of its server. Its other fields say how it is measured.
+# These change what a load asks of its server. Its other fields say how it is measured,
+# or follow from the engine.
 _TRAFFIC = (
-    *("prefix_length", "range_ratio", "burstiness", "body", "source", "files", "scenario"),
+    *("prefix_length", "range_ratio", "burstiness", "source", "files", "scenario"),
     *("think_time", "max_osl", "max_context", "cache_bust", "starts"),
 )
 # These are in a row's other fields, or follow from the rest.

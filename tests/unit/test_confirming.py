@@ -83,14 +83,14 @@ def test_one_slow_start_passes_and_both_measurements_are_kept(tmp_path):
     night = Night(tmp_path)
     night.serve(SLOW, "node-a")
     assert (night.backend.live[0].shun, night.told("regression")) == (("node-a",), [])
-    assert "yet to be measured again" in read_rows(night.run)[0].notes[0]
+    assert "yet to be measured again" in read_rows(night.run)[0].notes[0].text
     assert night.serve(GOOD, "node-b") == [1, 2]
     assert night.backend.live[0].shun == ()
     night.serve(GOOD)
     assert night.end() == (["ok"] * 4, True)
     row, *_, other = read_rows(night.run)
     assert (row.metrics, row.first_metrics, row.attempts) == (GOOD, SLOW, 2)
-    assert "again on a fresh server; " in row.notes[0]
+    assert "again on a fresh server; " in row.notes[0].text
     assert (other.first_metrics, other.attempts, night.backend.cancelled) == ({}, 1, [])
 
 
@@ -104,7 +104,7 @@ def test_a_regression_that_is_confirmed_is_an_event_and_stops_a_fail_fast_run(tm
     if not fail_fast:
         night.serve(GOOD)
     assert night.end() == (["ok"] * 2 + ["cancelled" if fail_fast else "ok"] * 2, False)
-    assert "on a node that it had before" in read_rows(night.run)[0].notes[0]
+    assert "on a node that it had before" in read_rows(night.run)[0].notes[0].text
 
 
 def test_a_loss_counts_only_in_the_metric_that_showed_it_twice(tmp_path):
@@ -138,7 +138,7 @@ def test_a_second_measurement_has_retries_of_its_own_and_the_first_stands_withou
     assert night.end() == (["ok", "ok", "cancelled", "cancelled"], False)
     row = read_rows(night.run)[0]
     assert (row.metrics, row.attempts) == (SLOW, 3)
-    assert "it was not measured again" in row.notes[0]
+    assert "it was not measured again" in row.notes[0].text
 
     night.supervisor.reopen(failed=False)
     assert not (night.run.summary.exists() or night.run.comparison.exists())

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.monitor.judging.evidence import weigh
 from infersweep.runners.server import gauges
 from infersweep.runners.server.counters import Counters, parse
@@ -55,12 +56,13 @@ def test_one_decode_worker_that_received_nothing_fails_the_point():
 
 def test_an_idle_worker_leaves_a_note_and_no_fault():
     shown = since_the_start(prefill=[vllm(200)], decode=[vllm(2, 198), vllm()])
-    assert (shown.notes, shown.failure) == (("decode-1 got 0% of the decode workers' load",), None)
+    starved = Note(NoteCode.STARVED_WORKER, "decode-1 got 0% of the decode workers' load")
+    assert (shown.notes, shown.failure) == ((starved,), None)
 
 
 def test_a_worker_that_was_not_read_before_gives_no_figure():
     shown = weigh({"agg": {"agg-0": Counters()}}, {"agg": {"agg-0": vllm(1, hits=99)}})
-    assert (shown.metrics, shown.notes[0][:21]) == ({}, "no metrics from agg-0")
+    assert (shown.metrics, shown.notes[0].text[:21]) == ({}, "no metrics from agg-0")
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_client_that_falls_behind_is_noted_with_its_cause(job, reached, peak, 
     notes = judge_load(
         job, job.points[0], replace(GOOD, metrics=metrics, signs=Signs(**signs))
     ).notes
-    assert all(text in note for text, note in zip(said, notes, strict=True))
+    assert all(text in note.text for text, note in zip(said, notes, strict=True))
 
 
 @pytest.mark.parametrize(("interval", "said"), [(1, False), (30, True)])
@@ -96,7 +96,7 @@ def test_answers_that_fall_short_only_under_load(job, tokens, off, fault):
 def test_a_metric_that_is_no_number_is_left_out(job, name, fault):
     result = judge_load(job, job.points[0], replace(GOOD, metrics={**METRICS, name: math.nan}))
     assert (result.failure and result.failure.fault, name in result.metrics) == (fault, False)
-    assert f"no number for {name}" in result.notes[0]
+    assert f"no number for {name}" in result.notes[0].text
 
 
 @pytest.mark.parametrize("floor", [None, 0.5])

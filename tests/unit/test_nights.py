@@ -120,7 +120,7 @@ def test_a_nightly_has_to_keep_every_point():
 @given(first=st.floats(-1, 1), second=st.floats(-1, 1))
 def test_two_measurements_fail_only_if_each_would(first, second):
     base, a, b = (rows_of(LEVEL + x) for x in (0, first, second))
-    both = [replace(y, first=x.metrics) for x, y in zip(a, b, strict=True)]
+    both = [replace(y, first_metrics=x.metrics) for x, y in zip(a, b, strict=True)]
     assert gate.compare(base, both).failed == all(gate.compare(base, x).failed for x in (a, b))
 
 

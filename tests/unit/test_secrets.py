@@ -78,4 +78,4 @@ def test_a_certificate_that_is_not_trusted_is_refused_with_its_remedy(tmp_path):
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"https://127.0.0.1:{server.server_port}"
         with pytest.raises(Refused, match="not trusted, so export SSL_CERT_FILE"):
-            Api(job_of(endpoint=url).target(url)).complete(60)
+            Api(job_of(endpoint=url).destination(url)).complete(60)

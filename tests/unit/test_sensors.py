@@ -9,6 +9,7 @@ import pytest
 
 from infersweep.orchestrator.model.timeline import Sensed
 from infersweep.orchestrator.monitor.server.sensors import gpu_metrics
+from infersweep.runners.server import sensor as script
 from support.project import wait_for
 
 # A parent that waits, and a child of the given name that spins.
@@ -31,7 +32,7 @@ def sense(tmp_path):
         argv = [sys.executable, "-c", SERVER, child]
         with subprocess.Popen(argv, start_new_session=True, **pipes) as server:
             server.stdout.readline()
-            argv = [sys.executable, "-IS", __file__, gpus, tmp_path / "s@", server.pid]
+            argv = [sys.executable, "-IS", script.__file__, gpus, tmp_path / "s@", server.pid]
             sensor = subprocess.Popen(list(map(str, argv)), env={**os.environ, **env})
             try:
                 path = wait_for(lambda: next(tmp_path.glob("s@*"), None))

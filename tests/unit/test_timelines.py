@@ -13,7 +13,6 @@ from infersweep.orchestrator.monitor.clients.recorder import (
     Sampler,
     Tally,
 )
-from infersweep.orchestrator.monitor.judging import notes
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.command import RECORDS
@@ -47,7 +46,7 @@ sglang:prompt_tokens_total{model_name="m"} 100.0
 sglang:cached_tokens_total{model_name="m"} 40.0
 """
 DECODING = {"requests": 100, "mean_ttft": 0.2, "mean_tpot": 0.02, "mean_e2el": 4}
-STRAINED = "the client was a bottleneck, so latencies may read high: its loop was late"
+STRAINED = Note(NoteCode.CLIENT_BOTTLENECK, "it had no CPU left")
 
 
 @pytest.mark.parametrize("page", [VLLM, SGLANG])
@@ -207,7 +206,7 @@ def test_the_client_is_blamed_only_if_nothing_waits_in_the_server():
     assert bottleneck_of(idle, DECODING, [STRAINED]).cause == "client"
     assert bottleneck_of(None, DECODING, [STRAINED]).cause == "client"
     assert bottleneck_of(queued, DECODING, [STRAINED]).cause == "prefill_queue"
-    thinned = f"the client sustained a concurrency of only 3.0: {notes._THINNED_OUT}"
+    thinned = Note(NoteCode.THINNED_OUT, "the client sustained a concurrency of only 3.0")
     assert bottleneck_of(idle, DECODING, [thinned]).cause == "decode"
 
 

@@ -99,7 +99,7 @@ def test_what_is_left_out_is_said_before_the_run_and_on_the_row(project):
         "1 request(s) of b.csv had failed, with no tokens, and are left out",
         "1 request(s) of b.csv would not fit `max_context`, and are left out",
     )
-    assert plan.jobs[0].points[0].notes == notes
+    assert tuple(map(str, plan.jobs[0].points[0].notes)) == notes
     assert [each.message for each in plan.findings if each.rule == "left-out"] == list(notes)
 
 

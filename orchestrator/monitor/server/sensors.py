@@ -1,9 +1,8 @@
-"""Our side of `server/sensor.py`, which reads the CPU and the GPUs of each server process."""
+"""Our side of `runners/server/sensor.py`, which reads the CPU and the GPUs of each server process."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import orjson
@@ -12,10 +11,9 @@ from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.model.timeline import Sensed
 from infersweep.orchestrator.runs import storage
-from infersweep.runners import drivers
-from infersweep.runners.server.sensor import KINDS
+from infersweep.runners.server import sensor
 
-SCRIPT = "sensors.py"
+SCRIPT = "sensor.py"
 # Of one sensor in one point. A long point's are thinned out evenly.
 MOST_READINGS = 1000
 
@@ -31,7 +29,7 @@ class Sensors:
         self._read_up_to: dict[Path, int] = {}
         self._is_wanted = job.kind == "benchmark" and not (job.hold or job.profiling)
         if self._is_wanted and job.server.processes:
-            storage.write_bytes(scratch / SCRIPT, (files(drivers) / SCRIPT).read_bytes())
+            storage.write_bytes(scratch / SCRIPT, Path(sensor.__file__).read_bytes())
 
     def command(self, process: Process, python: str) -> tuple[str, ...]:
         """What is to run beside a process. A simulated worker has no GPU of its own."""
@@ -40,7 +38,7 @@ class Sensors:
         return tuple(map(str, argv)) if self._is_wanted else ()
 
     def gpu_kinds(self) -> list[str]:
-        told = (file.read_text().splitlines() for file in self._scratch.glob(f"{KINDS}*"))
+        told = (file.read_text().splitlines() for file in self._scratch.glob(f"{sensor.KINDS}*"))
         return sorted({kind for kinds in told for kind in kinds})
 
     def skip(self) -> None:

@@ -1,41 +1,84 @@
 // What the page opens with: the best point, its cost, the gate's verdict, and what failed.
 
+import { subjectOf } from "./charts.js";
+import { drawTargets } from "./controls.js";
+import { action, bullets, byId, disclosure, element, fill, pointLink, table } from "./elements.js";
+import {
+  bestOf,
+  COST,
+  DATA,
+  hasFailedTwin,
+  INTERACTIVITY,
+  inForce,
+  labelOf,
+  latest,
+  METRICS,
+  nameOf,
+  originOf,
+  POINTS,
+  RUNS,
+  statusOf,
+  THROUGHPUT,
+  unverifiedLeader,
+  VIEWS,
+} from "./points.js";
+import { meets } from "./ranking.js";
+import {
+  capital,
+  counted,
+  dollars,
+  figure,
+  grouped,
+  inOrder,
+  joined,
+  tenths,
+  unique,
+  whole,
+} from "./text.js";
+import { choose, targetsFor, targetText } from "./view.js";
+
 const FAILURES_OPEN = 2;
 const POINTS_NAMED = 6;
 
-function drawBest(view, targets, best) {
-  byId("best").hidden = !view.main.some((point) => !point.twin);
+/** @param {View} view @param {Target[]} targets @param {Point | undefined} best */
+export function drawBest(view, targets, best) {
+  byId("best").hidden = !view.main.some((point) => !point.is_twin);
   const limits = inForce(targets).map(targetText).join(", and ");
   const scope = `${subjectOf(view)}: the most throughput per GPU ${limits ? `with ${limits}` : "at any latency, as no target is set"}.`;
-  const ruledOut = latest(view.measured).filter((point) => point.inaccurate).length;
+  const ruledOut = latest(view.measured).filter(hasFailedTwin).length;
+  const leader = unverifiedLeader(view.loads, targets);
   fill(
     "answer",
     best ? answerFor(best, targets) : element("p.headline", noAnswer(view, targets)),
+    leader &&
+      element(
+        "p.bad",
+        pointLink(leader),
+        ` leads with ${tenths(leader.value(THROUGHPUT) ?? 0)} tok/s/GPU, but its server has not passed an accuracy twin.`,
+      ),
     element(
       "p.quiet",
       scope,
-      ruledOut > 0 && ` Left out: ${counted(ruledOut, "point")} whose twin missed its floor.`,
+      ruledOut > 0 && ` Left out: ${counted(ruledOut, "point")} whose twin failed.`,
     ),
   );
   drawTargets(view, targets);
   drawElsewhere(view);
 }
 
+/** @param {Point} best @param {Target[]} targets */
 function answerFor(best, targets) {
-  const cost = valueOf(best, COST);
+  const cost = best.value(COST);
   const achieved = unique([INTERACTIVITY, ...targets.map(({ metric }) => metric)]).filter(
-    (metric) => valueOf(best, metric) != null,
+    (metric) => best.value(metric) != null,
   );
   const figures = achieved.map((metric) =>
-    joined(
-      [METRICS.get(metric).title, figure(valueOf(best, metric)), METRICS.get(metric).unit],
-      " ",
-    ),
+    joined([METRICS[metric].title, figure(best.value(metric)), METRICS[metric].unit], " "),
   );
   return [
     element(
       "p.headline",
-      `${tenths(valueOf(best, THROUGHPUT))} tok/s/GPU`,
+      `${tenths(best.value(THROUGHPUT) ?? 0)} tok/s/GPU`,
       cost != null && ` at ${dollars(cost)} a million tokens`,
     ),
     element("p", pointLink(best), element("span.quiet", ` ${originOf(best)}`)),
@@ -45,26 +88,31 @@ function answerFor(best, targets) {
       figures.length > 0 && ". ",
       cost == null && element("span.quiet", "Its cost is not known: make the report with --price."),
     ),
-    best.searched &&
-      !best.best &&
-      element("p.bad", "Its search has not confirmed it with a second measurement."),
+    best.is_searched &&
+      !best.repeats.length &&
+      element("p.bad", "Its search has measured it only once."),
   ];
 }
 
+/** @param {View} view @param {Target[]} targets */
 function noAnswer(view, targets) {
   if (!view.measured.length) return "No point here has a result.";
-  return inForce(targets).length
-    ? "No point meets the targets."
-    : "No point keeps up and is accurate.";
+  const meeting = view.measured.filter(
+    (point) => !point.overloaded && meets(point, inForce(targets)),
+  );
+  if (meeting.some((point) => point.unconfirmed)) return "No point has been confirmed as the best.";
+  const wanted = inForce(targets).length ? "meets the targets" : "keeps up";
+  return `No point ${wanted}${meeting.length ? " and has passed its accuracy twin" : ""}.`;
 }
 
+/** @param {View} view */
 function drawElsewhere(view) {
   const others = [...VIEWS]
-    .filter(([name, points]) => name !== view.name && !points[0].twin)
+    .filter(([name, points]) => name !== view.name && !points[0].is_twin)
     .sort(([a], [b]) => inOrder(a, b));
   const rows = others.map(([name, points]) => {
-    const loads = points.filter((point) => !point.twin);
-    return { name, best: bestOf(view.passing(loads), targetsFor(view.params, loads)) };
+    const loads = view.passing(points.filter((point) => !point.is_twin));
+    return { name, best: bestOf(loads, targetsFor(view.params, loads)) };
   });
   const columns = [
     {
@@ -73,11 +121,11 @@ function drawElsewhere(view) {
     },
     { heading: "Best", cell: ({ best }) => (best ? nameOf(best) : "none") },
     ...[THROUGHPUT, COST]
-      .filter((metric) => METRICS.get(metric).values.length)
+      .filter((metric) => METRICS[metric].values.length)
       .map((metric) => ({
         heading: labelOf(metric),
         kind: "number",
-        cell: ({ best }) => best && figure(valueOf(best, metric)),
+        cell: ({ best }) => best && figure(best.value(metric)),
       })),
   ];
   const summary = element("span.quiet", `The best for ${counted(rows.length, "other workload")}`);
@@ -87,13 +135,14 @@ function drawElsewhere(view) {
   );
 }
 
-function drawVerdicts() {
-  const createdOf = ({ run }) => DATA.runs[run]?.created ?? "";
-  const verdicts = DATA.verdicts.toSorted((a, b) => inOrder(createdOf(b), createdOf(a)));
-  const shown = verdicts.map(({ run, lines, failed }, number) => {
+export function drawVerdicts() {
+  const gated = Object.entries(DATA.runs).filter(([, { verdict }]) => verdict);
+  gated.sort(([, a], [, b]) => inOrder(b.created, a.created));
+  const shown = gated.map(([run, { lines, verdict }], number) => {
+    const failed = verdict === "worse";
     const summary = element(
       failed ? "strong.bad" : "strong",
-      joined([SOURCES.length > 1 && run, lines.at(-1)], ": "),
+      joined([RUNS.length > 1 && run, lines.at(-1)], ": "),
     );
     return disclosure(
       `verdict ${run}`,
@@ -109,21 +158,22 @@ function drawVerdicts() {
 }
 
 // Of every model and workload, whatever the filters. Points with one cause share an entry.
-function drawFailures() {
+export function drawFailures() {
   const hasFailed = (point) => point.status === "failed";
   const failed = latest(POINTS).filter(hasFailed);
   const since = POINTS.filter(hasFailed).length - failed.length;
   const causes = [
-    ...grouped(failed, (point) =>
-      [point.source, point.reason, ...point.evidence].join("\n"),
-    ).values(),
+    ...grouped(failed, (point) => [point.run, point.reason, ...point.evidence].join("\n")).values(),
   ];
   const entries = causes.map((points, number) => {
     const [first] = points;
     const links = points
       .slice(0, POINTS_NAMED)
       .map((point) =>
-        pointLink(point, joined([nameOf(point), !point.twin && point.workload, originOf(point)])),
+        pointLink(
+          point,
+          joined([nameOf(point), !point.is_twin && point.workload, originOf(point)]),
+        ),
       );
     const named = bullets(
       [...links, points.length > POINTS_NAMED && `and ${points.length - POINTS_NAMED} more`].filter(
@@ -148,7 +198,7 @@ function drawFailures() {
       ? entries
       : element(
           "p",
-          Object.keys(DATA.times).length
+          Object.keys(DATA.runs).length
             ? "Nothing failed."
             : "Nothing. Published rows hold only what succeeded.",
         ),
@@ -159,14 +209,14 @@ function drawFailures() {
   );
 }
 
-function drawTally() {
+export function drawTally() {
   const statuses = [...grouped(POINTS, statusOf)].map(
     ([status, own]) => `${whole(own.length)} ${status}`,
   );
   const dates = unique(POINTS.map((point) => point.date))
     .filter(Boolean)
     .sort();
-  const sources = SOURCES.length > 3 ? counted(SOURCES.length, "run") : SOURCES.join(", ");
+  const sources = RUNS.length > 3 ? counted(RUNS.length, "run") : RUNS.join(", ");
   fill(
     "tally",
     joined(

@@ -1,16 +1,25 @@
 // What the charts share. Users' text reaches Plotly only through plain().
 
+import { isOk, nameOf, originOf, POINTS, statusOf, valuesOf } from "./points.js";
+import { grouped, inOrder, joined, unique } from "./text.js";
+import { choose, MOST_COLOURS, pick } from "./view.js";
+
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "hexagon", "x", "pentagon"];
 // Curves are joined by lines as long as there are no more than this.
 const MOST_LINES = 40;
 const MOST_LEGEND_ROWS = 25;
-const plain = (text) =>
+/** @param {unknown} text */
+export const plain = (text) =>
   String(text).replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
-const themed = (name) =>
+/** @param {string} name */
+export const themed = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-// No two of the first 96 look alike.
-function lookOf(number) {
+/**
+ * No two of the first 96 look alike.
+ * @param {number} number
+ */
+export function lookOf(number) {
   const colours = themed("series").split(" ");
   return {
     color: colours[number % colours.length],
@@ -18,26 +27,36 @@ function lookOf(number) {
   };
 }
 
-// A value keeps its look when the filters change, unless there are too many for that.
-function looksFor(view, dimension = view.colour) {
+/**
+ * A value keeps its look when the filters change, unless there are too many for that.
+ * @param {View} view
+ */
+export function looksFor(view, dimension = view.colour) {
   const all = valuesOf(dimension, view.main);
   const values =
     all.length <= MOST_COLOURS ? all : valuesOf(dimension, view.passing(view.main, dimension));
   return (value) => lookOf(Math.max(0, values.indexOf(value)));
 }
 
-const groupsOf = (dimension, items, pointOf = (item) => item) =>
+/** @param {Dimension} dimension @param {any[]} items */
+export const groupsOf = (dimension, items, pointOf = (item) => item) =>
   [...grouped(items, (item) => dimension.of(pointOf(item)))].sort(([a], [b]) => inOrder(a, b));
 
-// `runs` are lists of points, and a gap lies between them. `x` and `y` place a point.
-function traceOf(name, runs, x, y, style) {
+/**
+ * `runs` are lists of points, and a gap lies between them. `x` and `y` place a point.
+ * @param {string} name @param {Point[][]} runs @param {Placer} x @param {Placer} y
+ * @param {object} style
+ */
+export function traceOf(name, runs, x, y, style) {
   const points = runs.flatMap((run) => [...run, null]).slice(0, -1);
   const each = (of) => points.map((point) => point && of(point));
   const text = each((point) =>
     joined(
-      [nameOf(point), originOf(point), point.overloaded && "overloaded"].map(
-        (line) => line && plain(line),
-      ),
+      [
+        nameOf(point),
+        originOf(point),
+        isOk(point) && statusOf(point) !== "ok" && statusOf(point),
+      ].map((line) => line && plain(line)),
       "<br>",
     ),
   );
@@ -52,12 +71,16 @@ function traceOf(name, runs, x, y, style) {
   };
 }
 
-const hover = (across, up) =>
+/** @param {string} across @param {string} up */
+export const hover = (across, up) =>
   `%{text}<br>${plain(across)}: %{x:,.5~r}<br>${plain(up)}: %{y:,.5~r}<extra></extra>`;
 
-// A group's points, along their curves where there are few enough curves in `all` to follow.
-function alongCurves(points, all) {
-  const curveOf = (point) => `${point.source} ${point.curve}`;
+/**
+ * A group's points, along their curves where there are few enough curves in `all` to follow.
+ * @param {Point[]} points @param {Point[]} all
+ */
+export function alongCurves(points, all) {
+  const curveOf = (point) => `${point.run} ${point.curve}`;
   if (unique(all.map(curveOf)).length > MOST_LINES) return { runs: [points], mode: "markers" };
   return {
     runs: [...grouped(points, curveOf).values()].map((run) =>
@@ -67,7 +90,8 @@ function alongCurves(points, all) {
   };
 }
 
-function axis(title, more = {}) {
+/** @param {string} title */
+export function axis(title, more = {}) {
   const rule = themed("rule");
   return {
     title: { text: plain(title) },
@@ -81,16 +105,22 @@ function axis(title, more = {}) {
   };
 }
 
-const logOrLinear = (isLog) =>
+/** @param {boolean} isLog */
+export const logOrLinear = (isLog) =>
   isLog ? { type: "log", nticks: 6, tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" };
 
+/** @param {string} text @param {number} width */
 function wrapped(text, width) {
   const lines = text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "g")) ?? [];
   return lines.map(plain);
 }
 
-// The title and the legend are part of the chart, so that a saved picture has them too.
-function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
+/**
+ * The title and the legend are part of the chart, so that a saved picture has them too.
+ * @param {Chart} chart @param {string} title @param {any[]} traces
+ * @param {Record<string, any>} layout
+ */
+export function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
   const width = chart.clientWidth;
   const entries = traces
     .filter((trace) => trace.showlegend !== false)
@@ -154,8 +184,12 @@ function plot(chart, title, traces, { height = 430, legendTitle, ...layout }) {
     );
 }
 
-// A click on the legend filters the whole page, or the frontier would be of points that are hidden.
-function filterByLegend(chart, view, dimension) {
+/**
+ * A click on the legend filters the whole page, or the frontier would be of points that are
+ * hidden.
+ * @param {Chart} chart @param {View} view @param {Dimension} dimension
+ */
+export function filterByLegend(chart, view, dimension) {
   chart.removeAllListeners("plotly_legendclick");
   chart.on("plotly_legendclick", ({ data, curveNumber }) => {
     const value = data[curveNumber].legendgroup;
@@ -166,8 +200,11 @@ function filterByLegend(chart, view, dimension) {
   });
 }
 
-// What a chart is of, for its title.
-function subjectOf(view) {
+/**
+ * What a chart is of, for its title.
+ * @param {View} view
+ */
+export function subjectOf(view) {
   const filters = [...view.filters.values()].map((values) =>
     values.size > 3 ? "" : [...values].join(" or "),
   );

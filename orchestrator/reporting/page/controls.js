@@ -1,9 +1,15 @@
-// The menus and the filters.
+// The menus, the filters, and the fields in which targets are set.
+
+import { action, byId, disclosure, element, fill, metricChoices, offer, once } from "./elements.js";
+import { DIMENSIONS, directionOf, INTERACTIVITY, METRICS, VIEWS, valuesOf } from "./points.js";
+import { inOrder, unique } from "./text.js";
+import { among, choose } from "./view.js";
 
 // A filter with more letters than this is folded away.
 const ROOM_FOR_CHIPS = 110;
 
-function drawControls(view) {
+/** @param {View} view */
+export function drawControls(view) {
   const names = [...VIEWS.keys()].sort(inOrder).map((name) => [name, name]);
   offer("view", names, view.name, (name) => choose({ view: name }), true);
   offer(
@@ -25,7 +31,10 @@ function drawControls(view) {
   );
 }
 
-// With none of its values ticked, all are shown.
+/**
+ * With none of its values ticked, all are shown.
+ * @param {View} view @param {Dimension} dimension
+ */
 function filterFor(view, dimension) {
   const chosen = view.filters.get(dimension) ?? new Set();
   const values = unique([
@@ -55,5 +64,91 @@ function filterFor(view, dimension) {
     false,
     `${dimension.title}: ${chosen.size || "all"} of ${values.length}`,
     chips,
+  );
+}
+
+// A target is applied once the typing has paused for this long.
+const TYPING_MS = 250;
+const EXAMPLES = { s: "2 or 500ms", "0 to 1": "0.99 or 99%" };
+/** @param {string} metric */
+const signFor = (metric) => (directionOf(metric) > 0 ? ">" : "<");
+
+// Of the fields as they stand, so that nothing typed is lost to a click on another.
+function saveTargets(change = (texts) => texts) {
+  const texts = [...byId("targets").querySelectorAll(".target")].map((row) =>
+    [...row.querySelectorAll("select, input")].map((field) => field.value).join(""),
+  );
+  const changed = change(texts);
+  choose({ target: changed.length ? changed : "" });
+}
+
+/**
+ * The fields are kept while only their text changes, since someone may be typing in one.
+ * @param {View} view @param {Target[]} targets
+ */
+export function drawTargets(view, targets) {
+  once("targets", [view.metrics, targets.map(({ metric, sign }) => metric + sign)], () => {
+    const unused = view.metrics.filter(
+      (metric) => !targets.some((target) => target.metric === metric),
+    );
+    const next = among(unused, INTERACTIVITY, "p99_ttft", "median_ttft");
+    const add = () => {
+      saveTargets((texts) => [...texts, next + signFor(next)]);
+      byId(`target-${targets.length}`).focus();
+    };
+    fill(
+      "targets",
+      targets.map((target, number) => targetRow(target, number, view.metrics)),
+      next && element("button", { id: "add-target", onclick: add }, "Add a target"),
+    );
+  });
+  targets.forEach(({ metric, typed, value }, number) => {
+    const { unit } = METRICS[metric];
+    const field = byId(`target-${number}`);
+    if (field.value !== typed) field.value = typed;
+    const hint = element(
+      typed ? "span.bad" : "span.quiet",
+      ` Not applied: write a number such as ${EXAMPLES[unit] ?? 50}.`,
+    );
+    fill(
+      `target-${number}-unit`,
+      (value == null || !/(s|%)\s*$/i.test(typed)) && unit,
+      value == null && hint,
+    );
+  });
+}
+
+/** @param {Target} target @param {number} number @param {string[]} metrics */
+function targetRow({ metric, sign }, number, metrics) {
+  const id = `target-${number}`;
+  const menu = (name, choices, chosen, onchange) =>
+    element(
+      "select",
+      { id: `${id}-${name}`, ariaLabel: name, onchange },
+      choices.map(([value, text]) => new Option(text, value, false, value === chosen)),
+    );
+  // Another metric has another unit, so the number does not carry over to it.
+  const changeMetric = ({ target }) =>
+    saveTargets((texts) => texts.with(number, target.value + signFor(target.value)));
+  let pause;
+  const oninput = () => {
+    clearTimeout(pause);
+    pause = setTimeout(saveTargets, TYPING_MS);
+  };
+  return element(
+    "div.target",
+    menu("metric", metricChoices(unique([...metrics, metric])), metric, changeMetric),
+    menu(
+      "bound",
+      [
+        ["<", "at most"],
+        [">", "at least"],
+      ],
+      sign,
+      () => saveTargets(),
+    ),
+    element("input", { id, type: "text", ariaLabel: "limit", autocomplete: "off", oninput }),
+    element("span", { id: `${id}-unit` }),
+    action("Remove", () => saveTargets((texts) => texts.toSpliced(number, 1))),
   );
 }

@@ -1,11 +1,20 @@
 // Elements of the page. Users' text reaches them only as text nodes.
 
+import { labelOf, nameOf } from "./points.js";
+import { joined, whole } from "./text.js";
+import { pick } from "./view.js";
+
 const ROWS_AT_ONCE = 200;
-const byId = (id) => document.getElementById(id);
+/** @param {string} id @returns {any} */
+export const byId = (id) => document.getElementById(id);
+/** @param {Child} child */
 const isContent = (child) => child || child === 0;
 
-// `element("p.quiet", {title}, ...children)`. The properties may be left out, and so may a child.
-function element(selector, ...rest) {
+/**
+ * `element("p.quiet", {title}, ...children)`. The properties may be left out, and so may a child.
+ * @param {string} selector @param {...any} rest @returns {any}
+ */
+export function element(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const made = document.createElement(tag);
   made.classList.add(...classes);
@@ -14,25 +23,37 @@ function element(selector, ...rest) {
   return made;
 }
 
-const fill = (id, ...children) => byId(id).replaceChildren(...children.flat(2).filter(isContent));
-const action = (text, onclick) => element("button.link", { onclick }, text);
-const pointLink = (point, text = nameOf(point)) => action(text, () => pick(point));
-const bullets = (items) =>
+/** @param {string} id @param {...Child} children */
+export const fill = (id, ...children) =>
+  byId(id).replaceChildren(...children.flat(2).filter(isContent));
+/** @param {Child} text @param {() => void} onclick */
+export const action = (text, onclick) => element("button.link", { onclick }, text);
+/** @param {Point} point */
+export const pointLink = (point, text = nameOf(point)) => action(text, () => pick(point));
+/** @param {any[]} items */
+export const bullets = (items) =>
   items.length > 0 &&
   element(
     "ul",
     items.map((item) => element("li", item)),
   );
 
-// Shows or hides a section, and says which.
-function reveal(name, isShown) {
+/**
+ * Shows or hides a section, and says which.
+ * @param {string} name @param {boolean} isShown
+ */
+export function reveal(name, isShown) {
   byId(`${name}-section`).hidden = !isShown;
   return isShown;
 }
 
-// `choices` are pairs of a value and its text. A menu with nothing to choose is hidden, unless
-// `always`.
-function offer(id, choices, chosen, onchoice, always = false) {
+/**
+ * `choices` are pairs of a value and its text. A menu with nothing to choose is hidden, unless
+ * `always`.
+ * @param {string} id @param {string[][]} choices @param {string | undefined} chosen
+ * @param {(value: string) => void} onchoice
+ */
+export function offer(id, choices, chosen, onchoice, always = false) {
   const menu = byId(id);
   menu.replaceChildren(
     ...choices.map(([value, text]) => new Option(text, value, false, value === chosen)),
@@ -41,12 +62,16 @@ function offer(id, choices, chosen, onchoice, always = false) {
   menu.parentNode.hidden = choices.length < (always ? 1 : 2);
 }
 
-const metricChoices = (metrics) => metrics.map((metric) => [metric, labelOf(metric)]);
+/** @param {string[]} metrics */
+export const metricChoices = (metrics) => metrics.map((metric) => [metric, labelOf(metric)]);
 
-// A column has a `heading`, a `cell` for a row, and perhaps a `kind` for its style. Long tables
-// grow on request.
-function table(columns, rows, rowKind = () => "") {
-  const cellOf = (tag, { kind }, content) => element(joined([tag, kind], "."), content);
+/**
+ * A column has a `heading`, a `cell` for a row, and perhaps a `kind` for its style. Long tables
+ * grow on request.
+ * @param {Column[]} columns @param {any[]} rows @param {(row: any) => string | false} rowKind
+ */
+export function table(columns, rows, rowKind = () => "") {
+  const cellOf = (tag, column, content) => element(joined([tag, column.kind], "."), content);
   const rowOf = (row) =>
     element(
       joined(["tr", rowKind(row)], "."),
@@ -73,7 +98,11 @@ function table(columns, rows, rowKind = () => "") {
 // Whether a <details> is open outlasts the drawing of the page.
 const opened = new Map();
 
-function disclosure(name, isOpen, summary, ...content) {
+/**
+ * @param {string} name @param {boolean} isOpen @param {Child} summary
+ * @param {...Child} content
+ */
+export function disclosure(name, isOpen, summary, ...content) {
   const details = element(
     "details",
     { open: opened.get(name) ?? isOpen },
@@ -87,8 +116,11 @@ function disclosure(name, isOpen, summary, ...content) {
 // What each part of the page was last drawn for.
 const drawnFor = new Map();
 
-// Draws a part only if its inputs have changed.
-function once(name, inputs, draw) {
+/**
+ * Draws a part only if its inputs have changed.
+ * @param {string} name @param {unknown} inputs @param {() => void} draw
+ */
+export function once(name, inputs, draw) {
   const key = JSON.stringify(inputs);
   if (drawnFor.get(name) === key) return;
   drawnFor.set(name, key);

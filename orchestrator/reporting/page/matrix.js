@@ -1,6 +1,22 @@
 // The effect of each key of a matrix: between points that differ in that key and in nothing else.
 
-function drawMatrix(view, targets) {
+import { element, fill, pointLink, reveal, table } from "./elements.js";
+import {
+  bestOf,
+  DATA,
+  DIMENSIONS,
+  hasFailedTwin,
+  LOADS,
+  latest,
+  METRICS,
+  POINTS,
+  THROUGHPUT,
+  unverifiedLeader,
+} from "./points.js";
+import { change, tenths, unique } from "./text.js";
+
+/** @param {View} view @param {Target[]} targets */
+export function drawMatrix(view, targets) {
   // A key of the model or of the workload leads to other views, so a pair may reach into one.
   const allowed = new Set(latest(view.passing(LOADS), view.colour.id === "run"));
   const pairs = DATA.pairs
@@ -28,7 +44,11 @@ function drawMatrix(view, targets) {
     );
 }
 
-function effectOf({ key, of }, view, targets, pairs) {
+/**
+ * @param {Dimension} dimension @param {View} view @param {Target[]} targets
+ * @param {Pair[]} pairs
+ */
+function effectOf({ key = "", of }, view, targets, pairs) {
   const loads = view.loads.filter((point) => point.matrix.has(key));
   const values = unique(
     [...pairs.map(({ from }) => from), ...loads, ...pairs.map(({ to }) => to)].map(of),
@@ -42,7 +62,7 @@ function effectOf({ key, of }, view, targets, pairs) {
     },
     { heading: "Pairs", kind: "number", cell: (value) => leadingTo(value).length || "" },
     ...unique([view.y, view.x]).map((metric) => ({
-      heading: `Effect on ${METRICS.get(metric).title}`,
+      heading: `Effect on ${METRICS[metric].title}`,
       kind: "number",
       cell: (value) => effectOn(metric, leadingTo(value)),
     })),
@@ -65,9 +85,10 @@ function effectOf({ key, of }, view, targets, pairs) {
   return element("div.effect", element("h3", key), table(columns, values), lack);
 }
 
+/** @param {string} metric @param {Pair[]} pairs */
 function effectOn(metric, pairs) {
   const ratios = pairs
-    .map(({ from, to }) => valueOf(to, metric) / valueOf(from, metric))
+    .map(({ from, to }) => (to.value(metric) ?? 0) / (from.value(metric) ?? 0))
     .filter((ratio) => ratio > 0 && ratio < Infinity)
     .sort((a, b) => a - b);
   if (!ratios.length) return "";
@@ -75,11 +96,18 @@ function effectOn(metric, pairs) {
   return [
     change(mean - 1),
     ratios.length > 1 &&
-      element("span.quiet", ` (${change(ratios[0] - 1)} to ${change(ratios.at(-1) - 1)})`),
+      element(
+        "span.quiet",
+        ` (${change(ratios[0] - 1)} to ${change(ratios[ratios.length - 1] - 1)})`,
+      ),
   ];
 }
 
+/** @param {Point[]} points @param {Target[]} targets */
 function bestCell(points, targets) {
   const best = bestOf(points, targets);
-  return best ? pointLink(best, tenths(valueOf(best, THROUGHPUT))) : points.length > 0 && "none";
+  const shown = best ?? unverifiedLeader(points, targets);
+  if (!shown) return points.some(hasFailedTwin) ? "twin failed" : points.length > 0 && "none";
+  const link = pointLink(shown, tenths(shown.value(THROUGHPUT) ?? 0));
+  return [link, !best && element("span.quiet", " (accuracy not checked)")];
 }

@@ -1,5 +1,23 @@
 // One point in full: what bound it, its timeline, its metrics, its notes and its commands.
 
+import { axis, lookOf, plain, plot, themed } from "./charts.js";
+import { bullets, byId, element, fill, pointLink, table } from "./elements.js";
+import {
+  DATA,
+  INTERACTIVITY,
+  isOk,
+  labelOf,
+  METRICS,
+  metricsOf,
+  nameOf,
+  originOf,
+  POINTS,
+  statusOf,
+  THROUGHPUT,
+} from "./points.js";
+import { capital, figure, inOrder, joined, unique } from "./text.js";
+import { choose } from "./view.js";
+
 const STATISTICS = ["mean", "median", "p90", "p95", "p99", "p99.9", "std"];
 const LATENCY = /^(mean|median|p[\d.]+|std)_(ttft|tpot|itl|e2el|intvty)$/;
 const OF_REQUESTS = {
@@ -21,7 +39,8 @@ const OF_PROCESSES = {
 };
 const STRIP_HEIGHT = 92;
 
-function drawPanel(point) {
+/** @param {Point | undefined} point */
+export function drawPanel(point) {
   const panel = byId("picked");
   for (const chart of panel.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
   panel.hidden = !point;
@@ -37,10 +56,7 @@ function drawPanel(point) {
     element("h2", nameOf(point)),
     element(
       "p.quiet",
-      joined(
-        [point.view, point.source, point.date, point.image, point.point && `id ${point.point}`],
-        " · ",
-      ),
+      joined([point.view, point.run, point.date, point.image, point.id && `id ${point.id}`], " · "),
     ),
     element(
       point.status === "failed" ? "p.bad" : "p",
@@ -64,19 +80,21 @@ function drawPanel(point) {
   if (timeline) drawTimeline(chart, point, timeline);
 }
 
+/** @param {string} title @param {Child} content */
 const part = (title, content) => content && [element("h3", title), content];
 
+/** @param {Point} point */
 function metricTables(point) {
   const metrics = metricsOf([point]);
   const kinds = unique(metrics.map((metric) => metric.match(LATENCY)?.[2])).filter(Boolean);
   const statistics = STATISTICS.filter((each) =>
     kinds.some((kind) => metrics.includes(`${each}_${kind}`)),
   );
-  const cellOf = (metric) => metrics.includes(metric) && figure(valueOf(point, metric));
+  const cellOf = (metric) => metrics.includes(metric) && figure(point.value(metric));
   const latencies = [
     { heading: "", cell: (each) => each },
     ...kinds.map((kind) => ({
-      heading: capital(METRICS.get(`mean_${kind}`).label.replace("mean ", "")),
+      heading: capital(METRICS[`mean_${kind}`].label.replace("mean ", "")),
       kind: "number",
       cell: (each) => cellOf(`${each}_${kind}`),
     })),
@@ -94,6 +112,7 @@ function metricTables(point) {
   ];
 }
 
+/** @param {Point} point */
 function otherResults(point) {
   const all = POINTS.filter((each) => each.question === point.question).sort((a, b) =>
     inOrder(b.date, a.date),
@@ -104,29 +123,33 @@ function otherResults(point) {
       cell: (each) =>
         each === point
           ? element("strong", originOf(each))
-          : pointLink(each, originOf(each) || each.source),
+          : pointLink(each, originOf(each) || each.run),
     },
-    ...(point.twin ? ["score"] : [THROUGHPUT, INTERACTIVITY]).map((metric) => ({
+    ...(point.is_twin ? ["score"] : [THROUGHPUT, INTERACTIVITY]).map((metric) => ({
       heading: labelOf(metric),
       kind: "number",
-      cell: (each) => (isOk(each) ? figure(valueOf(each, metric)) : statusOf(each)),
+      cell: (each) => (isOk(each) ? figure(each.value(metric)) : statusOf(each)),
     })),
   ];
   return all.length > 1 && table(columns, all);
 }
 
+/** @param {string} command */
 function copyable(command) {
   const text = element("pre", command);
   const button = element("button", { onclick: () => copy() }, "Copy");
   // Selecting works on a page that plain HTTP has served too, which gets no clipboard.
   function copy() {
-    getSelection().selectAllChildren(text);
+    getSelection()?.selectAllChildren(text);
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   }
   return element("div.command", text, button);
 }
 
-// A strip for each series, on one axis of time.
+/**
+ * A strip for each series, on one axis of time.
+ * @param {Chart} chart @param {Point} point @param {Timeline} timeline
+ */
 function drawTimeline(chart, point, { step, latencies, workers, processes }) {
   const names = unique([...Object.keys(workers), ...Object.keys(processes)]);
   const stripsOf = (titles, tracks) =>

@@ -1,94 +1,66 @@
-// Targets, frontiers and the best point. These follow the CLI's rules, for what is shown.
+// Which point is best, and which are on the frontier. These are the rules of model/ranking.py, and
+// the cases in tests/ranking.json hold the two to the same answers. Nothing here knows the page.
 
-const PER = { ms: 1000, s: 1, "%": 100 };
-const UNIT_OF = { ms: "s", s: "s", "%": "0 to 1" };
+const THROUGHPUT = "tput_per_gpu";
 
-// `typed` is a number in the metric's unit, or one with a suffix that fits that unit.
-function targetFrom(text) {
-  const [, metric, sign, typed] = text.match(/^([^<>]+)([<>])=?(.*)$/) ?? [];
-  if (!METRICS.has(metric)) return null;
-  const { unit } = METRICS.get(metric);
-  const digits = typed.trim().replace(/,(?=\d{3}\b)(?<!^0,)/g, "");
-  const [, number, suffix] =
-    digits.toLowerCase().match(/^\$?((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) *(ms|s|%)?$/) ?? [];
-  const fits = !suffix || suffix === unit || UNIT_OF[suffix] === unit;
-  const value =
-    number && fits ? Number(number) / (suffix && suffix !== unit ? PER[suffix] : 1) : null;
-  const isUsable = value != null && !(unit === "0 to 1" && value > 1);
-  return { metric, sign, typed, value: isUsable ? value : null };
-}
-
-// The link's, or else those of the command, or else those of the newest recipe that has any.
-function targetsFor(params, points) {
-  const usual = DATA.targets.length
-    ? DATA.targets
-    : (points.findLast((point) => point.targets.length)?.targets ?? []);
-  return (params.has("target") ? params.getAll("target") : usual).map(targetFrom).filter(Boolean);
-}
-
-const inForce = (targets) => targets.filter((target) => target.value != null);
-
-function targetText({ metric, sign, value }) {
-  const { title, unit } = METRICS.get(metric);
-  return joined(
-    [title, sign === "<" ? "at most" : "at least", figure(value), unit !== "0 to 1" && unit],
-    " ",
-  );
-}
-
-const meets = (point, targets) =>
-  inForce(targets).every(({ metric, sign, value }) => {
-    const found = valueOf(point, metric);
+/** @param {Limit[]} targets @param {(metric: string) => number | null | undefined} figure */
+const allMet = (targets, figure) =>
+  targets.every(({ metric, sign, value }) => {
+    const found = figure(metric);
     return found != null && (sign === "<" ? found <= value : found >= value);
   });
 
-const canWin = (point) =>
-  isOk(point) && !point.overloaded && !point.inaccurate && valueOf(point, THROUGHPUT) != null;
+/**
+ * Its median has to meet every target, and so has one repeat. In a search, each repeat has.
+ * @param {Candidate} point @param {Limit[]} targets
+ */
+export function meets(point, targets) {
+  const repeats = point.repeats.map((figures) => allMet(targets, (metric) => figures[metric]));
+  const enough =
+    point.is_searched || !repeats.length ? !repeats.includes(false) : repeats.includes(true);
+  return enough && allMet(targets, (metric) => point.value(metric));
+}
 
-// The most throughput per GPU among the latest results, or undefined.
-function bestOf(points, targets) {
-  const rivals = latest(points).filter((point) => canWin(point) && meets(point, targets));
-  if (!rivals.length) return undefined;
-  // A search has measured its winner again. Its other points may be ahead only by luck.
-  const settled = new Set(
-    rivals
-      .filter((p) => p.searched && p.best && areItsOwn(targets, p))
-      .map((p) => p.source + p.recipe),
+/**
+ * The most throughput per GPU that meets the targets. Of equals, the quickest, then the first.
+ * Servers that keep up with the same open loop for each GPU are equals too.
+ * @template {Candidate} C @param {C[]} points @param {Limit[]} targets @returns {C | undefined}
+ */
+export function best(points, targets) {
+  /** @param {C} point */
+  const throughput = (point) => point.value(THROUGHPUT) ?? 0;
+  /** @param {C} point */
+  const latency = (point) => point.value("mean_e2el") ?? Number.MAX_VALUE;
+  /** @param {C} point */
+  const loadPerGpu = (point) =>
+    `${point.pace_kind} ${(point.level / (point.gpus || 1)).toPrecision(9)}`;
+  const rivals = points.filter((point) => point.value(THROUGHPUT) != null && meets(point, targets));
+  const most = rivals.reduce((top, point) => Math.max(top, throughput(point)), -Infinity);
+  const tops = rivals.filter((point) => throughput(point) === most);
+  const loads = new Set(tops.filter((point) => !point.concurrency).map(loadPerGpu));
+  const equals = rivals.filter(
+    (point) => throughput(point) === most || loads.has(loadPerGpu(point)),
   );
-  return winnerOf(
-    rivals.filter((point) => point.best || !settled.has(point.source + point.recipe)),
-  );
+  return equals.sort((a, b) => latency(a) - latency(b) || throughput(b) - throughput(a))[0];
 }
 
-function areItsOwn(targets, point) {
-  const texts = (own) => inForce(own).map(targetText).sort().join();
-  return texts(targets) === texts(point.targets.map(targetFrom));
-}
-
-// Servers that keep up with one open loop on as many GPUs differ in throughput only by chance.
-function winnerOf(points) {
-  const loadOf = (point) =>
-    `${point.pace} ${Math.round(valueOf(point, "total_tput") / valueOf(point, THROUGHPUT))}`;
-  const top = highest(points, (point) => valueOf(point, THROUGHPUT));
-  const tied = top.concurrency ? [] : points.filter((point) => loadOf(point) === loadOf(top));
-  return highest([top, ...tied], (point) => -(valueOf(point, "mean_e2el") ?? Infinity));
-}
-
-// The points that no other beats on both metrics. There are none unless both have a direction.
-function frontierOf(points, across, up) {
-  if (!directionOf(across) || !directionOf(up)) return [];
-  const placeOf = (point) =>
-    [across, up].map((metric) => directionOf(metric) * valueOf(point, metric));
-  const placed = points
-    .filter((point) => !point.overloaded)
-    .map((point) => [...placeOf(point), point]);
-  let [lastX, lastY] = [Infinity, -Infinity];
-  const found = [];
-  for (const [x, y, point] of placed.sort((a, b) => b[0] - a[0] || b[1] - a[1])) {
-    if (y > lastY || (x === lastX && y === lastY)) {
-      [lastX, lastY] = [x, y];
-      found.push(point);
+/**
+ * The points that no other beats on both axes. There are none unless both have a direction.
+ * @template {Candidate} C @param {C[]} points @param {Axis} across @param {Axis} up
+ */
+export function frontier(points, across, up) {
+  if (!across.better || !up.better) return [];
+  const placed = points.flatMap((point) => {
+    const [x, y] = [point.value(across.name), point.value(up.name)];
+    return x == null || y == null ? [] : [{ x: across.better * x, y: up.better * y, point }];
+  });
+  let last = { x: Infinity, y: -Infinity };
+  const unbeaten = [];
+  for (const { x, y, point } of placed.sort((a, b) => b.x - a.x || b.y - a.y)) {
+    if (y > last.y || (x === last.x && y === last.y)) {
+      last = { x, y };
+      unbeaten.push(point);
     }
   }
-  return found;
+  return unbeaten;
 }

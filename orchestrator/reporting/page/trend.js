@@ -1,12 +1,32 @@
 // Each curve from day to day, with its steps and drifts marked. They are those of `infersweep
 // trend`.
 
+import {
+  axis,
+  filterByLegend,
+  groupsOf,
+  looksFor,
+  plain,
+  plot,
+  subjectOf,
+  themed,
+} from "./charts.js";
+import { CROWD } from "./curves.js";
+import { action, byId, element, fill, metricChoices, offer, reveal, table } from "./elements.js";
+import { DATA, dimensionCalled, METRICS, POINTS, THROUGHPUT } from "./points.js";
+import { capital, change, counted, grouped, inOrder, joined } from "./text.js";
+import { among, choose, View } from "./view.js";
+
 const TURNS_LABELLED = 12;
 
-// Runs of one day lie apart by their times.
+/**
+ * Runs of one day lie apart by their times.
+ * @param {string} run @param {string} date
+ */
 const whenOf = (run, date) => DATA.runs[run]?.created.slice(0, 19) ?? date;
 
-function drawTrend(view) {
+/** @param {View} view */
+export function drawTrend(view) {
   const here = new Set(view.all);
   const run = dimensionCalled("run");
   const everyDay = view.until ? new View(withoutUntil(view.params)) : view;
@@ -14,7 +34,7 @@ function drawTrend(view) {
     ({ point }) => here.has(POINTS[point]) && everyDay.passing([POINTS[point]], run).length,
   );
   if (!reveal("trend", own.length > 0)) return;
-  const metrics = [...METRICS.keys()].filter((metric) =>
+  const metrics = Object.keys(METRICS).filter((metric) =>
     own.some((line) => line.metric === metric),
   );
   const metric = among(metrics, view.params.get("trend"), THROUGHPUT);
@@ -34,10 +54,10 @@ function drawTrend(view) {
       turnTrace(group, worse, turns.length <= TURNS_LABELLED),
     ),
   ];
-  plot(byId("trend"), `${subjectOf(everyDay)}: ${METRICS.get(metric).title} over time`, traces, {
+  plot(byId("trend"), `${subjectOf(everyDay)}: ${METRICS[metric].title} over time`, traces, {
     legendTitle: colour.title,
     xaxis: axis("Date", { type: "date" }),
-    yaxis: axis(`${capital(METRICS.get(metric).title)}, against the curve's median`, {
+    yaxis: axis(`${capital(METRICS[metric].title)}, against the curve's median`, {
       tickformat: "+.1~%",
     }),
   });
@@ -45,9 +65,11 @@ function drawTrend(view) {
   drawTurns(turns, lines.length);
 }
 
+/** @param {URLSearchParams} params */
 const withoutUntil = (params) =>
   new URLSearchParams([...params].filter(([name]) => name !== "until"));
 
+/** @param {string} name @param {TrendLine[]} lines @param {Look} look @param {string} metric */
 function trendTrace(name, lines, look, metric) {
   const along = (of) =>
     lines.flatMap((line) => [...line.dates.map((_, day) => of(line, day)), null]);
@@ -64,10 +86,11 @@ function trendTrace(name, lines, look, metric) {
         : "lines+markers",
     marker: { ...look, size: 4 },
     line: { color: look.color, width: 1.2 },
-    hovertemplate: `%{text}<br>${plain(capital(METRICS.get(metric).title))}: %{y:+.1%} against its median<extra></extra>`,
+    hovertemplate: `%{text}<br>${plain(capital(METRICS[metric].title))}: %{y:+.1%} against its median<extra></extra>`,
   };
 }
 
+/** @param {TrendChange} turn */
 const turnText = (turn) =>
   joined([
     `${turn.kind} ${change(turn.change)}`,
@@ -75,6 +98,7 @@ const turnText = (turn) =>
     turn.pace && `only at ${turn.pace}`,
   ]);
 
+/** @param {LineChange[]} turns @param {boolean} worse @param {boolean} isLabelled */
 function turnTrace(turns, worse, isLabelled) {
   const dayOf = ({ line, run, date }) =>
     line.dates.findIndex((each, day) => each === date && line.runs[day] === run);
@@ -106,6 +130,7 @@ function turnTrace(turns, worse, isLabelled) {
   };
 }
 
+/** @param {LineChange[]} turns @param {number} curves */
 function drawTurns(turns, curves) {
   const columns = [
     { heading: "Date", kind: "whole", cell: (turn) => turn.date },

@@ -1,11 +1,29 @@
 // What the reader has chosen. The link alone holds it, so the menus and the charts cannot disagree.
 
-const MOST_COLOURS = 48;
-const FEW = 8;
-const link = () => new URLSearchParams(location.hash.slice(1));
+import {
+  DATA,
+  DIMENSIONS,
+  dimensionCalled,
+  INTERACTIVITY,
+  isOk,
+  latest,
+  METRICS,
+  metricsOf,
+  THROUGHPUT,
+  VIEWS,
+  valuesOf,
+} from "./points.js";
+import { figure, joined, unique } from "./text.js";
 
-// A null takes a choice back, and a list gives several. Any other choice closes the point's panel.
-function choose(choices) {
+export const MOST_COLOURS = 48;
+const FEW = 8;
+export const link = () => new URLSearchParams(location.hash.slice(1));
+
+/**
+ * A null takes a choice back, and a list gives several. Any other choice closes the point's panel.
+ * @param {Record<string, any>} choices
+ */
+export function choose(choices) {
   const params = link();
   if (!("sort" in choices)) params.delete("point");
   for (const [name, value] of Object.entries(choices)) {
@@ -17,26 +35,72 @@ function choose(choices) {
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
-const pick = (point) => choose({ point: point.number });
+/** @param {Point} point */
+export const pick = (point) => choose({ point: point.number });
 
-// The link's choice if it has data, or else the first of the usual ones that has.
-const among = (offered, ...wanted) => wanted.find((each) => offered.includes(each)) ?? offered[0];
+/**
+ * The link's choice if it has data, or else the first of the usual ones that has.
+ * @param {string[]} offered @param {...any} wanted @returns {string}
+ */
+export const among = (offered, ...wanted) =>
+  wanted.find((each) => offered.includes(each)) ?? offered[0];
 
-const isVariantOf = (curve, server) =>
-  curve.startsWith(server) && /^ (by |\S+\.\S+=)/.test(curve.slice(server.length));
+const PER = { ms: 1000, s: 1, "%": 100 };
+const UNIT_OF = { ms: "s", s: "s", "%": "0 to 1" };
 
-class View {
+/**
+ * `typed` is a number in the metric's unit, or one with a suffix that fits that unit.
+ * @param {string} text @returns {Target | null}
+ */
+function targetFrom(text) {
+  const [, metric, sign, typed] = text.match(/^([^<>]+)([<>])=?(.*)$/) ?? [];
+  if (!Object.hasOwn(METRICS, metric)) return null;
+  const { unit } = METRICS[metric];
+  const digits = typed.trim().replace(/,(?=\d{3}\b)(?<!^0,)/g, "");
+  const [, number, suffix] =
+    digits.toLowerCase().match(/^\$?((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?) *(ms|s|%)?$/) ?? [];
+  const fits = !suffix || suffix === unit || UNIT_OF[suffix] === unit;
+  const value =
+    number && fits ? Number(number) / (suffix && suffix !== unit ? PER[suffix] : 1) : null;
+  const isUsable = value != null && !(unit === "0 to 1" && value > 1);
+  return { metric, sign, typed, value: isUsable ? value : null };
+}
+
+/**
+ * The link's, or else those of the command, or else those of the last of the points that has any.
+ * @param {URLSearchParams} params @param {Point[]} points
+ */
+export function targetsFor(params, points) {
+  const usual = DATA.targets.length
+    ? DATA.targets
+    : (points.findLast((point) => point.targets.length)?.targets ?? []);
+  return (params.has("target") ? params.getAll("target") : usual).flatMap(
+    (text) => targetFrom(text) ?? [],
+  );
+}
+
+/** @param {Limit} target */
+export function targetText({ metric, sign, value }) {
+  const { title, unit } = METRICS[metric];
+  return joined(
+    [title, sign === "<" ? "at most" : "at least", figure(value), unit !== "0 to 1" && unit],
+    " ",
+  );
+}
+
+export class View {
+  /** @param {URLSearchParams} params */
   constructor(params) {
     this.params = params;
     const names = [...VIEWS.keys()];
     this.name = among(
       names,
       params.get("view"),
-      names.find((name) => VIEWS.get(name).some((p) => !p.twin && isOk(p))),
+      names.find((name) => VIEWS.get(name)?.some((p) => !p.is_twin && isOk(p))),
     );
     this.all = VIEWS.get(this.name) ?? [];
     // A twin may run where no load does, and that is no choice for the charts.
-    const loads = this.all.filter((point) => !point.twin);
+    const loads = this.all.filter((point) => !point.is_twin);
     this.main = loads.length ? loads : this.all;
     this.filters = this.#filters();
     this.dates = unique(this.main.map((point) => point.date))
@@ -54,7 +118,7 @@ class View {
     );
 
     this.shown = latest(this.passing(this.all), this.colour.id === "run");
-    this.loads = this.shown.filter((point) => !point.twin);
+    this.loads = this.shown.filter((point) => !point.is_twin);
     this.measured = this.loads.filter(isOk);
     this.metrics = metricsOf(this.measured);
     this.x = among(this.metrics, params.get("x"), INTERACTIVITY, "median_e2el");
@@ -62,18 +126,25 @@ class View {
     this.isLog = (axis) => params.getAll("log").includes(axis);
   }
 
-  // Those that pass every filter, or every one `but` that of one dimension.
+  /**
+   * Those that pass every filter, or every one `but` that of one dimension.
+   * @param {Point[]} points @param {Dimension} [but]
+   */
   passing(points, but) {
     const filters = [...this.filters].filter(([dimension]) => dimension !== but);
     // One twin serves every kind of pace, and all the values of a matrix over the workload.
-    const serves = (twin, { key, id }, values) =>
-      key
-        ? !twin.matrix.has(key)
-        : id === "configuration" && [...values].some((curve) => isVariantOf(curve, twin.curve));
+    const serverOf = (point) => `${point.recipe}\n${point.server}`;
+    const curves = this.filters.get(dimensionCalled("configuration"));
+    const servers = new Set(
+      curves ? this.main.filter((p) => curves.has(p.curve)).map(serverOf) : [],
+    );
+    /** @param {Point} twin @param {Dimension} dimension */
+    const serves = (twin, { key, id }) =>
+      key ? !twin.matrix.has(key) : id === "configuration" && servers.has(serverOf(twin));
     const fits = (point) =>
       filters.every(
         ([dimension, values]) =>
-          values.has(dimension.of(point)) || (point.twin && serves(point, dimension, values)),
+          values.has(dimension.of(point)) || (point.is_twin && serves(point, dimension)),
       );
     return points.filter((point) => (!this.until || point.date <= this.until) && fits(point));
   }
@@ -90,18 +161,15 @@ class View {
   }
 
   #filters() {
-    const chosen = DIMENSIONS.map((dimension) => {
+    /** @type {Map<Dimension, Set<string>>} */
+    const filters = new Map();
+    for (const dimension of DIMENSIONS) {
       const typed = this.params.getAll(`only.${dimension.id}`);
-      return [
-        dimension,
-        new Set(
-          typed.length
-            ? valuesOf(dimension, this.main).filter((value) => typed.includes(value))
-            : [],
-        ),
-      ];
-    });
-    return new Map(chosen.filter(([, values]) => values.size));
+      const offered = typed.length ? valuesOf(dimension, this.main) : [];
+      const values = offered.filter((value) => typed.includes(value));
+      if (values.length) filters.set(dimension, new Set(values));
+    }
+    return filters;
   }
 
   // Those that differ here. Hundreds of configurations are no choice, unless there is no other.

@@ -1,29 +1,51 @@
 // The frontier, and latency against load.
 
+import {
+  alongCurves,
+  axis,
+  filterByLegend,
+  groupsOf,
+  hover,
+  logOrLinear,
+  looksFor,
+  plot,
+  subjectOf,
+  themed,
+  traceOf,
+} from "./charts.js";
+import { byId, fill, metricChoices, offer, reveal } from "./elements.js";
+import { directionOf, frontierOf, inForce, labelOf, METRICS } from "./points.js";
+import { counted, joined, unique, whole } from "./text.js";
+import { among, choose } from "./view.js";
+
 const PACES = {
   concurrency: "Concurrency (users)",
   "request rate": "Request rate (req/s)",
   speed: "Speed of the trace (times)",
 };
-const paceLabel = (points) =>
-  unique(points.map(({ paceKind }) => PACES[paceKind] ?? PACES.concurrency)).join(", or ");
-const PACE_AXIS = { type: "log", dtick: Math.log10(2), tickformat: ",.6~r" };
+/** @param {Point[]} points */
+export const paceLabel = (points) =>
+  unique(points.map(({ pace_kind }) => PACES[pace_kind] ?? PACES.concurrency)).join(", or ");
+export const PACE_AXIS = { type: "log", dtick: Math.log10(2), tickformat: ",.6~r" };
 // A chart has no more marks than this beside its frontiers, or it would take seconds to draw.
-const CROWD = 2500;
+export const CROWD = 2500;
 const CELLS = 128;
 
-const having = (points, ...metrics) =>
-  points.filter((point) => metrics.every((metric) => valueOf(point, metric) != null));
+/** @param {Point[]} points @param {...string} metrics */
+export const having = (points, ...metrics) =>
+  points.filter((point) => metrics.every((metric) => point.value(metric) != null));
 
-// Gives a filter that keeps one point of each colour in each cell of a grid, which is as fine as it
-// can be.
-// `axes` are functions that place a point, on the scale that it is drawn to.
+/**
+ * Gives a filter that keeps one point of each colour in each cell of a grid, which is as fine as
+ * it can be. `axes` are functions that place a point, on the scale that it is drawn to.
+ * @param {Point[]} points @param {Dimension} colour @param {Placer[]} axes
+ */
 function thinner(points, colour, axes) {
   if (points.length <= CROWD) return (own) => own;
   const [xs, ys] = axes.map((place) => {
-    const places = points.map(place);
+    const places = points.map((point) => place(point) ?? Number.NaN);
     const sorted = Float64Array.from(places.filter(Number.isFinite)).sort();
-    return places.map((each) => (each - sorted[0]) / (sorted.at(-1) - sorted[0]));
+    return places.map((each) => (each - sorted[0]) / (sorted[sorted.length - 1] - sorted[0]));
   });
   let kept = new Set(points);
   for (let cells = CELLS; kept.size > CROWD && cells > 1; cells /= 2) {
@@ -34,9 +56,11 @@ function thinner(points, colour, axes) {
   return (own) => own.filter((point) => kept.has(point));
 }
 
-const scaled = (place, isLog) => (isLog ? (point) => Math.log(place(point)) : place);
+/** @param {Placer} place @param {boolean} isLog */
+const scaled = (place, isLog) => (isLog ? (point) => Math.log(place(point) ?? 0) : place);
 
-function drawFrontier(view, targets, best) {
+/** @param {View} view @param {Target[]} targets @param {Point | undefined} best */
+export function drawFrontier(view, targets, best) {
   if (!reveal("frontier", view.measured.length > 0)) return;
   for (const name of ["x", "y"]) {
     offer(
@@ -51,7 +75,7 @@ function drawFrontier(view, targets, best) {
     Object.assign(byId(`log-${name}`), { checked: view.isLog(name), onchange });
   }
   const points = having(view.measured, view.x, view.y);
-  const [x, y] = [view.x, view.y].map((metric) => (point) => valueOf(point, metric));
+  const [x, y] = [view.x, view.y].map((metric) => (point) => point.value(metric));
   const hovertemplate = hover(labelOf(view.x), labelOf(view.y));
   const trace = (name, runs, style) => traceOf(name, runs, x, y, { hovertemplate, ...style });
   const thin = thinner(points, view.colour, [
@@ -99,7 +123,7 @@ function drawFrontier(view, targets, best) {
         marker: { symbol: "circle-open", size: 14, color: ink },
       }),
     );
-  if (points.includes(best))
+  if (best && points.includes(best))
     traces.push(
       trace("Best", [[best]], {
         meta: "best",
@@ -109,7 +133,7 @@ function drawFrontier(view, targets, best) {
     );
   plot(
     byId("pareto"),
-    `${subjectOf(view)}: ${METRICS.get(view.y).title} against ${METRICS.get(view.x).title}`,
+    `${subjectOf(view)}: ${METRICS[view.y].title} against ${METRICS[view.x].title}`,
     traces,
     {
       height: 480,
@@ -123,6 +147,7 @@ function drawFrontier(view, targets, best) {
   fill("caption", captionFor(view, points));
 }
 
+/** @param {Target[]} targets @param {string | null} across @param {string} up */
 function targetLines(targets, across, up) {
   const line = { color: themed("quiet"), width: 1, dash: "dash" };
   return inForce(targets)
@@ -141,17 +166,18 @@ function targetLines(targets, across, up) {
     .filter(Boolean);
 }
 
+/** @param {View} view @param {Point[]} points */
 function captionFor(view, points) {
   const aimless = [view.x, view.y].find((metric) => !directionOf(metric));
   const way = (metric) =>
-    `${directionOf(metric) > 0 ? "higher" : "lower"} ${METRICS.get(metric).title}`;
+    `${directionOf(metric) > 0 ? "higher" : "lower"} ${METRICS[metric].title}`;
   const replaced = view.passing(view.main).length - view.loads.length;
   const lacking = view.measured.length - points.length;
   return joined(
     [
       `${counted(points.length, "point")}.`,
       aimless
-        ? `There is no frontier, since neither more nor less ${METRICS.get(aimless).title} is better.`
+        ? `There is no frontier, since neither more nor less ${METRICS[aimless].title} is better.`
         : `A bold line is a colour's frontier, towards ${way(view.x)} and ${way(view.y)}.`,
       replaced > 0 && `Later results have replaced ${whole(replaced)} more.`,
       lacking > 0 && `Left out for lack of one of these metrics: ${whole(lacking)}.`,
@@ -163,7 +189,8 @@ function captionFor(view, points) {
   );
 }
 
-function drawScaling(view, targets) {
+/** @param {View} view @param {Target[]} targets */
+export function drawScaling(view, targets) {
   const latencies = view.metrics.filter((metric) =>
     /^(?!std).*_(ttft|tpot|itl|e2el)$/.test(metric),
   );
@@ -176,7 +203,7 @@ function drawScaling(view, targets) {
   );
   offer("latency", metricChoices(latencies), metric, (latency) => choose({ latency }), true);
   const points = having(view.measured, metric);
-  const [x, y] = [(point) => point.level, (point) => valueOf(point, metric)];
+  const [x, y] = [(point) => point.level, (point) => point.value(metric)];
   const [looks, thin] = [
     looksFor(view),
     thinner(points, view.colour, [scaled(x, true), scaled(y, true)]),
@@ -191,7 +218,7 @@ function drawScaling(view, targets) {
       line: { width: 1.5, color: looks(name).color },
     });
   });
-  plot(byId("scaling"), `${subjectOf(view)}: ${METRICS.get(metric).title} against load`, traces, {
+  plot(byId("scaling"), `${subjectOf(view)}: ${METRICS[metric].title} against load`, traces, {
     height: 380,
     legendTitle: view.colour.title,
     xaxis: axis(paceLabel(points), PACE_AXIS),
