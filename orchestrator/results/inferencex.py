@@ -21,6 +21,7 @@ from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Size
+from infersweep.orchestrator.results.points import medians
 from infersweep.orchestrator.results.rows import Accuracy, Row
 from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
@@ -336,9 +337,10 @@ def layout_of(row: Mapping[str, Any]) -> str:
 
 
 def export(manifest: Manifest, rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """Only ok points that kept up, since the format has no status."""
+    """The ok repeats of each point that kept up, since the format has no status."""
     jobs = {job.id: job for job in (*manifest.jobs, *manifest.reserve)}
-    kept = (row for row in rows if row.status is Status.OK and not row.overloaded)
+    behind = {point.key for point in medians(rows) if point.overloaded}
+    kept = (row for row in rows if row.status is Status.OK and row.key not in behind)
     return [_exported(jobs[row.job], row) for row in kept]
 
 

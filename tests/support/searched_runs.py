@@ -11,6 +11,7 @@ from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.monitor.next_point import points_for
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.basis import basis_now
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
 from support.runs import MemoryBackend
@@ -77,6 +78,8 @@ class Searched:
         assignment, results = storage.read(folder.assignment, Assignment), {}
         job, failure, held = assignment.job, None, START_SECONDS
         context = SimpleNamespace(folder=folder, assignment=assignment, job=job, save=storage.write)
+
+        storage.write(folder.basis, basis_now(job, assignment.cluster))
 
         def report(point, ready=True):
             began = time.time() - held

@@ -1,5 +1,6 @@
 """A search under the supervisor: its jobs, its twins, its budget, and what its rows say."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -13,12 +14,14 @@ from infersweep.orchestrator.control.supervision.gatekeeper import Gatekeeper
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.reporting import answers
+from infersweep.orchestrator.reporting.answers import run_answers
 from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.knowledge import spent_by
+from infersweep.orchestrator.runs.records import Progress
 from infersweep.orchestrator.runs.state import read_states
 from support.searched_runs import (
     BEST,
@@ -389,3 +392,16 @@ def test_bad_input(project, keys, options, message):
 def test_a_search_cannot_share_a_server_with_another_recipe(tmp_path):
     with pytest.raises(infersweep.InputError, match="run the two apart"):
         Searched(tmp_path, [recipe(), recipe(name="other", search="none")])
+
+
+def test_a_search_whose_budget_paid_for_no_point_fails_and_judges_none(tmp_path):
+    search = Searched(tmp_path, recipe(search={"budget": 50 / 3600}))
+    search.supervisor.step()
+    (request,) = search.backend.live
+    began, folder = time.time() - 60, AttemptFolder(search.run.path / request.folder)
+    storage.write(folder.progress, Progress(began, "loading", None, began))
+    search.backend.start(request)
+    search.supervisor.step()
+    rows = search.finish()
+    assert search.measured == [] and not infersweep.open_run(search.run.path).ok
+    assert list(run_answers(rows)) == ["the budget ran out before any point of w was measured"]

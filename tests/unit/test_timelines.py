@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.timeline import SLICES, Reading, Sensed, timeline_of
 from infersweep.orchestrator.monitor.clients.recorder import (
     MOST_READINGS,

@@ -1,4 +1,4 @@
-"""Our side of `runners/server/sensor.py`, which reads the CPU and the GPUs of each server process."""
+"""Our side of `runners/server/sensor.py`, which reads each server process's CPU and GPUs."""
 
 import statistics
 from collections import defaultdict
