@@ -222,7 +222,7 @@ class NotNow(Exception):
     """The backend cannot take the job yet. Ask again later."""
 
 
-class Process(Protocol):
+class Handle(Protocol):
     def poll(self) -> Exit | None: ...
 
     def terminate(self) -> None: ...
@@ -244,7 +244,7 @@ class Allocation(ABC):
         """Give every slot an address and free ports. Waiting is done by calling `pause`."""
 
     @abstractmethod
-    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+    def start(self, slot: Slot, command: Command, log: Path) -> Handle:
         """Start a command on the slot's node, seeing only the slot's GPUs."""
 
     @abstractmethod

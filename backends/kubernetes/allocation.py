@@ -21,15 +21,15 @@ from infersweep.backends.base import (
     Cause,
     Command,
     Exit,
+    Handle,
     JobRequest,
     NotNow,
     Pause,
-    Process,
     Slot,
 )
 from infersweep.backends.errors import swallowing
 from infersweep.backends.kubernetes import manifests, pods
-from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.api import KubernetesApi, Refusal
 from infersweep.backends.kubernetes.manifests import JOB_LABEL, RUN_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.relay import relay
@@ -38,7 +38,7 @@ POLL_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0
 
 
-class _GiveWay(Exception):
+class _NoRoom(Exception):
     """Not all of the job has room now."""
 
 
@@ -50,7 +50,7 @@ def longest_backoff(tries: int, queue_limit: float) -> float:
 class KubernetesAllocation(Allocation):
     def __init__(self, profile: KubernetesProfile, folder: Path, request: JobRequest) -> None:
         self._profile, self._folder, self._request = profile, folder, request
-        self._api = Api(profile, in_cluster=True)
+        self._api = KubernetesApi(profile, in_cluster=True)
         self._selector = f"{JOB_LABEL}={request.name},{SLOT_LABEL}"
         self._round = 0
         self.pods: dict[str, Object] = {}
@@ -65,7 +65,7 @@ class KubernetesAllocation(Allocation):
                 self._create(pause)
                 self._gather(pause)
                 break
-            except _GiveWay as reason:
+            except _NoRoom as reason:
                 while not self._release():
                     pause(POLL_SECONDS, str(reason))
                 # At random, so that two jobs which took half each do not meet again.
@@ -85,7 +85,7 @@ class KubernetesAllocation(Allocation):
             for slot in slots
         }
 
-    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+    def start(self, slot: Slot, command: Command, log: Path) -> Handle:
         """The log goes straight to the storage, where no rotation, outage or deletion loses it."""
         log.touch()
         log.chmod(0o666)
@@ -162,7 +162,7 @@ class KubernetesAllocation(Allocation):
                 except NotNow as outage:
                     pause(POLL_SECONDS, str(outage))
                 except Refusal as refusal:
-                    raise _GiveWay(pods.why_refused(str(refusal), totals)) from refusal
+                    raise _NoRoom(pods.why_refused(str(refusal), totals)) from refusal
 
     def _gather(self, pause: Pause) -> None:
         whole = time.monotonic()  # when the job last held all of its GPUs, or none
@@ -183,7 +183,7 @@ class KubernetesAllocation(Allocation):
             for slot in self._request.slots:
                 if exit := pods.ending(self.pods.get(slot.name)):
                     if exit.cause is Cause.PREEMPTED:
-                        raise _GiveWay(f"{slot.name} {exit.detail}")
+                        raise _NoRoom(f"{slot.name} {exit.detail}")
                     raise BackendError(f"{slot.name} {exit.detail or 'ended unasked'}", exit.cause)
             if not waiting:
                 return
@@ -195,7 +195,7 @@ class KubernetesAllocation(Allocation):
             if not (pods.is_unschedulable(waiting[-1]) and any(holds)):
                 whole = time.monotonic()
             elif time.monotonic() - whole > pods.patience(self._profile, waiting, events):
-                raise _GiveWay(reason)
+                raise _NoRoom(reason)
 
     def _look(self) -> None:
         found = self._api.items("pod", label_selector=self._selector)

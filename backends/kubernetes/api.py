@@ -34,7 +34,7 @@ class Refusal(BackendError):
         self.status = status
 
 
-class Api:
+class KubernetesApi:
     """A call raises `NotNow` if it may work later, and `Refusal` if the server said no."""
 
     def __init__(self, profile: KubernetesProfile, *, in_cluster: bool = False) -> None:

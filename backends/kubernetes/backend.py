@@ -24,7 +24,7 @@ from infersweep.backends.doctor import Check, Need
 from infersweep.backends.errors import swallowing
 from infersweep.backends.kubernetes import doctor, manifests, pods, rbac
 from infersweep.backends.kubernetes.allocation import KubernetesAllocation
-from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.api import KubernetesApi, Refusal
 from infersweep.backends.kubernetes.manifests import (
     ACCOUNT,
     JOB_LABEL,
@@ -43,7 +43,7 @@ class KubernetesBackend(Backend[KubernetesProfile]):
     def __init__(self, profile: KubernetesProfile, root: Path) -> None:
         super().__init__(profile, root)
         self.poll_interval = profile.poll_interval
-        self._api = Api(profile)
+        self._api = KubernetesApi(profile)
         self._transfer = Transfer(profile, self._api, root)
         self._events: list[Object] | None = None
 

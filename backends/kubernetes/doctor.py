@@ -6,14 +6,14 @@ from infersweep.backends import doctor
 from infersweep.backends.base import BackendError, NotNow
 from infersweep.backends.doctor import Check, Need
 from infersweep.backends.kubernetes import pods, rbac
-from infersweep.backends.kubernetes.api import Api
+from infersweep.backends.kubernetes.api import KubernetesApi
 from infersweep.backends.kubernetes.manifests import ACCOUNT, STORAGE
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
 
 
 def examine(
-    profile: KubernetesProfile, api: Api, transfer: Transfer, needs: Sequence[Need]
+    profile: KubernetesProfile, api: KubernetesApi, transfer: Transfer, needs: Sequence[Need]
 ) -> Iterator[Check]:
     step = "access"
     try:
@@ -48,19 +48,21 @@ def examine(
         transfer.close()
 
 
-def _lacking(profile: KubernetesProfile, api: Api) -> Iterator[str]:
+def _lacking(profile: KubernetesProfile, api: KubernetesApi) -> Iterator[str]:
     for group, resource, verbs in rbac.user_rules(profile, bool(profile.secrets)):
         yield from (f"{v} {resource}" for v in verbs if not _may(profile, api, group, resource, v))
 
 
-def _may(profile: KubernetesProfile, api: Api, group: str, resource: str, verb: str) -> bool:
+def _may(
+    profile: KubernetesProfile, api: KubernetesApi, group: str, resource: str, verb: str
+) -> bool:
     resource, _, subresource = resource.partition("/")
     what = {"group": group, "resource": resource, "subresource": subresource, "verb": verb}
     body = {"spec": {"resourceAttributes": {**what, "namespace": profile.namespace}}}
     return bool(api.call("create", "self_subject_access_review", body=body)["status"]["allowed"])
 
 
-def _capacity(profile: KubernetesProfile, api: Api) -> Check:
+def _capacity(profile: KubernetesProfile, api: KubernetesApi) -> Check:
     if (gpus := pods.capacity(profile, api)) is None:
         return Check("capacity", True, "unknown: nodes may not be listed, or do not count GPUs")
     fit = sum(count >= profile.gpus_per_node for count in gpus)

@@ -8,7 +8,7 @@ from kubernetes.utils import parse_quantity
 from infersweep.backends.base import BackendError, Cause, Exit, JobRequest
 from infersweep.backends.errors import swallowing
 from infersweep.backends.images import is_refusal
-from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.api import KubernetesApi, Refusal
 from infersweep.backends.kubernetes.manifests import MAIN, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
@@ -164,7 +164,7 @@ def account(name: str, pods: Sequence[Object], events: Sequence[Object]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def capacity(profile: KubernetesProfile, api: Api) -> list[int] | None:
+def capacity(profile: KubernetesProfile, api: KubernetesApi) -> list[int] | None:
     """The GPUs of each node that the profile's pods may go to.
 
     None if we may not see that, or if a class of devices hands them out, which no node counts.

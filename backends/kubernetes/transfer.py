@@ -12,7 +12,7 @@ from typing import Any
 from infersweep.backends.base import BackendError, NotNow
 from infersweep.backends.errors import swallowing
 from infersweep.backends.kubernetes import courier, manifests, pods
-from infersweep.backends.kubernetes.api import Api, Refusal
+from infersweep.backends.kubernetes.api import KubernetesApi, Refusal
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 
 CHUNK_BYTES = 8 * 2**20
@@ -23,7 +23,7 @@ Piece = tuple[str, int, int]  # name, offset, size
 
 
 class Transfer:
-    def __init__(self, profile: KubernetesProfile, api: Api, root: Path) -> None:
+    def __init__(self, profile: KubernetesProfile, api: KubernetesApi, root: Path) -> None:
         self._profile, self._api, self._root = profile, api, root
         # One name for each run folder, so that the courier of a killed CLI is taken over.
         self._job = f"isw-courier-{uuid.uuid5(uuid.NAMESPACE_URL, str(root)).hex[:10]}"

@@ -14,7 +14,7 @@ from typing import IO
 
 import psutil
 
-from infersweep.backends import litter, masking, ports
+from infersweep.backends import leftovers, masking, ports
 from infersweep.backends.base import (
     DEVICE_VARIABLES,
     NO_MPI,
@@ -23,11 +23,11 @@ from infersweep.backends.base import (
     Backend,
     BackendError,
     Command,
+    Handle,
     JobRequest,
     JobStatus,
     NotNow,
     Pause,
-    Process,
     Slot,
     State,
     Submission,
@@ -200,9 +200,9 @@ class LocalAllocation(Allocation):
             for slot in self._slots
         }
 
-    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+    def start(self, slot: Slot, command: Command, log: Path) -> Handle:
         if tmp := os.environ.get(keeper.TMP_VARIABLE):
-            command = replace(command, env={**litter.temporary(tmp), **command.env})
+            command = replace(command, env={**leftovers.temporary(tmp), **command.env})
         if self._devices:
             visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
             command = replace(command, env={**command.env, self._variable: visible})

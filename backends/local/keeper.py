@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from infersweep.backends.litter import LOOK_SECONDS, Litter
+from infersweep.backends.leftovers import LOOK_SECONDS, Leftovers
 
 GRACE_SECONDS = 30
 PR_SET_CHILD_SUBREAPER = 36
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> None:
     if sys.platform == "linux":  # Orphans, daemons included, become our children and not init's.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     tmp = tempfile.mkdtemp(prefix="isw-")
-    litter = Litter(Path(tmp), lambda: psutil.Process().children(recursive=True))
+    leftovers = Leftovers(Path(tmp), lambda: psutil.Process().children(recursive=True))
     coordinator = subprocess.Popen(argv, env={**os.environ, TMP_VARIABLE: tmp})
 
     def stop(*_: object) -> None:
@@ -43,7 +43,7 @@ def main(argv: list[str]) -> None:
     signal.signal(signal.SIGALRM, lambda *_: coordinator.kill())
     signal.signal(signal.SIGTERM, stop)
     while coordinator.poll() is None:
-        litter.look()
+        leftovers.look()
         with suppress(subprocess.TimeoutExpired):
             coordinator.wait(LOOK_SECONDS)
     if code := coordinator.returncode:
@@ -51,7 +51,7 @@ def main(argv: list[str]) -> None:
     while left := psutil.Process().children(recursive=True):
         kill_all(left)
         psutil.wait_procs(left, timeout=0.2)
-    litter.remove()
+    leftovers.remove()
 
 
 if __name__ == "__main__":

@@ -19,10 +19,10 @@ from infersweep.backends.base import (
     BackendError,
     Cause,
     Command,
+    Handle,
     JobRequest,
     NotNow,
     Pause,
-    Process,
     Slot,
 )
 from infersweep.backends.child import Child, with_own_programs
@@ -63,7 +63,7 @@ class SlurmAllocation(Allocation):
             addresses[slot.name] = Address(node["host"], ports, python, node["node"])
         return addresses
 
-    def start(self, slot: Slot, command: Command, log: Path) -> Process:
+    def start(self, slot: Slot, command: Command, log: Path) -> Handle:
         profile, node = self._profile, self._nodes[slot.node]
         if not node["devices"]:
             node["devices"] = granted(

@@ -29,7 +29,7 @@ from infersweep.backends.doctor import Check, Need
 from infersweep.backends.errors import swallowing
 from infersweep.backends.slurm import commands, containers, endings, steps
 from infersweep.backends.slurm.allocation import SlurmAllocation
-from infersweep.backends.slurm.commands import Entry, Node
+from infersweep.backends.slurm.commands import Node, QueueEntry
 from infersweep.backends.slurm.endings import ENDINGS
 from infersweep.backends.slurm.profile import SlurmProfile, given
 
@@ -207,7 +207,7 @@ class SlurmBackend(Backend[SlurmProfile]):
             *chosen,
         ]
 
-    def _queue(self) -> list[Entry]:
+    def _queue(self) -> list[QueueEntry]:
         return commands.queue(self._owner)
 
     def _script(self, request: JobRequest) -> Path:
@@ -236,7 +236,7 @@ class SlurmBackend(Backend[SlurmProfile]):
             _log.info("leaving the import to a node: %s", error)
             self._left_to_nodes.add(image)
 
-    def _status(self, job: Submission, entries: Sequence[Entry]) -> JobStatus:
+    def _status(self, job: Submission, entries: Sequence[QueueEntry]) -> JobStatus:
         if live := [entry for entry in entries if entry.state not in ENDINGS]:
             if all(entry.state in WAITING for entry in live):
                 return JobStatus(State.PENDING, "" if live[0].reason == "None" else live[0].reason)

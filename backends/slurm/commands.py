@@ -58,7 +58,7 @@ def _table(heading: str, *argv: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueueEntry:
     id: str
     state: str
     reason: str
@@ -66,13 +66,13 @@ class Entry:
     name: str
 
 
-def queue(uid: int) -> list[Entry]:
+def queue(uid: int) -> list[QueueEntry]:
     """All of a user's jobs that the controller remembers, ended ones included."""
     options = ("--all", "--states=all", f"--user={uid}", "--format=%i|%T|%r|%N|%j")
     return _entries(_table("JOBID|", "squeue", *options))
 
 
-def history(ids: Collection[str]) -> list[Entry]:
+def history(ids: Collection[str]) -> list[QueueEntry]:
     """Empty where there is no accounting."""
     columns = "--format=JobID,State,Reason,NodeList,JobName"
     with swallowing(NotNow, doing="asking Slurm's accounting"):
@@ -81,9 +81,9 @@ def history(ids: Collection[str]) -> list[Entry]:
     return []
 
 
-def _entries(lines: list[str]) -> list[Entry]:
+def _entries(lines: list[str]) -> list[QueueEntry]:
     rows = (line.split("|", 4) for line in lines if line.count("|") >= 4)
-    return [Entry(id, state.partition(" ")[0], *rest) for id, state, *rest in rows]
+    return [QueueEntry(id, state.partition(" ")[0], *rest) for id, state, *rest in rows]
 
 
 @dataclass(frozen=True)

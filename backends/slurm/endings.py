@@ -6,7 +6,7 @@ from pathlib import Path
 from infersweep.backends.base import Cause, JobStatus, NotNow, State
 from infersweep.backends.errors import swallowing
 from infersweep.backends.slurm import commands
-from infersweep.backends.slurm.commands import Entry, Node
+from infersweep.backends.slurm.commands import Node, QueueEntry
 
 # Any state that is not here, COMPLETING and SUSPENDED among them, still holds its nodes.
 ENDINGS = {
@@ -30,7 +30,7 @@ LAST_WORDS = {
 _PROLOG = re.compile(rb"running slurm prolog|Prolog failure on node|(Job p|TaskP)rolog failed")
 
 
-def status_of(entry: Entry | None, log: Path) -> JobStatus:
+def status_of(entry: QueueEntry | None, log: Path) -> JobStatus:
     """`entry` is None if Slurm has forgotten the job."""
     words = log.read_bytes() if log.exists() else None
     nodelist = entry.nodes if entry and entry.nodes != "None assigned" else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from infersweep.backends import litter
+from infersweep.backends import leftovers
 from infersweep.backends.base import DEVICE_VARIABLES, Command, JobRequest, Slot
 from infersweep.backends.slurm import containers
 from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
@@ -37,7 +37,7 @@ def step(
     cwd = command.cwd if command.cwd and Path(command.cwd).is_dir() else str(folder)
     written = [str(folder), cwd]
     if "TMPDIR" not in env and not _keeps_own_tmp(profile, slot):
-        env = litter.temporary(at.tmp) | env
+        env = leftovers.temporary(at.tmp) | env
         written.append(at.tmp)
     argv = srun(len(at.nodes), len(slot.gpus) if slot.mpi_nodes else 1)
     argv += [f"--nodelist={','.join(at.nodes)}", f"--job-name={slot.name}"]

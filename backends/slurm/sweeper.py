@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from infersweep.backends.litter import LOOK_SECONDS, Litter
+from infersweep.backends.leftovers import LOOK_SECONDS, Leftovers
 
 
 def _steps() -> Iterator[psutil.Process]:
@@ -26,14 +26,14 @@ def _steps() -> Iterator[psutil.Process]:
 
 
 def main(folders: dict[str, str]) -> None:
-    litter = Litter(Path(folders[os.environ["SLURMD_NODENAME"]]), _steps)
+    leftovers = Leftovers(Path(folders[os.environ["SLURMD_NODENAME"]]), _steps)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         while not select.select([sys.stdin], [], [], LOOK_SECONDS)[0]:
-            litter.look()
+            leftovers.look()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        litter.remove()
+        leftovers.remove()
 
 
 if __name__ == "__main__":

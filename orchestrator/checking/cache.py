@@ -19,26 +19,26 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.runs import storage
 from infersweep.runners.engines import inquiry
-from infersweep.runners.engines.inquiry import Answer, Releases
+from infersweep.runners.engines.inquiry import ParserReply, Releases
 
 
 @dataclass(frozen=True)
-class Known:
+class CachedChecks:
     """`answers` are by the question's key."""
 
     releases: Releases = field(default_factory=Releases)
-    answers: Mapping[str, Answer] = field(default_factory=dict)
+    answers: Mapping[str, ParserReply] = field(default_factory=dict)
 
 
-def recall(place: Place, cluster: Cluster) -> Known:
+def recall(place: Place, cluster: Cluster) -> CachedChecks:
     with swallowing(InputError, OSError, doing="recalling a verdict"):
-        known = (file := _file(place, cluster)) and storage.read(file, Known)
+        known = (file := _file(place, cluster)) and storage.read(file, CachedChecks)
         if known and known.releases.standing() == known.releases.witnesses:
             return known
-    return Known()
+    return CachedChecks()
 
 
-def remember(place: Place, cluster: Cluster, known: Known) -> None:
+def remember(place: Place, cluster: Cluster, known: CachedChecks) -> None:
     """Outside an image, only if this machine can see when the engine is replaced."""
     witnesses = known.releases.standing()
     if witnesses or _image(place, cluster):
@@ -46,7 +46,9 @@ def remember(place: Place, cluster: Cluster, known: Known) -> None:
         with swallowing(OSError, doing="keeping a verdict"):  # Then it is asked again.
             if file := _file(place, cluster):
                 file.parent.mkdir(parents=True, exist_ok=True)
-                storage.write(file, Known(Releases(known.releases.versions, witnesses), accepted))
+                storage.write(
+                    file, CachedChecks(Releases(known.releases.versions, witnesses), accepted)
+                )
 
 
 def _image(place: Place, cluster: Cluster) -> str | None:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.checking import cache, clients, parser_jobs
-from infersweep.orchestrator.checking.cache import Known
+from infersweep.orchestrator.checking.cache import CachedChecks
 from infersweep.orchestrator.checking.digests import pinned
 from infersweep.orchestrator.checking.questions import (
     Place,
@@ -88,7 +88,7 @@ def _questions(sweep: Sweep) -> list[Question]:
 class Checker:
     def __init__(self, cluster: Cluster, runs: Path, say: Callable[[str], None]) -> None:
         self._cluster, self._runs, self._say = cluster, runs, say
-        self._known: dict[Place, Known] = {}
+        self._known: dict[Place, CachedChecks] = {}
         self._trouble: dict[Place, str] = {}
 
     def releases(self, questions: Sequence[Question]) -> Mapping[RecipeKey, str]:
@@ -114,7 +114,7 @@ class Checker:
         asked = {place: list(own.values()) for place, own in new.items()}
         for place, (known, trouble) in self._send(asked).items():
             before = self._recall(place)
-            self._known[place] = known = Known(
+            self._known[place] = known = CachedChecks(
                 known.releases if known.releases != inquiry.Releases() else before.releases,
                 {**before.answers, **known.answers},
             )
@@ -150,7 +150,7 @@ class Checker:
             if question.process.files:
                 yield unchecked(question, "its file of settings", "only flags are parsed")
 
-    def _send(self, asked: parser_jobs.Asked) -> dict[Place, tuple[Known, str]]:
+    def _send(self, asked: parser_jobs.Asked) -> dict[Place, tuple[CachedChecks, str]]:
         """From among the runs, since that folder is one that the nodes see."""
         made = not self._runs.exists()
         try:
@@ -164,12 +164,12 @@ class Checker:
                 with suppress(OSError):
                     self._runs.rmdir()
 
-    def _recall(self, place: Place) -> Known:
+    def _recall(self, place: Place) -> CachedChecks:
         if place not in self._known:
             self._known[place] = cache.recall(place, self._cluster)
         return self._known[place]
 
-    def _answer(self, question: Question) -> inquiry.Answer | None:
+    def _answer(self, question: Question) -> inquiry.ParserReply | None:
         return self._recall(question.place).answers.get(question.key) if question.place else None
 
     def _judge(self, question: Question) -> str:

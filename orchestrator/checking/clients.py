@@ -170,7 +170,7 @@ class _DryRun:
         return output if done.returncode else None
 
 
-def _line_of(refusal: client.Refusal, load: FixedLoad | ReplayLoad) -> Where | None:
+def _line_of(refusal: client.BadInput, load: FixedLoad | ReplayLoad) -> Where | None:
     """In the file as the user saved it."""
     if not refusal.file:
         return None

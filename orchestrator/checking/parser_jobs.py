@@ -14,7 +14,7 @@ from typing import Any
 from infersweep.backends.base import Backend, BackendError, JobRequest, NotNow, State, Submission
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator import checking
-from infersweep.orchestrator.checking.cache import Known
+from infersweep.orchestrator.checking.cache import CachedChecks
 from infersweep.orchestrator.checking.questions import Place, Question
 from infersweep.orchestrator.inputs.templates import escape
 from infersweep.orchestrator.model.plan import Process, Server
@@ -36,7 +36,7 @@ Asked = Mapping[Place, Sequence[Question]]
 
 
 @dataclass
-class _Errand:
+class _ParserJob:
     folder: AttemptFolder
     request: JobRequest
     places: Sequence[Place]
@@ -45,7 +45,7 @@ class _Errand:
     trouble: str = ""
 
 
-def ask(asked: Asked, cluster: Cluster, runs: Path) -> dict[Place, tuple[Known, str]]:
+def ask(asked: Asked, cluster: Cluster, runs: Path) -> dict[Place, tuple[CachedChecks, str]]:
     """For each place, what it answered, and why it did not answer everything."""
     by_image: defaultdict[str | None, dict[Place, Sequence[Question]]] = defaultdict(dict)
     for place, own in asked.items():
@@ -69,7 +69,7 @@ def ask(asked: Asked, cluster: Cluster, runs: Path) -> dict[Place, tuple[Known, 
         }
 
 
-def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Cluster) -> _Errand:
+def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Cluster) -> _ParserJob:
     folder, like = run.attempt(name, 1), next(iter(asked.values()))[0].job
     processes = tuple(
         _process(f"parser-{index}", place, own, folder, cluster)
@@ -90,7 +90,7 @@ def _prepare(run: RunFolder, run_id: str, name: str, asked: Asked, cluster: Clus
     )
     folder.make()
     storage.write(folder.assignment, Assignment(cluster, request, job))
-    return _Errand(folder, request, list(asked))
+    return _ParserJob(folder, request, list(asked))
 
 
 def _process(
@@ -120,7 +120,7 @@ def _process(
     )
 
 
-def _follow(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
+def _follow(backend: Backend[Any], errands: Sequence[_ParserJob]) -> None:
     """Only while none of them runs does waiting count against the queue's limit."""
     patience = min(errand.request.queue_limit for errand in errands)
     end = time.monotonic() + (patience + TIME_LIMIT_SECONDS) * len(errands)
@@ -143,7 +143,7 @@ def _follow(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
         errand.trouble = f"its job did not get done in time ({errand.trouble or 'no reason given'})"
 
 
-def _poll(backend: Backend[Any], errands: Sequence[_Errand]) -> set[State]:
+def _poll(backend: Backend[Any], errands: Sequence[_ParserJob]) -> set[State]:
     live = [(each, each.submission) for each in errands if each.submission and not each.over]
     statuses = backend.poll([submission for _, submission in live]) if live else {}
     for errand, _ in live:
@@ -152,7 +152,7 @@ def _poll(backend: Backend[Any], errands: Sequence[_Errand]) -> set[State]:
     return {status.state for status in statuses.values()}
 
 
-def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
+def _call_off(backend: Backend[Any], errands: Sequence[_ParserJob]) -> None:
     """On copies, which keeps the reasons."""
     left, end = [replace(errand) for errand in errands], time.monotonic() + CANCEL_SECONDS
     for errand in (each for each in left if not each.submission and not each.over):
@@ -168,7 +168,7 @@ def _call_off(backend: Backend[Any], errands: Sequence[_Errand]) -> None:
         _poll(backend, left)
 
 
-def _collect(errand: _Errand, asked: Asked) -> Iterator[tuple[Place, Known, str]]:
+def _collect(errand: _ParserJob, asked: Asked) -> Iterator[tuple[Place, CachedChecks, str]]:
     for index, place in enumerate(errand.places):
         name = f"parser-{index}"
         releases, answers = inquiry.read(errand.folder.logs / errand.folder.answers(name).name)
@@ -176,5 +176,5 @@ def _collect(errand: _Errand, asked: Asked) -> Iterator[tuple[Place, Known, str]
         logs = (errand.folder.log(log) for log in ("monitor", name))
         lines = [line for log in logs for line in tail(log) if not line.startswith("srun:")]
         *_, said = errand.trouble, *lines, *exceptions(lines)
-        known = Known(releases, dict(zip(keys, answers, strict=False)))
+        known = CachedChecks(releases, dict(zip(keys, answers, strict=False)))
         yield place, known, (said if errand.over else errand.trouble) or "it gave no answer"

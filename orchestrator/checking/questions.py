@@ -16,7 +16,7 @@ from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.processes import serve
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.runners.engines import inquiry
-from infersweep.runners.engines.inquiry import Answer
+from infersweep.runners.engines.inquiry import ParserReply
 from infersweep.runners.flags import flag_name
 from infersweep.runners.launch import Role
 
@@ -97,7 +97,7 @@ def _with_stand_ins(text: str) -> str:
     return templates.fill(text, stand_in, last=True)
 
 
-def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem]:
+def problems(question: Question, answer: ParserReply, judge: str) -> Iterator[Problem]:
     """`judge` is the program and its release."""
     subject, role = question.subject, question.role
     for name, advice in answer.removed.items():
@@ -124,7 +124,7 @@ def problems(question: Question, answer: Answer, judge: str) -> Iterator[Problem
         yield Problem(subject.topology if where is _UNTYPED else where, message)
 
 
-def unread(question: Question, answer: Answer, judge: str) -> Iterator[Remark]:
+def unread(question: Question, answer: ParserReply, judge: str) -> Iterator[Remark]:
     for name in answer.unread:
         where = question.subject.where(question.role, name)
         yield Remark("unread-variable", where, f"{judge} does not read `{name}`")

@@ -29,7 +29,7 @@ def annotation(severity: str, title: str, message: str, file: str = "", line: in
     return command
 
 
-class Defuser:
+class EscapedOutput:
     """Keeps the runner from obeying any output but our own annotations, however it is cut up.
 
     In JSON the changed text still means the same.

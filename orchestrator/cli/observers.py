@@ -107,7 +107,7 @@ class Cron(Terminal):
         return LogDisplay(supervisor.states, every=math.inf)
 
 
-class Announcer(Terminal):
+class UrlPrinter(Terminal):
     """For `serve`: it prints the server's URL once that is ready."""
 
     def __init__(self, runs: Path, hold: str) -> None:

@@ -21,7 +21,7 @@ class _Stream(io.TextIOWrapper):
             line_buffering=True,
         )
         self.lasting = False
-        self._defuser = actions.Defuser() if actions.in_actions() else None
+        self._defuser = actions.EscapedOutput() if actions.in_actions() else None
 
     def write(self, text: str) -> int:
         safe = self._defuser.feed(text) if self._defuser else text

@@ -24,7 +24,7 @@ def read_logs(run: RunFolder, job: str, process: str, tail: int, follow: bool) -
     if not jobs:
         known = [each.id for each in run.manifest.jobs]
         raise refuse(Where(str(run.path)), f"has no job or point `{job}`; {suggest(job, known)}")
-    reader = _Reader(run, tail)
+    reader = _LogFile(run, tail)
     while True:
         states = [state for state in current_states(run) if state.job.id in jobs]
         files = [f for s in states for a in s.attempts for f in sorted(a.folder.logs.glob("*.log"))]
@@ -40,7 +40,7 @@ def read_logs(run: RunFolder, job: str, process: str, tail: int, follow: bool) -
         time.sleep(FOLLOW_SECONDS)
 
 
-class _Reader:
+class _LogFile:
     def __init__(self, run: RunFolder, tail: int) -> None:
         self._run, self._tail = run, tail
         self._offsets: dict[Path, int] = {}

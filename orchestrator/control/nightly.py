@@ -18,7 +18,7 @@ from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import BASELINE, RunFolder, check_link, point_link
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
-from infersweep.orchestrator.runs.records import Acceptance, Status
+from infersweep.orchestrator.runs.records import AcceptedLoss, Status
 
 UNFINISHED = "unfinished"
 
@@ -71,7 +71,7 @@ def accept_run(run: RunFolder, reason: str) -> int:
         raise refuse(where, "has no ok point, so it cannot be a baseline; name another run")
     check_link(run.path.parent / BASELINE)
     with writing_to(run):
-        storage.write(run.accepted, Acceptance(reason.strip(), time.time()))
+        storage.write(run.accepted, AcceptedLoss(reason.strip(), time.time()))
         point_link(run.path.parent / BASELINE, run.path)
     return sum(not row.status.is_well for row in rows)
 

@@ -19,7 +19,7 @@ from infersweep.orchestrator.runs.gpu_time import (
     start_key,
     timings_of,
 )
-from infersweep.orchestrator.runs.records import Pulse, Status
+from infersweep.orchestrator.runs.records import PointProgress, Status
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.runners.loads import planned_seconds
 
@@ -27,7 +27,7 @@ Timings = Mapping[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running:
+class CurrentPoint:
     """The point that a job is at. `tput_per_gpu` is so far, and without its warm-up."""
 
     id: str
@@ -57,7 +57,7 @@ class JobOutlook:
     nodes: tuple[str, ...]
     gpu_hours: float
     left: float
-    point: Running | None
+    point: CurrentPoint | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,19 +133,19 @@ def standing_of(state: JobState, cancelled: bool) -> tuple[str, str]:
     return "waiting", "a candidate" if state.is_searching else "not submitted yet"
 
 
-def _pulse(state: JobState) -> Pulse | None:
+def _pulse(state: JobState) -> PointProgress | None:
     last = state.last
     if not (last and last.live and last.progress and last.progress.point):
         return None
-    pulse = storage.read_if_whole(last.folder.pulse, Pulse)
+    pulse = storage.read_if_whole(last.folder.pulse, PointProgress)
     is_current = pulse and pulse.point == last.progress.point and pulse.point not in last.results
     return pulse if is_current else None
 
 
-def _running(state: JobState, pulse: Pulse, now: float) -> Running | None:
+def _running(state: JobState, pulse: PointProgress, now: float) -> CurrentPoint | None:
     if not (point := next((p for p in state.job.points if p.id == pulse.point), None)):
         return None
-    return Running(
+    return CurrentPoint(
         id=point.id,
         workload=point.workload,
         pace=str(point.pace),
@@ -172,7 +172,7 @@ class _Clock:
     def _known(self) -> Timings:
         return {**self._earlier, **timings_of(self._states)}
 
-    def left(self, state: JobState, pending: Sequence[Point], pulse: Pulse | None) -> float:
+    def left(self, state: JobState, pending: Sequence[Point], pulse: PointProgress | None) -> float:
         job = state.job
         progress = state.last.progress if state.last and state.live else None
         left = job.hold - (self.now - progress.ready if progress and progress.ready else 0)
@@ -186,7 +186,7 @@ class _Clock:
             left += self._rest(point, pulse, whole) if pulse and pulse.point == point.id else whole
         return left
 
-    def _rest(self, point: Point, pulse: Pulse, whole: float) -> float:
+    def _rest(self, point: Point, pulse: PointProgress, whole: float) -> float:
         """Of the running point, by its own pace once it has shown one."""
         spent = self.now - (pulse.measuring or pulse.started)
         if pulse.measuring and (seconds := planned_seconds(point.load, point.pace)):

@@ -141,7 +141,7 @@ class Knowledge:
 
 
 @dataclass(frozen=True)
-class Left:
+class Unmeasured:
     """Why a point was not measured, and what was expected of it."""
 
     reason: str

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from operator import methodcaller
 from typing import TypeVar
 
-from infersweep.backends.base import Process
+from infersweep.backends.base import Handle
 from infersweep.orchestrator.model.faults import Failure
 from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
 
@@ -33,7 +33,7 @@ class Watch:
 
     def __init__(self, diagnosis: Diagnosis) -> None:
         self.diagnosis = diagnosis
-        self.processes: dict[str, Process] = {}
+        self.processes: dict[str, Handle] = {}
         self.guard: Callable[[], Failure | None] | None = None
         self._stop = False
 
@@ -83,7 +83,7 @@ def in_the_background(blocking: Callable[[], T]) -> Future[T]:
     return future
 
 
-def stop_all(processes: Iterable[Process]) -> None:
+def stop_all(processes: Iterable[Handle]) -> None:
     """Nothing is saved by a server that has been measured, so none gets long to leave."""
     left = list(processes)
     for act in map(methodcaller, ("terminate", "kill")):

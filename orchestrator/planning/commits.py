@@ -15,7 +15,7 @@ _OPTION = Where("--changed-since")
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Checkout:
     """A copy, in `folder`, of the repository at `top`."""
 
     top: Path
@@ -41,7 +41,7 @@ class Snapshot:
 
 
 @contextmanager
-def snapshot(ref: str, sources: Sequence[str]) -> Iterator[Snapshot]:
+def snapshot(ref: str, sources: Sequence[str]) -> Iterator[Checkout]:
     here = Path(sources[0]).resolve().parent
     top = Path(_git(here, ["rev-parse", "--show-toplevel"], "keep the recipes in a git repository"))
     verify = ["rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
@@ -57,7 +57,7 @@ def snapshot(ref: str, sources: Sequence[str]) -> Iterator[Snapshot]:
         )
         _git(folder, ["fetch", "--quiet", "origin", commit], "check the repository")
         _git(folder, ["checkout", "--quiet", "--detach", commit], "check the disk")
-        yield Snapshot(top, folder)
+        yield Checkout(top, folder)
 
 
 def commits_of(sources: Iterable[str]) -> dict[str, str]:

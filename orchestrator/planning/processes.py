@@ -24,7 +24,7 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
     if not deployment:
         return blank
     engine, router = ENGINES[recipe.engine or "command"], ROUTERS[deployment.routing.type]
-    builder = _Builder(deployment, front, recipe, cluster)
+    builder = _ProcessBuilder(deployment, front, recipe, cluster)
     workers = [process for worker in deployment.workers for process in builder.worker(worker)]
     processes = sorted((*workers, *map(builder.helper, front.helpers)), key=lambda p: p.stage)
     server = replace(blank, processes=tuple(processes))
@@ -46,7 +46,7 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
     )
 
 
-class _Builder:
+class _ProcessBuilder:
     def __init__(
         self, deployment: Deployment, front: Front, recipe: Recipe, cluster: Cluster
     ) -> None:

@@ -9,7 +9,7 @@ from infersweep.orchestrator.inputs import document, values
 from infersweep.orchestrator.inputs.document import Table, Text, locate, where_of
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.recipe.cells import IN_THE_TOPOLOGY, Choice, place_of, spelled
-from infersweep.orchestrator.recipe.changes import Change
+from infersweep.orchestrator.recipe.changes import KeyChange
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 
@@ -35,13 +35,13 @@ class Axis:
         return {choice.place for choice in self.values[0]}
 
 
-def flat(table: Table, above: str = "") -> Iterator[Change]:
+def flat(table: Table, above: str = "") -> Iterator[KeyChange]:
     """`{args: {a: [1]}}` is `{args.a: [1]}`."""
     for key, value in table.items():
         if isinstance(value, Table):
             yield from flat(value, f"{above}{key}.")
         else:
-            yield Change(f"{above}{key}", value, where_of(key, table.where))
+            yield KeyChange(f"{above}{key}", value, where_of(key, table.where))
 
 
 def axes_of(owner: Table, index: int | None, topologies: int) -> Iterator[Axis]:
@@ -51,7 +51,7 @@ def axes_of(owner: Table, index: int | None, topologies: int) -> Iterator[Axis]:
     return (axis_of(each, index, topologies) for each in flat(matrix) if each.value is not None)
 
 
-def axis_of(change: Change, index: int | None, topologies: int) -> Axis:
+def axis_of(change: KeyChange, index: int | None, topologies: int) -> Axis:
     """Keys with commas between them change together."""
     keys, where, found = [key.strip() for key in change.key.split(",")], change.where, {}
     owners, paths = zip(*(_path(key, index, topologies, where) for key in keys), strict=True)
@@ -69,7 +69,7 @@ def axis_of(change: Change, index: int | None, topologies: int) -> Axis:
     return Axis(list(found.values()), next(iter(numbers), None))
 
 
-def _listed(change: Change) -> list[Any]:
+def _listed(change: KeyChange) -> list[Any]:
     """With no brackets, there may still be commas, or a range that doubles."""
     value = change.value
     if isinstance(value, Text) and not value.quoted:
@@ -129,7 +129,7 @@ def in_force(axes: Sequence[Axis]) -> list[Axis]:
     return found
 
 
-def with_settings(axis: Axis, settings: Sequence[Change], index: int) -> Axis:
+def with_settings(axis: Axis, settings: Sequence[KeyChange], index: int) -> Axis:
     own = {}
     for setting in settings:
         steps = setting.key.split(".")

@@ -19,13 +19,13 @@ Setting = str | tuple[str, Any]
 
 
 @dataclass(frozen=True)
-class Change:
+class KeyChange:
     key: str
     value: Any
     where: Where
 
 
-def read_setting(setting: Setting, option: str = "set") -> Change:
+def read_setting(setting: Setting, option: str = "set") -> KeyChange:
     """The value of a `matrix` is a list, which is typed without its brackets."""
     typed, listed = isinstance(setting, str), option == "matrix"
     path, equals, text = (
@@ -46,7 +46,7 @@ def read_setting(setting: Setting, option: str = "set") -> Change:
         value = Text(text, where, quoted=True)
     else:
         value = document.parse(text, where)
-    return Change(path.strip(), value, where)
+    return KeyChange(path.strip(), value, where)
 
 
 def changed(root: Table, steps: Sequence[str], value: Any, where: Where) -> Table:

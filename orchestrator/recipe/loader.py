@@ -13,7 +13,7 @@ from infersweep.orchestrator.inputs.objects import document_of
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.recipe import matrix
 from infersweep.orchestrator.recipe.changes import (
-    Change,
+    KeyChange,
     Setting,
     changed,
     read_setting,
@@ -77,7 +77,7 @@ def _read(path: Path, selector: str | None = None) -> _Source:
 
 
 def _load(
-    source: _Source, settings: Sequence[Change], varied: Sequence[Change]
+    source: _Source, settings: Sequence[KeyChange], varied: Sequence[KeyChange]
 ) -> Iterator[RecipeFile]:
     if formats.is_foreign(source.root):
         for each in formats.translate(source.root, source.repeats, source.selector):
@@ -92,7 +92,7 @@ def _load(
 
 
 def _checked(
-    path: Path, merged: Table, settings: Sequence[Change], varied: Sequence[Change] = ()
+    path: Path, merged: Table, settings: Sequence[KeyChange], varied: Sequence[KeyChange] = ()
 ) -> list[RecipeFile]:
     for setting in settings:
         merged = changed(merged, setting.key.split("."), setting.value, setting.where)

@@ -20,7 +20,7 @@ from infersweep.orchestrator.recipe.axes import (
     with_settings,
 )
 from infersweep.orchestrator.recipe.cells import IN_THE_TOPOLOGY, Cell, Choice, place_of, spelled
-from infersweep.orchestrator.recipe.changes import Change, changed
+from infersweep.orchestrator.recipe.changes import KeyChange, changed
 from infersweep.orchestrator.recipe.topologies import Topology
 
 MAX_CELLS = 10_000
@@ -40,7 +40,7 @@ def has_cells(root: Table) -> bool:
 
 
 def expand(
-    root: Table, added: Sequence[Change] = (), pinned: Sequence[Change] = ()
+    root: Table, added: Sequence[KeyChange] = (), pinned: Sequence[KeyChange] = ()
 ) -> Iterator[tuple[Table, Cell]]:
     """`added` are more keys, or other values. `pinned` leave a key of the matrix with one value."""
     topologies = root["topologies"]
@@ -94,7 +94,7 @@ def _exclusions(owner: Table, axes: Sequence[Axis], topologies: Sequence[Table])
     return rules
 
 
-def _ruled_out(change: Change, known: _Rule) -> tuple[Place, set[str]]:
+def _ruled_out(change: KeyChange, known: _Rule) -> tuple[Place, set[str]]:
     place = place_of(change.key.split("."))
     if place not in known:
         hint = suggest(change.key, map(".".join, known))

@@ -12,7 +12,7 @@ from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.faults import Failure
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.model.search import Knowledge, Left, Search
+from infersweep.orchestrator.model.search import Knowledge, Search, Unmeasured
 from infersweep.orchestrator.recipe.cluster import Cluster
 
 # It goes up when an earlier release would misread a run, and so has to refuse it.
@@ -82,7 +82,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class PointProgress:
     """How far a point has come since its client `started`, in requests.
 
     `measuring` is when the first one after the warm-up was sent. `throughput` is the server's since
@@ -125,7 +125,7 @@ class Reused:
 
 
 @dataclass(frozen=True)
-class Acceptance:
+class AcceptedLoss:
     """Why a run that failed its gate has become the baseline all the same."""
 
     reason: str
@@ -140,7 +140,7 @@ class Answer:
     estimate for measuring every planned point, in GPU-seconds.
     """
 
-    left: Mapping[str, Left]
+    left: Mapping[str, Unmeasured]
     winners: tuple[str, ...] = ()
     recipes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """What is expected of a server before it is measured. Every quantity is a logarithm.
 
-The numbers of `PACE` were fitted to published sweeps by maximum likelihood, and the others are
+The numbers of `TPOT` were fitted to published sweeps by maximum likelihood, and the others are
 set by hand. docs/evidence.md says on which sweeps, and how they fare on the rest.
 """
 
@@ -15,7 +15,7 @@ from infersweep.orchestrator.search.gaussian import Array, Belief, Places
 # So many users fill the batch of a rank that does not prefill.
 FULL_BATCH = 200
 # The seconds for a token, by which a rate becomes a number of users.
-USUAL_PACE = 0.02
+USUAL_TPOT = 0.02
 
 
 def places(curves: Sequence[Curve], numbers: Sequence[int], levels: Sequence[float]) -> Places:
@@ -24,7 +24,7 @@ def places(curves: Sequence[Curve], numbers: Sequence[int], levels: Sequence[flo
     codes: dict[str | None, int] = {}
     for curve in curves:
         size, work = curve.size, curve.work
-        users = (USUAL_PACE * work.osl if curve.is_open else 1) / size.workers / size.ranks**0.85
+        users = (USUAL_TPOT * work.osl if curve.is_open else 1) / size.workers / size.ranks**0.85
         prefill = 1 if size.disaggregated else 1 + work.isl / work.osl
         traits = (codes.setdefault(curve.traits.get(key), len(codes)) for key in keys)
         rows.append((users, prefill, size.worker_gpus, size.ranks, size.disaggregated, *traits))
@@ -58,11 +58,11 @@ def _shared_traits(a: Places, b: Places) -> Array:
     return np.asarray((a.traits == b.traits).sum(axis=-1))
 
 
-def _pace_mean(at: Places) -> Array:
+def _tpot_mean(at: Places) -> Array:
     return -5.2 + 0.14 * at.users + 0.64 * at.strain - 0.39 * at.gpus + 0.23 * at.ranks
 
 
-def _pace_covariance(a: Places, b: Places) -> Array:
+def _tpot_covariance(a: Places, b: Places) -> Array:
     strain = (a.strain - 0.5) * (b.strain - 0.5)
     alike = _smooth(a.users, b.users, 1.7) * _smooth(a.gpus, b.gpus, 1.6)
     of_all = 0.7**2 + strain * (0.25**2 + 0.15**2 * a.gpus * b.gpus) + 0.13**2 * alike
@@ -72,7 +72,7 @@ def _pace_covariance(a: Places, b: Places) -> Array:
 
 
 # The time for a token.
-PACE = Belief(_pace_mean, _pace_covariance)
+TPOT = Belief(_tpot_mean, _tpot_covariance)
 
 
 def drifting(
@@ -94,11 +94,11 @@ def drifting(
     return Belief(lambda at: mean + slope * at.users, covariance)
 
 
-# What is left of throughput, beside the users and their pace: the share of time spent decoding.
+# What is left of throughput, beside the users and their TPOT: the share of time spent decoding.
 DECODING = drifting(level=1, spread=0.025, apart=6, mean=-0.05)
 # What is left of throughput at a rate, where the server keeps up.
 KEEPING_UP = drifting(level=2, spread=0.005)
-# For each kind of latency: whether it goes with the pace, and what is left of it then.
+# For each kind of latency: whether it goes with TPOT, and what is left of it then.
 LATENCIES = {
     "intvty": (True, drifting(level=0.2, spread=0.06)),
     "tpot": (True, drifting(level=0.2, spread=0.06)),

@@ -40,7 +40,7 @@ class _Seen:
         return gain / math.log(self.level / lower.level)
 
 
-class Bounds:
+class ThroughputBounds:
     def __init__(self, curve: Curve, tried: Mapping[float, Sequence[Trial]]) -> None:
         self._curve, self._seen = curve, list[_Seen]()
         for level, trials in sorted(tried.items()):

@@ -11,7 +11,7 @@ from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners.clients.aiperf.figures import QUANTILES
 from infersweep.runners.clients.aiperf.live import Timing
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 
 # A typical latency is hopeless at this many times its limit, going by at least so many requests.
 FAR, LEAST_FAR = 1.25, 8
@@ -21,7 +21,7 @@ _TYPICAL = [
 
 
 @dataclass(frozen=True)
-class Sizer:
+class EarlyVerdict:
     """For one point. `users` is 0 in an open loop, and `planned` None where time ends the load.
 
     The requests of an `even` load are all alike.
@@ -34,7 +34,9 @@ class Sizer:
     goodput: Mapping[str, float]
     even: bool
 
-    def hopeless(self, timings: Sequence[Timing], window: Window) -> tuple[Target, Metrics] | None:
+    def hopeless(
+        self, timings: Sequence[Timing], window: MeasuredRange
+    ) -> tuple[Target, Metrics] | None:
         """A target that the whole load would miss, and estimates of the point's figures."""
         measured = [each for each in timings if window.holds(each.number)]
         # A server may compile kernels for a batch when it first meets one.

@@ -20,7 +20,7 @@ DRAWS, SEED = 2000, 0
 TAILS = 4
 # Added to the share of requests that miss, which may be none.
 FEW_MISSES = 0.002
-_THE_PACE = (INTERACTIVITY, "median_tpot")
+_TPOT_METRICS = (INTERACTIVITY, "median_tpot")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Futures:
     The first draw is the likeliest, and `predicted` has its metrics.
     """
 
-    pace: Array
+    tpot: Array
     throughput: Array
     meets: NDArray[np.bool_]
     predicted: dict[str, Array]
@@ -63,57 +63,59 @@ class Forecast:
             )
 
         def of_latency(metric: str) -> GaussianProcess:
-            paced, belief = beliefs.LATENCIES[metric.rpartition("_")[2]]
-            return fit(belief, lambda t: _badness(metric, t.metrics) - (paced and self._pace_of(t)))
+            with_tpot, belief = beliefs.LATENCIES[metric.rpartition("_")[2]]
+            return fit(
+                belief, lambda t: _badness(metric, t.metrics) - (with_tpot and self._tpot_of(t))
+            )
 
-        self._pace = fit(beliefs.PACE, self._pace_of)
+        self._tpot = fit(beliefs.TPOT, self._tpot_of)
         rest = beliefs.KEEPING_UP if curves[0].is_open else beliefs.DECODING
         self._throughput = fit(rest, self._rest_of)
-        others = (target.metric for target in targets if target.metric not in _THE_PACE)
+        others = (target.metric for target in targets if target.metric not in _TPOT_METRICS)
         self._latencies = {metric: of_latency(metric) for metric in others}
 
     @property
     def is_credible(self) -> bool:
         """Whether the hints fit each other and the trials."""
-        return all(x.is_credible for x in (self._pace, self._throughput, *self._latencies.values()))
+        return all(x.is_credible for x in (self._tpot, self._throughput, *self._latencies.values()))
 
     def futures(self, curve: int, levels: Sequence[float]) -> Futures:
         at = beliefs.places(self._curves, [curve] * len(levels), levels)
-        pace = self._pace.draw(at, deviates(0))
+        tpot = self._tpot.draw(at, deviates(0))
         offered = np.array([self._offered(curve, level) for level in levels])[:, None]
         throughput = offered + self._throughput.draw(at, deviates(1))
-        throughput -= 0 if self._curves[curve].is_open else pace
-        latencies = dict.fromkeys(_THE_PACE, pace)
+        throughput -= 0 if self._curves[curve].is_open else tpot
+        latencies = dict.fromkeys(_TPOT_METRICS, tpot)
         for number, (metric, process) in enumerate(self._latencies.items(), 2):
-            paced, _ = beliefs.LATENCIES[metric.rpartition("_")[2]]
-            latencies[metric] = process.draw(at, deviates(number)) + paced * pace
-        meets = np.full(pace.shape, True)
+            with_tpot, _ = beliefs.LATENCIES[metric.rpartition("_")[2]]
+            latencies[metric] = process.draw(at, deviates(number)) + with_tpot * tpot
+        meets = np.full(tpot.shape, True)
         for target in self._targets:
             limit = _badness(target.metric, {target.metric: target.value or math.ulp(0)})
             bad = latencies[target.metric]
             meets &= bad <= limit if target.is_an_upper_bound_on_load else bad >= limit
         named = (INTERACTIVITY, *(target.metric for target in self._targets))
         predicted = {metric: _plain(metric, latencies[metric][:, 0]) for metric in named}
-        return Futures(pace, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
+        return Futures(tpot, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
 
     def _offered(self, curve: int, level: float) -> float:
-        """Throughput per GPU at a rate. By Little's law, that of users is this over their pace."""
+        """Throughput per GPU at a rate. By Little's law, that of users is this over their TPOT."""
         own = self._curves[curve]
         tokens = (own.work.isl + own.work.osl) / (1 if own.is_open else own.work.osl)
         return math.log(level * tokens / own.size.gpus)
 
-    def _pace_of(self, trial: Trial) -> float:
+    def _tpot_of(self, trial: Trial) -> float:
         """Where answers came in bursts or as one token, only throughput shows it."""
-        for metric in _THE_PACE:
+        for metric in _TPOT_METRICS:
             if trial.metrics.get(metric):
                 return _badness(metric, trial.metrics)
         if self._curves[trial.curve].is_open:
-            return math.log(beliefs.USUAL_PACE)
+            return math.log(beliefs.USUAL_TPOT)
         return self._offered(trial.curve, trial.level) - _log(trial.metrics.get(THROUGHPUT))
 
     def _rest_of(self, trial: Trial) -> float:
         rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(trial.curve, trial.level)
-        return rest if self._curves[trial.curve].is_open else rest + self._pace_of(trial)
+        return rest if self._curves[trial.curve].is_open else rest + self._tpot_of(trial)
 
 
 def _log(value: float | None) -> float:

@@ -11,9 +11,9 @@ from infersweep.orchestrator.model.search import (
     FRONTIER,
     GUESSED_START_SECONDS,
     Knowledge,
-    Left,
     Search,
     Trial,
+    Unmeasured,
 )
 from infersweep.orchestrator.search import points
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
@@ -86,7 +86,7 @@ class Policy:
             cost += curve.size.gpus * sum(map(self._seconds, rungs))
         return cost
 
-    def left(self, curve: int, at: Iterable[float]) -> dict[float, Left]:
+    def left(self, curve: int, at: Iterable[float]) -> dict[float, Unmeasured]:
         """Why each of these paces is not measured."""
         ceiling, found = self.standing.ceilings[curve], {}
         own = self._search.curves[curve]
@@ -102,7 +102,7 @@ class Policy:
             else:
                 reason = f"it had {self._odds(prospect)}"
             predicted = prospect.predicted if has_grounds else {}
-            found[prospect.level] = Left(reason, predicted, for_budget)
+            found[prospect.level] = Unmeasured(reason, predicted, for_budget)
         return found
 
     def _odds(self, prospect: Prospect) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import FRONTIER, Search, Trial
-from infersweep.orchestrator.search.bounds import Bounds
+from infersweep.orchestrator.search.bounds import ThroughputBounds
 from infersweep.orchestrator.search.forecast import DRAWS, SEED, Forecast, Futures
 from infersweep.orchestrator.search.gaussian import Array
 from infersweep.orchestrator.search.standing import Standing
@@ -75,25 +75,25 @@ class Prospects:
         return numbers, [Forecast(curves, targets, trials, each) for each in given]
 
     def _weigh(self, curve: int, levels: Sequence[float], futures: Futures) -> tuple[Array, Array]:
-        bar = self._bar(self._search.curves[curve].question, futures.pace)
+        bar = self._bar(self._search.curves[curve].question, futures.tpot)
         throughput = self._throughput(curve, levels, futures)
         beats = throughput > bar * (1 + CLOSER * self._search.tolerance)
         wins = beats & self._meets(curve, levels, futures)
         return wins.mean(axis=1), (wins * (throughput - bar)).mean(axis=1)
 
-    def _bar(self, question: str, pace: Array) -> Array:
-        """The throughput to beat. On a frontier, it is the most at about that pace or faster."""
+    def _bar(self, question: str, tpot: Array) -> Array:
+        """The throughput to beat. On a frontier, it is the most at about that TPOT or less."""
         contenders = [each.metrics for each in self._standing.contenders[question]]
         if self._search.goal != FRONTIER:
             return np.array(max((metrics[THROUGHPUT] for metrics in contenders), default=0))
         points = sorted((-m.get(INTERACTIVITY, 0), m[THROUGHPUT]) for m in contenders)
         bars = np.maximum.accumulate([0, *(throughput for _, throughput in points)])
-        slowest = np.exp(-pace.clip(-20, 20)) / (1 + self._search.tolerance)
+        slowest = np.exp(-tpot.clip(-20, 20)) / (1 + self._search.tolerance)
         return np.asarray(bars[np.searchsorted([x for x, _ in points], -slowest, side="right")])
 
     def _throughput(self, curve: int, levels: Sequence[float], futures: Futures) -> Array:
         """The model's, within the curve's bounds. Every other draw has a knee there."""
-        bounds = Bounds(self._search.curves[curve], self._standing.tried[curve])
+        bounds = ThroughputBounds(self._search.curves[curve], self._standing.tried[curve])
         drawn = np.exp(np.minimum(futures.throughput, futures.throughput[:, :1] + MAX_SURPRISE))
         least, most = (
             np.array(list(map(x, levels)))[:, None] for x in (bounds.at_a_knee, bounds.most)
@@ -124,6 +124,6 @@ class Prospects:
 
 def _are_near(hinted: Futures, alone: Futures) -> NDArray[np.bool_]:
     """For each pace, whether the trials alone find the hinted likeliest draw unsurprising."""
-    too_slow = (alone.pace > hinted.pace[:, :1]).mean(axis=1) < SURPRISING
+    too_slow = (alone.tpot > hinted.tpot[:, :1]).mean(axis=1) < SURPRISING
     too_little = (alone.throughput < hinted.throughput[:, :1]).mean(axis=1) < SURPRISING
     return np.asarray(~too_slow & ~too_little)

@@ -16,7 +16,7 @@ _PYDANTIC = re.compile(
 
 
 @dataclass(frozen=True)
-class Refusal:
+class BadInput:
     """Why a client can never run with its input. `record` counts from 0, in `file`."""
 
     said: str
@@ -29,12 +29,12 @@ class Refusal:
         return f"the tokenizer of {tokenizer} does not load ({self.said}); {fix}"
 
 
-def refusal_in(output: str) -> Refusal | None:
+def refusal_in(output: str) -> BadInput | None:
     said = (x for x in reversed(output.splitlines()) if x.startswith(standby.REFUSED))
     if not (line := next(said, None)):
         return None
     found = json.loads(line.removeprefix(standby.REFUSED))
-    return Refusal(**{**found, "said": " ".join(_PYDANTIC.sub("", found["said"]).split())})
+    return BadInput(**{**found, "said": " ".join(_PYDANTIC.sub("", found["said"]).split())})
 
 
 class NoArtifact(Exception):

@@ -64,7 +64,7 @@ def arguments(
 
 
 @dataclass(frozen=True)
-class Report:
+class EvalOutput:
     """`scores` is keyed `metric,filter` in the task's own order, as `stderrs` is.
 
     `endings` counts how the answers ended that were empty or cut off, and `errors` the questions
@@ -77,7 +77,7 @@ class Report:
     samples: int
     empty: int
     version: str
-    endings: Counter["Ending"] = field(default_factory=Counter)
+    endings: Counter["AnswerEnd"] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
     unmatched: Mapping[str, float] = field(default_factory=dict)
     zero_shot: bool = False
@@ -85,13 +85,13 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Ending:
+class AnswerEnd:
     finish_reason: str | None
     empty: bool
     reasoned: bool
 
 
-def read(folder: Path, task: str) -> Report:
+def read(folder: Path, task: str) -> EvalOutput:
     try:
         results = json.loads((folder / "results.json").read_bytes())
     except (FileNotFoundError, json.JSONDecodeError) as error:
@@ -114,9 +114,9 @@ def read(folder: Path, task: str) -> Report:
             misread.update(f"{name},{sample['filter']}" for name in zeros)
     answers = list(json_files.appended(folder / standby.ANSWERS))
     errors = Counter(answer["error"] for answer in answers if "error" in answer)
-    endings = (Ending(**answer) for answer in answers if "error" not in answer)
+    endings = (AnswerEnd(**answer) for answer in answers if "error" not in answer)
     whole = sum(answered.values())
-    return Report(
+    return EvalOutput(
         scores,
         stderrs,
         samples=len(answered),

@@ -15,12 +15,14 @@ FIRST_TOKENS = "first_tokens"
 
 def register() -> None:
     usual = plugins.get_entry("endpoint", "chat")
-    plugins.register("endpoint", "chat", Chat, priority=usual.priority + 1, metadata=usual.metadata)
-    if plugins.get_class("endpoint", "chat") is not Chat:
+    plugins.register(
+        "endpoint", "chat", LoadChat, priority=usual.priority + 1, metadata=usual.metadata
+    )
+    if plugins.get_class("endpoint", "chat") is not LoadChat:
         raise AttributeError("its registry keeps its own chat endpoint")
 
 
-class Chat(ChatEndpoint):  # type: ignore[misc]
+class LoadChat(ChatEndpoint):  # type: ignore[misc]
     @cached_property
     def _our_headers(self) -> dict[str, str]:
         return dict(headers.of_this_client())

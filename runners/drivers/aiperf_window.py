@@ -102,8 +102,8 @@ class Windowed:
             ends["seconds"] = given.expected_duration_sec
             # aiperf's usual 30 s would leave the longest answers out of every figure.
             ends["grace"] = given.grace_period_sec if options["has_grace"] else math.inf
-        plan = window.Plan(**options["plan"], **ends)
-        self._window = window.Window(plan, precision.Judge(**options["judge"]))
+        plan = window.WindowPlan(**options["plan"], **ends)
+        self._window = window.Window(plan, precision.PrecisionJudge(**options["judge"]))
         self._users = plan.users if self._staggered else 0
         self._spacer = window.Spacer(plan.users) if options.get("even") else None
         self._trace = _Trace(runner, self._window) if options.get("trace") else None

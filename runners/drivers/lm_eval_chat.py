@@ -20,7 +20,7 @@ from lm_eval.models.openai_completions import LocalChatCompletion
 _ERRORS = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
-class Chat(LocalChatCompletion):  # type: ignore[misc]
+class EvalChat(LocalChatCompletion):  # type: ignore[misc]
     def __init__(self, folder: Path, **arguments: Any) -> None:
         # For one at a time, lm_eval has another client, with its own proxies and certificates.
         super().__init__(**{**arguments, "num_concurrent": max(2, arguments["num_concurrent"])})
@@ -75,7 +75,7 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
             print(json.dumps(ending), file=file)
 
 
-class Mute(Chat):
+class DryChat(EvalChat):
     def generate_until(self, questions: list[Any], **_: Any) -> list[str]:
         self._answers.touch()
         return [""] * len(questions)

@@ -32,7 +32,7 @@ Columns = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Interval:
     """The true figure is between `low` and `high`, with 95% confidence."""
 
     value: float
@@ -46,7 +46,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
+class PrecisionJudge:
     """For a load in which `users` always have a request in flight, or else one at a `rate`.
 
     It may have neither. `targets` has the limits of each metric that a target names. A judge that
@@ -88,7 +88,7 @@ class Judge:
             return False
         return self._only_wanders(whole) or all(self._is_close(estimates[x]) for x in headlines)
 
-    def estimate(self, name: str, requests: Columns) -> Estimate | None:
+    def estimate(self, name: str, requests: Columns) -> Interval | None:
         """None if there are too few requests, or they do not show that metric.
 
         A throughput is that of the whole server.
@@ -112,12 +112,12 @@ class Judge:
             spread *= MEDIAN_ERROR
         if name == THROUGHPUT:
             spread += value * self._off_the_rate(whole)
-        return Estimate(value, value - spread, value + spread)
+        return Interval(value, value - spread, value + spread)
 
-    def _is_close(self, estimate: Estimate | None) -> bool:
+    def _is_close(self, estimate: Interval | None) -> bool:
         return estimate is not None and estimate.margin <= self.precision
 
-    def _decides(self, name: str, estimate: Estimate | None) -> bool:
+    def _decides(self, name: str, estimate: Interval | None) -> bool:
         if self.strict or not estimate:
             return self._is_close(estimate)
         is_clear = not any(estimate.low <= limit <= estimate.high for limit in self.targets[name])
@@ -208,7 +208,7 @@ def _in_its_unit(name: str, seconds: float) -> float:
     return 1 / (seconds or math.nan) if name.endswith("_intvty") else seconds
 
 
-def _tail(name: str, whole: Mapping[str, Array], value: float) -> Estimate:
+def _tail(name: str, whole: Mapping[str, Array], value: float) -> Interval:
     """A block has too few requests for a tail, so its bounds go by the ranks of all of them."""
     seconds, share = _latencies(name, whole), _share(name)
     reach = Z_95 * math.sqrt(share * (1 - share) / seconds.size)
@@ -216,7 +216,7 @@ def _tail(name: str, whole: Mapping[str, Array], value: float) -> Estimate:
     if share**seconds.size > DOUBT:  # Even the slowest may be below the true tail.
         bounds[1] = math.inf
     low, high = sorted(_in_its_unit(name, float(bound)) for bound in bounds)
-    return Estimate(value, low, high)
+    return Interval(value, low, high)
 
 
 def _student(freedom: int) -> float:

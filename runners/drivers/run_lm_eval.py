@@ -65,7 +65,7 @@ def run(argv: list[str]) -> None:
     setup_logging()
     manager = task_manager(options["tasks"][0])
     _check_kind(options["tasks"][0], manager.task_index)
-    kind = lm_eval_chat.Mute if argv[0] == "--check" else lm_eval_chat.Chat
+    kind = lm_eval_chat.DryChat if argv[0] == "--check" else lm_eval_chat.EvalChat
     options["model"] = kind(folder, **options["model_args"])
     results = lm_eval.simple_evaluate(**options, task_manager=manager)
     with (folder / "samples.jsonl").open("w") as file:

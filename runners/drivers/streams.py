@@ -23,7 +23,7 @@ _CLOSES = re.compile(
 
 
 @dataclass(frozen=True)
-class Ending:
+class StreamEnd:
     """`flaw` is why the request does not count, and `written` the tokens that the server claims."""
 
     flaw: str | None
@@ -34,7 +34,7 @@ def is_broken_off(finish_reason: object) -> bool:
     return bool(finish_reason) and str(finish_reason).lower() not in FINISHED
 
 
-def ending(events: Iterable[str], asked: int | None) -> Ending:
+def ending(events: Iterable[str], asked: int | None) -> StreamEnd:
     """`events` are the stream's data fields, and `asked` is the request's limit on tokens."""
     usage: dict[str, Any] = {}
     reason, closed = None, False
@@ -44,27 +44,27 @@ def ending(events: Iterable[str], asked: int | None) -> Ending:
         try:
             chunk = json.loads(event)
             if chunk.get("error") or chunk.get("object") == "error":
-                return Ending(f"the stream holds an error: {event[:500]}")
+                return StreamEnd(f"the stream holds an error: {event[:500]}")
             choices = chunk.get("choices") or ()
             if any(choice.get("index") for choice in choices):
-                return Ending(
+                return StreamEnd(
                     "the stream holds several choices, which are timed as one; remove `n`"
                 )
             reason = next(filter(None, (choice.get("finish_reason") for choice in choices)), reason)
         except (ValueError, AttributeError, TypeError):
-            return Ending(f"the stream holds a torn chunk: {event[:500]}")
+            return StreamEnd(f"the stream holds a torn chunk: {event[:500]}")
         if isinstance(chunk.get("usage"), dict) and chunk["usage"]:
             usage, closed = chunk["usage"], not choices
     if is_broken_off(reason):
-        return Ending(f"the server broke the answer off, with finish_reason {reason}")
+        return StreamEnd(f"the server broke the answer off, with finish_reason {reason}")
     counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if not all(isinstance(count, int) and count > 0 for count in counts):
-        return Ending(UNCOUNTED)
+        return StreamEnd(UNCOUNTED)
     written: int = usage["completion_tokens"]
     # A stream that was cut has counts too, if every chunk carries them.
     if not (reason or closed or (asked and written >= asked)):
-        return Ending("the stream ended before the answer did, with no finish_reason")
-    return Ending(None, written)
+        return StreamEnd("the stream ended before the answer did, with no finish_reason")
+    return StreamEnd(None, written)
 
 
 class Chunk(NamedTuple):

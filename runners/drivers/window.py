@@ -44,7 +44,7 @@ class Judge(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class WindowPlan:
     """The shape of a window. `users` is 0 in an open loop.
 
     A closed loop warms up for `warmup` requests, and an open one fills the server for at most
@@ -78,7 +78,7 @@ class Window:
     within a round, so a part of one would tilt the throughput.
     """
 
-    def __init__(self, plan: Plan, judge: Judge) -> None:
+    def __init__(self, plan: WindowPlan, judge: Judge) -> None:
         self._plan, self._judge = plan, judge
         self._round = plan.users or 1
         self.first: int | None = None
@@ -194,7 +194,7 @@ class _Warmup:
     A closed loop takes one. An open loop takes as many as it needs to fill the server.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: WindowPlan) -> None:
         self._plan = plan
         self.is_over = not (plan.warmup or plan.filling)
         self._begin(set(range(plan.users)))

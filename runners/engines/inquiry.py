@@ -45,7 +45,7 @@ class Releases:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ParserReply:
     """`flags` are all that the parser has, if it objects. `removed` variables are fatal."""
 
     objection: str | None = None
@@ -70,8 +70,8 @@ def split(argv: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:
     return (program, tuple(arguments)) if program in PROGRAMS else None
 
 
-def read(path: Path) -> tuple[Releases, list[Answer]]:
+def read(path: Path) -> tuple[Releases, list[ParserReply]]:
     """As far as it got."""
     records = list(json_files.appended(path))
-    answers = [Answer(**record) for record in records if "objection" in record]
+    answers = [ParserReply(**record) for record in records if "objection" in record]
     return Releases(**records[0]) if records else Releases(), answers

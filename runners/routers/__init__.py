@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # httpx is slow to import, and planning has no use for it.
 
 
 @dataclass(frozen=True)
-class Router:
+class RouterKind:
     """`registered` counts the prefill and decode workers that the router has for a model.
 
     `package` is the distribution whose version is the router's release.
@@ -24,9 +24,9 @@ class Router:
 
 
 ROUTERS = {
-    "none": Router(plain.direct),
-    "command": Router(plain.command),
-    "dynamo": Router(dynamo.front, dynamo.registered, "ai-dynamo"),
-    "sglang": Router(sglang.front, sglang.registered, "sglang-router"),
-    "vllm": Router(vllm.front, vllm.registered, "vllm-router"),
+    "none": RouterKind(plain.direct),
+    "command": RouterKind(plain.command),
+    "dynamo": RouterKind(dynamo.front, dynamo.registered, "ai-dynamo"),
+    "sglang": RouterKind(sglang.front, sglang.registered, "sglang-router"),
+    "vllm": RouterKind(vllm.front, vllm.registered, "vllm-router"),
 }

@@ -5,7 +5,7 @@ class NotReady(Exception):
     """The server did not answer as it should, but it may yet."""
 
 
-class Unwell(NotReady):
+class ServerError(NotReady):
     """The server is up, and answers with an error of its own."""
 
 

@@ -14,7 +14,7 @@ import httpx
 from infersweep.runners.drivers import headers
 from infersweep.runners.loads import Destination
 from infersweep.runners.server import counters, gauges
-from infersweep.runners.server.errors import NotReady, Refused, Unwell
+from infersweep.runners.server.errors import NotReady, Refused, ServerError
 
 _log = logging.getLogger(__name__)
 
@@ -22,12 +22,12 @@ QUICK_SECONDS = 5.0
 
 
 class Api:
-    def __init__(self, target: Destination) -> None:
-        self._target = target
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
         self._http = httpx.Client(
-            headers=headers.filled(target.headers),
+            headers=headers.filled(destination.headers),
             timeout=QUICK_SECONDS,
-            verify=ssl.create_default_context() if target.url.startswith("https") else False,
+            verify=ssl.create_default_context() if destination.url.startswith("https") else False,
             trust_env=False,  # A proxy meant for the internet cannot reach a node.
         )
 
@@ -90,7 +90,7 @@ class Api:
     def reset_cache(self, path: str, worker: str | None = None) -> str | None:
         """Of the worker at that URL, or else of the entry point. Returns why it was not done."""
         try:
-            response = self._http.post((worker or self._target.url) + path)
+            response = self._http.post((worker or self._destination.url) + path)
         except httpx.RequestError as error:
             return type(error).__name__
         with suppress(ValueError, AttributeError):
@@ -121,11 +121,16 @@ class Api:
         self, prompt: str, max_tokens: int, timeout: float, body: Mapping[str, Any]
     ) -> Iterator[httpx.Response]:
         url, messages = (
-            f"{self._target.url}/v1/chat/completions",
+            f"{self._destination.url}/v1/chat/completions",
             [{"role": "user", "content": prompt}],
         )
         limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
-        request = {**body, "model": self._target.model, "messages": messages, limit: max_tokens}
+        request = {
+            **body,
+            "model": self._destination.model,
+            "messages": messages,
+            limit: max_tokens,
+        }
         try:
             with self._http.stream("POST", url, json=request, timeout=timeout) as response:
                 if not response.is_success:
@@ -146,15 +151,15 @@ class Api:
         if status in (401, 403):
             has_none = "export its key, and name the variable in `api_key_env` or `headers`"
             has_one = "check the key or the headers that the recipe names"
-            return Refused(f"{said}; {has_one if self._target.headers else has_none}")
+            return Refused(f"{said}; {has_one if self._destination.headers else has_none}")
         # A router answers 404 until it has heard of the model.
-        passing = (408, 429) if self._target.is_up else (404, 408, 429)
+        passing = (408, 429) if self._destination.is_up else (404, 408, 429)
         is_final = response.is_client_error and status not in passing
         return Refused(said) if is_final else _not_yet(response, said)
 
     def requests_in_flight(self) -> float | None:
         """By the server's own gauges; None if it has none that we know."""
-        told = (self.counters(url).busy for url in self._target.metrics_urls)
+        told = (self.counters(url).busy for url in self._destination.metrics_urls)
         counts = [busy for busy in told if busy is not None]
         return sum(counts) if counts else None
 
@@ -174,14 +179,14 @@ class Api:
     def version(self, worker: str | None = None) -> str | None:
         for path in ("/version", "/server_info"):
             try:
-                return str(self.get((worker or self._target.url) + path).json()["version"])
+                return str(self.get((worker or self._destination.url) + path).json()["version"])
             except (NotReady, ValueError, LookupError, TypeError) as error:
                 _log.info("no version at %s: %s", path, error)
         return None
 
 
 def _not_yet(response: httpx.Response, said: str) -> NotReady:
-    return Unwell(said) if response.is_server_error else NotReady(said)
+    return ServerError(said) if response.is_server_error else NotReady(said)
 
 
 def _tls_fix(error: BaseException | None) -> str | None:

@@ -67,7 +67,7 @@ def _tokens_per_word(api: Api, timeout: float) -> float:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeReply:
     """What one stream showed. Only a server that bundles tokens has a use for `counts_chunks`.
 
     `written` is None if the server counts no tokens.
@@ -79,7 +79,7 @@ class Answer:
     counts_chunks: bool
 
 
-def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> Answer | None:
+def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> ProbeReply | None:
     """To a prompt that a model would answer in a word. None if no stream finished."""
     flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
@@ -89,17 +89,19 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> An
             data = [text for _, text in events]
             times = [at for at, text in events if _has_text(text)]
             if len(times) > 2 * tokens:
-                return Answer(len(times), None, False)
+                return ProbeReply(len(times), None, False)
             if (end := streams.ending(data, tokens)).flaw or not times:
                 flaws.add(end.flaw if times else None)
                 continue
             one_token = _events(api, limit, 1, timeout)[-1][0]
             counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
             counts_chunks = counted and options is _EACH_CHUNK and end.written > len(data)
-            return Answer(end.written, _buffered(times, events[-1][0], one_token), counts_chunks)
+            return ProbeReply(
+                end.written, _buffered(times, events[-1][0], one_token), counts_chunks
+            )
         except (NotReady, Refused) as error:
             _log.info("a probe's stream failed: %s", error)
-    return Answer(None, None, False) if flaws == {streams.UNCOUNTED} else None
+    return ProbeReply(None, None, False) if flaws == {streams.UNCOUNTED} else None
 
 
 def _buffered(texts: Sequence[float], end: float, one_token: float) -> bool | None:

@@ -83,7 +83,7 @@ class Gpus:
         return figures
 
 
-class Status(NamedTuple):
+class ProcessStat(NamedTuple):
     """Of a process or a thread."""
 
     name: str
@@ -91,13 +91,17 @@ class Status(NamedTuple):
     cpu_seconds: float
 
 
-def _status(path: str) -> Status | None:
+def _status(path: str) -> ProcessStat | None:
     """None once it has ended."""
     with suppress(OSError):
         name, _, rest = Path(path, "stat").read_bytes().partition(b"(")[2].rpartition(b")")
         state, parent, *fields = rest.decode().split()
         seconds = (int(fields[9]) + int(fields[10])) / os.sysconf("SC_CLK_TCK")
-        return None if state == "Z" else Status(name.decode(errors="replace"), int(parent), seconds)
+        return (
+            None
+            if state == "Z"
+            else ProcessStat(name.decode(errors="replace"), int(parent), seconds)
+        )
     return None
 
 

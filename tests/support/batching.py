@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from infersweep.runners.drivers import window
-from infersweep.runners.drivers.precision import Judge
+from infersweep.runners.drivers.precision import PrecisionJudge
 from infersweep.runners.loads import USUAL_PRECISION
 
 
@@ -119,8 +119,8 @@ def independent(engine, users, isl, osl, rounds=40):
 def staggered(load, users, isl, osl, spaced=True, judge=None, **keys):
     """Runs the driver's rules, as for a recipe that gives no length. Gives the window."""
     usual = {"warmup": users, "requests": 9 * users, "least": max(4, 2 * users), "elastic": True}
-    plan = window.Plan(users=users, settles=True, **usual | keys)
-    measured = window.Window(plan, judge or Judge(users=users, precision=USUAL_PRECISION))
+    plan = window.WindowPlan(users=users, settles=True, **usual | keys)
+    measured = window.Window(plan, judge or PrecisionJudge(users=users, precision=USUAL_PRECISION))
     spacer = window.Spacer(users)
     for user in range(users):
         measured.send(0)

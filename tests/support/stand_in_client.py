@@ -72,7 +72,7 @@ def ask(args, number):
 def run(argv):
     args, lock = options(argv), threading.Lock()
     ends = {"requests": args.request_count, "seconds": args.benchmark_duration}
-    measured = window.Window(window.Plan(**args.window["plan"], **ends), NO_JUDGE)
+    measured = window.Window(window.WindowPlan(**args.window["plan"], **ends), NO_JUDGE)
 
     def append(name, entry):
         with Path(name).open("a") as file:

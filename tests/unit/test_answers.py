@@ -31,7 +31,7 @@ def stream(tokens, counts_each):
 @given(st.integers(1, 20), st.booleans(), st.data())
 def test_a_stream_that_is_cut_anywhere_before_its_last_token_does_not_count(tokens, each, data):
     events = stream(tokens, each)
-    assert streams.ending(events, tokens) == streams.Ending(None, tokens)
+    assert streams.ending(events, tokens) == streams.StreamEnd(None, tokens)
     kept = events[: data.draw(st.integers(0, tokens - 1))]
     torn = events[len(kept)][: data.draw(st.integers(1, 30))]
     for ending in ([], ["[DONE]"], [torn]):

@@ -11,9 +11,9 @@ from infersweep.orchestrator.results.points import ranked
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.records import Status
 from infersweep.runners.clients import lm_eval
-from infersweep.runners.clients.aiperf.output import Report, Signs
+from infersweep.runners.clients.aiperf.output import LoadOutput, Signs
 from infersweep.runners.clients.aiperf.power import Power
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 from support.project import plan
 
 METRICS = {
@@ -24,8 +24,8 @@ METRICS = {
     "mean_osl": 4,
     "cache_hit_rate": 0,
 }
-WINDOW = Window(first=100, last=300)
-GOOD = Report(METRICS, 200, Counter(), True, "0.13.0", (), Signs(window=WINDOW))
+WINDOW = MeasuredRange(first=100, last=300)
+GOOD = LoadOutput(METRICS, 200, Counter(), True, "0.13.0", (), Signs(window=WINDOW))
 
 
 @pytest.fixture
@@ -46,7 +46,10 @@ def test_each_direction_is_divided_by_its_own_gpus(job):
         ({"succeeded": 198, "errors": Counter(boom=2)}, None),
         ({"succeeded": 197, "errors": Counter(boom=3)}, "3 of 200 requests failed"),
         ({"succeeded": 150}, "150 requests were measured, of 200 planned"),
-        ({"signs": Signs(window=Window(first=100))}, "the load ended before its measurement did"),
+        (
+            {"signs": Signs(window=MeasuredRange(first=100))},
+            "the load ended before its measurement did",
+        ),
         ({"succeeded": 0}, "no request completed"),
         ({"complete": False}, "aiperf was cut short"),
     ],
@@ -102,7 +105,7 @@ def test_a_metric_that_is_no_number_is_left_out(job, name, fault):
 @pytest.mark.parametrize("floor", [None, 0.5])
 def test_a_score_that_is_no_number_fails(project, floor):
     point = plan(project.recipe(eval={"tasks": "gsm8k", "min_score": floor}))[-1].points[0]
-    report = lm_eval.Report({"exact_match,none": math.nan}, {}, 20, 0, "0.4.13")
+    report = lm_eval.EvalOutput({"exact_match,none": math.nan}, {}, 20, 0, "0.4.13")
     assert "not a number" in judge_eval(point, point.load, report).failure.message
 
 

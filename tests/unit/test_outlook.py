@@ -9,7 +9,7 @@ from infersweep.orchestrator.history.outlook import outlook_of
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.gpu_time import point_key, start_key
-from infersweep.orchestrator.runs.records import Ending, Progress, Pulse, Receipt
+from infersweep.orchestrator.runs.records import Ending, PointProgress, Progress, Receipt
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def states(start):
     state.last.receipt = Receipt("4711", 1000)
     state.last.progress = Progress(1100, "measuring", second.id, 1100, 1300, nodes=("n1", "n2"))
     state.last.results[first.id] = Result(first.id, started=1300, finished=1360)
-    pulse = Pulse(second.id, 1360, 1370, done=9, failed=1, planned=40, throughput=500)
+    pulse = PointProgress(second.id, 1360, 1370, done=9, failed=1, planned=40, throughput=500)
     storage.write(state.last.folder.pulse, pulse)
     return supervisor.states
 

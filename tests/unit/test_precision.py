@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from infersweep.runners.drivers.precision import Judge
+from infersweep.runners.drivers.precision import PrecisionJudge
 
 USERS, TOKENS = 8, 100
 
@@ -24,20 +24,20 @@ def rounds(paces, ttft=0.1):
 
 
 def test_steady_figures_are_precise_and_scattered_ones_are_not():
-    judge = Judge(users=USERS, precision=0.03)
+    judge = PrecisionJudge(users=USERS, precision=0.03)
     assert judge.is_precise(rounds([0.01] * 2))
     assert not judge.is_precise(rounds([0.007, 0.01, 0.013] * 3))
 
 
 def test_a_drifting_server_is_never_precise():
-    judge = Judge(users=USERS, precision=0.02, strict=True)
+    judge = PrecisionJudge(users=USERS, precision=0.02, strict=True)
     drifting = 0.01 * 1.02 ** np.arange(40) * np.random.default_rng(0).uniform(0.99, 1.01, 40)
     assert not any(judge.is_precise(rounds(drifting[:n])) for n in range(4, 40))
 
 
 @pytest.mark.parametrize("name", ["tput_per_gpu", "median_intvty", "median_ttft", "p90_ttft"])
 def test_the_true_figure_is_within_the_margin_about_as_often_as_it_says(name):
-    draw, judge = np.random.default_rng(1), Judge(users=USERS)
+    draw, judge = np.random.default_rng(1), PrecisionJudge(users=USERS)
 
     def estimate(count):
         requests = rounds(draw.normal(0.01, 0.0005, count), draw.lognormal(-2, 0.3, count * USERS))
@@ -51,19 +51,19 @@ def test_the_true_figure_is_within_the_margin_about_as_often_as_it_says(name):
 @pytest.mark.parametrize(("limit", "is_decided"), [(1, True), (0.135, False), (0.01, True)])
 def test_a_target_is_known_well_enough_when_it_is_clearly_met_or_missed(limit, is_decided):
     requests = rounds([0.1] * 4, np.random.default_rng(0).lognormal(-2, 0.5, 4 * USERS))
-    judge = Judge(users=USERS, precision=0.03, targets={"median_ttft": [limit]})
+    judge = PrecisionJudge(users=USERS, precision=0.03, targets={"median_ttft": [limit]})
     assert judge.is_precise(requests) == is_decided
 
 
 @pytest.mark.parametrize(("count", "is_decided"), [(37, False), (38, True)])
 def test_a_tail_is_not_known_from_few_requests_however_good_they_are(count, is_decided):
-    judge = Judge(users=USERS, precision=0.03, targets={"p99_ttft": [0.25]})
+    judge = PrecisionJudge(users=USERS, precision=0.03, targets={"p99_ttft": [0.25]})
     ttfts = np.random.default_rng(0).uniform(0.1, 0.2, count * USERS)
     assert judge.is_precise(rounds([0.1] * count, ttfts)) == is_decided
 
 
 def test_only_a_slow_beginning_is_left_out():
-    judge = Judge(users=USERS, precision=0.03)
+    judge = PrecisionJudge(users=USERS, precision=0.03)
     assert judge.unsettled(rounds([0.03, 0.02, 0.01, 0.01, 0.01])) == 2 * USERS
     for paces in ([0.01, 0.01, 0.03, 0.01, 0.01], [0.01, 0.01, 0.02, 0.03], [0.011, 0.01] * 3):
         assert judge.unsettled(rounds(paces)) == 0

@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.orchestrator.model.targets import parse_target
-from infersweep.orchestrator.search.early_stop import Sizer
+from infersweep.orchestrator.search.early_stop import EarlyVerdict
 from infersweep.runners.clients.aiperf.live import Timing
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 
 USERS, TOKENS = 8, 100
 
 
 def judge(*targets, planned=80, even=True, goodput=None):
-    found = Sizer(USERS, 2, planned, tuple(map(parse_target, targets)), goodput or {}, even)
-    return partial(found.hopeless, window=Window())
+    found = EarlyVerdict(USERS, 2, planned, tuple(map(parse_target, targets)), goodput or {}, even)
+    return partial(found.hopeless, window=MeasuredRange())
 
 
 def rounds(paces, warmup=0, ttft=lambda n: 0.1):

@@ -38,11 +38,11 @@ def test_a_progress_bar_is_written_at_once_and_the_last_bytes_are_not_lost(tmp_p
 
 @given(pieces([":", "::warning::", " ", "\t", "\n", "\r", "#", "##[", "[", "a"]))
 def test_the_runner_finds_no_command_however_text_is_cut(chunks):
-    defuser = actions.Defuser()
+    defuser = actions.EscapedOutput()
     out = "".join(map(defuser.feed, chunks))
     assert "##[" not in out
     assert not any(line.lstrip().startswith("::") for line in re.split("[\r\n]", out))
-    assert json.loads(actions.Defuser().feed(json.dumps(chunks, indent=1))) == chunks
+    assert json.loads(actions.EscapedOutput().feed(json.dumps(chunks, indent=1))) == chunks
 
 
 def test_under_actions_only_our_own_commands_are_obeyed(project):

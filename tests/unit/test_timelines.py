@@ -18,7 +18,7 @@ from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.command import RECORDS
 from infersweep.runners.clients.aiperf.live import Follower, Timing
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 from infersweep.runners.server import gauges
 from infersweep.runners.server.gauges import Gauges
 
@@ -93,7 +93,7 @@ def test_a_long_point_keeps_a_bounded_number_of_readings_from_its_start_on():
 def test_every_request_is_counted_and_an_even_sample_is_kept():
     tally, count = Tally(), 3 * MOST_REQUESTS
     for number in range(count):
-        tally.add(Timing(number, number + 1, 10, {}, number), Window(first=4))
+        tally.add(Timing(number, number + 1, 10, {}, number), MeasuredRange(first=4))
     assert (tally.warmups, tally.done, tally.first, tally.last) == (4, count - 4, 4, count)
     assert [each.start for each in tally.kept] == list(range(4, count, 4))
 

@@ -12,7 +12,7 @@ from infersweep.runners.clients.aiperf import figures, schedule
 from infersweep.runners.clients.aiperf.live import Record, Timing
 from infersweep.runners.clients.aiperf.records import Requests
 from infersweep.runners.drivers import window
-from infersweep.runners.drivers.precision import Judge
+from infersweep.runners.drivers.precision import PrecisionJudge
 from infersweep.runners.pace import Pace
 from support.batching import Engine, Simulation, figures_of, independent, reported, staggered
 
@@ -49,7 +49,7 @@ def test_the_margin_covers_a_length_that_the_recipe_ends_within_a_round():
     true = independent(Engine(2048), users, isl, osl)["tput_per_gpu"]
     load = Simulation(Engine(2048))
     found = staggered(load, users, isl, osl, requests=225, elastic=False, least=0)
-    span = schedule.Window(found.first, found.last, (), found.opens, found.closes)
+    span = schedule.MeasuredRange(found.first, found.last, (), found.opens, found.closes)
     requests = Requests(schedule=schedule.Schedule(window=span))
     for request in load.sent[: found.last]:
         timing = Timing(
@@ -133,14 +133,18 @@ def play(plan, latencies, judge=None, failing=()):
 
 @given(st.integers(1, 8), st.integers(1, 30), st.lists(st.floats(0.1, 50), min_size=1, max_size=9))
 def test_the_load_holds_until_its_last_measured_request_has_ended(users, requests, latencies):
-    found, in_flight = play(window.Plan(users=users, warmup=users, requests=requests), latencies)
+    found, in_flight = play(
+        window.WindowPlan(users=users, warmup=users, requests=requests), latencies
+    )
     assert (found.first >= users, found.last - found.first) == (True, requests)
     assert len(in_flight) == users - 1
     assert not any(found.first <= number < found.last for number in in_flight)
 
 
 def test_a_timed_window_holds_the_slow_requests_that_were_sent_in_it():
-    found, in_flight = play(window.Plan(users=2, warmup=2, seconds=10, grace=30), [1, 1, 1, 20])
+    found, in_flight = play(
+        window.WindowPlan(users=2, warmup=2, seconds=10, grace=30), [1, 1, 1, 20]
+    )
     assert found.closes - found.opens <= 10
     assert min(in_flight) >= found.last
 
@@ -150,14 +154,14 @@ def test_a_failure_keeps_a_point_from_ending_early():
         def is_precise(self, _):
             return True
 
-    plan = window.Plan(users=2, warmup=2, requests=40, least=4, elastic=True)
+    plan = window.WindowPlan(users=2, warmup=2, requests=40, least=4, elastic=True)
     sound, failed = (play(plan, [1], Content(), failing)[0] for failing in ((), [4]))
     assert [each.last - each.first for each in (sound, failed)] == [4, 40]
 
 
 def test_an_open_loop_is_measured_once_it_has_filled_the_server():
     """Ten requests a second, each of which takes 3 s."""
-    found = window.Window(window.Plan(filling=60, requests=50), Judge(rate=10))
+    found = window.Window(window.WindowPlan(filling=60, requests=50), PrecisionJudge(rate=10))
     for tick in itertools.count():
         found.send(tick / 10)
         if tick >= 30:

@@ -123,13 +123,13 @@ def serve(
 ) -> None:
     """Start one topology, print its URL, and hold it for debugging."""
     from infersweep import Plan
-    from infersweep.orchestrator.cli.observers import Announcer
+    from infersweep.orchestrator.cli.observers import UrlPrinter
     from infersweep.orchestrator.cli.views.results import conclude_serving
 
     chosen = SweepOptions(
         [recipe], cluster, concurrency, settings, shapes, workloads, rehearse=rehearse
     )
-    held = Plan(chosen, runs, Announcer(runs, hold)).serve(topology, hold, check=not no_check)
+    held = Plan(chosen, runs, UrlPrinter(runs, hold)).serve(topology, hold, check=not no_check)
     raise typer.Exit(conclude_serving(held.path))
 
 

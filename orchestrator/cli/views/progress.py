@@ -15,9 +15,9 @@ from infersweep.orchestrator.cli.views import tables
 from infersweep.orchestrator.cli.views.messages import say
 from infersweep.orchestrator.control.supervision.events import Event
 from infersweep.orchestrator.history.outlook import (
+    CurrentPoint,
     JobOutlook,
     Outlook,
-    Running,
     Timings,
     outlook_of,
 )
@@ -155,7 +155,7 @@ def totals(outlook: Outlook) -> str:
     return ", ".join([*parts, amount_of(3600 * outlook.gpu_hours)])
 
 
-def course(point: Running) -> str:
+def course(point: CurrentPoint) -> str:
     done = f"{point.requests_done:,}"
     if point.requests_planned:
         done += f" of {point.requests_planned:,}"

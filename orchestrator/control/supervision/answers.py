@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from infersweep.orchestrator.model.plan import Point
-from infersweep.orchestrator.model.search import Left, Search
+from infersweep.orchestrator.model.search import Search, Unmeasured
 from infersweep.orchestrator.planning.recipe_text import with_pace
 from infersweep.orchestrator.results.run_rows import job_rows, pending_points
 from infersweep.orchestrator.runs import storage
@@ -68,7 +68,9 @@ def _lack(search: Search, states: States, policy: Policy, leader: Contender) -> 
     return None
 
 
-def _points_left(search: Search, states: States, policy: Policy) -> Iterator[tuple[str, Left]]:
+def _points_left(
+    search: Search, states: States, policy: Policy
+) -> Iterator[tuple[str, Unmeasured]]:
     for number, curve in enumerate(search.curves):
         pending = pending_points(states[curve.job])
         own = [p for p in pending if (p.measure, p.pace.kind) == (curve.measure, curve.kind)]
@@ -76,10 +78,10 @@ def _points_left(search: Search, states: States, policy: Policy) -> Iterator[tup
         yield from ((point.id, reasons[point.pace.level]) for point in own)
 
 
-def _twins_left(states: States) -> Iterator[tuple[str, Left]]:
+def _twins_left(states: States) -> Iterator[tuple[str, Unmeasured]]:
     for state in (state for state in states.values() if state.job.kind == "eval"):
         yield from (
-            (point.id, Left("only a winner gets its twin")) for point in pending_points(state)
+            (point.id, Unmeasured("only a winner gets its twin")) for point in pending_points(state)
         )
 
 

@@ -9,7 +9,7 @@ from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.results.sources import baseline_of
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
-from infersweep.orchestrator.runs.records import Acceptance
+from infersweep.orchestrator.runs.records import AcceptedLoss
 from infersweep.orchestrator.runs.state import JobState
 
 
@@ -27,5 +27,5 @@ def expected_of(run: RunFolder) -> Expected | None:
 
 
 def acceptance_of(run: RunFolder) -> str | None:
-    accepted = storage.read(run.accepted, Acceptance)
+    accepted = storage.read(run.accepted, AcceptedLoss)
     return accepted.reason if accepted else None

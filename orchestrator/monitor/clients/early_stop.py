@@ -5,7 +5,7 @@ import time
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.search.early_stop import Sizer
+from infersweep.orchestrator.search.early_stop import EarlyVerdict
 from infersweep.runners.clients.aiperf.live import Follower
 from infersweep.runners.loads import FixedLoad, ReplayLoad, planned_requests
 
@@ -15,14 +15,14 @@ LOOK_SECONDS, GROWTH = 0.25, 0.03
 NEARLY_DONE = 0.85
 
 
-class Cutter:
+class EarlyStop:
     """Only a search has one, since a plain sweep is asked for every point's figures."""
 
     def __init__(
         self, job: Job, point: Point, load: FixedLoad | ReplayLoad, follower: Follower
     ) -> None:
         self._point = point
-        self._sizer = Sizer(
+        self._sizer = EarlyVerdict(
             users=0 if point.request_rate else point.concurrency or 0,
             gpus=job.gpus,
             planned=planned_requests(load, point.pace),

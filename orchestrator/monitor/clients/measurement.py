@@ -89,7 +89,9 @@ def run_client(
     return status
 
 
-def _with_sharing(report: aiperf_output.Report, load: Load, run: Path) -> aiperf_output.Report:
+def _with_sharing(
+    report: aiperf_output.LoadOutput, load: Load, run: Path
+) -> aiperf_output.LoadOutput:
     """aiperf says what a cache could have hit only for a WEKA trace."""
     if not (isinstance(load, ReplayLoad) and load.files) or load.source == "weka":
         return report
@@ -119,10 +121,10 @@ def _looker(context: Context, point: Point, follower: Follower) -> Look:
     if isinstance(load := point.load, EvalLoad) or not context.assignment.briefing:
         return lambda: None
     from infersweep.orchestrator.monitor.clients.early_stop import (
-        Cutter,  # numpy is slow to import.
+        EarlyStop,  # numpy is slow to import.
     )
 
-    return Cutter(context.job, point, load, follower).look
+    return EarlyStop(context.job, point, load, follower).look
 
 
 def _follow(

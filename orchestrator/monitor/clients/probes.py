@@ -34,7 +34,7 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
     if longest and (said := probes.too_long(api, *longest, timeout)):
         message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
         return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
-    # A fixed load's own gate sees that its prompts are cut.
+    # Under fixed load, the check of lengths already finds prompts that were cut.
     is_even = isinstance(point.load, FixedLoad)
     most = 0 if is_even or not longest else point.criteria.most_input or longest[0]
     cut = probes.cuts_at(api, most, timeout) if most else None

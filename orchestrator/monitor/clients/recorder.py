@@ -16,10 +16,10 @@ from infersweep.orchestrator.monitor.server.sensors import Sensors, gpu_metrics
 from infersweep.orchestrator.monitor.server.server import Serving
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.records import Pulse
+from infersweep.orchestrator.runs.records import PointProgress
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.live import Follower, Timing
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 from infersweep.runners.loads import EvalLoad, has_a_window, planned_requests
 from infersweep.runners.server.gauges import Gauges
 
@@ -81,7 +81,7 @@ class Tally:
         self.kept: list[Timing] = []
         self._stride = 1
 
-    def add(self, timing: Timing, window: Window) -> None:
+    def add(self, timing: Timing, window: MeasuredRange) -> None:
         if not window.holds(timing.number):
             self.warmups += timing.number < window.first
             return
@@ -104,7 +104,7 @@ class Recorder:
         self._gpus, self._counted = context.job.gpus, 0
         self.gpu_metrics: dict[str, float] = {}
         self._tally, self._started = Tally(), time.time()
-        self._due, self._written = 0.0, Pulse("", 0)
+        self._due, self._written = 0.0, PointProgress("", 0)
 
     def tick(self) -> None:
         if time.monotonic() < self._due:
@@ -148,14 +148,14 @@ class Recorder:
         self._counted = len(self.follower.timings)
         return self._tally
 
-    def _pulse(self) -> Pulse:
+    def _pulse(self) -> PointProgress:
         point, load = self._point, self._point.load
         if isinstance(load, EvalLoad):
             done, planned = lm_eval.progress_in(tail(self._folder.client_log(point.id)))
-            return Pulse(point.id, self._started, done=done, planned=planned)
+            return PointProgress(point.id, self._started, done=done, planned=planned)
         tally = self._count()
         seconds = tally.last - tally.first
-        return Pulse(
+        return PointProgress(
             point.id,
             self._started,
             measuring=tally.first if tally.done else None,

@@ -15,7 +15,7 @@ Metrics = Mapping[str, float]
 
 
 def breach(point: Point, metrics: Metrics) -> Failure | None:
-    """The first gate that the metrics miss."""
+    """The first criterion that the metrics miss."""
     failed, sent = metrics.get("failed_requests", 0), metrics.get("requests", 0)
     if failed > point.criteria.max_error_rate * sent:
         return Failure(Fault.REQUEST_ERRORS, f"{failed:.0f} of {sent:.0f} requests failed")

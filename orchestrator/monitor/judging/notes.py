@@ -7,7 +7,7 @@ from infersweep.orchestrator.model.metrics import ATTAINMENT
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
-from infersweep.runners.clients.aiperf.output import Report, Signs
+from infersweep.runners.clients.aiperf.output import LoadOutput, Signs
 from infersweep.runners.drivers.streams import BUNDLED
 from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, Traffic
 
@@ -42,7 +42,7 @@ Metrics = Mapping[str, float]
 
 
 def of_load(
-    job: Job, point: Point, report: Report, metrics: Metrics, shown: Evidence
+    job: Job, point: Point, report: LoadOutput, metrics: Metrics, shown: Evidence
 ) -> Iterator[Note]:
     signs = report.signs
     yield from _schedule(point, signs, metrics)
@@ -109,7 +109,7 @@ def _schedule(point: Point, signs: Signs, metrics: Metrics) -> Iterator[Note]:
         )
 
 
-def _requests(point: Point, report: Report, metrics: Metrics) -> Iterator[Note]:
+def _requests(point: Point, report: LoadOutput, metrics: Metrics) -> Iterator[Note]:
     signs, failed = report.signs, report.errors.total()
     sent, but = report.succeeded + failed, " but attainment" * (ATTAINMENT in metrics)
     if 0 < failed <= point.criteria.max_error_rate * sent:

@@ -24,7 +24,7 @@ CUT_SHARE = 0.98
 
 
 def judge_load(
-    job: Job, point: Point, report: aiperf_output.Report, shown: Evidence = _NOTHING
+    job: Job, point: Point, report: aiperf_output.LoadOutput, shown: Evidence = _NOTHING
 ) -> Result:
     failed = report.errors.total()
     metrics = {**shown.metrics, **report.metrics, **_cache_hits(job, point, report, shown)}
@@ -63,7 +63,7 @@ def judge_load(
 
 
 def _cache_hits(
-    job: Job, point: Point, report: aiperf_output.Report, shown: Evidence
+    job: Job, point: Point, report: aiperf_output.LoadOutput, shown: Evidence
 ) -> dict[str, float]:
     """From the workers' counters, where the measured requests do not tell it themselves.
 
@@ -84,7 +84,7 @@ def _cache_hits(
 def _of_the_load(
     load: FixedLoad | ReplayLoad,
     point: Point,
-    report: aiperf_output.Report,
+    report: aiperf_output.LoadOutput,
     metrics: Mapping[str, float],
 ) -> dict[str, float]:
     """The metrics that only some loads have."""
@@ -99,7 +99,9 @@ def _of_the_load(
     return found
 
 
-def _lack(point: Point, report: aiperf_output.Report, metrics: Mapping[str, float]) -> str | None:
+def _lack(
+    point: Point, report: aiperf_output.LoadOutput, metrics: Mapping[str, float]
+) -> str | None:
     """What keeps the report from being of a whole measurement."""
     sent, load = report.succeeded + report.errors.total(), point.load
     planned = None
@@ -136,7 +138,7 @@ def _with_errors(message: str, errors: Counter[str]) -> Failure:
 
 
 def judge_eval(
-    point: Point, load: EvalLoad, report: lm_eval.Report, shown: Evidence = _NOTHING
+    point: Point, load: EvalLoad, report: lm_eval.EvalOutput, shown: Evidence = _NOTHING
 ) -> Result:
     client = f"lm_eval {report.version}"
     if (key := scores.choose(load, report, point.criteria.every_filter)) is None:

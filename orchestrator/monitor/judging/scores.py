@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from infersweep.orchestrator.model.notes import Note, NoteCode
-from infersweep.runners.clients.lm_eval import Ending, Report
+from infersweep.runners.clients.lm_eval import AnswerEnd, EvalOutput
 from infersweep.runners.loads import EvalLoad
 
 DISAGREEMENT = 0.05
@@ -13,7 +13,7 @@ UNMATCHED = 0.5
 MISREAD = 0.2
 
 
-def choose(load: EvalLoad, report: Report, every_filter: bool = False) -> str | None:
+def choose(load: EvalLoad, report: EvalOutput, every_filter: bool = False) -> str | None:
     """The `metric,filter` that the recipe names, or else the task's first that can be met."""
     keys = [key for key in report.scores if load.metric in (None, key, *key.split(","))]
     if not keys or every_filter:
@@ -27,14 +27,14 @@ def choose(load: EvalLoad, report: Report, every_filter: bool = False) -> str | 
     return f"{metric},{next(matching, filters[0])}"
 
 
-def lacking(load: EvalLoad, report: Report) -> str:
+def lacking(load: EvalLoad, report: EvalOutput) -> str:
     if not report.scores:
         return f"{load.task} has no score of its own; name one of its tasks"
     has = ", ".join(f"`{key}`" for key in report.scores)
     return f"{load.task} has no score called `{load.metric}`; set `metric` to one of {has}"
 
 
-def disagreement(key: str, report: Report) -> Iterator[Note]:
+def disagreement(key: str, report: EvalOutput) -> Iterator[Note]:
     metric, _, chosen = key.partition(",")
     prefix = f"{metric},"
     own = {k.removeprefix(prefix): v for k, v in report.scores.items() if k.startswith(prefix)}
@@ -46,7 +46,7 @@ def disagreement(key: str, report: Report) -> Iterator[Note]:
         )
 
 
-def misread(key: str, load: EvalLoad, report: Report) -> Iterator[Note]:
+def misread(key: str, load: EvalLoad, report: EvalOutput) -> Iterator[Note]:
     if count := report.misread[key]:
         form = "it may want them in another form, such as \\boxed{}"
         said = f"{count} of {report.samples} answers end in the right one"
@@ -58,11 +58,11 @@ def misread(key: str, load: EvalLoad, report: Report) -> Iterator[Note]:
         )
 
 
-def is_unreadable(key: str, report: Report) -> bool:
+def is_unreadable(key: str, report: EvalOutput) -> bool:
     return report.misread[key] > MISREAD * report.samples
 
 
-def lost_answers(load: EvalLoad, report: Report) -> Iterator[Note]:
+def lost_answers(load: EvalLoad, report: EvalOutput) -> Iterator[Note]:
     for ending, count in report.endings.most_common():
         is_cut_off = ending.finish_reason == "length"
         code = NoteCode.CUT_OFF_ANSWERS if is_cut_off else NoteCode.EMPTY_ANSWERS
@@ -75,7 +75,7 @@ def lost_answers(load: EvalLoad, report: Report) -> Iterator[Note]:
         )
 
 
-def _became_of(ending: Ending, load: EvalLoad) -> str:
+def _became_of(ending: AnswerEnd, load: EvalLoad) -> str:
     if ending.finish_reason == "length":
         during = " while still reasoning" if ending.empty and ending.reasoned else ""
         return f"were cut off at {load.max_tokens} tokens{during}: raise eval.max_tokens"

@@ -86,7 +86,7 @@ class Starter:
             argv = ("sh", "-c", _THROUGH_BASH_ENV, "image", *argv)
         return Command(argv, env, process.cwd)
 
-    def start(self, process: Process, command: Command) -> base.Process:
+    def start(self, process: Process, command: Command) -> base.Handle:
         slot = next(s for s in self._assignment.request.slots if s.name == process.name)
         return self._allocation.start(slot, command, self._folder.log(process.name))
 

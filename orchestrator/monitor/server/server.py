@@ -25,7 +25,7 @@ from infersweep.orchestrator.planning import profilers
 from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.launch import url_of
 from infersweep.runners.server.counters import Counters
-from infersweep.runners.server.errors import NotReady, Refused, Unwell
+from infersweep.runners.server.errors import NotReady, Refused, ServerError
 from infersweep.runners.server.gauges import Gauges
 from infersweep.runners.server.openai import Api
 
@@ -211,7 +211,7 @@ class Serving:
         def give_up_on_silence(state: tenacity.RetryCallState) -> None:
             limit = silence
             if diagnosis.stopped_at_a_cause:
-                unwell = state.outcome and isinstance(state.outcome.exception(), Unwell)
+                unwell = state.outcome and isinstance(state.outcome.exception(), ServerError)
                 limit = min(silence, deadlines.stall, UNWELL_SECONDS if unwell else silence)
             if self._watch.processes and time.monotonic() - diagnosis.last_output > limit:
                 raise self._hung(f"start-up has been silent for {limit:g} s", name)

@@ -22,7 +22,7 @@ CLOSE_SECONDS, SOON_SECONDS = 0.005, 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asked:
+class TraceOptions:
     """All of a workload that bears on how its file is read."""
 
     path: Path
@@ -63,10 +63,10 @@ class Trace:
         return *left_out, *unsent
 
 
-Reader = Callable[[Asked, Where], Trace]
+Reader = Callable[[TraceOptions, Where], Trace]
 
 
-def read_trace(asked: Asked, where: Where) -> Trace:
+def read_trace(asked: TraceOptions, where: Where) -> Trace:
     path = asked.path
     if not path.exists():
         raise refuse(where, f"there is no {path}; give a path relative to this file")
@@ -84,7 +84,7 @@ def read_trace(asked: Asked, where: Where) -> Trace:
         raise refuse(where, f"{error.filename}: {error.strerror}; make it readable") from error
 
 
-def _read(asked: Asked, format: str, members: list[Path]) -> Trace:
+def _read(asked: TraceOptions, format: str, members: list[Path]) -> Trace:
     path, loader = asked.path, LOADERS[format]
     block, excerpt = aiperf.block_size(asked.args, loader), _excerpt(asked, format)
     if excerpt:
@@ -114,7 +114,7 @@ def _may_be_seconds(extent: Extent) -> bool:
     return extent.moments > 1 and is_dense and not extent.is_dated
 
 
-def _excerpt(asked: Asked, format: str) -> Excerpt | None:
+def _excerpt(asked: TraceOptions, format: str) -> Excerpt | None:
     """None where aiperf is given the whole trace, and itself decides where to stop."""
     if format in ("weka", "mooncake") and not (asked.stamped and format == "mooncake"):
         return Excerpt(format) if format == "mooncake" and json_files.is_list(asked.path) else None

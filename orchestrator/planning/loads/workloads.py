@@ -12,9 +12,9 @@ from infersweep.orchestrator.model.plan import Criteria
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.loads.traces import (
     TRACE_DRIFT,
-    Asked,
     Reader,
     Trace,
+    TraceOptions,
     read_trace,
 )
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
@@ -121,10 +121,10 @@ def _counts(recipe: Recipe, workload: Workload) -> dict[str, Any]:
     }
 
 
-def _asked(workload: Workload, args: tuple[str, ...]) -> Asked:
+def _asked(workload: Workload, args: tuple[str, ...]) -> TraceOptions:
     path = workload.file or workload.trace
     assert path
-    return Asked(
+    return TraceOptions(
         path=path,
         format="prompts" if workload.file else workload.format,
         args=args,

@@ -88,13 +88,15 @@ def latencies(requests: Requests) -> dict[str, float]:
 def _margins(
     requests: Requests, metrics: dict[str, float], load: FixedLoad | ReplayLoad, pace: Pace
 ) -> dict[str, float]:
-    from infersweep.runners.drivers.precision import Judge  # numpy is slow to import.
+    from infersweep.runners.drivers.precision import PrecisionJudge  # numpy is slow to import.
 
     timings = sorted(requests.timings, key=lambda timing: timing.start)
     columns = {"start": [t.start for t in timings], "tokens": [t.tokens for t in timings]}
     for name in ("ttft", "tpot", "e2el"):
         columns[name] = [timing.latencies.get(name, math.nan) for timing in timings]
-    judge = Judge(users=busy_users(load, pace), rate=pace.request_rate if pace.is_open else None)
+    judge = PrecisionJudge(
+        users=busy_users(load, pace), rate=pace.request_rate if pace.is_open else None
+    )
     estimates = {name: judge.estimate(name, columns) for name in HEADLINES}
     margins = {name: estimate.margin for name, estimate in estimates.items() if estimate}
     if judge.users and (throughput := estimates["tput_per_gpu"]) and metrics["total_tput"]:

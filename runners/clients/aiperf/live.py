@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from infersweep.runners.clients.aiperf.command import RECORDS
-from infersweep.runners.clients.aiperf.schedule import Schedule, Window, window_in
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange, Schedule, window_in
 from infersweep.runners.drivers import open_loop
 from infersweep.runners.drivers.streams import UNCOUNTED
 
@@ -98,7 +98,7 @@ class Follower:
         self, folder: Path, has_one: bool = False, mask: Callable[[str], str] = str
     ) -> None:
         self.folder, self._mask = folder, mask
-        self.schedule = Schedule(window=Window(first=math.inf if has_one else 0))
+        self.schedule = Schedule(window=MeasuredRange(first=math.inf if has_one else 0))
         self.records: list[Record] = []
         self.timings: list[Timing] = []
         self.failed = self.unreadable = 0

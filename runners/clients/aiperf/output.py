@@ -14,7 +14,7 @@ from infersweep.runners.clients.aiperf import figures, records
 from infersweep.runners.clients.aiperf.live import Follower
 from infersweep.runners.clients.aiperf.power import Power, read_power
 from infersweep.runners.clients.aiperf.records import Requests
-from infersweep.runners.clients.aiperf.schedule import Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.drivers.standby import STRAIN
 from infersweep.runners.loads import FixedLoad, ReplayLoad
@@ -51,7 +51,7 @@ class Signs:
     good: int = 0
     overloaded: str | None = None
     sent_rate: float | None = None
-    window: Window = field(default_factory=Window)
+    window: MeasuredRange = field(default_factory=MeasuredRange)
     longest_stall: float = 0
     warmup_share: float = 0
     unmeasured_errors: Counter[str] = field(default_factory=Counter)
@@ -60,7 +60,7 @@ class Signs:
 
 
 @dataclass(frozen=True)
-class Report:
+class LoadOutput:
     """`errors` counts the failed requests by their message.
 
     `counted_hit_rate` is by the server's own counters.
@@ -76,7 +76,7 @@ class Report:
     counted_hit_rate: float | None = None
 
 
-def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report:
+def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> LoadOutput:
     """Once the `follower` has caught up with a load that has ended."""
     if follower.unreadable:
         raise NoArtifact(f"aiperf wrote {follower.unreadable} record(s) that cannot be read")
@@ -88,7 +88,7 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report
         summary = json.loads((folder / SUMMARY).read_bytes())
     except (FileNotFoundError, json.JSONDecodeError) as error:
         if errors or requests.unmeasured_errors:  # It writes no summary when every request fails.
-            return Report({}, 0, errors or requests.unmeasured_errors, False, "", ())
+            return LoadOutput({}, 0, errors or requests.unmeasured_errors, False, "", ())
         raise NoArtifact(f"aiperf wrote no {SUMMARY}") from error
     about = summary.get("metadata", {})
     # Under a scenario, these are dropped from the records and from the error count.
@@ -98,7 +98,7 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> Report
     metrics = figures.figures_of(requests, load, pace)
     if (allowed := summary.get("theoretical_prefix_cache_hit", {}).get("avg")) is not None:
         metrics["theoretical_cache_hit_rate"] = allowed / 100
-    return Report(
+    return LoadOutput(
         metrics={**metrics, **signs.power.metrics},
         succeeded=len(requests.timings),
         errors=errors,

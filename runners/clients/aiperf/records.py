@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from infersweep.runners.clients.aiperf.live import LATENCIES, Follower, Record, Timing
-from infersweep.runners.clients.aiperf.schedule import Schedule, Window
+from infersweep.runners.clients.aiperf.schedule import MeasuredRange, Schedule
 
 OSL_TOLERANCE_PCT = 5
 # No engine takes a step in less, so chunks that are closer were waiting somewhere.
@@ -29,7 +29,7 @@ def is_off_length(percent: float, tokens: float) -> bool:
 
 
 @dataclass
-class Work:
+class Served:
     """What the server did in a window, in requests and tokens. `flights` are from start to end.
 
     A request that lies across an edge counts by the share of its answer that came within.
@@ -40,7 +40,7 @@ class Work:
     written: float = 0
     flights: list[tuple[float, float]] = field(default_factory=list)
 
-    def add(self, record: Record, window: Window) -> None:
+    def add(self, record: Record, window: MeasuredRange) -> None:
         opens, closes = window.opens or -math.inf, window.closes or math.inf
         start, end, share = record.timing.start, record.timing.end, 1.0
         if end < opens or start > closes:
@@ -74,7 +74,7 @@ class Requests:
     timings: list[Timing] = field(default_factory=list)
     conversations: set[str] = field(default_factory=set)
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    work: Work = field(default_factory=Work)
+    work: Served = field(default_factory=Served)
     warmup_tokens: int = 0
     later_tokens: int = 0
     buffered: int = 0

@@ -11,7 +11,7 @@ from infersweep.runners.drivers import window
 
 
 @dataclass(frozen=True)
-class Window:
+class MeasuredRange:
     """The measured requests are those numbered from `first` up to `last`, less the `fillers`.
 
     The throughput is that of the time between `opens` and `closes`. With none of this given, the
@@ -43,7 +43,7 @@ class Schedule:
 
     times: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
     overloaded: str | None = None
-    window: Window = field(default_factory=Window)
+    window: MeasuredRange = field(default_factory=MeasuredRange)
 
     def add(self, entry: Mapping[str, Any]) -> None:
         """A line of the open loop's ledger."""
@@ -56,13 +56,13 @@ class Schedule:
     def at_the_end(self) -> "Schedule":
         """An overloaded server has no steady state, so all of its requests count."""
         has_none = self.overloaded or math.isinf(self.window.first)
-        return replace(self, window=Window()) if has_none else self
+        return replace(self, window=MeasuredRange()) if has_none else self
 
 
-def window_in(folder: Path) -> Window | None:
+def window_in(folder: Path) -> MeasuredRange | None:
     """As it stands, since it may move while the load runs. None until it has opened."""
     entries = list(json_files.appended(folder / window.LEDGER))
     if not entries:
         return None
-    last = Window(**entries[-1])
+    last = MeasuredRange(**entries[-1])
     return replace(last, fillers=frozenset(n for n in last.fillers if n < last.last))

@@ -30,7 +30,7 @@ def temporary(folder: str) -> dict[str, str]:
     return env
 
 
-class Litter:
+class Leftovers:
     def __init__(self, tmp: Path, processes: Callable[[], Iterable[psutil.Process]]) -> None:
         self._tmp, self._processes = tmp, processes
         self._tries = Counter(dict.fromkeys(_listing().items(), _TRIES))
