@@ -53,7 +53,7 @@ class Profile(BaseModel, frozen=True, defer_build=True):
         return image
 
     def pinned_source(self, image: str) -> str:
-        """With its digest, where that is known."""
+        """The image's source, with its digest, where that is known."""
         source = self.image_source(image)
         return f"{source}@{self.digests[source]}" if source in self.digests else source
 
@@ -119,7 +119,7 @@ class JobRequest:
 
     @property
     def gpus_per_node(self) -> int:
-        """On the node where it uses the most."""
+        """The job's GPUs on the node where it uses the most."""
         return max((gpu + 1 for slot in self.slots for gpu in slot.gpus), default=0)
 
     @property
@@ -301,7 +301,7 @@ class Backend(ABC, Generic[P]):
         """Every job's status by name. An ended job holds nothing, and its folder is complete."""
 
     def look(self, jobs: Sequence[Submission]) -> Mapping[str, JobStatus]:
-        """As `poll`, but it starts, stops and clears up nothing. It may fetch the jobs' files."""
+        """Like `poll`, but it starts, stops and clears up nothing. It may fetch the jobs' files."""
         return self.poll(jobs)
 
     @abstractmethod

@@ -9,7 +9,7 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def swallowing(*kinds: type[Exception], doing: str) -> Iterator[None]:
-    """As `contextlib.suppress`, which is kept for outcomes that are expected and no errors."""
+    """Logs and drops an error. `contextlib.suppress` is kept for outcomes that are expected."""
     try:
         yield
     except kinds as error:

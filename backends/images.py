@@ -22,7 +22,7 @@ _REFUSAL = re.compile(
 
 @dataclass(frozen=True)
 class Reference:
-    """With no `registry`, it is on Docker's hub."""
+    """The parts of an image's name. With no `registry`, it is on Docker's hub."""
 
     registry: str | None
     path: str

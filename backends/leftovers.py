@@ -63,7 +63,7 @@ def _listing() -> dict[Path, int]:
 
 
 def _held_by(processes: Iterable[psutil.Process]) -> set[int]:
-    """By inode, since a semaphore is mapped under a name that it does not keep."""
+    """The inodes that they hold, since a semaphore is mapped under a name that it does not keep."""
     held: set[int] = set()
     for process in processes:
         with suppress(OSError):

@@ -33,7 +33,7 @@ def of_every_job() -> "list[str]":
 
 
 def values_of(variables: "Iterable[str]") -> "list[str]":
-    """In every spelling. The longest come first, since one may hold another."""
+    """The secrets in every spelling. The longest come first, since one may hold another."""
     values = {os.environ.get(name, "") for name in (*variables, *of_every_job())}
     parts = {part for value in values for part in _parts(value) if len(part) >= MIN_LENGTH}
     spelled = {text for part in parts for text in _spellings(part) if len(text) >= MIN_LENGTH}

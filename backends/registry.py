@@ -89,7 +89,7 @@ def _logins(hosts: Container[str]) -> Iterator[Login]:
 
 
 def _evaluated(password: str) -> str:
-    """As enroot takes it: it may be a variable, or `$(a command)` that prints it."""
+    """The password as enroot takes it: it may be a variable, or `$(a command)` that prints it."""
     if not password.startswith("$("):
         return os.path.expandvars(password)
     with suppress(subprocess.TimeoutExpired):  # Its text would quote the command.

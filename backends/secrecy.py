@@ -20,7 +20,7 @@ _SECRET_VALUE = re.compile(
 
 
 def looks_secret(name: str, value: object) -> bool:
-    """By its name or its form. A short value, a path, or a token of a vocabulary, is none."""
+    """Judges by its name or its form. A short value, a path or a model's token is no secret."""
     if not isinstance(value, str) or len(value) < MIN_LENGTH:
         return False
     named = (

@@ -22,7 +22,7 @@ class BadJson(Exception):
 
 
 def lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Of any file of text, with their numbers."""
+    """The lines of any text file, with their numbers."""
     with _open(file) as text:
         try:
             for number, line in enumerate(text, 1):
@@ -55,7 +55,7 @@ def values(file: Path) -> Iterator[tuple[int, Any]]:
 
 
 def items(file: Path) -> Iterator[tuple[int, Any]]:
-    """As `values`, but a file that is one list gives its entries, without ever holding them all.
+    """Like `values`, but a file that is one list gives its entries, without ever holding them all.
 
     The standard library parses each entry. ijson cannot take its place: it refuses the NaN that
     Python writes and the unsigned 64-bit hashes of traces, and deep nesting exhausts its memory.
@@ -92,7 +92,10 @@ def plain(file: Path) -> Iterator[bytes]:
 
 
 def line(value: Any) -> bytes:
-    """In ASCII. Deeper keys keep their order, since a tool's schema reaches the prompt as it is."""
+    """One line of JSON, in ASCII.
+
+    Deeper keys keep their order, since a tool's schema is a prompt.
+    """
     ordered = dict(sorted(value.items())) if isinstance(value, dict) else value
     return json.dumps(ordered).encode() + b"\n"
 

@@ -34,7 +34,7 @@ def size_in(mark: str | None) -> int:
 
 
 def age_of(path: Path) -> int:
-    """Of a file that is too large to be read whole, where a change may lie between the samples."""
+    """When a file was changed, if it is so large that a change may lie between its samples."""
     return status.st_mtime_ns if (status := path.stat()).st_size > WHOLE_BYTES else 0
 
 
@@ -66,7 +66,7 @@ def packages_of(program: Path, search_path: str | None) -> dict[str, Path]:
 
 
 def of_package(record: Path) -> str:
-    """With its source, if it was installed to be edited."""
+    """The mark of a package, and of its source if it was installed to be edited."""
     parts = [record.name, *(of_file(file) for file in record.glob("RECORD"))]
     for origin in (json.loads(file.read_bytes()) for file in record.glob("direct_url.json")):
         if origin.get("dir_info", {}).get("editable"):

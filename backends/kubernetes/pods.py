@@ -123,7 +123,7 @@ def patience(
 def why_not_started(
     profile: KubernetesProfile, job: Object, owned: Sequence[Object], events: Sequence[Object]
 ) -> str:
-    """For a Job of one pod, which shows as active whatever keeps that pod from running."""
+    """Why the one pod of a Job is not running. The Job shows as active whatever the reason."""
     if owned:
         return why_waiting(profile, owned[0], events)
     refusals = [event for event in about(job, events) if event["reason"] == "FailedCreate"]
@@ -131,7 +131,7 @@ def why_not_started(
 
 
 def why_refused(message: str, totals: Mapping[str, int]) -> str:
-    """For a pod that could not be created. Only a quota that others are using is worth a wait.
+    """Why a pod could not be created. Only a quota that others are using is worth a wait.
 
     `totals` is what the whole job needs, of which the message shows one pod's part.
     """
@@ -181,13 +181,13 @@ def capacity(profile: KubernetesProfile, api: KubernetesApi) -> list[int] | None
 
 
 def _names(device_class: Object) -> tuple[str | None, ...]:
-    """By which a pod can ask for its devices as it does for any resource."""
+    """The names by which a pod can ask for its devices as it does for any resource."""
     own = f"deviceclass.resource.kubernetes.io/{device_class['metadata']['name']}"
     return own, device_class.get("spec", {}).get("extendedResourceName")
 
 
 def fits(request: JobRequest, gpus: Sequence[int]) -> bool:
-    """On nodes that are empty."""
+    """Whether the job would fit these nodes if they were empty."""
     free = sorted(gpus)
     for wanted in sorted((len(slot.gpus) for slot in request.slots), reverse=True):
         node = next((index for index, count in enumerate(free) if count >= wanted), None)

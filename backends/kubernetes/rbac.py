@@ -42,7 +42,7 @@ def monitor_objects(profile: KubernetesProfile, metadata: Object) -> list[Object
 
 
 def objects(profile: KubernetesProfile, user: str | None) -> list[Object]:
-    """With no `user`, the CLI's rights go to a service account, as suits CI."""
+    """The objects that grant our rights. With no `user`, the CLI's go to a service account."""
     found = monitor_objects(profile, {"name": profile.service_account or ACCOUNT})
     metadata = {"name": USER, "namespace": profile.namespace}
     subject: Object = {"kind": "User", "name": user, "apiGroup": GROUP}

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 
 def relay(host: str, port: int) -> None:
-    """From the same port on loopback, for as long as this process lives."""
+    """Forwards from the same port on loopback, for as long as this process lives."""
 
     class Connection(socketserver.BaseRequestHandler):
         def handle(self) -> None:

@@ -52,7 +52,7 @@ class Gpu:
 
 
 def gpu_called(device: str) -> Gpu | None:
-    """By its index, or by the start of its UUID. None if nvidia-smi does not know it."""
+    """Finds a GPU by its index or the start of its UUID. None if nvidia-smi does not know it."""
     with swallowing(BackendError, doing=f"looking for the GPU {device}"):
         return next(
             (g for g in nvidia_gpus() if device == g.index or g.uuid.startswith(device)), None

@@ -95,7 +95,10 @@ class SlurmAllocation(Allocation):
         return steps.is_contained(self._profile, slot)
 
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
-        """In Slurm's order, which is that of MPI's ranks. Without MPI, ours comes first."""
+        """What each node reports, in Slurm's order, which is MPI's.
+
+        Without MPI, ours comes first.
+        """
         profile, log = self._profile, self._folder / "logs/survey.log"
         arguments = (
             profile.interface or "",

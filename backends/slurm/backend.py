@@ -147,7 +147,7 @@ class SlurmBackend(Backend[SlurmProfile]):
         return {job.request.name: self._status(job, named[job.request.name]) for job in jobs}
 
     def cancel(self, jobs: Sequence[Submission]) -> None:
-        """By id, and only ids that a poll has shown under the job's own name."""
+        """Cancels by id, and only ids that a poll has shown under the job's own name."""
         if any(job.request.name not in self._live_ids for job in jobs):
             self.poll(jobs)
         if ids := [id for job in jobs for id in self._live_ids.get(job.request.name, ())]:
@@ -227,7 +227,7 @@ class SlurmBackend(Backend[SlurmProfile]):
         return Batch(profile, self.root, request, self._max_minutes.get(key))
 
     def _import(self, image: str) -> None:
-        """Before any GPU is held. What this machine cannot import, a node still may."""
+        """Imports it before any GPU is held. What this machine cannot import, a node still may."""
         try:
             containers.import_image(self.profile, image)
         except BackendError as error:

@@ -21,7 +21,7 @@ IMPORT_SECONDS = 2 * 3600
 
 
 def machine(arch: str) -> str:
-    """As `uname` spells it, which is also enroot's way. apptainer has the other."""
+    """The architecture as `uname` and enroot spell it. apptainer has the other spelling."""
     return _MACHINES.get(arch, arch)
 
 
@@ -47,7 +47,7 @@ def can_import(profile: SlurmProfile) -> bool:
 
 
 def import_image(profile: SlurmProfile, image: str) -> None:
-    """Under a lock and by rename, so that jobs which share the cache never see half an image."""
+    """Imports under a lock and by rename, so that no job ever sees half an image."""
     file, source = image_file(profile, image), profile.pinned_source(image)
     if file.exists() or source.startswith("/"):
         return
@@ -77,7 +77,7 @@ def import_image(profile: SlurmProfile, image: str) -> None:
 
 
 def _name_by_tag(profile: SlurmProfile, source: str, file: Path) -> None:
-    """So that a release still runs on a night when its registry does not answer."""
+    """Links the file under its tag, so that it still runs when its registry does not answer."""
     with suppress(FileExistsError):
         _cached(profile, source, None).symlink_to(file.name)
 

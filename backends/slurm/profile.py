@@ -65,7 +65,7 @@ class SlurmProfile(Profile, frozen=True):
         return self.images.get(image, image)
 
     def of(self, request: JobRequest) -> Self:
-        """With the job's own options over these."""
+        """These options, with the job's own options over these."""
         if not (own := request.slurm):
             return self
         merged = {"sbatch": {**self.sbatch, **own.sbatch}, "srun": {**self.srun, **own.srun}}

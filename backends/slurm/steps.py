@@ -56,7 +56,7 @@ def step(
 
 
 def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:
-    """With pyxis, /tmp goes with the container. The tasks of MPI have no one node's folder."""
+    """Whether a step does without the job's /tmp: pyxis has its own, and MPI spans nodes."""
     return bool(slot.mpi_nodes) or (is_contained(profile, slot) and profile.container == "pyxis")
 
 

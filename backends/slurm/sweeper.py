@@ -17,7 +17,7 @@ from infersweep.backends.leftovers import LOOK_SECONDS, Leftovers
 
 
 def _steps() -> Iterator[psutil.Process]:
-    """With their children, since an engine that renames a process overwrites its environment."""
+    """The job's processes and their children, since a renamed process loses its environment."""
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get("SLURM_JOB_ID") == os.environ["SLURM_JOB_ID"]:

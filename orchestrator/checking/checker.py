@@ -151,7 +151,7 @@ class Checker:
                 yield unchecked(question, "its file of settings", "only flags are parsed")
 
     def _send(self, asked: parser_jobs.Asked) -> dict[Place, tuple[CachedChecks, str]]:
-        """From among the runs, since that folder is one that the nodes see."""
+        """Asks in a job whose folder is among the runs, since the nodes can see that folder."""
         made = not self._runs.exists()
         try:
             self._runs.mkdir(parents=True, exist_ok=True)

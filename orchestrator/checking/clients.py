@@ -171,7 +171,7 @@ class _DryRun:
 
 
 def _line_of(refusal: client.BadInput, load: FixedLoad | ReplayLoad) -> Where | None:
-    """In the file as the user saved it."""
+    """The place of the bad record in the file as the user saved it."""
     if not refusal.file:
         return None
     path, files = Path(refusal.file), files_of(load)

@@ -121,7 +121,7 @@ def _process(
 
 
 def _follow(backend: Backend[Any], errands: Sequence[_ParserJob]) -> None:
-    """Only while none of them runs does waiting count against the queue's limit."""
+    """Waits for the jobs. The queue's limit counts only the time in which none of them runs."""
     patience = min(errand.request.queue_limit for errand in errands)
     end = time.monotonic() + (patience + TIME_LIMIT_SECONDS) * len(errands)
     moved = time.monotonic()
@@ -153,7 +153,7 @@ def _poll(backend: Backend[Any], errands: Sequence[_ParserJob]) -> set[State]:
 
 
 def _call_off(backend: Backend[Any], errands: Sequence[_ParserJob]) -> None:
-    """On copies, which keeps the reasons."""
+    """Cancels copies of the jobs, so that the originals keep their reasons."""
     left, end = [replace(errand) for errand in errands], time.monotonic() + CANCEL_SECONDS
     for errand in (each for each in left if not each.submission and not each.over):
         # It may have gone out, and left no handle.

@@ -62,7 +62,7 @@ def preflight(
 
 
 def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) -> None:
-    """For `resume`, perhaps from another shell or machine. `failed` is its option."""
+    """The checks before `resume`, which may come from another shell or machine."""
     cluster, where = run.manifest.cluster, Where(str(run.path))
     left = [
         state

@@ -60,7 +60,10 @@ class Question:
 
 
 def questions(drafts: Sequence[Draft], cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Question]:
-    """Of each launch that is in one of the jobs. The workers of a role are alike, but not seats."""
+    """A question for each launch of the jobs.
+
+    A role's workers are alike, but their seats are not.
+    """
     by_server = {digest(job.server): job for job in jobs}
     for subject in subjects_of(drafts, cluster):
         if job := by_server.get(digest(serve(subject.launch, subject.recipe, cluster))):
@@ -87,7 +90,7 @@ def _question(subject: Subject, job: Job, process: Process, cluster: Cluster) ->
 
 
 def _with_stand_ins(text: str) -> str:
-    """For what only an allocation knows. The parser is asked in the folder of the files."""
+    """The text, with made-up values for what only an allocation knows."""
 
     def stand_in(name: str) -> str:
         if name.endswith("port"):

@@ -56,7 +56,7 @@ def set_outputs(**values: object) -> None:
 
 
 def summarise(markdown: str) -> None:
-    """As many whole lines as there is still room for."""
+    """Adds to the step's summary as many whole lines as it has room for."""
     file = Path(os.environ.get("GITHUB_STEP_SUMMARY", ""))
     room = MAX_SUMMARY_BYTES - (file.stat().st_size if file.is_file() else 0)
     if len(data := markdown.encode()) > room:

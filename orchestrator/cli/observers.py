@@ -32,7 +32,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Terminal(Observer):
-    """With `detach`, a run goes on in the background. `runs` is their folder as it was typed."""
+    """Shows a run at the terminal, unless it is to `detach`.
+
+    `runs` is the folder as it was typed.
+    """
 
     def __init__(self, runs: Path | None = None, detach: bool = False) -> None:
         self._runs, self.stays = runs, not detach

@@ -11,7 +11,7 @@ from infersweep.orchestrator.cli import actions
 
 
 class _Stream(io.TextIOWrapper):
-    """With `lasting`, what can no longer be written is dropped."""
+    """An output stream. If it is `lasting`, text that can no longer be written is dropped."""
 
     def __init__(self, descriptor: int, like: TextIO | None) -> None:
         super().__init__(
@@ -50,7 +50,7 @@ def take_over() -> None:
 
 
 def outlive_the_terminal() -> None:
-    """For a command that has jobs to follow and a report to write."""
+    """Lets a command finish its jobs and its report after the terminal has closed."""
     if isinstance(sys.stdout, _Stream) and isinstance(sys.stderr, _Stream):
         sys.stdout.lasting = sys.stderr.lasting = True
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

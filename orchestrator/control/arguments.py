@@ -35,7 +35,7 @@ def sources(given: Source | Iterable[Source]) -> list[str | Mapping[str, Any]]:
 
 
 def counts(given: float | str | Iterable[float] | None) -> str | None:
-    """As the command line spells them."""
+    """The counts as the command line spells them."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         return ",".join(map(str, given))
     return None if given is None else str(given)

@@ -166,7 +166,7 @@ class Bisector:
 
 
 def _ids(symptom: Symptom, sweep: Sweep) -> set[str]:
-    """Of the point's repeats in this sweep."""
+    """The ids of the point's repeats in this sweep."""
     planned = planned_rows(sweep.cluster, sweep.jobs)
     key = match({symptom.good.key: symptom.good}, {row.key: row for row in planned}).get(
         symptom.good.key

@@ -196,7 +196,7 @@ def create_profiler_run(run: RunFolder, job: Job, point: Point, profiling: Profi
 
 
 def _from_the_run(point: Point, run: RunFolder) -> Point:
-    """With the run's own copy of its trace, since the first may have changed or gone."""
+    """The point with the run's own copy of its trace, since the original may have changed."""
     if isinstance(point.load, FixedLoad) or not (files := point.load.files):
         return point
     kept = replace(files, root=str(run.path / files.folder), parsed=())

@@ -106,7 +106,7 @@ def _set_aside(run: RunFolder, keep_summary: bool) -> Path:
 
 
 def _make_room(run: RunFolder) -> None:
-    """From what neither its rows nor its summary rest on."""
+    """Deletes the files that neither its rows nor its summary need."""
     run.report.unlink(missing_ok=True)
     for job in (*run.manifest.jobs, *run.manifest.reserve):
         for attempt in run.attempts(job.id):

@@ -27,17 +27,17 @@ class Observer:
         _log.info("%s", text)
 
     def warn(self, findings: "Sequence[Finding]") -> None:
-        """Of what lint and the engines' own checks have found."""
+        """Told what lint and the engines' own checks have found."""
 
     def planned(self, sweep: "Sweep") -> None:
-        """Before anything is checked."""
+        """Told of the plan, before anything is checked."""
 
     def checking(self) -> AbstractContextManager[None]:
         """Lasts for the checks, which may submit short jobs of their own."""
         return nullcontext()
 
     def created(self, run: RunFolder | None) -> None:
-        """With None if no point has changed, and so there is nothing to run."""
+        """Told of the new run. That is None if no point has changed, so there is nothing to run."""
 
     def follow(self, supervisor: "Supervisor") -> None:
         """Returns when the run has ended."""

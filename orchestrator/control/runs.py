@@ -75,7 +75,7 @@ class Run:
 
     @property
     def url(self) -> str | None:
-        """Of the server that `Plan.serve` holds, while it is ready."""
+        """The address of the server that `Plan.serve` holds, while it is ready."""
         attempts = (state.last for state in current_states(self._folder) if state.live)
         return next((at.progress.url for at in attempts if at and at.progress), None)
 
@@ -228,7 +228,7 @@ class Run:
         return self
 
     def _supervise(self, first: Callable[[Supervisor], None] | None = None) -> Self:
-        """In this process if the observer stays, and else in the background."""
+        """Supervises it in this process if the observer stays, and else in the background."""
         if first or self._observer.stays:
             with session.supervising(self._folder) as supervisor:
                 if first:
@@ -268,7 +268,7 @@ def open_run(path: StrPath = "runs/latest") -> Run:
 
 
 def start(folder: RunFolder, observer: Observer) -> Run:
-    """Of a run that has just been created."""
+    """Starts to supervise a run that has just been created."""
     return Run(folder, observer)._supervise()
 
 

@@ -74,7 +74,7 @@ class Snapshot:
         return is_well and not regressed and not any(map(is_untried, contests(self.rows)))
 
     def verdict_lines(self) -> list[str]:
-        """Only what fails its gate. While it runs, what is flagged may yet be cleared."""
+        """The lines of what fails its gate. While it runs, a flagged point may yet be cleared."""
         if not self.comparison:
             return []
         *reasons, headline = verdict.lines(self.comparison, acceptance_of(self.run), brief=True)

@@ -122,7 +122,10 @@ def whole(value: Any, where: Where) -> int:
 
 
 def located(value: Any, where: Where) -> Any:
-    """As if it had been typed. What was typed keeps its own line, and a new None is left out."""
+    """The value with a place, as if typed.
+
+    Typed parts keep their lines, and a new None is dropped.
+    """
     if value is None or hasattr(value, "where"):
         return value
     if isinstance(value, dict):

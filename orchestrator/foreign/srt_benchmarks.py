@@ -140,7 +140,7 @@ def _agentic(reader: Reader) -> Benchmark:
 
 
 def of_recipe(reader: Reader) -> Any:
-    """As a native recipe's `profiling`."""
+    """Its settings as a native recipe's `profiling`."""
     where, tool = reader.where("profiling.type"), reader.text("profiling.type", "none").lower()
     if tool == "none":
         reader.take("profiling")

@@ -52,7 +52,7 @@ def translate(root: Table, gpus_per_node: int | None) -> Translation:
 
 
 def of_recipe(reader: Reader) -> dict[str, Any] | None:
-    """As a native recipe's `slurm`."""
+    """Its settings as a native recipe's `slurm`."""
     extra = reader.items("extra_mount")
     own = {
         "sbatch": options(reader, "sbatch_directives"),
@@ -79,7 +79,7 @@ def mounts(reader: Reader, path: str) -> list[Any]:
 
 
 def _usable(reader: Reader, path: str, listed: list[Any]) -> Iterator[Any]:
-    """With `~` and variables expanded, as srt-slurm does."""
+    """The paths with `~` and variables expanded, as srt-slurm does."""
     for mount in listed:
         text = os.path.expandvars(os.path.expanduser(str(mount)))  # noqa: PTH111 (no one path)
         if text.startswith("/") and not re.search(r"[${]", text):

@@ -53,7 +53,7 @@ def roles(reader: Reader, engine: str, per_node: int) -> list[Role]:
 
 
 def flags(reader: Reader, typed: Table, *, keep_false: bool = False, aliases: Any = None) -> Table:
-    """As srt-slurm passes them: false and null are left out, and `${` means nothing."""
+    """The flags as srt-slurm passes them: false and null are left out, and `${` means nothing."""
     args = Table(typed.where)
     for key, value in typed.items():
         name, where = flag_name(key), where_of(key, typed.where)

@@ -16,7 +16,7 @@ _GROUP = re.compile(r"(zip_)?override_(.+)")
 
 
 def expand(root: Table, selector: str | None) -> list[Table]:
-    """With no selector, every override but not the base, as srt-slurm has it."""
+    """The selected recipes. As in srt-slurm, no selector means every override, but not the base."""
     if "base" not in root:
         if selector:
             raise refuse(root.where, f"there are no overrides to pick `{selector}` from; remove it")
@@ -80,7 +80,7 @@ def _slice(value: Any, index: int) -> Any:
 
 
 def _swept(recipe: Table) -> Iterator[Table]:
-    """In each, `sweep` has become the name that they had in common."""
+    """The recipes of a sweep. In each, `sweep` has become the name that they share."""
     sweep = recipe.get("sweep")
     if not isinstance(sweep, dict):
         yield recipe

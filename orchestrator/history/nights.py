@@ -84,7 +84,7 @@ def lineage(baseline: Path) -> Iterator[Summary]:
 
 
 def load_nights(paths: Iterable[Path], metrics: Sequence[str] = ()) -> list[Summary]:
-    """Of runs, folders of runs and published JSON: each night once, and the oldest first.
+    """The nights in runs, folders of runs and published JSON: each once, and the oldest first.
 
     Published rows can give further `metrics`.
     """

@@ -187,7 +187,7 @@ class _Clock:
         return left
 
     def _rest(self, point: Point, pulse: PointProgress, whole: float) -> float:
-        """Of the running point, by its own pace once it has shown one."""
+        """The seconds left of the running point, going by its progress once it has made some."""
         spent = self.now - (pulse.measuring or pulse.started)
         if pulse.measuring and (seconds := planned_seconds(point.load, point.pace)):
             return max(0, seconds - spent)

@@ -75,7 +75,7 @@ def _likeness(point: Row, wanted: Row, names: Sequence[str]) -> list[bool]:
 def _hints(
     curve: Curve, wanted: Row, points: Sequence[Row], kept: Sequence[str]
 ) -> tuple[Hint, ...]:
-    """From the most similar server of the same size. Of each pace, the last day counts."""
+    """Results of the most similar server of the same size. Of each pace, the last day counts."""
     sized = [point for point in points if point.size == wanted.size]
     if not sized:
         return ()

@@ -54,7 +54,7 @@ class Summary:
 
 
 def summarise(rows: Sequence[Row], run: str, created: float, date: str) -> Summary:
-    """Of one night's rows. A point has the median of its repeats."""
+    """The summary of one night's rows. A point has the median of its repeats."""
     points, curves = defaultdict(list), defaultdict(list)
     for row in rows:
         points[row.series, row.place].append(row)

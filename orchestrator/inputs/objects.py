@@ -10,7 +10,7 @@ from infersweep.orchestrator.inputs.errors import Where, refuse
 
 
 def document_of(value: Any, name: str, depth: int = 0) -> Any:
-    """In place of a line, each value remembers its path: `recipe['topologies'][0]['tp']`."""
+    """A Python value as a document. In place of a line, each value has a path: `recipe['tp']`."""
     where = Where(name)
     if depth > MAX_DEPTH:
         raise refuse(where, f"nesting is over the limit of {MAX_DEPTH} levels; flatten it")

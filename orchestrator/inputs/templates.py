@@ -54,7 +54,7 @@ def expand(text: str, names: Names, later: Collection[str] = ()) -> str | int:
 
 
 def expand_now(text: str) -> str:
-    """For text that nothing will fill in later."""
+    """Expands the variables of a text that nothing will fill in later."""
     return str(expand(text, {})).replace("$${", "${")
 
 

@@ -45,7 +45,7 @@ def seconds(value: Any) -> float:
 
 
 def age(text: str) -> float:
-    """In seconds. To some a bare number means days, and an `m` months, so neither is taken."""
+    """An age in seconds. A bare number may mean days, and an `m` months, so both are refused."""
     if re.search(r"[\d ][mM]?$", text.strip()):
         raise ValueError(f"`{text}` may be read in several ways; write it like 30d, 12h or 90min")
     return seconds(text)
@@ -75,7 +75,7 @@ def _doubling(text: str) -> list[int]:
 
 
 def rates(value: Any) -> tuple[float, ...]:
-    """As concurrencies are written, but with fractions too. It serves for speeds as well."""
+    """Rates or speeds, written like concurrencies but with fractions allowed."""
     found: set[float] = set()
     for item in value if isinstance(value, list | tuple) else [value]:
         for text in str(item).strip("[] ").split(","):
@@ -93,7 +93,7 @@ def rates(value: Any) -> tuple[float, ...]:
 
 
 def latency(value: Any) -> float:
-    """In seconds."""
+    """A latency in seconds."""
     if not (match := re.fullmatch(r"(\d*\.?\d+) *(ms|s|)", str(value).strip().lower())):
         raise ValueError(f"`{value}` is not a latency; write it like 80ms or 2s")
     if not float(match[1]):
@@ -151,7 +151,7 @@ def one_of(choices: Collection[str], **aliases: str) -> tuple[BeforeValidator, W
 
 
 def switches(on: str, off: str) -> dict[str, str]:
-    """As aliases for `one_of`: the ways to say yes and no."""
+    """The ways to say yes and no, as aliases for `one_of`."""
     return dict.fromkeys(("true", "yes", "on"), on) | dict.fromkeys(("false", "no", "off"), off)
 
 

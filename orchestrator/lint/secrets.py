@@ -25,7 +25,7 @@ _NAMING = ("api_key_env", "secrets", "secret_refs", "pull_secrets")
 
 
 def plain_secret(subject: Subject) -> Found:
-    """In all of the subject's file, so one subject of each is enough."""
+    """Finds secrets anywhere in the subject's file, so one subject of each file is enough."""
     yield from _found(subject.file.document, "", Where(subject.file.source))
     for key, value in subject.cluster.model_dump(exclude_defaults=True).items():
         yield from _found({key: value}, "", Where(f"the cluster profile's {key}"))

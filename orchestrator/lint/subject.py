@@ -35,7 +35,7 @@ class Subject:
 
     @property
     def is_hollow(self) -> bool:
-        """With its flags missing it is only a search space, and has nothing in it to judge."""
+        """Whether its flags are missing. It is then only a search space, with nothing to judge."""
         return "flags" in self.situation.topology.missing
 
     @cached_property

@@ -26,7 +26,7 @@ from infersweep.runners.profilers import TORCH, Capture
 
 @dataclass(frozen=True)
 class StepRange:
-    """In forward passes of one worker."""
+    """A range of steps, counted in forward passes of one worker."""
 
     start_step: int = 0
     steps: int = 50
@@ -109,7 +109,7 @@ class Server:
 
     @property
     def request_headers(self) -> dict[str, str]:
-        """With the key's. They name their secrets, and hold none."""
+        """The headers, with that of the API key. They name their secrets, and hold none."""
         key = {"Authorization": f"Bearer ${{{self.key_variable}}}"} if self.key_variable else {}
         return {**key, **self.headers}
 

@@ -15,7 +15,7 @@ _OPTION = Where("--price")
 
 @dataclass(frozen=True)
 class Prices:
-    """By a word of the hardware's name. That under the empty name is for all other hardware."""
+    """Prices by a word of the hardware's name. The empty name stands for all other hardware."""
 
     named: Mapping[str, float] = field(default_factory=dict)
 
@@ -43,7 +43,7 @@ def _names(name: str, hardware: str) -> bool:
 
 
 def parse_prices(given: Sequence[str] | Mapping[str, float] | float | None) -> Prices:
-    """From `b200=1.95` or `1.95`, as they are typed or as Python has them."""
+    """Reads `b200=1.95` or `1.95`, as text or as Python values."""
     if isinstance(given, Mapping):
         given = [f"{name}={price}" for name, price in given.items()]
     elif isinstance(given, int | float | str):

@@ -40,7 +40,7 @@ C = TypeVar("C", bound=Candidate)
 
 
 def median_of(repeats: Sequence[Metrics]) -> Metrics:
-    """Of each metric that all of them have. A cost is that of the median throughput."""
+    """The median of each metric that all repeats have. A cost is that of the median throughput."""
     if len(repeats) == 1:
         return repeats[0]
     median = {}

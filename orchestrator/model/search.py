@@ -69,7 +69,7 @@ class Curve:
         return not self.kind.endswith("concurrency")
 
     def pace_at(self, level: float) -> Pace:
-        """Without the rate that a number of users may cap."""
+        """The pace at a level, without the rate that a number of users may cap."""
         if not self.is_open:
             return Pace(int(level))
         return Pace(speed=level) if self.kind == "speed" else Pace(request_rate=level)
@@ -102,7 +102,7 @@ class Search:
         return frozenset(curve.job for curve in self.curves).union(*self.twins.values())
 
     def with_telling_traits(self) -> Self:
-        """Without those that all of its curves share."""
+        """The search, without the traits that all of its curves share."""
         common = set.intersection(*(set(curve.traits.items()) for curve in self.curves))
         curves = (replace(c, traits=dict(sorted(c.traits.items() - common))) for c in self.curves)
         return replace(self, curves=tuple(curves))

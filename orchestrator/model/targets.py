@@ -29,7 +29,7 @@ class Target:
 
     @property
     def is_an_upper_bound_on_load(self) -> bool:
-        """As all are but odd ones, such as a least latency."""
+        """Whether more load can only make it harder to meet. A least latency is an exception."""
         return self.at_most == (METRICS[self.metric].better is Better.LOWER)
 
     @property

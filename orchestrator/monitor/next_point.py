@@ -37,7 +37,7 @@ def _searched(context: Context, briefing: Briefing) -> Iterator[Point]:
 
 
 def _known(run: RunFolder, briefing: Briefing) -> Knowledge:
-    """With what this job has found since, and those beside it as far as their folders show here."""
+    """The briefing, plus what this job and the jobs beside it have found since."""
     known, numbers, now = briefing.known, curve_numbers(briefing.search), time.time()
     trials, starts, spent = list(known.trials), list(known.starts), known.spent
     told = {trial.point for trial in trials}

@@ -58,7 +58,7 @@ class Watch:
             )
 
     def fail(self, failure: Failure) -> JobFailed:
-        """For a symptom, which the logs may give a better name."""
+        """The error for a symptom, under a more exact fault if the logs show one."""
         return JobFailed(self.diagnosis.explain(failure))
 
     def pause(self, seconds: float = TICK_SECONDS) -> None:

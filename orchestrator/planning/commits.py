@@ -29,7 +29,7 @@ class Checkout:
         )
 
     def at_home(self, file: RecipeFile) -> RecipeFile:
-        """With a model beside the recipe named by its real path, since that is part of an id."""
+        """The recipe with the real path of a model beside it, since that is part of an id."""
         model = file.recipe.model
         paths = {key: getattr(model, key) for key in ("id", "tokenizer") if getattr(model, key)}
         moved = {

@@ -105,7 +105,7 @@ def make_drafts(
 
 
 def _question(file: RecipeFile, situation: Situation, choices: Sequence[Choice]) -> object:
-    """Of the cells that share one, only the first is measured.
+    """What a cell measures. Of the cells that share this, only the first is measured.
 
     So a workload is not repeated for the matrix values of another workload.
     """

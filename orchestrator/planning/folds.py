@@ -178,7 +178,7 @@ def _common(layers: Sequence[Document]) -> Document:
 
 
 def _pruned(value: Any, settings: bool = False) -> Any:
-    """Without empty sections. What a program is given stays whole."""
+    """The value without empty sections. What a program is given stays whole."""
     if isinstance(value, list) and not settings:
         return list(map(_pruned, value))
     if not isinstance(value, dict) or settings:

@@ -10,7 +10,7 @@ from infersweep.orchestrator.planning.sweep import Sweep
 
 
 def held(sweep: Sweep, topology: str | None, seconds: float) -> Sweep:
-    """As it is launched for the longest context and the highest concurrency that are left."""
+    """The sweep as one server, launched for its longest context and highest concurrency."""
     drafts = _of_one_topology(sweep.drafts, topology)
     draft = max(drafts, key=lambda d: (d.situation.kind == "benchmark", *_demands(d)))
     if not draft.launch.deployment:
@@ -33,7 +33,7 @@ def _demands(draft: Draft) -> tuple[float, int]:
 
 
 def _of_one_topology(drafts: Sequence[Draft], wanted: str | None) -> list[Draft]:
-    """By its label, or by its number in the list that a refusal shows."""
+    """The drafts of a topology, named by its label or by its number in the refusal's list."""
     groups: dict[tuple[int, int], list[Draft]] = {}
     for draft in drafts:
         groups.setdefault((id(draft.file), draft.index), []).append(draft)

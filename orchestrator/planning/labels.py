@@ -27,7 +27,10 @@ MAX_SHOWN = 100
 
 
 def labels_of(files: Sequence[RecipeFile]) -> dict[int, str]:
-    """By the `id` of each topology. They come from whole recipes, so no filter changes one."""
+    """Each topology's label, by its `id`.
+
+    Labels come from whole recipes, so no filter changes one.
+    """
     # For each label, the topologies as they were written, and all that each has become.
     alike: dict[tuple[str, str], dict[object, list[tuple[RecipeFile, Topology]]]] = defaultdict(
         dict

@@ -46,7 +46,7 @@ class Situation:
         return [each for each in self.recipe.overrides if self.matches(each.when, role)]
 
     def worker_layers(self, role: Role) -> list[Layer]:
-        """From the most general to the most particular."""
+        """The layers of a worker's settings, from the most general to the most particular."""
         recipe, topology = self.recipe, self.topology
         layers = [recipe, getattr(recipe.roles, role), topology, topology.workers(role)]
         for override in self.overrides(role):

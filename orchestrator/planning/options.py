@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class SweepOptions:
-    """As on the command line. A recipe or the cluster may also be a mapping, in place of a file,
+    """A sweep's options. A recipe or the cluster may also be a mapping, in place of a file,
     and a setting a key and a value, in place of `key=value`."""
 
     recipes: Sequence[str | Mapping[str, Any]]

@@ -153,7 +153,7 @@ def _needs_a_new_cache(draft: Draft, server: Server) -> bool:
 
 
 def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
-    """With a digest of all about it that can change a number."""
+    """The server, and a digest of all about it that can change a number."""
     recipe = draft.file.recipe
     server = serve(draft.launch, recipe, cluster)
     if unbound := server.unbound():

@@ -37,7 +37,7 @@ def capture_of(job: Job, process: Process) -> Capture | None:
 
 
 def profiled(job: Job, process: Process) -> Process:
-    """With the flags and variables that its engine's profiler needs, if the job is profiled."""
+    """The process with the flags and variables that its profiler needs, if the job is profiled."""
     if not (capture := capture_of(job, process)):
         return process
     profiler = profiler_of(job)

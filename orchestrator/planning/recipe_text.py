@@ -50,7 +50,7 @@ def _is_short(nodes: Sequence[yaml.Node]) -> bool:
 
 
 def without_pace(draft: Draft) -> str:
-    """Of the draft's server and load."""
+    """A recipe for the draft's server and load, which lacks only a pace."""
     given, name = _anchored(draft.file.document), draft.demand.name
     recipe = _without(given, *_OF_THE_SWEEP, "overrides")
     recipe["workloads"] = {name: given["workloads"][name]}
@@ -63,7 +63,7 @@ def without_pace(draft: Draft) -> str:
 
 
 def _overrides(draft: Draft, typed: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Without the names of other topologies and workloads, which would be refused."""
+    """Its overrides, without names of other topologies and workloads, which would be refused."""
     label, name = draft.situation.topology.label, draft.demand.name
     for keys, override in zip(typed, draft.file.recipe.overrides, strict=True):
         when = override.when
@@ -88,7 +88,7 @@ def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _anchored(value: Any, key: str = "") -> Any:
-    """With its paths made absolute, since it is to lie elsewhere."""
+    """The value with absolute paths, since the recipe will be saved elsewhere."""
     if isinstance(value, dict):
         return {name: _anchored(item, name) for name, item in value.items()}
     if key == "command" and isinstance(value, Text):

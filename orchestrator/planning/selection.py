@@ -52,7 +52,7 @@ def parse_selection(
     isolate: bool = False,
     request_rate: str | None = None,
 ) -> Selection:
-    """From the command line's spelling."""
+    """Reads the filters as the command line spells them."""
     only = None
     if concurrency is not None and request_rate is not None:
         raise refuse(Where("--request-rate"), "is in place of --concurrency; keep one")

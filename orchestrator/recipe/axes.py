@@ -70,7 +70,7 @@ def axis_of(change: KeyChange, index: int | None, topologies: int) -> Axis:
 
 
 def _listed(change: KeyChange) -> list[Any]:
-    """With no brackets, there may still be commas, or a range that doubles."""
+    """The values of a key. With no brackets, there may still be commas, or a range that doubles."""
     value = change.value
     if isinstance(value, Text) and not value.quoted:
         if re.fullmatch(r"[1-9]\d{0,5} *\.\. *[1-9]\d{0,5}", value):
@@ -83,7 +83,7 @@ def _listed(change: KeyChange) -> list[Any]:
 
 
 def _quoted(word: re.Match[str]) -> str:
-    """Or YAML would take a shape for an alias."""
+    """Quotes a word, since YAML would take a shape such as `*p*d` for an alias."""
     return f'"{word[0]}"'
 
 

@@ -21,7 +21,7 @@ def place_of(steps: Sequence[str]) -> tuple[str, ...]:
 
 
 def spelled(value: Any) -> str:
-    """As JSON, which is the same for values that mean the same."""
+    """The value as JSON, which is the same for values that mean the same."""
     return json.dumps(resolve(value, str), sort_keys=True, separators=(",", ":"))
 
 

@@ -8,7 +8,10 @@ from infersweep.orchestrator.recipe.schema import Recipe
 
 
 class _ForOneFile(GenerateJsonSchema):
-    """With `extends`, a file may leave out any key or delete it with null."""
+    """A schema with optional keys.
+
+    With `extends`, a file may leave out any, or delete it with null.
+    """
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

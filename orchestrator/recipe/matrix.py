@@ -29,7 +29,7 @@ _PATTERN = re.compile(r"\*agg|(\*|\d{1,9})p(\*|\d{1,9})d")
 
 
 def has_topologies(root: Table) -> bool:
-    """Without them there is nothing to expand, and the schema says what is wrong."""
+    """Whether there is anything to expand. If not, the schema says what is wrong."""
     listed = root.get("topologies")
     return bool(listed) and isinstance(listed, Items) and all(isinstance(t, Table) for t in listed)
 

@@ -24,7 +24,7 @@ from infersweep.orchestrator.runs.state import JobState
 
 
 def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
-    """Of those that have ended."""
+    """What each search that has ended tried, spent and left in doubt."""
     for search in run.manifest.searches:
         own = [state for state in states if state.job.id in search.jobs]
         if not (answer := own[0].answer):

@@ -38,7 +38,7 @@ def status_text(row: Row) -> str:
 
 
 def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """Of plain types alone, as JSON would give them back."""
+    """The rows in plain types, as JSON would give them back."""
     public = (
         {name: getattr(row, name) for name in PUBLIC_FIELDS}
         | {"notes": [n.text for n in row.notes], "note_codes": [n.code for n in row.notes]}

@@ -141,7 +141,7 @@ def _target(target: Target) -> str:
 
 
 def _metrics(points: Sequence[Row]) -> dict[str, dict[str, Any]]:
-    """In the order of the table of metrics. One that only a target names has no values."""
+    """Each metric, in the order of their table. One that only a target names has no values."""
     used = {name for row in points for name in (*row.metrics, *row.predicted)}
     found = {}
     for name in (*METRICS, *sorted(used - METRICS.keys())):

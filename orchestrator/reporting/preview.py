@@ -35,12 +35,12 @@ class Preview:
     _estimate: Estimate
 
     def to_dict(self, commands: bool = False) -> dict[str, Any]:
-        """As `plan --json` prints it. With `commands`, each point has its client's command."""
+        """What `plan --json` prints. With `commands`, each point has its client's command."""
         jobs = [self._job_as_dict(job, commands) for job in self._sweep.jobs]
         return {"version": PLAN_VERSION, "jobs": jobs, "estimate": asdict(self._estimate)}
 
     def to_text(self, commands: bool = False) -> str:
-        """As `plan` prints it. With `commands`, it has the command of each server and client."""
+        """What `plan` prints. With `commands`, it has the command of each server and client."""
         sweep, cluster, reused = self._sweep, self._sweep.cluster, self._reused
         place = "this machine" if cluster.backend == "local" else cluster.backend.capitalize()
         lines = [f"{summary(sweep.jobs)}, on {place} ({tidy(cluster.hardware or '')})"]

@@ -25,7 +25,7 @@ def headline(comparison: Comparison, accepted: str | None = None) -> str:
 def lines(
     comparison: Comparison, accepted: str | None = None, brief: bool = False
 ) -> Iterator[str]:
-    """With `brief`, only what fails it."""
+    """The comparison in words. With `brief`, only what fails it."""
     beside = () if brief else ("changed", "added", "missing", "notes", "improvements")
     for name in (*beside, *_FAILING):
         if entries := getattr(comparison, name):

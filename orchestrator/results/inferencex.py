@@ -161,7 +161,7 @@ def number_of(value: object) -> float:
 
 
 def entries(path: Path) -> Iterator[Entry]:
-    """Without holding the whole file."""
+    """The file's rows, one at a time, so that the whole file is never in memory."""
     points: dict[object, Row] = {}
     plain = [name for name in _Point.model_fields if name not in _NESTED]
     for number, (line, row) in enumerate(_objects(path), 1):
@@ -186,7 +186,10 @@ def entries(path: Path) -> Iterator[Entry]:
 
 
 def _row_of(point: _Point, source: str) -> Row:
-    """Only our own exports have `coordinates`, and so names."""
+    """The row of a point, with no figures.
+
+    Only our own exports have `coordinates`, and so names.
+    """
     layout, workers = layout_of(vars(point)), max(1, point.decode_num_workers)
     named_load, names = point.task or point.workload, point.coordinates
     at = Coordinates(

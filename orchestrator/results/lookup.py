@@ -12,7 +12,7 @@ LISTED = 12
 
 
 def find_point(run: RunFolder, rows: Sequence[Row], typed: str) -> Row:
-    """By words of its name, or by the start of its id. Of repeats, the best or else the typical."""
+    """Finds a point by words of its name, or by its id. Of repeats, the best or the typical one."""
     words = _words(typed) - {"at"}
     fits = [row for row in rows if words <= _words_of(row)]
     fits = fits or [row for row in rows if row.id.startswith(typed.strip().lower())]

@@ -17,7 +17,7 @@ _DECIDED = (Status.OK, Status.FAILED, Status.SKIPPED)
 
 
 def medians(rows: Iterable[Row]) -> list[Row]:
-    """With one row in place of the ok repeats of each point. That row has their median."""
+    """The rows, with the ok repeats of each point merged into one row that has their median."""
     points: list[list[Row]] = []
     current: dict[Hashable, list[Row]] = {}
     for row in rows:
@@ -36,7 +36,7 @@ def medians(rows: Iterable[Row]) -> list[Row]:
 
 
 def _median(ok: Sequence[Row]) -> Row:
-    """In all else it is the typical repeat: of those that meet the targets, the nearest to it."""
+    """The median, on the typical repeat: of those that meet the targets, the nearest to it."""
     repeats = tuple(row.metrics for row in ok)
     median = ranking.median_of(repeats)
 
@@ -63,7 +63,7 @@ def _spread(repeats: Sequence[Metrics], median: Metrics) -> str:
 
 
 def best_of(points: Iterable[Row], targets: Sequence[Target]) -> Row | None:
-    """Of the medians of one view."""
+    """The best of the points of one view, whose repeats have been merged by `medians`."""
     return ranking.best((point for point in points if point.can_win), targets)
 
 
@@ -175,7 +175,7 @@ def replaced_by(row: Row) -> Hashable | None:
 
 
 def latest(rows: Sequence[Row]) -> list[Row]:
-    """Without those that a later day's result has replaced. Runs of one day stand side by side."""
+    """The rows that no later day's result has replaced. Runs of one day stand side by side."""
     days: dict[Hashable, str] = defaultdict(str)
     for row in rows:
         if scope := replaced_by(row):

@@ -58,7 +58,7 @@ def read_rows(
 
 
 def planned_rows(cluster: Cluster, jobs: Sequence[Job]) -> list[Row]:
-    """As they would read before anything is submitted."""
+    """The rows as they would read before anything is submitted."""
     return read_rows(RunFolder.imagined(cluster, jobs), [JobState(job, {}) for job in jobs])
 
 
@@ -75,13 +75,13 @@ def twins_due(run: RunFolder, states: Sequence[JobState]) -> list[Job]:
 
 
 def job_rows(state: JobState, cancelled: bool = False) -> Iterator[Row]:
-    """With only what the job itself tells."""
+    """A job's rows, without what only the rest of its run can tell."""
     for point, at, terms in _names_in(state.job):
         yield Row(**_fields(state, point, at, terms, cancelled))
 
 
 def point_row(state: JobState, point: Point) -> Row:
-    """Under its first name."""
+    """A point's row, under its first name."""
     return Row(**_fields(state, point, *state.job.names_of(point)[0], cancelled=False))
 
 
@@ -154,7 +154,7 @@ class _Reader:
         }
 
     def _accuracy(self, at: Coordinates) -> tuple[Accuracy | None, Row | None]:
-        """Of a load point's server, with the twin that failed, if one did."""
+        """The accuracy of a load point's server, and the twin that failed, if one did."""
         if not (twins := self._twins.get((at.recipe, at.server))):
             # Before format 4, only the first combination of a matrix had a twin.
             is_old_matrix = self._run.manifest.version < 4 and at.matrix
@@ -298,7 +298,7 @@ def _settings(run: RunFolder, state: JobState) -> dict[str, str]:
 
 
 def _traffic_of(jobs: Iterable[Job]) -> dict[Hashable, tuple[tuple[str, str], ...]]:
-    """By recipe, workload and `measure`.
+    """What sets each load's traffic apart, by recipe, workload and `measure`.
 
     A longer or a shorter measurement is of the same traffic, unless a matrix compares the two.
     """

@@ -27,7 +27,7 @@ def load_rows(path: Path, prices: Prices = NO_PRICES) -> list[Row]:
 
 
 def load_table(path: Path) -> list[Row]:
-    """For a search, which can also use predictions: the median of each load that kept up."""
+    """The median of each load that kept up, or predictions of them, for a search to use."""
     if path.is_dir():
         rows = read_rows(RunFolder.open(path))
     elif path.suffix.lower() == ".csv":

@@ -29,7 +29,7 @@ _FETCHES = re.compile(r"\b(pip3?|conda|apt|apt-get)\b.* install |\bgit (clone|pu
 
 
 def basis_of(job: Job, cluster: Cluster, *, in_the_job: bool = False) -> Basis:
-    """Without the hub's models, which `with_revisions` adds."""
+    """The job's basis, without the hub's models, which `with_revisions` adds."""
     survey = _Survey(job, cluster, in_the_job)
     for path in job.server.paths:
         survey.model(path)
@@ -41,7 +41,7 @@ def basis_of(job: Job, cluster: Cluster, *, in_the_job: bool = False) -> Basis:
 
 
 def revisions_of(job: Job) -> dict[str, str | None]:
-    """Of each hub model that a command names. It asks the hub, as the engine will."""
+    """The revision of each hub model that a command names. It asks the hub, as the engine will."""
     found = {}
     for process in _distinct(job):
         typed = " ".join((*process.argv, *process.files.values()))
@@ -61,7 +61,7 @@ def with_revisions(basis: Basis, revisions: Mapping[str, str | None]) -> Basis:
 
 
 def basis_now(job: Job, cluster: Cluster) -> Basis:
-    """With the hub's models, as they are seen from outside the job."""
+    """The job's basis with the hub's models, as they are seen from outside the job."""
     return with_revisions(basis_of(job, cluster), revisions_of(job))
 
 
@@ -71,7 +71,7 @@ def is_contained(image: str | None, cluster: Cluster) -> bool:
 
 
 def program_of(process: Process, cluster: Cluster) -> Path | None:
-    """As this machine would find it, before any `setup`."""
+    """The process's program, as this machine would find it before any `setup`."""
     own = cluster.engine_python if process.is_with_the_engine else None
     typed = process.argv[0].replace("${python}", own or cluster.python or sys.executable)
     typed = cluster.programs.get(typed, typed)

@@ -122,7 +122,7 @@ class RunFolder:
 
     @classmethod
     def imagined(cls, cluster: Cluster, jobs: Sequence[Job]) -> Self:
-        """As it would read before anything is submitted. Nothing is written."""
+        """The run as it would read before anything is submitted. Nothing is written."""
         run = cls(Path("planned"))
         vars(run)["manifest"] = Manifest(FORMAT_VERSION, "", time.time(), {}, cluster, tuple(jobs))
         return run
@@ -201,7 +201,7 @@ class RunFolder:
 
     @property
     def answers(self) -> Path:
-        """Of the searches that have ended, by their recipe."""
+        """The answers of the searches that have ended, by their recipe."""
         return self.path / "answers.json"
 
     def read_answers(self) -> dict[str, Answer]:
@@ -243,12 +243,12 @@ class RunFolder:
 
 
 def folders_in(runs: Path) -> list[Path]:
-    """Of the runs there, without the links to them."""
+    """The folders of the runs there, without the links to them."""
     return [plan.parent for plan in runs.glob("[0-9]*/plan.json") if not plan.parent.is_symlink()]
 
 
 def check_link(link: Path) -> None:
-    """Only a link may be replaced."""
+    """Refuses a path that exists and is no link, since only a link may be replaced."""
     if os.path.lexists(link) and not link.is_symlink():
         message = "stands where a link to a run goes; move it away, or choose another --runs"
         raise refuse(Where(str(link)), message)

@@ -12,7 +12,7 @@ from infersweep.orchestrator.runs.state import Attempt, JobState
 
 @dataclass(frozen=True)
 class GpuTime:
-    """In GPU-seconds. Overhead is the rest: probes, warm-up, clients' set-up, failed points."""
+    """Where GPU-seconds went. Overhead is probes, warm-up, clients' set-up and failed points."""
 
     loading: float
     measuring: float
@@ -75,7 +75,7 @@ def point_key(job: Job, point: Point) -> str:
 
 
 def timings_of(states: Iterable[JobState]) -> dict[str, float]:
-    """In seconds."""
+    """How long each start and each point took, in seconds."""
     known: dict[str, float] = {}
     for state in states:
         job = state.job

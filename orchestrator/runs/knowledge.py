@@ -32,7 +32,7 @@ def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
 
 
 def spent_by(states: Collection[JobState]) -> float:
-    """In GPU-seconds, until now."""
+    """The GPU-seconds that the jobs have held until now."""
     now = time.time()
     return sum(s.job.gpus * seconds_held(attempt, now) for s in states for attempt in s.attempts)
 

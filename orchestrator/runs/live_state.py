@@ -21,7 +21,7 @@ def is_supervised(run: RunFolder) -> bool:
 
 
 def current_states(run: RunFolder) -> list[JobState]:
-    """As the files have them and, if no supervisor keeps those up to date, the backend.
+    """The jobs' states from their files and, if no supervisor keeps those fresh, from the backend.
 
     No job is touched, and nothing is locked or recorded. A backend may fetch its jobs' files.
     """

@@ -27,7 +27,7 @@ def latest_of(
 def status_of(
     point: Point, own: Result | None, last: Attempt | None, cancelled: bool, state: JobState
 ) -> tuple[Status, Result]:
-    """From the point's own result, or else from how its last attempt ended."""
+    """A point's status, from the point's own result, or else from how its last attempt ended."""
     if own and not own.failure:
         return Status.PROFILED if own.traces else Status.OK, own
     if own and own.failure and own.failure.fault is Fault.HOPELESS:

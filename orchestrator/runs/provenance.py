@@ -27,7 +27,7 @@ def hardware_of(job: Job, cluster: Cluster) -> str:
 
 
 def tidy(hardware: str) -> str:
-    """Without a word that comes twice, as from a partition and a GRES that are both `gpu`.
+    """The name without repeated words, as when a partition and a GRES are both `gpu`.
 
     The profile's own text cannot change, since it is part of each point's id.
     """
@@ -35,7 +35,7 @@ def tidy(hardware: str) -> str:
 
 
 def framework_of(job: Job) -> str:
-    """As InferenceX spells it."""
+    """The job's engine and router, as InferenceX spells it."""
     engine = {"trtllm": "trt"}.get(job.engine or "", job.engine or "endpoint")
     return job.labels.get("framework") or (f"dynamo-{engine}" if job.router == "dynamo" else engine)
 

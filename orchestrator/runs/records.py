@@ -39,7 +39,7 @@ def request_name(run_id: str, job: str, attempt: int) -> str:
 
 @dataclass(frozen=True)
 class Briefing:
-    """With it, a monitor measures the `first` point and then chooses its own.
+    """What a search tells a monitor, which measures the `first` point and then chooses its own.
 
     `known` is from the attempts that had ended, and `ended` counts those for each job.
     """

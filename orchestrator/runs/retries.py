@@ -54,7 +54,7 @@ ENDS_THE_RUN = (Fault.DISK_FULL, Fault.UNREACHABLE)
 
 
 def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
-    """Of the last attempt, which has just ended so."""
+    """The points of the last attempt to try again, now that it has had this ending."""
     *earlier, last = state.attempts
     # `resume` is a fresh start, and so is a second measurement.
     resumed = (n + 1 for n, each in enumerate(earlier) if each.ending and each.ending.reopened)
@@ -88,7 +88,7 @@ def _ids(points: Sequence[Point]) -> tuple[str, ...]:
 
 
 def _below_the_oom(unfinished: Sequence[Point], attempt: Attempt) -> list[Point]:
-    """At start-up it ends all points. Under load, that pace of that load and those above."""
+    """The points that running out of memory spares: other loads and lower paces, if it started."""
     at = next((p for p in unfinished if attempt.progress and p.id == attempt.progress.point), None)
     return [
         p

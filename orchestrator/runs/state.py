@@ -97,7 +97,7 @@ class Attempt:
 
 
 def _read_new(folder: Path, kind: type[T], known: Container[str]) -> dict[str, T | None]:
-    """By the ids of their points, with None for those that are damaged."""
+    """Reads new records, by the ids of their points. A damaged one is None."""
     new = (path for path in folder.glob("[!.]*.json") if path.stem not in known)
     return {path.stem: storage.read_if_whole(path, kind) for path in new}
 
@@ -249,7 +249,7 @@ def _own(doubts: Mapping[str, int], state: JobState) -> dict[str, int]:
 
 
 def _ending_before(following: AttemptFolder) -> Ending:
-    """In place of a damaged one. What was tried again shows in the next attempt."""
+    """An ending in place of a damaged one. The next attempt shows what was tried again."""
     assignment = storage.read_if_whole(following.assignment, Assignment)
     again = tuple(point.id for point in assignment.job.points) if assignment else ()
     return Ending(following.assignment.stat().st_mtime, retry=again)

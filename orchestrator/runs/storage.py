@@ -59,14 +59,14 @@ def read(path: Path, kind: type[T]) -> T | None:
 
 
 def read_if_whole(path: Path, kind: type[T]) -> T | None:
-    """For a record that can be made again, or done without."""
+    """Reads a record that can be made again or done without. None if it is missing or damaged."""
     with swallowing(InputError, doing="reading a record"):
         return read(path, kind)
     return None
 
 
 def has_room(folder: Path) -> bool:
-    """By trying, since a quota does not show in the free space."""
+    """Tries to write there, since a quota does not show in the free space."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(os.urandom(ROOM_BYTES))

@@ -19,7 +19,7 @@ USUAL_TPOT = 0.02
 
 
 def places(curves: Sequence[Curve], numbers: Sequence[int], levels: Sequence[float]) -> Places:
-    """Of a level on each of the curves with those numbers."""
+    """What the model knows of each of the levels, on the curve with the matching number."""
     keys, rows = sorted({key for curve in curves for key in curve.traits}), []
     codes: dict[str | None, int] = {}
     for curve in curves:

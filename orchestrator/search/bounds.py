@@ -82,7 +82,7 @@ class ThroughputBounds:
         return min(rising, past.throughput)
 
     def _share(self, level: float, metrics: Metrics) -> float:
-        """By Little's law."""
+        """The share of its users that were being served, by Little's law."""
         curve = self._curve
         if curve.is_open or not metrics.get(INTERACTIVITY):
             return 1

@@ -22,7 +22,7 @@ _TYPICAL = [
 
 @dataclass(frozen=True)
 class EarlyVerdict:
-    """For one point. `users` is 0 in an open loop, and `planned` None where time ends the load.
+    """Judges a running point. `users` is 0 in an open loop; `planned` is None in a timed load.
 
     The requests of an `even` load are all alike.
     """
@@ -49,7 +49,7 @@ class EarlyVerdict:
         return None
 
     def _is_lost(self, target: Target, measured: Sequence[Timing]) -> bool:
-        """For certain: more requests have missed already than its share of all allows."""
+        """Whether so many requests have missed already that the target cannot be met."""
         if not self.planned:
             return False
         if target.metric == ATTAINMENT:
@@ -96,5 +96,5 @@ def _latencies(timings: Sequence[Timing], metric: str) -> list[float]:
 
 
 def _limit(target: Target) -> float:
-    """In seconds."""
+    """The target as a latency, in seconds."""
     return 1 / (target.value or math.ulp(1)) if target.metric.endswith("_intvty") else target.value

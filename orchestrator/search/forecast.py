@@ -44,7 +44,10 @@ def deviates(quantity: int) -> Array:
 
 
 class Forecast:
-    """For curves of one load and one kind of pace. A trial's `curve` is its place among them."""
+    """Predicts curves of one load and one kind of pace.
+
+    A trial's `curve` is its place among them.
+    """
 
     def __init__(
         self,
@@ -123,7 +126,7 @@ def _log(value: float | None) -> float:
 
 
 def _badness(metric: str, metrics: Metrics) -> float:
-    """On a scale on which it grows with the load."""
+    """The metric on a logarithmic scale on which it grows with the load."""
     if metric == ATTAINMENT:
         return _log(1 - metrics.get(metric, math.nan) + FEW_MISSES)
     return _log(metrics.get(metric)) * (-1 if metric.endswith("_intvty") else 1)

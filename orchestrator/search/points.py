@@ -43,7 +43,7 @@ def point_of(job: Job, result: Result) -> Point | None:
 
 
 def curve_numbers(search: Search) -> dict[tuple[str, str, str], int]:
-    """By job, measure and kind of pace."""
+    """The number of each curve, by job, measure and kind of pace."""
     return {(c.job, c.measure, c.kind): number for number, c in enumerate(search.curves)}
 
 
@@ -64,7 +64,7 @@ def trial_of(curve: int, point: Point, result: Result) -> Trial:
 
 
 def between(low: float, high: float, whole: bool, step: float = FINE) -> Iterator[float]:
-    """With both ends. A rate has three digits."""
+    """Levels from `low` to `high`, with both ends. A rate has three digits."""
     count = math.ceil(math.log(high / low, step))
     for level in (low * step**n for n in range(count)):
         yield min(high, max(low, round(level) if whole else float(f"{level:.3g}")))

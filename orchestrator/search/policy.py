@@ -59,12 +59,12 @@ class Policy:
         return self._best(n for n, c in enumerate(self._search.curves) if c.job not in busy)
 
     def to_confirm(self) -> Step | None:
-        """For when nothing else is worth measuring."""
+        """The leader to measure again, once nothing else is worth measuring."""
         leaders = self._unconfirmed()
         return next((_again(each) for each in leaders if self.can_start(self._job_of(each))), None)
 
     def has_budget(self, for_another: float = 0) -> bool:
-        """In GPU-seconds."""
+        """Whether the budget can pay `for_another` so many GPU-seconds."""
         return self._known.spent + for_another < 3600 * (self._search.budget or math.inf)
 
     def can_start(self, job: str) -> bool:
@@ -143,7 +143,7 @@ class Policy:
         return max(scores, key=scores.__getitem__, default=None)
 
     def _can_afford(self, job: str, start: float, seconds: float) -> bool:
-        """With enough left to confirm it and to start its twin, should it win."""
+        """Whether the budget pays for a point, and for confirming it and its twin should it win."""
         if not (self._known.starts and self.standing.leaders()):
             return self.can_start(job) if start else self.has_budget()
         twins = len(self._search.twins.get(job, ())) * self._start

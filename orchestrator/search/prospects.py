@@ -112,7 +112,7 @@ class Prospects:
         return futures.meets
 
     def _holds(self, curve: int, levels: Sequence[float], high: float) -> NDArray[np.bool_]:
-        """For an edge that is drawn between the highest pace that has passed, and `high`."""
+        """Whether each level is below an edge, drawn between the last pass and `high`."""
         passed = (level for level in self._standing.tried[curve] if 0 < level < high)
         own = self._search.curves[curve]
         # A first trial is chosen to beat the leader, so its server is unlikely to be far weaker.

@@ -92,7 +92,7 @@ def length(request: Any, key: str, file: Path, line: int) -> int:
 
 
 def _guess(content: Any, fields: Mapping[str, Any] | None = None) -> int:
-    """Of its tokens. With no tokenizer at hand, it is generous."""
+    """Guesses its number of tokens. With no tokenizer at hand, the guess is generous."""
     tools = (fields or {}).get("tools")
     return len(json.dumps(content)) // 2 + (_guess(tools) if tools else 0)
 
@@ -102,7 +102,7 @@ def _request_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _date(stamp: float) -> float | None:
-    """In seconds. The size of a date shows its unit, down to nanoseconds."""
+    """A timestamp in seconds. The size of a date shows its unit, down to nanoseconds."""
     scaled = (stamp / 1000.0**n for n in range(4))
     return next((seconds for seconds in scaled if is_date(seconds)), None)
 

@@ -67,7 +67,7 @@ class Extent:
 def measure(
     format: str, files: Sequence[Path], max_context: int | None = None, block: int = MOONCAKE_BLOCK
 ) -> Extent:
-    """Of a whole trace. A WEKA file longer than `max_context` is left out, as aiperf leaves it."""
+    """The extent of a trace. A WEKA file longer than `max_context` is left out, as in aiperf."""
     if format != "weka":
         return extent(files[0], Excerpt(format), block)
     conversations = [list(_weka(_document(file), file)) for file in files]

@@ -65,7 +65,7 @@ def _with_silent_tokens(record: Any, parsed: list[Any]) -> list[Any]:
 
 
 def _chunks(record: Any, spoken: list[Any]) -> list[Any]:
-    """Only the events with no text are parsed again."""
+    """The chunks of an answer. Only the events with no text are parsed again."""
     chunks = [
         streams.Chunk(
             each.perf_ns, each.data.get_text(), False, each.usage and each.usage.completion_tokens

@@ -89,7 +89,7 @@ class Lines:
 
 @cache
 def corpus_file(tokenizer: Any) -> Path | None:
-    """From which the workers take their text. With none, aiperf builds the prompts itself."""
+    """The file from which the workers take their text. With none, aiperf builds the prompts."""
     text = (files("aiperf") / "dataset/generator/assets/shakespeare.txt").read_text("utf-8")
     if not (corpus := Corpus.of(text, lambda text: len(tokenizer.encode(text)))):
         return None
@@ -105,7 +105,7 @@ def _corpus_in(file: str) -> Corpus:
 
 @cache
 def _own_file() -> tuple[Lines, int] | None:
-    """With the number of its prompts."""
+    """The user's file of prompts, and how many it has."""
     given = json.loads(os.environ.get(VARIABLE, "null"))
     return (Lines(Path(given["file"])), given["count"]) if given else None
 

@@ -203,7 +203,7 @@ class Windowed:
             await self._let_go()
 
     async def _let_go(self) -> None:
-        """Of the requests that only held the load up."""
+        """Ends the requests that were sent only to keep the load up."""
         runner, patience = self._runner, self._options["drains_for"]
         await _until(self._all_back(), patience)
         await runner._credit_router.cancel_all_credits()

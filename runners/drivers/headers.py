@@ -17,7 +17,7 @@ def variables_in(value: str) -> list[str]:
 
 
 def filled(headers: Mapping[str, str]) -> dict[str, str]:
-    """Without any whose variable is not set. A key from a file may end in a line break."""
+    """The headers with their secrets, less any that is unset. A key may end in a line break."""
     given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
     return {
         name: Template(value).safe_substitute(given)

@@ -64,7 +64,7 @@ class Backlog:
     is_endless: bool = False
 
     def steady_span(self) -> tuple[float, float] | None:
-        """From when the server has filled, until it begins to drain. None if that is too little."""
+        """The time from when the server has filled until it drains. None if that is too short."""
         if len(self.ended) < LEAST_ENDED:
             return None
         filled = statistics.fmean(at - self.due[index] for index, at in self.ended.items())
@@ -90,7 +90,10 @@ class Backlog:
         return None
 
     def _are_queueing(self, served: Times, lately: Times, now: float) -> bool:
-        """For the latter half of the time. Only then is what it got through all that it can."""
+        """Whether requests queued in the latter half.
+
+        Only then is the server's rate its capacity.
+        """
         if all(
             served.get(index, now) <= now / 2 for index, at in enumerate(self.due) if at <= now / 2
         ):
@@ -104,7 +107,7 @@ class Backlog:
 
 
 def _rate(times: Sequence[float]) -> tuple[float, float]:
-    """Of the events between the first time and the last, with its standard error."""
+    """The rate of events between the first time and the last, and its standard error."""
     edges = [times[0] + (times[-1] - times[0]) * n / PARTS for n in range(PARTS + 1)]
     counts = []
     for edge in edges:  # An event counts in part, or small counts would jump.

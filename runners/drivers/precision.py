@@ -41,13 +41,13 @@ class Interval:
 
     @property
     def margin(self) -> float:
-        """As a share of the value."""
+        """The distance to the further end, as a share of the value."""
         return max(self.high - self.value, self.value - self.low) / (self.value or math.inf)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrecisionJudge:
-    """For a load in which `users` always have a request in flight, or else one at a `rate`.
+    """Says when a load's figures are precise. The load has `users` in flight, or else a `rate`.
 
     It may have neither. `targets` has the limits of each metric that a target names. A judge that
     is `strict` holds every figure to the `precision`. Any other is content with a metric that is
@@ -148,7 +148,7 @@ class PrecisionJudge:
         return self.users or max(1, float(whole["e2el"].mean()) * _sent_rate(whole))
 
     def _blocks(self, whole: Mapping[str, Array]) -> list[dict[str, Array]]:
-        """Of whole rounds, in which waves cancel out, if there are enough requests for that."""
+        """Blocks of requests: whole rounds if there are enough, since waves cancel in those."""
         if (count := len(whole["start"])) < LEAST_BLOCKS:
             return []
         blocks = np.clip(count // self._in_flight(whole), LEAST_BLOCKS, MOST_BLOCKS)
@@ -177,7 +177,7 @@ class PrecisionJudge:
 
 
 def _arrays(requests: Columns) -> dict[str, Array]:
-    """With each request's `gap`, the seconds until the next was sent."""
+    """The requests as arrays, with each one's `gap`: the seconds until the next was sent."""
     columns = {name: np.asarray(column, np.float64) for name, column in requests.items()}
     gaps = np.diff(columns["start"])
     return {**columns, "gap": np.append(gaps, gaps.mean()) if gaps.size else columns["start"]}

@@ -18,7 +18,7 @@ MAX_LISTED = 20
 
 @cache
 def task_manager(task: str) -> Any:
-    """With only the folders that the task needs, since all of them take many seconds."""
+    """lm_eval's index of only the folders that the task needs, since all take many seconds."""
     from lm_eval import tasks
 
     folders: set[Path] = set()
@@ -79,7 +79,7 @@ def run(argv: list[str]) -> None:
 
 
 def _check_kind(task: str, index: dict[str, Any]) -> None:
-    """Before any data set is fetched."""
+    """Refuses a kind of task that cannot run, before any data set is fetched."""
     if not (entry := index.get(task)):
         if not Path(task).is_absolute():
             standby.refuse("lm_eval has no such task; `lm_eval ls tasks` lists them")

@@ -78,7 +78,7 @@ class Chunk(NamedTuple):
 
 
 def silent_chunk(at: int, event: Any) -> Chunk | None:
-    """Of an event with no text. None if it only opens the answer, or only counts it."""
+    """The chunk of an event with no text. None if it only opens the answer, or only counts it."""
     with suppress(LookupError, TypeError, AttributeError):
         choice, usage = event["choices"][0], event.get("usage") or {}
         closes = bool(choice.get("finish_reason"))

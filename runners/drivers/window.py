@@ -171,7 +171,7 @@ class Window:
             self._close(done, now)
 
     def _may_move(self, first: int, now: float) -> bool:
-        """By no more than its own length."""
+        """Whether the window may start later. It moves by no more than its own length."""
         plan, moved = self._plan, self.opens - self._starts[self._opened]
         is_near = first - self._opened < (plan.requests or math.inf)
         is_near &= moved < (plan.seconds or math.inf)

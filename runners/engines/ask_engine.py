@@ -87,7 +87,7 @@ class Listener:
 
 
 def _first(name: str, *modules: str) -> Any:
-    """For what has moved between releases."""
+    """Finds a name that has moved between releases, in the first module that has it."""
     for module in modules[:-1]:
         with contextlib.suppress(ImportError, AttributeError):
             return getattr(importlib.import_module(module), name)
@@ -211,7 +211,7 @@ def answers(program: str, asked: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def releases() -> dict[str, Any]:
-    """With the files that show, for as long as they stay, that nothing has been installed since."""
+    """The installed releases, with files that change whenever anything is installed."""
     versions, witnesses = {}, {}
     for package in PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -48,7 +48,7 @@ ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}
 
 
 def number(args: Args, flag: str, default: int = 1) -> int:
-    """As vLLM reads it, `2k` is 2000 and `2K` is 2048."""
+    """A flag's number. As vLLM reads it, `2k` is 2000 and `2K` is 2048."""
     if not (found := re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?)([kmgKMG])", str(args.get(flag)))):
         return default
     plain, amount, unit = found.groups()

@@ -71,7 +71,7 @@ def split(argv: Sequence[str]) -> tuple[str, tuple[str, ...]] | None:
 
 
 def read(path: Path) -> tuple[Releases, list[ParserReply]]:
-    """As far as it got."""
+    """What the inquiry wrote, as far as it got."""
     records = list(json_files.appended(path))
     answers = [ParserReply(**record) for record in records if "objection" in record]
     return Releases(**records[0]) if records else Releases(), answers

@@ -41,7 +41,7 @@ def pinned_length(worker: Worker) -> float | None:
 
 
 def verified(worker: Worker) -> Worker:
-    """With real verification, however the synthetic kind was asked for."""
+    """The worker with real verification, however the synthetic kind was asked for."""
 
     def is_synthetic(key: str, value: Any) -> bool:
         return key.startswith("synthetic_") or (key, value) == (
@@ -60,7 +60,7 @@ def verified(worker: Worker) -> Worker:
 
 
 def pinned(engine: str | None, worker: Worker, lengths: Mapping[int, float]) -> Worker:
-    """With the table's length for its draft length, unless it drafts nothing or has one."""
+    """The worker with the table's acceptance length, unless it drafts nothing or has its own."""
     drafts = draft_length(worker.args)
     if drafts is None or pinned_length(worker):
         return worker

@@ -41,7 +41,7 @@ def complete(deployment: Deployment, worker: Worker) -> Worker:
 
 
 def _reports(deployment: Deployment, worker: Worker) -> dict[str, bool]:
-    """Without these it shows neither its queue nor its cache."""
+    """The options without which it shows neither its queue nor its cache."""
     routing = deployment.routing
     if routing.type != "dynamo":
         return dict.fromkeys(("return-perf-metrics", "enable-iter-perf-stats"), True)

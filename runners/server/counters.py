@@ -56,14 +56,14 @@ class Counters:
         return replace(self, **grown)
 
     def with_offloaded(self) -> "Counters":
-        """To a worker that reads prompts, what it has received came from an offloaded cache."""
+        """Counts what a worker that reads prompts has received as hits in an offloaded cache."""
         if self.cached is None:
             return self
         return replace(self, cached=self.cached + (self.received or 0))
 
 
 def parse(text: str) -> Counters:
-    """From Prometheus's text format. Anything else has no figures."""
+    """Reads Prometheus's text format. Any other text has no figures."""
     totals = _totals(text)
     busy = [totals[name] for name in BUSY if name in totals]
     looked_up, cached = (totals.get(f"vllm:prefix_cache_{x}") for x in ("queries", "hits"))

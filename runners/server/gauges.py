@@ -49,7 +49,7 @@ class Gauges:
 
 
 def parse(text: str, decodes: bool = False) -> Gauges:
-    """From Prometheus's text format. KV that came to a worker that only `decodes` is no hit."""
+    """Reads Prometheus's text format. KV sent to a worker that only `decodes` is no cache hit."""
     lines, series = _WANTED.findall(text), defaultdict(list)
     for name, _, value in counters.samples(lines):
         series[name].append(value)

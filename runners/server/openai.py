@@ -88,7 +88,10 @@ class Api:
                     yield time.monotonic() - sent, line.removeprefix("data:").strip()
 
     def reset_cache(self, path: str, worker: str | None = None) -> str | None:
-        """Of the worker at that URL, or else of the entry point. Returns why it was not done."""
+        """Resets the cache of that worker, or else of the entry point.
+
+        Returns why it was not done.
+        """
         try:
             response = self._http.post((worker or self._destination.url) + path)
         except httpx.RequestError as error:
@@ -158,7 +161,7 @@ class Api:
         return Refused(said) if is_final else _not_yet(response, said)
 
     def requests_in_flight(self) -> float | None:
-        """By the server's own gauges; None if it has none that we know."""
+        """The count by the server's own gauges. None if it has none that we know."""
         told = (self.counters(url).busy for url in self._destination.metrics_urls)
         counts = [busy for busy in told if busy is not None]
         return sum(counts) if counts else None
@@ -190,7 +193,7 @@ def _not_yet(response: httpx.Response, said: str) -> NotReady:
 
 
 def _tls_fix(error: BaseException | None) -> str | None:
-    """For what another try would not mend."""
+    """Advice for a TLS error, which another try would not mend."""
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     if isinstance(error, ssl.SSLCertVerificationError):

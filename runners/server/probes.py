@@ -80,7 +80,7 @@ class ProbeReply:
 
 
 def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> ProbeReply | None:
-    """To a prompt that a model would answer in a word. None if no stream finished."""
+    """The reply to a prompt that a model would answer in a word. None if no stream finished."""
     flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.

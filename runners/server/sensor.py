@@ -43,7 +43,10 @@ class Gpus:
             raise OSError(f"{function} gave {status}")
 
     def _find(self, count: int) -> dict[str, ctypes.c_void_p]:
-        """By their UUIDs. A pod has no variable that lists them, and sees only its own."""
+        """The GPUs, by their UUIDs.
+
+        A pod has no variable that lists them, and sees only its own.
+        """
         self._call("nvmlDeviceGetCount_v2", ctypes.byref(seen := ctypes.c_uint()))
         listed = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(seen.value)))
         handles = {}
@@ -84,7 +87,7 @@ class Gpus:
 
 
 class ProcessStat(NamedTuple):
-    """Of a process or a thread."""
+    """What /proc says of a process or a thread."""
 
     name: str
     parent: int
@@ -106,7 +109,7 @@ def _status(path: str) -> ProcessStat | None:
 
 
 class Cpu:
-    """Of a process and its descendants, since it was last read."""
+    """The CPU time of a process and its descendants, since it was last read."""
 
     def __init__(self, root: int) -> None:
         self._root = root

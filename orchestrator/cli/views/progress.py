@@ -182,7 +182,7 @@ def outlook_lines(outlook: Outlook) -> Iterator[str]:
 
 
 def jobs_table(jobs: Sequence[JobOutlook]) -> Group:
-    """With a line below it for each running point, which would make the table too wide."""
+    """The jobs, and below them a line for each running point, which would not fit in a row."""
     table = tables.table_of(("job", "topology"), ("GPUs",), ("points", "runs as", "state"))
     for job in jobs:
         cells = (job.id, job.topology, str(job.gpus), tables.counted(job.points), place(job))

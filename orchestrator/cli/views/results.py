@@ -21,7 +21,7 @@ from infersweep.orchestrator.runs.state import read_states
 def print_results(
     snapshot: Snapshot, wanted: Sequence[str] = (), order: Sequence[str] = ()
 ) -> None:
-    """With `wanted`, just those columns."""
+    """Prints the rows. If any columns are `wanted`, it prints just those."""
     rows, out = columns.ordered(snapshot.rows, order), tables.console()
     if chosen := columns.named(rows, wanted):
         out.print(tables.chosen_table(rows, chosen), "")
@@ -33,7 +33,7 @@ def print_results(
 
 
 def conclude(path: Path) -> int:
-    """Of a run that has just ended. Returns the exit status."""
+    """Prints the results of a run that has just ended, and returns the exit status."""
     snapshot = Snapshot(run := RunFolder.open(path))
     _print_tables(snapshot, snapshot.rows)
     if snapshot.comparison:
@@ -76,7 +76,7 @@ def _tell_actions(snapshot: Snapshot) -> None:
 
 
 def conclude_serving(path: Path) -> int:
-    """Of a server that was held. Returns the exit status."""
+    """Says how a held server has ended, and returns the exit status."""
     (state,) = read_states(RunFolder.open(path))
     if state.ending and (failure := state.ending.failure):
         say(f"{state.ending.summary}; {RESPONSES[failure.fault].advice}")

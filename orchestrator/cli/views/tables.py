@@ -46,7 +46,7 @@ def _status(row: Row) -> Text:
 
 
 def points_table(rows: Sequence[Row], width: int = PIPE_WIDTH) -> Table:
-    """For rows of one kind. Where it is too wide, the label alone shows the matrix."""
+    """The table of rows of one kind. If it is too wide, the matrix is shown only in the label."""
     table = _points(rows, columns.of_the_matrix(rows))
     fits = width >= PIPE_WIDTH or Console(width=PIPE_WIDTH).measure(table).maximum <= width
     return table if fits else _points(rows, ())

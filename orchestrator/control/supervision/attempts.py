@@ -105,7 +105,7 @@ def cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
 
 
 def cost_of(job: Job, point: Point) -> tuple[float, ...]:
-    """Only to put points in order."""
+    """A rough cost, good only for putting points in order."""
     load = point.load
     tokens = load.prompt_length + load.osl if load.type == "fixed" else math.inf
     return job.kind == "eval", tokens == math.inf, job.gpus, point.pace.level, tokens

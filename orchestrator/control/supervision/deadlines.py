@@ -52,7 +52,7 @@ class WaitLimits:
         return Failure(Fault.UNREACHABLE, f"its state was unknown for {limit:g} s: {status.detail}")
 
     def lingers(self, attempt: Attempt, status: JobStatus, stopping: bool) -> bool:
-        """As on a node that hangs."""
+        """Whether a job that should have ended is still there, as on a node that hangs."""
         folder = attempt.folder
         leaving = status.state is State.RUNNING and (
             stopping or folder.outcome.exists() or folder.verdict.exists()

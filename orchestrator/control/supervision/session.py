@@ -83,7 +83,7 @@ def follow(
 
 
 def _step(supervisor: Supervisor) -> None:
-    """With no folder to write to, the jobs would hold their GPUs for nothing."""
+    """Takes a step. It stops the jobs if the folder is gone, since their results would be lost."""
     run = supervisor.run
     try:
         run.plan.stat()
@@ -111,7 +111,7 @@ def detach(run: RunFolder) -> subprocess.Popen[bytes]:
 
 
 def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None:
-    """Also records the end of jobs that have ended unwatched, and clears up after them."""
+    """Cancels the jobs. It also records and clears up those that have ended unwatched."""
     unfinished = any(state.is_lost or not state.settled for state in current_states(run))
     if unfinished:
         with writing_to(run):
@@ -132,7 +132,7 @@ def cancel(run: RunFolder, drive: Callable[[Supervisor], None] = follow) -> None
 
 
 def record(run: RunFolder) -> None:
-    """Of a run that has ended."""
+    """Writes the records of a run that has ended."""
     run.comparison.unlink(missing_ok=True)
     if found := verdict_of(run, read_states(run)):
         storage.write(run.comparison, found)

@@ -172,7 +172,7 @@ class Supervisor:
         return False
 
     def _orders(self) -> Iterator[Order]:
-        """Under --fail-fast, nothing else until the canary is ok."""
+        """What to submit. Under --fail-fast, nothing but the canary until that is ok."""
         states, searchers, first = self.states, self._searchers, None
         if self._canary and point_row(*self._canary).status is Status.PENDING:
             states, searchers, first = [self._canary[0]], [], self._canary[1].id

@@ -14,7 +14,7 @@ from infersweep.orchestrator.runs.state import JobState
 
 
 def verdict_of(run: RunFolder, states: Sequence[JobState]) -> Comparison | None:
-    """As it was when the run ended, or else as far as it has come. None if it has no baseline."""
+    """The gate's verdict when the run ended, or else so far. None if it has no baseline."""
     if kept := storage.read_if_whole(run.comparison, Comparison):
         return kept
     if not (baseline := baseline_of(run)):

@@ -17,7 +17,7 @@ MAX_KNOTS = 120
 
 @dataclass(frozen=True)
 class Move:
-    """From night `first` to night `last`, which are the same for a step."""
+    """A change from night `first` to night `last`, which are the same for a step."""
 
     first: int
     last: int
@@ -62,7 +62,7 @@ def _sharp(values: Array, deviation: float) -> list[int]:
 
 
 def _cuts(values: Array, start: int, end: int, deviation: float) -> Iterator[int]:
-    """By binary segmentation."""
+    """The nights on which the level changes, found by binary segmentation."""
     if (count := end - start) < 2:
         return
     before = np.arange(1, count)
@@ -75,7 +75,7 @@ def _cuts(values: Array, start: int, end: int, deviation: float) -> Iterator[int
 
 
 def _pruned(values: Array, cuts: Sequence[int], deviation: float) -> list[int]:
-    """Without the weakest, until each parts two stretches that differ."""
+    """The cuts, less the weakest, until each one separates two stretches that differ."""
     edges, sums = np.array([0, *cuts, len(values)]), np.concatenate(([0], np.cumsum(values)))
     while len(edges) > 2:
         counts = np.diff(edges)

@@ -53,7 +53,10 @@ class Coverage:
         return (*notes, *[str(_APART)] * (self._apart and self._expected.coverage == "any"))
 
     def check(self, shared: Mapping[str, Pair], gone: Sequence[Row], final: bool) -> None:
-        """Of the baseline's ok points. Unless `final`, one that is pending may still come."""
+        """Looks for the baseline's ok points.
+
+        Unless `final`, one that is pending may still come.
+        """
         self._apart = all(
             row.is_spared or row.status == "profiled" for _, (row, *_) in shared.values()
         )

@@ -28,19 +28,19 @@ DIP = 3.3
 
 
 def gated_for(rows: Iterable[Row]) -> tuple[str, ...]:
-    """With those that their targets name."""
+    """The metrics that the gate tests: the usual ones, and those that the rows' targets name."""
     return tuple(dict.fromkeys((*GATED, *(t.metric for row in rows for t in row.targets))))
 
 
 def default_deviation(metric: str) -> float:
-    """Of the logarithm of one measurement."""
+    """The standard deviation of the logarithm of one measurement."""
     statistic, _, quantity = metric.partition("_")
     typical, tail = _DEVIATIONS.get(quantity, (0.02, 0.08))
     return tail if statistic.startswith("p") else typical
 
 
 def least_difference(metric: str) -> float:
-    """In the metric's own unit. A timer's jitter is more than this."""
+    """The smallest difference that counts, in the metric's unit. A timer's jitter is more."""
     return _LEAST_SECONDS.get(metric.partition("_")[2], 0)
 
 

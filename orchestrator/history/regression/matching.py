@@ -21,7 +21,7 @@ _LEARNED = ("image digest", "engine version", "recipe commit")
 
 
 def match(base: Points, new: Points) -> dict[str, str]:
-    """For a key of `base`, the key of `new`. Each rule pairs what the rules before it have left."""
+    """Maps keys of `base` to keys of `new`. Each rule pairs what earlier rules have left."""
     shared = {row.recipe for row in base.values()} & {row.recipe for row in new.values()} - {""}
 
     def of_another_recipe(trait: Trait) -> Trait:

@@ -33,7 +33,7 @@ GAIN, GAIN_DEVIATIONS = 0.05, 4
 
 
 def learn_noise(nights: Sequence[Summary]) -> dict[str, dict[str, Noise]]:
-    """By series and by kind, and then by metric. A curve leans on its kind while it is young."""
+    """The noise by series and by kind, then by metric. A young curve borrows from its kind."""
     table = NightTable(nights[-NIGHTS:])
     found: dict[str, dict[str, Noise]] = defaultdict(dict)
     for metric in table.metrics:
@@ -52,13 +52,16 @@ def learn_noise(nights: Sequence[Summary]) -> dict[str, dict[str, Noise]]:
 
 
 def steps_of(merits: Array) -> Array:
-    """From each night to the next, less any steady slope. Each column is a point."""
+    """The changes from each night to the next, less any steady slope. Each column is a point."""
     slope = np.nan_to_num(middle(merits[2:] - merits[:-2], 0)) / 2 if len(merits) > 3 else 0
     return np.diff(merits, axis=0) - slope
 
 
 def variance_of(steps: Array, metric: str, nights: int) -> float:
-    """Of one night. A few nights cannot show much noise, since one real change would look so."""
+    """The variance of one night.
+
+    With few nights it is capped, or a real change would pass for noise.
+    """
     sizes = np.sort(np.abs(steps[steps == steps]))
     deviation = (sizes[(len(sizes) - 1) // 2] + sizes[len(sizes) // 2]) / 2 / _MEDIAN_STEP
     return float(min(deviation, default_deviation(metric) * (1 + nights / 2)) ** 2)
@@ -87,7 +90,7 @@ def _pooled(curves: Sequence[Noise]) -> Noise:
 
 
 def _dip(merits: Array, firsts: Array) -> float:
-    """Of first measurements, below the median of the nights around."""
+    """How far first measurements lie below the median of the nights around them."""
     windows = sliding_window_view(merits, AROUND, axis=0)
     usual = middle(windows.reshape(-1, AROUND), 1).reshape(windows.shape[:2])
     dips = np.pad(usual, ((AROUND // 2, AROUND // 2), (0, 0)), "edge") - firsts
@@ -97,7 +100,7 @@ def _dip(merits: Array, firsts: Array) -> float:
 
 
 def expect(good: Sequence[Summary]) -> Expected:
-    """Of the night after these baselines, the oldest first."""
+    """What to expect of the night after these baselines, which come oldest first."""
     table, noise, starts = NightTable(good), learn_noise(good), _starts(good)
     levels: dict[str, dict[str, dict[str, Level]]] = defaultdict(lambda: defaultdict(dict))
     for metric in table.metrics:
@@ -126,7 +129,7 @@ def _starts(good: Sequence[Summary]) -> Mapping[str, int]:
 
 
 def _levels(merits: Array, names: Sequence[str], noise: Noise) -> Iterator[Level | None]:
-    """Of each point of a curve. A gain counts once two nights running have shown it."""
+    """The usual level of each point of a curve. A gain counts once two nights running show it."""
     gain = max(GAIN, GAIN_DEVIATIONS * (noise.own + noise.shared) ** 0.5)
     start = _anchor(merits, gain)
     for column in merits.T:

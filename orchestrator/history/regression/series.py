@@ -75,7 +75,7 @@ def middle(values: Array, axis: int) -> Array:
 
 
 def offsets(merits: Array) -> Array:
-    """For each night, how far the whole curve was from its usual place, whichever points it had."""
+    """How far the whole curve was from its usual place on each night, whichever points it had."""
     if merits.shape[1] == 1:
         return merits[:, 0] - middle(merits, 0)
     nights = np.zeros(len(merits))

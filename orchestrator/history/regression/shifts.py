@@ -33,7 +33,7 @@ Pair = tuple[list[Row], list[Row]]
 
 @dataclass(frozen=True)
 class Shift:
-    """Of one point, between logarithms that are signed so that more is better.
+    """The change of one point, between logarithms that are signed so that more is better.
 
     `own` and `shared` are variances, and `dip` is as in `Noise`. With `settled`, its level and its
     noise come from enough nights.
@@ -59,7 +59,7 @@ class ShiftTest:
 
 
 def at_its_better(row: Row) -> Row:
-    """With the better of each figure, if it was measured twice: a loss counts if both show it."""
+    """The row with the better of each figure, if it was measured twice. Both must show a loss."""
     better = {
         name: value
         for name, value in row.first_metrics.items()
@@ -72,7 +72,7 @@ def at_its_better(row: Row) -> Row:
 def shifts_of(
     pairs: Mapping[str, Pair], metric: str, expected: Expected, count: int
 ) -> Iterator[Shift]:
-    """From each point's usual level, or else from its baseline. Then from its anchor.
+    """Each point's change from its usual level, or else its baseline, and then from its anchor.
 
     `count` is that of all points. Dips have a long tail, so the deepest grows with it.
     """
@@ -105,7 +105,7 @@ def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
 
 
 def judged(what: str, metric: str, shifts: Sequence[Shift]) -> ShiftTest:
-    """By a mean in which one point that falls far cannot take its curve with it."""
+    """Tests the shifts by a robust mean, so that one bad point cannot fail its whole curve."""
     sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
     own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
     error, reach = math.sqrt(own / count + shared), math.sqrt(own)

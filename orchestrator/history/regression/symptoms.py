@@ -53,7 +53,7 @@ class Symptom:
 
 
 def symptoms(base: Sequence[Row], new: Sequence[Row], verdict: Comparison) -> list[Symptom]:
-    """Of a loss of throughput, or else of the surest regression, or else of another kind."""
+    """The points that show a loss of throughput, or else the surest regression, or another loss."""
     before = {row.key: row for row in medians(base) if row.status == "ok"}
     pairs = match({row.key: row for row in base}, {row.key: row for row in new})
     good = {now: before[was] for was, now in pairs.items() if was in before}

@@ -16,7 +16,10 @@ NEARLY_DONE = 0.85
 
 
 class EarlyStop:
-    """Only a search has one, since a plain sweep is asked for every point's figures."""
+    """Stops a point that will miss its target.
+
+    Only a search does so: a sweep wants every figure.
+    """
 
     def __init__(
         self, job: Job, point: Point, load: FixedLoad | ReplayLoad, follower: Follower

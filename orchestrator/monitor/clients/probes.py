@@ -66,7 +66,7 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
 
 
 def _answer(api: Api, point: Point, load: FixedLoad | ReplayLoad, timeout: float) -> Evidence:
-    """With the fields that aiperf will send."""
+    """Sends one request with the fields that aiperf will send."""
     if isinstance(load, FixedLoad):
         tokens = load.osl
     else:

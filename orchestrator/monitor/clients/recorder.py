@@ -35,7 +35,7 @@ CPU_SHARE, HEAD_START = 0.005, 0.05
 
 
 class Sampler:
-    """In a thread, because a worker under load may be slow to answer.
+    """Reads the workers' gauges in a thread, because a worker under load may be slow to answer.
 
     `workers` has a way to read each, by its role and name. One that reports nothing has no reading.
     """
@@ -73,7 +73,7 @@ class Sampler:
 
 
 class Tally:
-    """Of a point's requests. `kept` is an even sample of the measured ones, of a bounded size."""
+    """Counts a point's requests. `kept` is an even sample of the measured ones, of bounded size."""
 
     def __init__(self) -> None:
         self.warmups = self.done = 0

@@ -61,7 +61,7 @@ class Clients:
         return built and (not alive or self._log.read_bytes().count(READY) >= alive)
 
     def refusal(self) -> Failure | None:
-        """Of a client that cannot get ready, which is known long before the server is up."""
+        """Why the client cannot get ready. That is known long before the server is up."""
         if not any(child.poll() for _, child in self._standing):
             return None
         if not (refusal := client.refusal_in("\n".join(tail(self._log)))):
@@ -98,7 +98,10 @@ class Clients:
             shutil.rmtree(self._datasets, ignore_errors=True)
 
     def _make_room(self, tokenizer: Path) -> Path | None:
-        """For this job's links to the kept prompts. To aiperf, local tokenizers are all alike."""
+        """Makes a folder for this job's links to kept prompts.
+
+        To aiperf, local tokenizers are alike.
+        """
         if not (kept := self._context.assignment.cluster.dataset_cache):
             return None
         files = sorted(tokenizer.glob("*token*")) if tokenizer.is_absolute() else ()

@@ -65,7 +65,7 @@ def judge_load(
 def _cache_hits(
     job: Job, point: Point, report: aiperf_output.LoadOutput, shown: Evidence
 ) -> dict[str, float]:
-    """From the workers' counters, where the measured requests do not tell it themselves.
+    """The cache's hit rate from the workers' counters, if the requests do not report it.
 
     Those cannot tell prefill's hits from decode's, and nor can aiperf's reading of the counters.
     """

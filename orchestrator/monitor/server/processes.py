@@ -29,7 +29,7 @@ def in_its_shell(
     locks: Path = Path("SCRATCH"),
     under: Sequence[str] = (),
 ) -> tuple[str, ...]:
-    """After its set-up and `more` lines of shell, and `under` another command, if there are any."""
+    """The command, to run after its set-up and `more` lines of shell, and `under` any other."""
     command: tuple[str, ...] = ()
     for program, *arguments in filter(None, (under, argv)):
         command += (cluster.programs.get(program, program), *arguments)

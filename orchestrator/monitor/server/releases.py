@@ -23,7 +23,7 @@ def are_installed(job: Job, folder: AttemptFolder) -> bool:
 
 
 def told(job: Job, folder: AttemptFolder) -> dict[str, str]:
-    """Under `engine` and `router`, and under each package's own name."""
+    """The releases, under `engine` and `router`, and under each package's own name."""
     packages = {
         "engine": ENGINES[job.engine or "command"].package,
         "router": ROUTERS[job.router].package,

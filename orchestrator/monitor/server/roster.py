@@ -30,7 +30,7 @@ class Roster:
             self.lost = self.lost or self._missing()
 
     def follow(self) -> None:
-        """In a thread, because a router under load may be slow to answer."""
+        """Watches the router in a thread, because under load it may be slow to answer."""
 
         def loop() -> None:
             pause = threading.Event()

@@ -62,7 +62,7 @@ class Sensors:
             path.unlink(missing_ok=True)
 
     def _files(self) -> Iterator[tuple[Process, Path]]:
-        """Under MPI, each task of a process has a sensor."""
+        """Each sensor's file. Under MPI, each task of a process has a sensor."""
         for process in self._job.server.processes:
             yield from ((process, path) for path in self._scratch.glob(f"{_prefix(process)}*"))
 
@@ -72,7 +72,7 @@ def _prefix(process: Process) -> str:
 
 
 def gpu_metrics(readings: Readings, gpus: int) -> dict[str, float]:
-    """Of the GPUs that were read. There is a total only if those are all of the job's `gpus`."""
+    """The metrics of the GPUs that were read. There is a total only if all `gpus` were."""
     series: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for reading in (reading for own in readings.values() for reading in own):
         for gpu, figures in reading.gpus.items():

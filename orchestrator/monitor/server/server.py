@@ -134,7 +134,10 @@ class Serving:
             ) from error
 
     def reset_caches(self) -> Iterator[Note]:
-        """On each worker, since a router would keep the request. Yields a note for a refusal."""
+        """Resets each worker itself, as a router would not pass it on.
+
+        Yields a note for a refusal.
+        """
         refusals: dict[str, list[str]] = {}
         for name, url in self.workers.items():
             path = self._job.server.reset_path
@@ -160,7 +163,7 @@ class Serving:
         }
 
     def _pages(self) -> dict[tuple[str, str], list[str]]:
-        """By role and name. An endpoint counts as one worker, whatever is behind it."""
+        """The metrics pages by role and name. An endpoint counts as one worker."""
         server = self._job.server
         pages = {(p.role, p.name): list(map(self._fill, server.pages(p))) for p in server.serving()}
         return pages or {("agg", "the endpoint"): [f"{self.destination.url}/metrics"]}

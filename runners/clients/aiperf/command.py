@@ -144,7 +144,7 @@ def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
 
 
 def _window(destination: Destination, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, Any]:
-    """For `drivers/aiperf_window.py`, which takes the load's length from aiperf's own options."""
+    """The settings of `drivers/aiperf_window.py`, which takes the length from aiperf's options."""
     users, is_trace = pace.concurrency or 0, not load.osl
     plan: dict[str, Any] = {"users": users, "patience": destination.point_timeout / 2}
     if load.is_staggered and users:
@@ -230,7 +230,10 @@ def _prompts(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
 
 
 def _marker(load: ReplayLoad) -> str:
-    """With no system prompt, the marker opens the first turn."""
+    """Where the marker that defeats the cache goes.
+
+    With no system prompt, it opens the first turn.
+    """
     return "none" if load.cache_bust == "none" else "system_prefix"
 
 

@@ -89,7 +89,7 @@ def record_of(line: Mapping[str, Any], schedule: Schedule) -> Record:
 
 
 class Follower:
-    """Of the point whose artifacts are in `folder`. `timings` are of the `records` that went well.
+    """Reads the records in a point's `folder` as they come. `timings` are of those that went well.
 
     Until the window of a load that `has_one` has opened, it holds no request.
     """

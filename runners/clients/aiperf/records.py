@@ -24,7 +24,7 @@ SPANS = 4
 
 
 def is_off_length(percent: float, tokens: float) -> bool:
-    """By more than the tolerance, and by more than one token."""
+    """Whether a length is off by more than the tolerance, and by more than one token."""
     return abs(percent) > OSL_TOLERANCE_PCT and abs(percent) * tokens > 100 * (1 + percent / 100)
 
 

@@ -60,7 +60,7 @@ class Schedule:
 
 
 def window_in(folder: Path) -> MeasuredRange | None:
-    """As it stands, since it may move while the load runs. None until it has opened."""
+    """The window as it stands, since it may move while the load runs. None until it has opened."""
     entries = list(json_files.appended(folder / window.LEDGER))
     if not entries:
         return None
