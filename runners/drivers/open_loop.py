@@ -1,6 +1,6 @@
 """When the requests of an open loop are due, and whether the server keeps up with them.
 
-It needs only the standard library, so both sides import it. docs/how-to/rate.md gives the rule.
+It needs only the standard library, so both sides import it. docs/methods.md gives the rule.
 """
 
 import bisect

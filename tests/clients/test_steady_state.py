@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import infersweep
 from support import batching
 from support.project import SERVER, noted
 from support.traffic import CHAT, lines, served, slotted
@@ -44,6 +45,13 @@ def test_staggered_users_get_what_independent_ones_do_and_a_wave_does_not(projec
     assert metrics["p99.9_ttft"] < wave["metrics"]["median_ttft"]
     assert wave["metrics"]["median_intvty"] > 1.2 * true["median_intvty"]
     assert wave["metrics"]["requests"] == 3 * USERS
+
+    requests = infersweep.open_run(project.latest).requests(steady["id"])
+    measured = requests[requests.measured]
+    assert (len(measured), measured.warmup.any()) == (metrics["requests"], False)
+    assert requests.warmup.sum() >= USERS
+    assert measured.ttft.median() == pytest.approx(metrics["median_ttft"], rel=1e-3)
+    assert measured.tpot.median() == pytest.approx(metrics["median_tpot"], rel=1e-3)
 
     assert (metrics["gpu_busy"], metrics["gpu_memory_gib"]) == (pytest.approx(0.63), 73)
     assert metrics["joules_per_output_token"] == pytest.approx(503 / metrics["output_tput"])

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import infersweep
 from infersweep.orchestrator.cli.app import app
+from infersweep.orchestrator.model.notes import NoteCode
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from support.project import ROOT, TINY
 from support.traffic import lines, stamped
@@ -51,6 +52,8 @@ def test_the_python_examples_run(project):
     done = subprocess.run([sys.executable, "-c", program], **options)
     assert (done.returncode, done.stderr) == (0, "")
     assert len(re.findall(r"agg tp1 +[12] +ok +\d", done.stdout)) == 2
+    assert re.search(r"^count +[24]\.0", done.stdout, re.M)
+    assert re.search(r"tiny \(16/4\): [\d.]+ tok/s/GPU at \$", done.stdout)
     assert done.stdout.splitlines()[-2:] == [
         "2 points compared",
         "['agg tp4 max-num-seqs=64', 'agg tp4 max-num-seqs=256']",
@@ -85,3 +88,8 @@ def test_every_link_leads_somewhere():
 def test_the_references_are_as_the_code_has_them():
     pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
     assert [path.name for path, text in pages.items() if path.read_text() != text] == []
+
+
+def test_every_note_is_explained():
+    page = (ROOT / "docs/results.md").read_text()
+    assert [code for code in NoteCode if f"`{code}`" not in page] == []

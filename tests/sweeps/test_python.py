@@ -3,6 +3,7 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -33,6 +34,9 @@ def test_a_run_is_cancelled_resumed_and_outlives_its_supervisor_in_a_thread(proj
         supervisor.kill()
         assert pool.submit(run.wait, events.append).result().ok
     assert run.rows() == project.results()
+    assert run.status()["points"] == {"ok": 2}
+    assert "holding a request" in "".join(run.logs())
+    assert [each["run"] for each in infersweep.list_runs(run.path.parent)] == [run.path.name]
     assert next(event.point for event in events if event.type == "point") == run.rows()[0]["id"]
     assert len(events) == len((run.path / "events.jsonl").read_text().splitlines())
     assert (run.path / "report.html").is_file()
@@ -40,3 +44,13 @@ def test_a_run_is_cancelled_resumed_and_outlives_its_supervisor_in_a_thread(proj
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     assert capfd.readouterr() == ("", "")
     wait_for(lambda: not project.leftovers(), "every process to end")
+
+
+def test_a_server_is_held_until_it_is_cancelled(project):
+    plan = infersweep.plan(project.recipe(), runs=project.folder / "runs")
+    run = plan.serve(hold="10min", check=False)
+    try:
+        assert httpx.get(f"{wait_for(lambda: run.url)}/health").is_success
+    finally:
+        run.cancel()
+    assert run.url is None

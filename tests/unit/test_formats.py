@@ -90,3 +90,14 @@ def test_version_3(project):
     assert 0 < steady["metrics"]["tput_per_gpu_margin"] < 0.1
     shown = json.loads(project.cli("show", "runs/latest", steady["id"], "--json").stdout)
     assert shown["timeline"]["processes"]["agg-0"]["role"] == "agg"
+
+
+def test_version_4(project):
+    """A matrix whose leader failed its twin, so that the next got one."""
+    shutil.copytree(FORMATS / "v4", project.latest)
+    loads = [row for row in project.results() if row["kind"] == "benchmark"]
+    assert [(row["accuracy"], row["best"], row["note_codes"]) for row in loads] == [
+        ("passed", False, ["not_idle"]),
+        ("passed", True, ["not_idle"]),
+        ("failed", False, ["not_idle", "twin_failed"]),
+    ]

@@ -1,8 +1,10 @@
-"""What is imported is declared, and every package is shipped."""
+"""What is imported is declared, every package is shipped, and the tree stays easy to read."""
 
 import ast
+import re
 import sys
 import tomllib
+from collections import Counter
 from importlib.metadata import packages_distributions
 
 from packaging.requirements import Requirement
@@ -33,3 +35,22 @@ def test_every_package_is_shipped():
     packages = (path.parent.relative_to(ROOT) for path in SOURCES if path.stem == "__init__")
     expected = {"infersweep", *(".".join(("infersweep", *each.parts)) for each in packages)}
     assert set(PROJECT["tool"]["setuptools"]["packages"]) == expected
+
+
+def test_no_folder_is_crowded():
+    sizes = Counter(path.parent for path in SOURCES if not path.stem.startswith("__"))
+    assert max(sizes.values()) <= 15, sizes.most_common(1)
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for path in SOURCES for node in ast.parse(path.read_text()).body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_every_file_that_contributing_names_exists():
+    named = re.findall(
+        r"`(\w+/[\w/.]+\.(?:py|js|json|ts))`", (ROOT / "CONTRIBUTING.md").read_text()
+    )
+    folders = (ROOT, ROOT / "orchestrator", ROOT / "orchestrator/reporting")
+    assert [name for name in named if not any((x / name).exists() for x in folders)] == []
