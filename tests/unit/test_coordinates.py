@@ -18,6 +18,8 @@ from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.points import curve_names
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.results.sources import load_rows
+from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.folder import RunFolder
 from support.project import ROUTER, TINY
 from support.runs import write_run
 
@@ -51,7 +53,10 @@ def run_of(runs, recipes, measure=by_seed, cluster=None, old=False, **options):
             )
             for job in jobs
         ]
-    return write_run(runs, load_cluster(cluster), jobs, measure)
+    run = write_run(runs, load_cluster(cluster), jobs, measure)
+    if old:
+        storage.write(run.plan, replace(run.manifest, version=1))
+    return RunFolder.open(run.path)
 
 
 @pytest.mark.parametrize(
