@@ -107,12 +107,10 @@ class Snapshot:
         if format == "inferencex":
             if chosen:
                 raise refuse(Where("--columns"), "InferenceX's format has its own; choose another")
-            objects = inferencex.export(self.run.manifest, rows)
-        elif chosen:
-            objects = [{column.heading: column.value(row) for column in chosen} for row in rows]
-        else:
-            objects = exports.as_dicts(rows)
-        return json.dumps(objects, indent=1) + "\n"
+            return exports.as_json(inferencex.export(self.run.manifest, rows))
+        if chosen:
+            return exports.as_json({c.heading: c.value(row) for c in chosen} for row in rows)
+        return exports.as_json(map(exports.public_fields, rows))
 
     def find(self, name: str) -> tuple[JobState, Row]:
         row = find_point(self.run, self.rows, name)

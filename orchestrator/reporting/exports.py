@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from infersweep.orchestrator.model.notes import NoteCode
@@ -37,14 +37,20 @@ def status_text(row: Row) -> str:
     return status + (f" ({', '.join(filter(None, marks))})" if any(marks) else "")
 
 
+def public_fields(row: Row) -> dict[str, Any]:
+    notes = {"notes": [n.text for n in row.notes], "note_codes": [n.code for n in row.notes]}
+    return {name: getattr(row, name) for name in PUBLIC_FIELDS} | notes
+
+
 def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
     """The rows in plain types, as JSON would give them back."""
-    public = (
-        {name: getattr(row, name) for name in PUBLIC_FIELDS}
-        | {"notes": [n.text for n in row.notes], "note_codes": [n.code for n in row.notes]}
-        for row in rows
-    )
-    return [json.loads(json.dumps(fields)) for fields in public]
+    return [json.loads(json.dumps(public_fields(row))) for row in rows]
+
+
+def as_json(objects: Iterable[Mapping[str, Any]]) -> str:
+    """A list, written one object at a time to save memory."""
+    texts = (json.dumps([each], indent=1)[1:-2] for each in objects)
+    return f"[{','.join(texts)}\n]\n"
 
 
 def as_table(rows: Sequence[Row]) -> tuple[list[str], list[list[Any]]]:

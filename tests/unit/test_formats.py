@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from infersweep.orchestrator.history.nights import summarised
 from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.history.regression.expected import Expected
 from infersweep.orchestrator.history.summaries import Summary
@@ -101,3 +102,14 @@ def test_version_4(project):
         ("passed", True, ["not_idle"]),
         ("failed", False, ["not_idle", "twin_failed"]),
     ]
+
+
+@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4"])
+def test_a_stored_summary_has_the_keys_that_its_run_gets_today(name):
+    """Later nights find their history by these texts."""
+    run = RunFolder.open(FORMATS / name)
+    stored, today = storage.read(run.summary, Summary), summarised(run)
+    assert [(c.series, c.name, c.kind) for c in stored.curves] == [
+        (c.series, c.name, c.kind) for c in today.curves
+    ]
+    assert (stored.curve, stored.pace) == (today.curve, today.pace)
