@@ -162,7 +162,7 @@ class Bisector:
             return gate.problem_of(failed[0]) or failed[0].status
         if len(points) == 1 and metric and metric in points[0].metrics:
             return f"{metric} {points[0].metrics[metric]:.4g}"
-        return f"{len(points)} point(row)" if points else "it does not have that point"
+        return f"{len(points)} point(s)" if points else "it does not have that point"
 
 
 def _ids(symptom: Symptom, sweep: Sweep) -> set[str]:

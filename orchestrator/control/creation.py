@@ -84,7 +84,7 @@ def create_run(
     run = RunFolder.create(
         runs, sweep.cluster, sweep.jobs, parts, searches=searching.searches, **how
     )
-    _log.info("created %s, with %d point(row) reused", run.path, len(reused))
+    _log.info("created %s, with %d point(s) reused", run.path, len(reused))
     return run
 
 

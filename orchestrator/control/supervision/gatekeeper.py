@@ -25,7 +25,7 @@ class Gatekeeper:
 
     def check(self) -> None:
         supervisor = self._supervisor
-        seen = [(row.settled, [len(a.results) for a in row.attempts]) for row in supervisor.states]
+        seen = [(s.settled, [len(a.results) for a in s.attempts]) for s in supervisor.states]
         if seen == self._seen or supervisor.stopping:
             return
         self._seen = seen
