@@ -51,12 +51,12 @@ def run_quietly(
         for secrets in cron.secrets:
             text, before = secrets.mask(text), secrets.mask(before)
         if status != 0 or actions.in_actions():
+            print(text, end="", flush=True)
             print(before, end="", file=sys.stderr)
-            print(text, end="")
         elif news:
             print(*news, sep="\n")
         if status != 0 and webhook:
-            _post(webhook, status or EXIT_FAILED, text or before)
+            _post(webhook, status or EXIT_FAILED, text or before[-WEBHOOK_CHARACTERS:])
         if isinstance(error, Exception):  # It has been told, without the secrets.
             raise SystemExit(EXIT_FAILED) from error
     return status
@@ -76,14 +76,18 @@ def _night(plan: Plan, check: bool, news: list[str]) -> int:
     except InputError as error:
         print(error)
         return EXIT_BAD_INPUT
-    if (status := conclude(run.path)) == 0 and (verdict := run.comparison) and verdict.other_start:
+    if (
+        (status := conclude(run.path, unattended=True)) == 0
+        and (verdict := run.comparison)
+        and verdict.other_start
+    ):
         news.append(f"{run.path.name}: {NEW_BASELINE}")
     return status
 
 
 def _post(url: str, status: int, said: str) -> None:
     """The URL is a secret, so no error may quote it. Chat services read `<` as markup."""
-    text = f"infersweep nightly failed (exit {status})\n{said[-WEBHOOK_CHARACTERS:]}"
+    text = f"infersweep nightly failed (exit {status})\n{said[:WEBHOOK_CHARACTERS]}"
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     try:
         httpx.post(url, json={"text": text, "status": status}, timeout=30).raise_for_status()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from infersweep.orchestrator.control.arguments import Paths, Price, StrPath
 from infersweep.orchestrator.history.nights import KEPT, load_nights
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import OTHER_START, Comparison, Verdict
+from infersweep.orchestrator.history.regression.shifts import SURE_REPEATS
 from infersweep.orchestrator.history.summaries import Summary
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import METRICS, THROUGHPUT
@@ -22,10 +24,10 @@ from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.answers import view_answers
 from infersweep.orchestrator.reporting.page_data import RunFacts
 from infersweep.orchestrator.reporting.report import may_replace, write_html
-from infersweep.orchestrator.results.points import best_of, views_of
+from infersweep.orchestrator.results.points import best_of, distinct_rows, views_of
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import read_rows
-from infersweep.orchestrator.results.sources import load_rows, load_table
+from infersweep.orchestrator.results.sources import can_take_a_baseline, load_rows, load_table
 from infersweep.orchestrator.runs.folder import RunFolder, folders_in
 from infersweep.orchestrator.runs.live_state import current_states
 
@@ -101,7 +103,7 @@ def report(sources: Paths, *, price: Price = None) -> Report:
             continue
         rows += (row if row.run == name else replace(row, run=name) for row in read)
     prices.check(row.hardware for row in rows)
-    return Report(rows, runs, left_out)
+    return Report(distinct_rows(rows) if len(given) > 1 else rows, runs, left_out)
 
 
 def _named(paths: Sequence[Path]) -> dict[Path, str]:
@@ -156,6 +158,19 @@ def require_overlap(comparison: Comparison, base: StrPath, new: StrPath) -> None
         fix = OTHER_START if comparison.other_start else "compare like with like"
         message = f"has no ok point in common with {os.fspath(base)}; {fix}"
         raise refuse(Where(os.fspath(new)), message)
+
+
+def how_to_settle(comparison: Comparison, base: StrPath, new: StrPath | None) -> list[str]:
+    """The command that measures its unsure losses again, if it has any."""
+    if not comparison.unsure:
+        return []
+    run = RunFolder.open(Path(new or base)) if Path(new or base).is_dir() else None
+    if new and run and can_take_a_baseline(run):
+        words = ["resume", os.fspath(new)]
+    else:
+        words = ["run", *(sorted({job.source for job in run.manifest.jobs}) if run else ["RECIPE"])]
+    more = ["--baseline", os.fspath(base)] if new else ["--set", f"repeats={SURE_REPEATS}"]
+    return [shlex.join(["infersweep", *words, *more])]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Self
 from infersweep.orchestrator.checking.checker import Say
 from infersweep.orchestrator.control.supervision.attempts import cost_of
 from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.expected import Expected
 from infersweep.orchestrator.history.regression.matching import match
 from infersweep.orchestrator.history.regression.symptoms import Symptom, last_failure, symptoms
 from infersweep.orchestrator.inputs.errors import Where, refuse
@@ -21,6 +22,8 @@ from infersweep.orchestrator.results.sources import load_rows
 
 # Runs a sweep to its end, and gives its folder.
 Measure = Callable[[Sweep], Path]
+# A bisection is told that there is a loss, so it calls none unsure.
+_AS_MEASURED = Expected(confirmed=True)
 PROBES = "bisect"  # the folder of their runs
 
 
@@ -135,7 +138,7 @@ class Bisector:
         if self.symptom:
             rows = [row for row in rows if row.id in _ids(self.symptom, sweep)]
             bad = self.symptom.shows_in(rows or load_rows(run))
-        elif (verdict := gate.compare(self._reference, rows)).regressions:
+        elif (verdict := gate.compare(self._reference, rows, expected=_AS_MEASURED)).regressions:
             self._choose(symptoms(self._reference, rows, verdict), sweep, "there")
             bad = True
         else:

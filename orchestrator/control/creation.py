@@ -11,6 +11,7 @@ from infersweep.orchestrator.history.estimate import recent_timings
 from infersweep.orchestrator.history.nights import lineage
 from infersweep.orchestrator.history.priors import hinted
 from infersweep.orchestrator.history.regression import gate
+from infersweep.orchestrator.history.regression.baseline import standard_set_by
 from infersweep.orchestrator.history.regression.comparison import OTHER_START
 from infersweep.orchestrator.history.regression.expected import Expected
 from infersweep.orchestrator.history.reuse import find_reusable
@@ -28,7 +29,12 @@ from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import planned_rows
-from infersweep.orchestrator.results.sources import load_rows, load_table, store_baseline
+from infersweep.orchestrator.results.sources import (
+    can_take_a_baseline,
+    load_rows,
+    load_table,
+    store_baseline,
+)
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import start_key
@@ -93,6 +99,17 @@ class Baseline:
     rows: Sequence[Row]
     expected: Expected
 
+    @classmethod
+    def at(cls, path: Path) -> "Baseline":
+        rows = standard_set_by(RunFolder.open(path)) if path.is_dir() else load_rows(path)
+        noise = gate.noise_in(_good_nights(path) if path.is_dir() else [], rows)
+        return cls(rows, replace(noise, coverage="some", confirmed=True))
+
+    def check(self, planned: Sequence[Row], path: Path) -> None:
+        if (dry_run := gate.compare(self.rows, planned, expected=self.expected)).lost:
+            fix = OTHER_START if dry_run.other_start else "name another"
+            raise refuse(Where(str(path)), f"has no ok point in common with this sweep; {fix}")
+
     def freeze_in(self, run: RunFolder) -> None:
         storage.write(run.expected, self.expected)
         store_baseline(run, self.rows)
@@ -103,23 +120,30 @@ def baseline_for(sweep: Sweep, path: Path, nightly: bool) -> Baseline:
 
     A nightly that has no point in common is run all the same, so that it can be accepted.
     """
-    rows, good = load_rows(path), _good_nights(path) if path.is_dir() else []
     if nightly:
         from infersweep.orchestrator.history.regression.noise import (
             expect,  # numpy is slow to import.
         )
 
-        expected = expect(good)
+        found = Baseline(standard_set_by(RunFolder.open(path)), expect(_good_nights(path)))
     else:
-        expected = replace(gate.noise_in(good, rows), coverage="some")
+        found = Baseline.at(path)
     if sweep.only_changes:
-        expected = replace(expected, coverage="any")
-    elif not nightly:
-        dry_run = gate.compare(rows, planned_rows(sweep.cluster, sweep.jobs), expected=expected)
-        if dry_run.lost:
-            fix = OTHER_START if dry_run.other_start else "name another"
-            raise refuse(Where(str(path)), f"has no ok point in common with this sweep; {fix}")
-    return Baseline(rows, replace(expected, confirmed=True))
+        return replace(found, expected=replace(found.expected, coverage="any"))
+    if not nightly:
+        found.check(planned_rows(sweep.cluster, sweep.jobs), path)
+    return found
+
+
+def add_baseline(run: RunFolder, path: Path) -> None:
+    """Gates a run that exists, so that resuming it measures again whatever is flagged."""
+    if not can_take_a_baseline(run):
+        why = "has a baseline already" if run.baseline.exists() else "is from an earlier release"
+        raise refuse(Where(str(run.path)), f"{why}; `run` its recipe again with --baseline")
+    (baseline := Baseline.at(path)).check(
+        planned_rows(run.manifest.cluster, run.manifest.jobs), path
+    )
+    baseline.freeze_in(run)
 
 
 def _good_nights(baseline: Path) -> list[Summary]:

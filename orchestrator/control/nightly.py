@@ -59,7 +59,7 @@ def prepare_night(sweep: Sweep, runs: Path, observer: Observer) -> Path | None:
 
 
 def accept_run(run: RunFolder, reason: str) -> int:
-    """Returns how many of its points are not ok, and so have nothing to be compared with."""
+    """Makes it the baseline, and returns how many of its points have no result."""
     where = Where(str(run.path))
     if not reason.strip():
         raise refuse(Where("--reason"), "is empty; say why the loss is accepted")

@@ -27,7 +27,7 @@ from infersweep.orchestrator.results.run_rows import twins_due
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.live_state import current_states, is_supervised
 from infersweep.orchestrator.runs.logs import tail
-from infersweep.orchestrator.runs.state import read_states
+from infersweep.orchestrator.runs.state import JobState, read_states
 from infersweep.runners.profilers import TOOLS
 
 if TYPE_CHECKING:
@@ -173,15 +173,22 @@ class Run:
         session.cancel(self._folder, self._observer.follow)
         return self
 
-    def resume(self, failed: bool = False) -> Self:
+    def resume(self, failed: bool = False, baseline: StrPath | None = None) -> Self:
         """Submit each point that was never measured, and with `failed` the failed ones too.
+
+        With a `baseline`, the run is gated against that, and what looks worse is measured again.
 
         Returns this run without waiting. Raises `InputError` if it is still being supervised, or
         cannot run from here.
         """
+        from infersweep.orchestrator.control.creation import add_baseline
 
         def reopen(supervisor: Supervisor) -> None:
             preflight_again(self._folder, supervisor.states, failed)
+            if baseline is not None:
+                afresh = [JobState(state.job, {}) for state in supervisor.states]
+                preflight_again(self._folder, afresh, failed)
+                add_baseline(self._folder, Path(baseline))
             supervisor.reopen(failed)
 
         return self._supervise(reopen)
@@ -223,7 +230,7 @@ class Run:
     def accept(self, reason: str) -> Self:
         """Make this night the baseline though it failed its gate, and record why. Returns it."""
         if unmeasured := accept_run(self._folder, reason):
-            said = f"{unmeasured} of its points are not ok; the next good night sets their level"
+            said = f"{unmeasured} of its points have no result, so they keep their earlier baseline"
             self._observer.say(said)
         return self
 

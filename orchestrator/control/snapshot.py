@@ -121,7 +121,9 @@ class Snapshot:
         commands, timeline = commands_of(state), timeline_in(self.run.path, row.artifacts)
         has_load = not row.is_twin and (row.metrics or timeline) and not row.traces
         bound = bottleneck_of(timeline, row.metrics, row.notes) if has_load else None
-        return PointDetails(row, bound, timeline, [*commands[""], *commands[row.id]])
+        return PointDetails(
+            row, bound, timeline, [*commands[""].values(), *commands[row.id].values()]
+        )
 
     def requests(self, name: str) -> list[dict[str, Any]]:
         _, row = self.find(name)

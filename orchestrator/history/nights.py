@@ -16,6 +16,7 @@ from infersweep.orchestrator.history.summaries import (
     Summary,
     columns_of,
     curve_of,
+    distinct,
     summarise,
 )
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse
@@ -32,7 +33,6 @@ from infersweep.orchestrator.runs.state import read_states
 
 # Beside the runs, with the summaries of those that have been deleted.
 KEPT = "history"
-_WELL = ("ok", "skipped")
 
 
 def summary_of(run: RunFolder) -> Summary:
@@ -44,12 +44,12 @@ def summary_of(run: RunFolder) -> Summary:
 def summarised(run: RunFolder) -> Summary:
     states, manifest = read_states(run), run.manifest
     rows, verdict, base = read_rows(run, states), verdict_of(run, states), baseline_of(run)
-    unsound = _unsound(rows, verdict)
+    unsound, is_whole = _unsound(rows, verdict), all(row.status.is_well for row in rows)
     attempts = (attempt for state in states for attempt in state.attempts)
     return replace(
         summarise(rows, run.path.name, manifest.created, day_of(manifest.created)),
         baseline=base[0].run if base else None,
-        passed=not (unsound or (verdict and verdict.failed)),
+        passed=is_whole and not (unsound or (verdict and verdict.failed)),
         unsound=unsound,
         ids=sorted({id for each in attempts for id, r in each.results.items() if not r.failure}),
         tools=manifest.tools,
@@ -95,7 +95,7 @@ def load_nights(paths: Iterable[Path], metrics: Sequence[str] = ()) -> list[Summ
         elif path.suffix != ".lock":  # which `runs/*` brings along
             own = _published(path, list(dict.fromkeys((*GATED, SCORE, *metrics))))
             found |= {(str(path.resolve()), each.created, each.date): each for each in own}
-    return sorted(found.values(), key=lambda night: (night.date, night.created))
+    return distinct(found.values())
 
 
 def _of_a_folder(path: Path) -> list[Summary]:
@@ -148,5 +148,6 @@ def _night(
 
 
 def _unsound(rows: Sequence[Row], verdict: Comparison | None) -> list[str]:
+    """The series that showed a loss. One that was only cancelled has shown nothing."""
     flagged = {key for flag in flags_of(verdict) for key in flag.keys} if verdict else set()
-    return sorted({row.series for row in rows if row.key in flagged or row.status not in _WELL})
+    return sorted({row.series for row in rows if row.key in flagged or row.status == "failed"})

@@ -1,10 +1,11 @@
 """The little that later runs need to know of a run. New fields need defaults."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from infersweep.orchestrator.history.regression.expected import SCORE, gated_for
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.ranking import is_overloaded, median_of
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.secrets import hidden
@@ -117,3 +118,33 @@ def _facts(curve: Sequence[Row]) -> dict[str, str]:
             values[name][value] = None
     shown = ((name, " | ".join(own)) for name, own in values.items())
     return {name: hidden(name.rpartition(" ")[2], value) for name, value in shown if value}
+
+
+def distinct(nights: Iterable[Summary]) -> list[Summary]:
+    """The nights, the oldest first, without the measurements that a file only repeats."""
+    days = defaultdict(list)
+    for night in nights:
+        days[night.date].append(night)
+    kept = (night for own in days.values() for night in (_once(own) if len(own) > 1 else own))
+    return sorted(kept, key=lambda night: (night.date, night.created))
+
+
+def _once(nights: Sequence[Summary]) -> Iterator[Summary]:
+    """A day's runs, which have a time, and then what each of its files adds to them."""
+    seen: set[object] = set()
+    for night in sorted(nights, key=lambda night: not night.created):
+        marks = list(_marks(night))
+        if night.created:
+            yield night
+        elif not seen.issuperset(marks):
+            states = zip(marks, night.state, strict=True)
+            yield replace(night, state=["reused" if m in seen else state for m, state in states])
+        seen.update(marks)
+
+
+def _marks(night: Summary) -> Iterator[object]:
+    """What identifies each of its measurements."""
+    columns = [night.metrics[name] for name in (THROUGHPUT, SCORE) if name in night.metrics]
+    for row, (curve, pace) in enumerate(zip(night.curve, night.pace, strict=True)):
+        figures = (f"{column[row]:.5g}" for column in columns if column[row] is not None)
+        yield night.curves[curve].series, pace, *figures

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_SHOWN = 40
@@ -17,7 +17,8 @@ Facts = Mapping[str, str]
 class Coordinates:
     """Unlike an id, these survive a new image or flag. An accuracy twin has no pace.
 
-    `named` is whether the user gave the topology its name. `matrix` has each value as JSON.
+    `named` is whether the user gave the topology its name. `matrix` has each value as JSON, and
+    `written` is the number of the topology that the matrix has expanded.
     """
 
     recipe: str
@@ -28,6 +29,7 @@ class Coordinates:
     request_rate: float | None = None
     speed: float | None = None
     matrix: tuple[tuple[str, str], ...] = ()
+    written: int = field(default=0, compare=False)
 
     @property
     def server(self) -> str:

@@ -145,3 +145,9 @@ _KNOWN = METRICS | {metric.name: metric for metric in _PUBLISHED}
 def metric_called(name: str) -> Metric:
     """A task or a published row may have any figure. Of an unknown one, no direction is assumed."""
     return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", _FLAT, "")
+
+
+def figure_text(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -60,6 +60,7 @@ class Draft:
             concurrency=pace.concurrency,
             request_rate=pace.request_rate,
             speed=pace.speed,
+            written=cell.topology if (cell := self.file.cell) else 0,
         )
 
 

@@ -1,5 +1,6 @@
 """The best point in words, or why there is none, and what a search has cost."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from infersweep.orchestrator.model import ranking
@@ -14,13 +15,18 @@ from infersweep.orchestrator.results.points import (
     medians,
     unverified_leader,
     views_of,
+    without_spared_repeats,
 )
 from infersweep.orchestrator.results.rows import Accuracy, Row, Skip
+from infersweep.orchestrator.results.run_rows import job_rows
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import amount_of
 from infersweep.orchestrator.runs.knowledge import spent_by
+from infersweep.orchestrator.runs.logs import count
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import JobState
+
+OUTCOMES = ("measured", "failed", "stopped early", "never started", "not decided")
 
 
 def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
@@ -30,15 +36,20 @@ def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
         if not (answer := own[0].answer):
             continue
         servers = [state for state in own if state.job.kind == "benchmark"]
-        points = len({id for state in servers for a in state.attempts for id in a.results})
-        tried = sum(bool(state.attempts) for state in servers)
-        spent, name = spent_by(own), f" of {search.recipe}" * (len(run.manifest.searches) > 1)
-        said = f"the search{name} tried {points} point(s) on {tried} of {len(servers)} server(s)"
-        said += f", for {amount_of(spent)}"
+        rows = without_spared_repeats([row for state in servers for row in job_rows(state)])
+        # A point that has failed in one repeat, and was measured in another, has failed.
+        outcomes = {row.key: row for row in sorted(rows, key=lambda row: row.status != Status.OK)}
+        counts = Counter(row.outcome_in_search for row in outcomes.values())
+        listed = sum(len(curve.rungs) for curve in search.curves)
+        added = f" and {len(outcomes) - listed} that it added" * (len(outcomes) > listed)
+        tally = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name])
+        name = f" of {search.recipe}" * (len(run.manifest.searches) > 1)
+        yield f"the search{name} had {count(listed, 'listed point')}{added}: {tally}"
+        spent, started = spent_by(own), sum(bool(state.attempts) for state in servers)
+        said = f"it started {started} of {count(len(servers), 'server')}, for {amount_of(spent)}"
         if answer.grid:
-            rungs = sum(len(curve.rungs) for curve in search.curves)
-            said += f": {spent / answer.grid:.0%} of the {amount_of(answer.grid)} estimated"
-            said += f" for its grid of {rungs}"
+            said += f": {spent / answer.grid:.0%} of an estimated {amount_of(answer.grid)}"
+            said += " for all the listed points"
         yield said
         yield from answer.doubts
         yield from (f"a recipe for just the best point: {run.path / x}" for x in answer.recipes)

@@ -41,6 +41,8 @@ def write_frontier(path: Path, rows: Sequence[Row]) -> None:
     with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(8, 4.5 * max(1, len(drawn))), layout="constrained")
         for index, (title, own) in enumerate(drawn.items(), 1):
+            systems = {f"{row.system} {row.variant}".strip() for row in own}
+            title += f"\n{min(systems)}" * (len(systems) == 1)
             _draw(figure.add_subplot(len(drawn), 1, index, title=title), own)
         figure.savefig(path, dpi=120)
 

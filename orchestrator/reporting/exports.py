@@ -24,12 +24,6 @@ _LAST_COLUMNS = (
 _PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best", "start", "accuracy")
 
 
-def figure_text(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
 def status_text(row: Row) -> str:
     status = row.fault or ("overloaded" if row.overloaded else row.status)
     has_failed_twin = any(note.code is NoteCode.TWIN_FAILED for note in row.notes)
@@ -49,8 +43,8 @@ def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 def as_json(objects: Iterable[Mapping[str, Any]]) -> str:
     """A list, written one object at a time to save memory."""
-    texts = (json.dumps([each], indent=1)[1:-2] for each in objects)
-    return f"[{','.join(texts)}\n]\n"
+    text = ",".join(json.dumps([each], indent=1)[1:-2] for each in objects)
+    return f"[{text}\n]\n" if text else "[]\n"
 
 
 def as_table(rows: Sequence[Row]) -> tuple[list[str], list[list[Any]]]:

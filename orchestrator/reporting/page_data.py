@@ -1,9 +1,10 @@
 """All that the report's page is given. It filters and ranks by itself, since a reader decides."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,13 +21,16 @@ from infersweep.orchestrator.results.points import (
     curve_names,
     lined_up,
     medians,
+    on_all_gpus,
     question_of,
     replaced_by,
+    without_spared_repeats,
 )
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
 from infersweep.orchestrator.runs.gpu_time import GpuTime, gpu_time
 from infersweep.orchestrator.runs.provenance import timestamp
+from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState, commands_of
 
 # Only the newest points bring theirs, so that a year of nights still opens.
@@ -35,7 +39,7 @@ _AS_THEY_ARE = (
     *("id", "run", "hardware", "framework", "variant", "recipe", "topology", "server", "workload"),
     *("view", "date", "status", "reason", "evidence", "overloaded", "accuracy", "unconfirmed"),
     *("floor", "gpus", "concurrency", "request_rate", "speed"),
-    *("is_twin", "is_spared", "is_searched", "is_sound", "can_win"),
+    *("is_twin", "is_spared", "is_searched", "is_sound", "can_win", "outcome_in_search"),
 )
 
 
@@ -49,7 +53,7 @@ class RunFacts:
     searched: Sequence[str]
     comparison: Comparison | None
     accepted: str | None
-    commands: Mapping[str, Mapping[str, Sequence[str]]]  # by job, and then by point
+    commands: Mapping[str, Mapping[str, Mapping[str, str]]]  # by job, point and process
 
     @classmethod
     def of(cls, run: RunFolder, states: Sequence[JobState]) -> Self:
@@ -69,7 +73,8 @@ def data_of(
 ) -> dict[str, Any]:
     """Points go by their number among the medians. `page/data.d.ts` declares what is returned."""
     rows = lined_up(rows)
-    points, commands = medians(rows), _Numbers()
+    merged = medians(without_spared_repeats(rows))
+    points, commands = list(map(_on_one_basis, merged)), _Numbers()
     fields = _fields(points, runs, commands)
     return {
         "count": len(points),
@@ -87,13 +92,32 @@ def data_of(
 
 def _run(facts: RunFacts) -> dict[str, Any]:
     comparison = facts.comparison
+    is_red = comparison and comparison.failed
+    opening = list(verdict.opening(comparison, facts.path)) if comparison and is_red else []
     return {
         "created": timestamp(facts.created),
         "time": asdict(facts.gpu_time),
         "searched": facts.searched,
         "verdict": comparison and comparison.verdict,
-        "lines": list(verdict.lines(comparison, facts.accepted)) if comparison else [],
+        "headline": comparison and verdict.headline(comparison, facts.accepted),
+        "opening": opening,
+        "lines": list(verdict.lines(comparison))[:-1] if comparison else [],
     }
+
+
+def _on_one_basis(point: Row) -> Row:
+    """An axis must not mix throughput for each GPU with that for each GPU of one role."""
+    metrics = on_all_gpus(point, point.metrics)
+    return point if metrics is point.metrics else replace(point, metrics=metrics)
+
+
+def _remedy(point: Row, runs: Mapping[str, RunFacts]) -> tuple[str, ...]:
+    """For a point that has failed: what to do, the command for its logs, and their folder."""
+    if not point.fault or point.run not in runs:
+        return ()
+    run = runs[point.run].path
+    logs = shlex.join(["infersweep", "logs", str(run), point.job])
+    return RESPONSES[point.fault].advice, logs, str(run / "jobs" / point.job)
 
 
 class _Numbers(dict[Hashable, int]):
@@ -114,7 +138,8 @@ def _fields(
 ) -> dict[str, list[Any]]:
     def started_for(point: Row) -> tuple[int, ...]:
         of_the_job = runs[point.run].commands[point.job] if point.run in runs else {}
-        return tuple(commands[line] for key in ("", point.id) for line in of_the_job.get(key, ()))
+        own = (each for key in ("", point.id) for each in of_the_job.get(key, {}).items())
+        return tuple(commands[each] for each in own)
 
     scopes = _Numbers()
     return {
@@ -133,6 +158,7 @@ def _fields(
         "predicted": [tuple(p.predicted.items()) for p in points],
         "targets": [tuple(map(_target, p.targets)) for p in points],
         "commands": list(map(started_for, points)),
+        "remedy": [_remedy(p, runs) for p in points],
     }
 
 
@@ -188,10 +214,18 @@ def _pairs(points: Sequence[Row]) -> Iterator[tuple[str, int, int]]:
     for row in (row for row in points if not row.is_twin):
         for key, value in row.matrix.items():
             side = sides[row.run, row.date, row.recipe, key].setdefault(as_typed(value), {})
-            if row.status == "ok" and not row.overloaded:
+            if row.key not in side or row.status == "ok":
                 side[row.key] = row
     for (*_, key), values in sides.items():
-        base, *others = [side for side in values.values() if side] or [{}]
-        for other in others:
+        measured = (side for side in values.values() if any(map(_kept_up, side.values())))
+        base, *others = list(measured) or [{}]
+        for (
+            other
+        ) in others:  # Points with no result are paired too, so that none takes their place.
             for old, new in pairs_across(key, base, other).items():
-                yield key, numbers[id(base[old])], numbers[id(other[new])]
+                if _kept_up(base[old]) and _kept_up(other[new]):
+                    yield key, numbers[id(base[old])], numbers[id(other[new])]
+
+
+def _kept_up(point: Row) -> bool:
+    return point.status == "ok" and not point.overloaded

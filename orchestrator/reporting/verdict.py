@@ -1,19 +1,25 @@
 """A comparison in words: as lines of text, and as Markdown for a pull request."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from infersweep.orchestrator.history.regression.comparison import Change, Comparison, Verdict
 from infersweep.orchestrator.history.regression.expected import MAIN, SCORE
-from infersweep.orchestrator.reporting.exports import figure_text, markdown_table, markdown_text
+from infersweep.orchestrator.model.metrics import THROUGHPUT, figure_text
+from infersweep.orchestrator.reporting.exports import markdown_table, markdown_text
 from infersweep.orchestrator.runs.logs import one_line
 
 MAX_COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 _VERDICTS = {
     Verdict.PASSED: "no regression",
     Verdict.WORSE: "worse than the baseline",
+    Verdict.UNSURE: "unsure, since one measurement cannot tell these losses from noise",
     Verdict.NOT_JUDGED: "nothing could be judged",
 }
-_FAILING = ("newly_failed", "lost", "regressions")
+_FAILING = ("regressions", "newly_failed", "lost")
+# Of each kind, in the opening of a run that has failed its gate.
+MOST_AT_THE_TOP = 6
 _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 
@@ -23,18 +29,50 @@ def headline(comparison: Comparison, accepted: str | None = None) -> str:
 
 
 def lines(
-    comparison: Comparison, accepted: str | None = None, brief: bool = False
+    comparison: Comparison,
+    accepted: str | None = None,
+    brief: bool = False,
+    commands: Sequence[str] = (),
 ) -> Iterator[str]:
-    """The comparison in words. With `brief`, only what fails it."""
-    beside = () if brief else ("changed", "added", "missing", "notes", "improvements")
-    for name in (*beside, *_FAILING):
-        if entries := getattr(comparison, name):
-            yield f"{name.replace('_', ' ')}:"
-            yield from (f"  - {one_line(str(entry))}" for entry in entries)
+    """The comparison in words, with the losses first. With `brief`, only what fails it."""
+    beside = () if brief else ("unsure", "changed", "added", "missing", "notes", "improvements")
+    for name in (*_FAILING, *beside):
+        yield from _section(name, getattr(comparison, name))
+    yield from _section("next", commands)
+    if comparison.baseline and comparison.failed:
+        yield one_line(f"baseline: {comparison.baseline}")
     yield headline(comparison, accepted)
 
 
-def as_markdown(comparison: Comparison) -> str:
+def opening(comparison: Comparison, run: Path) -> Iterator[str]:
+    """What the reader of a failed gate needs first. It is short enough for a chat message."""
+    yield one_line(f"{run.name} is worse than its baseline {comparison.baseline}".strip())
+    of_curves = {(key, c.metric) for c in comparison.regressions if c.points > 1 for key in c.keys}
+    apart = (c for c in comparison.regressions if (c.what, c.metric) not in of_curves)
+    sections = {name: getattr(comparison, name) for name in (*_FAILING, "changed")}
+    sections["regressions"] = sorted(apart, key=lambda change: change.metric != THROUGHPUT)
+    for name, entries in sections.items():
+        more = [f"and {len(entries) - MOST_AT_THE_TOP} more"] * (len(entries) > MOST_AT_THE_TOP)
+        yield from _section(name, [*entries[:MOST_AT_THE_TOP], *more])
+    yield from _section("next", next_commands(comparison, run))
+
+
+def next_commands(comparison: Comparison, run: Path) -> list[str]:
+    """What to do about a run that has failed its gate."""
+    if not comparison.failed:
+        return []
+    folder, runs = shlex.quote(str(run)), shlex.quote(str(run.parent))
+    look = f"logs {folder}" if comparison.newly_failed else f"trend {runs}"
+    return [f"infersweep {look}", f"infersweep accept {folder} --reason 'why this is fine'"]
+
+
+def _section(name: str, entries: Sequence[object]) -> Iterator[str]:
+    if entries:
+        yield f"{name.replace('_', ' ')}:"
+        yield from (f"  - {one_line(str(entry))}" for entry in entries)
+
+
+def as_markdown(comparison: Comparison, commands: Sequence[str] = ()) -> str:
     """What matters most comes first, since it may be cut short."""
     flagged = {change.metric for change in (*comparison.regressions, *comparison.improvements)}
     points = [each for each in comparison.points if each.metric in {*MAIN, SCORE, *flagged}]
@@ -42,6 +80,9 @@ def as_markdown(comparison: Comparison) -> str:
         "Regressions": _table(comparison.regressions),
         "Newly failed": _list(comparison.newly_failed),
         "Lost": _list(comparison.lost),
+        "Unsure": _table(comparison.unsure),
+        "Next": _list(commands),
+        "Baseline": _list(filter(None, [comparison.baseline])),
         "What differs": _list(comparison.changed),
         "Improvements": _table(comparison.improvements),
         "Notes": _list(comparison.notes),

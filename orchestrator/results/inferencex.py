@@ -19,9 +19,8 @@ from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
-from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Size
-from infersweep.orchestrator.results.points import medians
+from infersweep.orchestrator.results.points import medians, on_all_gpus
 from infersweep.orchestrator.results.rows import Accuracy, Row
 from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.runs.records import Manifest, Status
@@ -45,6 +44,7 @@ class _Names(BaseModel, defer_build=True, coerce_numbers_to_str=True):
     topology: str
     workload: str
     named: bool
+    written: int = 0
 
 
 class _Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_whitespace=True):
@@ -56,6 +56,7 @@ class _Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_
     precision: str | None = None
     spec_method: str | None = None
     disagg: bool
+    is_multinode: bool | None = None
     prefill_tp: int = 0
     prefill_ep: int = 0
     prefill_dp_attention: bool = False
@@ -96,6 +97,23 @@ class _Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_
             raise ValueError(f"`{lacking[0]}` is missing")
         return self
 
+    def corrected(self) -> Self:
+        """The point as it really ran. InferenceX's own rows misstate their sizes in three ways."""
+        if self.coordinates:
+            return self
+        given, true = vars(self), dict[str, Any]()
+        for role in ("prefill", "decode"):
+            tp, ep, workers = (given[f"{role}_{size}"] for size in ("tp", "ep", "num_workers"))
+            # Experts are spread over the same GPUs as the rest, and were counted on top of them.
+            if given[f"num_{role}_gpu"] == tp * ep * (workers or 1):
+                true[f"num_{role}_gpu"] = max(tp, ep) * (workers or 1)
+        workers = self.prefill_num_workers, self.decode_num_workers
+        if self.disagg and workers == (0, 0):  # Both roles have been given the total of all GPUs.
+            true["num_prefill_gpu"] = 0
+        elif self.task and self.is_multinode is False and workers == (1, 1):  # It is one server.
+            true |= {"disagg": False, "prefill_num_workers": 0, "decode_num_workers": 0}
+        return self.model_copy(update=true)
+
 
 class Entry(NamedTuple):
     """One object of the file. Those of one point share `point`, a row that has no figures yet.
@@ -132,7 +150,8 @@ def read(path: Path, prices: Prices = NO_PRICES, for_a_search: bool = False) -> 
             message = f"row {number + 1} has no load or no GPU; mend `conc` and `num_decode_gpu`"
             raise refuse(Where(str(path), entry.line), message)
         if (price := prices.of(point.hardware)) is not None:
-            metrics |= costs(price, metrics.get(THROUGHPUT), _output_per_gpu(point, metrics))
+            output = on_all_gpus(point, metrics).get("output_tput_per_gpu")
+            metrics |= costs(price, metrics.get(THROUGHPUT), output)
         image = {"image": entry.image} if entry.image else {}
         yield replace(
             point,
@@ -143,14 +162,6 @@ def read(path: Path, prices: Prices = NO_PRICES, for_a_search: bool = False) -> 
             image=entry.image or None,
             settings=image,
         )
-
-
-def _output_per_gpu(point: Row, metrics: Metrics) -> float | None:
-    """Divided by all GPUs. Under fixed load, a disaggregated row's own is by those that decode."""
-    own = metrics.get("output_tput_per_gpu")
-    if own and point.size.disaggregated and point.isl:
-        return own * point.sizes["decode_gpus"] / point.gpus
-    return own
 
 
 def number_of(value: object) -> float:
@@ -174,7 +185,7 @@ def entries(path: Path) -> Iterator[Entry]:
             try:
                 point = points[key]
             except (KeyError, TypeError):  # A list cannot be a key, and is refused here.
-                point = points[key] = _row_of(_Point.model_validate(row), path.name)
+                point = points[key] = _row_of(_Point.model_validate(row).corrected(), path.name)
             image = image if isinstance(image := row.get("image"), str) else ""
             notes = _notes(row) if isinstance(row.get("notes"), list) else ()
             yield Entry(line, point, _day(str(row.get("date"))), image, notes, _metrics(row))
@@ -214,6 +225,7 @@ def _row_of(point: _Point, source: str) -> Row:
         server=at.server,
         workload=at.workload,
         named=bool(names and names.named),
+        written=names.written if names else 0,
         model=point.model,
         simulated=bool(point.simulated),
         hardware=point.hardware,
@@ -222,7 +234,7 @@ def _row_of(point: _Point, source: str) -> Row:
         labels={"spec-decoding": point.spec_method} if point.spec_method else {},
         layout=layout,
         size=size,
-        sizes={"decode_gpus": point.num_decode_gpu},
+        decode_gpus=point.num_decode_gpu if point.num_prefill_gpu else 0,
         gpus=size.gpus,
         isl=None if named_load else point.isl,
         osl=None if named_load else point.osl,
@@ -331,7 +343,9 @@ def layout_of(row: Mapping[str, Any]) -> str:
 
     prefill, decode = row["prefill_num_workers"], row["decode_num_workers"]
     gpus = row["num_decode_gpu"]
-    if row["disagg"]:
+    if row["disagg"] and not prefill + decode:
+        text = "disaggregated"
+    elif row["disagg"]:
         gpus += row["num_prefill_gpu"]
         text = f"{prefill}p{decode}d {sizes('prefill')} / {sizes('decode')}"
     else:
@@ -373,6 +387,7 @@ def _exported(job: Job, row: Row) -> dict[str, Any]:
         **{name: getattr(row, name) for name in ("recipe", "topology", "workload")},
         "concurrency": None if row.is_twin else row.concurrency,
         "named": row.named,
+        **({"written": row.written} if row.written else {}),
     }
     optional = ("simulated", "repeat", "request_rate", "speed", "matrix", "accuracy", "search")
     ours = {name: getattr(row, name) for name in (*optional, "unconfirmed")}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from infersweep.orchestrator.model import coordinates, ranking
@@ -109,7 +110,8 @@ def ranked(rows: Sequence[Row], winners: Container[str]) -> list[Row]:
     for contest in contests(points):
         rivals, targets = [point for point in contest if point.is_sound], contest[0].targets
         while (top := ranking.best(rivals, targets)) and top.search and top.id not in winners:
-            of_points[top.key]["unconfirmed"] = True
+            lacks_only_its_twin = top.repeats and not top.can_win
+            of_points[top.key]["unconfirmed"] = not lacks_only_its_twin
             rivals = [point for point in rivals if point is not top]
         if winner := best_of(rivals, targets):
             of_rows[winner.number]["best"] = True
@@ -193,14 +195,14 @@ def views_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def curve_names(rows: Sequence[Row], with_run: bool = True) -> list[str]:
-    """The label of each one's curve on a chart. It names runs and recipes if there are several."""
-    runs = with_run and len({row.run for row in rows}) > 1
-    recipes = len({row.recipe for row in rows} - {""}) > 1
-    parts = (
-        (runs * r.run, r.system, r.variant, recipes * r.recipe, r.topology, r.paced_by)
-        for r in rows
+    """The label of each one's curve on a chart: its topology, and whatever else differs."""
+    fields = (*["run"] * with_run, "hardware", "framework", "variant", "recipe")
+    values = {name: {getattr(row, name) for row in rows} for name in fields}
+    values["recipe"].discard("")  # Published rows have none.
+    telling = attrgetter(
+        *(name for name in fields if len(values[name]) > 1), "topology", "paced_by"
     )
-    return [" ".join(filter(None, names)) for names in parts]
+    return [" ".join(filter(None, telling(row))) for row in rows]
 
 
 def is_untried(contest: Sequence[Row]) -> bool:
@@ -208,3 +210,49 @@ def is_untried(contest: Sequence[Row]) -> bool:
     if not any(row.skipped_for is Skip.BUDGET for row in contest):
         return False
     return not any(row.measured or row.skipped_for is Skip.HOPELESS for row in contest)
+
+
+def distinct_rows(rows: Sequence[Row]) -> list[Row]:
+    """The rows, without those of a file that repeat a run's or another file's measurement.
+
+    Of two such rows, the one with more metrics is kept.
+    """
+    sources: dict[Hashable, str] = {}
+
+    def mark(row: Row) -> Hashable:
+        figures = (row.metrics.get(name) for name in (THROUGHPUT, "score"))
+        return question_of(row), row.date, row.repeat, *figures
+
+    for row in sorted(rows, key=lambda row: (not row.id, -len(row.metrics))):
+        sources.setdefault(mark(row), row.run)
+    return [row for row in rows if row.id or sources[mark(row)] == row.run]
+
+
+def on_all_gpus(row: Row, metrics: Metrics) -> Metrics:
+    """The metrics, with input and output throughput divided by all of the point's GPUs.
+
+    A disaggregated row has each divided by the GPUs of one role, unless it is a published replay.
+    """
+    if not (row.size.disaggregated and (row.id or row.isl) and THROUGHPUT in metrics):
+        return metrics
+    if "output_tput" in metrics:
+        output = metrics["output_tput"] / row.gpus
+    elif row.decode_gpus and "output_tput_per_gpu" in metrics:
+        output = metrics["output_tput_per_gpu"] * row.decode_gpus / row.gpus
+    elif row.isl and row.osl:
+        output = metrics[THROUGHPUT] * row.osl / (row.isl + row.osl)
+    else:
+        return metrics
+    shares = {"input_tput_per_gpu": metrics[THROUGHPUT] - output, "output_tput_per_gpu": output}
+    return {name: shares.get(name, value) for name, value in metrics.items()}
+
+
+def without_spared_repeats(rows: Sequence[Row]) -> list[Row]:
+    """Each point that a search has left is there once, and only if no repeat of it ran."""
+    shown = {(row.run, row.key) for row in rows if not row.is_spared}
+    kept = []
+    for row in rows:
+        if not row.is_spared or (row.run, row.key) not in shown:
+            shown.add((row.run, row.key))
+            kept.append(row)
+    return kept

@@ -109,6 +109,8 @@ class Row:
     framework: str = ""  # as InferenceX spells it
     layout: str = ""  # its sizes in InferenceX's terms, such as `1p3d tp4 / dp8 ep8 (28 GPUs)`
     size: Size = _ONE_GPU
+    decode_gpus: int = 0  # of a published row that tells them
+    written: int = 0  # which of its recipe's topologies a matrix has made it from
     # What sets its load apart beside the lengths, such as a shared prefix.
     traffic: tuple[tuple[str, str], ...] = ()
     # Flags, variables and versions, which may differ between two measurements of one thing.
@@ -143,6 +145,12 @@ class Row:
     def is_evidence(self) -> bool:
         """Whether it failed in a way that a search is there to find out."""
         return self.is_searched and self.fault in (Fault.GPU_OOM, Fault.ACCURACY)
+
+    @property
+    def outcome_in_search(self) -> str:
+        if self.is_spared:
+            return "stopped early" if self.skipped_for is Skip.HOPELESS else "never started"
+        return {Status.OK: "measured", Status.FAILED: "failed"}.get(self.status, "not decided")
 
     @property
     def is_a_setback(self) -> bool:

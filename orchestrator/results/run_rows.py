@@ -229,6 +229,7 @@ def _fields(
         "model": job.model,
         "topology": at.topology,
         "named": at.named,
+        "written": at.written,
         "server": at.server,
         "matrix": at.matrix_values,
         "request_rate": point.request_rate,

@@ -42,6 +42,10 @@ def store_baseline(run: RunFolder, rows: Sequence[Row]) -> None:
     storage.write(run.baseline, list(rows), list[Row], indent=None)
 
 
+def can_take_a_baseline(run: RunFolder) -> bool:
+    return run.manifest.version >= 4 and not run.baseline.exists()
+
+
 def baseline_of(run: RunFolder) -> list[Row] | None:
     if run.manifest.version >= 4:
         return storage.read(run.baseline, list[Row])

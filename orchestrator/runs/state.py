@@ -275,16 +275,17 @@ def note_skips(states: Sequence[JobState]) -> None:
         state.skipped = reasons
 
 
-def commands_of(state: JobState) -> defaultdict[str, list[str]]:
-    """The latest of each, by point. The server's are under the empty name."""
+def commands_of(state: JobState) -> defaultdict[str, dict[str, str]]:
+    """The latest of each, by point and then by process. The server's have the empty point."""
     latest: dict[str, Any] = {}
     for attempt in state.attempts:
         with swallowing(ValueError, doing=f"reading {attempt.folder.commands}"):
             latest.update((c["name"], c) for c in json_files.appended(attempt.folder.commands))
-    commands = defaultdict(list)
+    commands = defaultdict[str, dict[str, str]](dict)
     for name, command in latest.items():
         line = shlex.join(
             ["env", *(f"{k}={v}" for k, v in command["env"].items()), *command["argv"]]
         )
-        commands[name.removeprefix("client-") if name.startswith("client-") else ""].append(line)
+        point = name.removeprefix("client-") if name.startswith("client-") else ""
+        commands[point]["client" if point else name] = line
     return commands

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -16,6 +16,7 @@ from infersweep.orchestrator.model.search import (
     Unmeasured,
 )
 from infersweep.orchestrator.search import points
+from infersweep.orchestrator.search.bounds import ThroughputBounds
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
@@ -75,16 +76,18 @@ class Policy:
     def is_short_of_budget(self) -> bool:
         return any(map(self._worthwhile, range(len(self._search.curves))))
 
-    @property
-    def grid_cost(self) -> float | None:
-        """The GPU-seconds of measuring every rung once, by the times that were seen."""
-        if not (self._known.starts and self._asked):
-            return None
-        cost = self._start * sum(self._gpus.values())
-        for number, curve in enumerate(self._search.curves):
-            rungs = self._prospects.of(number, curve.rungs)
-            cost += curve.size.gpus * sum(map(self._seconds, rungs))
-        return cost
+    def seconds_for(self, curve: int, levels: Sequence[float]) -> list[float]:
+        """How long each of these paces has taken, or would. No throughput passes its bounds."""
+        own, taken = self._search.curves[curve], {}
+        for trial in (t for t in self._known.trials if t.curve == curve and t.seconds):
+            taken[trial.level] = trial.seconds
+        most = ThroughputBounds(own, self.standing.tried[curve]).most
+        return [
+            taken.get(each.level)
+            or self._slowness
+            * own.seconds(each.level, min(each.predicted[THROUGHPUT], most(each.level)))
+            for each in self._prospects.of(curve, levels)
+        ]
 
     def left(self, curve: int, at: Iterable[float]) -> dict[float, Unmeasured]:
         """Why each of these paces is not measured."""

@@ -1,8 +1,10 @@
 """The nightly's gate on the noise of real nights, and its cost after a year."""
 
+import csv
+import itertools
 import json
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -83,16 +85,42 @@ def bench_gate_on_other_noise(figure, deviation):
 def bench_compare_alone(figure, known):
     """Two nights that are measured once each, with `known` others as their history."""
     chance, curves, tally = np.random.default_rng(SEED), simulated.real_curves(), Counter()
-    for trial in range(TRIALS):
+    for trial in range(trials := 4 * TRIALS):
         real = simulated.real_nights(curves, chance)
         *earlier, old, new = real[chance.choice(len(real), known + 2, len(real) < known + 2)]
         history = [s for n, logs in enumerate(earlier) for s in simulated.rows_of(logs, n)]
-        base, lossy = simulated.rows_of(old, known), new + loss_on(trial % CURVES, 0.92)
-        for name, logs in (("alarms", new), ("caught", lossy)):
-            tally[name] += gate.compare(base, simulated.rows_of(logs, known + 1), history).failed
-    figure(f"compare, with {known} nights: false alarms", 100 * tally["alarms"] / TRIALS, "%")
-    figure("  fails if one curve loses 8%", 100 * tally["caught"] / TRIALS, "%")
-    assert tally["caught"] > tally["alarms"]
+        for left in (1, 0.92, 0.85):
+            rows = simulated.rows_of(new + loss_on(trial % CURVES, left), known + 1)
+            tally[left, gate.compare(simulated.rows_of(old, known), rows, history).verdict] += 1
+    for left, verdict in itertools.product((1, 0.92, 0.85), ("worse", "unsure")):
+        said = f"compare, with {known} nights, if a curve loses {1 - left:.0%}: {verdict}"
+        figure(said, 100 * tally[left, verdict] / trials, "%")
+    assert tally[0.85, "worse"] > tally[1, "worse"]
+
+
+@needs_corpus
+def bench_compare_on_nights_as_they_were(figure):
+    """Each real curve against its night before, with its lasting changes left in."""
+    nights, tally = defaultdict(lambda: defaultdict(dict)), Counter()
+    with (CORPUS / "results/nightlies.csv").open() as file:
+        for row in csv.DictReader(file):
+            curve = nights[row["model"], row["isl"], row["osl"]]
+            curve[row["date"]][row["conc"]] = np.log(float(row["total_tput"]))
+    for curve in nights.values():
+        for old, new in itertools.pairwise(curve[date] for date in sorted(curve)):
+            if len(common := sorted(old.keys() & new.keys())) >= 3:
+                base, logs = (np.array([[night[n] for n in common]]) for night in (old, new))
+                for left in (1, 0.85):
+                    rows = simulated.rows_of(logs + np.log(left), 1)
+                    tally[left] += gate.compare(simulated.rows_of(base), rows).failed
+                tally["pairs"] += 1
+    figure(
+        f"compare, of {tally['pairs']} real pairs of one curve: worse",
+        100 * tally[1] / tally["pairs"],
+        "%",
+    )
+    figure("  if the curve loses 15%", 100 * tally[0.85] / tally["pairs"], "%")
+    assert tally[0.85] > tally[1]
 
 
 @needs_corpus

@@ -52,12 +52,16 @@ def usually(job, point):
 
 
 class Searched:
-    """`measured` has each point that a monitor took up, with its job."""
+    """`measured` has each point that a monitor took up, with its job.
 
-    def __init__(self, runs, recipe, measure=usually, max_jobs=None, **options):
+    A point takes a fixed time, or if it is `timed` that of five requests for each user.
+    """
+
+    def __init__(self, runs, recipe, measure=usually, max_jobs=None, timed=False, **options):
         sweep = infersweep.plan(recipe, cluster={"backend": "local", "max_jobs": max_jobs})._sweep
         self.run = create_run(sweep, runs, check=False, warn=list, **options)
         self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
+        self.timed = timed
         self.restart()
 
     def restart(self):
@@ -95,8 +99,11 @@ class Searched:
             if isinstance(result, Failure):
                 failure = result
                 break
-            held += POINT_SECONDS
-            results[point.id] = result = Result(**{**vars(result), "finished": POINT_SECONDS})
+            seconds = POINT_SECONDS
+            if self.timed and job.kind == "benchmark":
+                seconds = 2 + 5 * result.metrics["median_e2el"]
+            held += seconds
+            results[point.id] = result = Result(**{**vars(result), "finished": seconds})
             storage.write(folder.result(point.id), result)
             report(point.id)
         storage.write(folder.outcome, Ending(time.time(), failure))

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 
@@ -175,3 +176,17 @@ def test_a_dropped_terminal_stops_nothing_in_a_folder_that_looks_like_a_pattern(
     resumed = project.start("resume", report.parent, preexec_fn=lambda: os.close(1))
     project.finish(resumed)
     assert report.exists()
+
+
+@pytest.mark.stand_in
+def test_resuming_with_a_baseline_measures_only_the_doubtful_point_again(project):
+    project.recipe({"ttft": 0.2}, concurrency=[1, 2, 3])
+    project.run()
+    shutil.copytree(project.latest, base := project.folder / "base")
+    for file in base.glob("jobs/*/1/points/*.json"):
+        result = json.loads(file.read_text())
+        result["metrics"]["tput_per_gpu"] *= 5 if result["pace"]["concurrency"] == 2 else 1
+        file.write_text(json.dumps(result))
+    assert "at 2: tput_per_gpu" in project.cli("resume", "--baseline", base, status=1).stdout
+    assert [bool(row["first_metrics"]) for row in project.results()] == [False, True, False]
+    assert "has a baseline already" in project.cli("resume", "--baseline", base, status=2).stderr

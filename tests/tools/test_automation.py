@@ -172,7 +172,9 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
     said, bad, starts = night(status=1)
     assert all(x in said for x in ("regressions:", "--ttft: 0.2 -> 1.0", "engine:1 -> engine:2"))
     assert (starts, baseline.resolve()) == (5, good)
-    assert "worse than the baseline" in listener.posts[0]["text"]
+    opening = f"{bad.name} is worse than its baseline {good.name}\nregressions:\n"
+    assert said.startswith(opening)
+    assert listener.posts[0]["text"].startswith(f"infersweep nightly failed (exit 1)\n{opening}")
     assert project.cli("status").stdout.endswith("worse than the baseline\n")
     assert "worse than the baseline" in (bad / "report.html").read_text()
 

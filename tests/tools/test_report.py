@@ -1,5 +1,6 @@
 """The report of published results, against what the test works out from their JSON."""
 
+import csv
 import json
 import re
 from collections import defaultdict
@@ -207,6 +208,10 @@ def test_scores_follow_the_filters_and_say_whose_they_are(report_of, visit):
     ]
     assert expected
     assert sorted(shown) == sorted(expected)
+    with report.download("#scores-csv").open() as file:
+        saved = sorted(f"{float(row['score']):.3f}" for row in csv.DictReader(file))
+    assert saved == sorted(score for _, _, score, _ in expected)
+    report.page.get_by_text("Show all").click()
     report.choose("view", "minimaxm3, gsm8k")
     assert "of minimaxm3" in report.text("#twins")
     assert report.page.locator("#frontier-section").is_hidden()
@@ -270,3 +275,40 @@ def test_menus_axes_hovers_and_a_saved_picture_are_in_words(report_of, visit):
     assert report.text("#picked h2") in hovered
     report.choose("view", "dsr1, 8192/1024")
     assert report.page.locator("#picked").is_hidden()
+
+
+def test_another_workload_opens_as_its_row_says_with_the_date_and_the_filters(report_of, visit):
+    report = visit(report_of(HISTORY))
+    report.tick("h100")
+    report.choose("until", report.choices("until")[5])
+    day = report.chosen("until")
+    report.page.click("#elsewhere summary")
+    for row in report.rows("#elsewhere"):
+        report.choose("view", row["Model and workload"])
+        said = row[THROUGHPUT] and pytest.approx(float(row[THROUGHPUT].replace(",", "")), rel=1e-3)
+        assert (report.best() or "", report.chosen("until")) == (said, day)
+
+
+def test_hiding_one_hardware_keeps_the_scores_of_every_other(report_of, visit):
+    def scored():
+        return {row["Configuration"].split()[0] for row in report.rows("#twins")}
+
+    report = visit(report_of(GRIDS, SCORES))
+    report.choose("view", "dsr1, 8192/1024")
+    before, drawn = scored(), set(report.places("pareto", "points"))
+    assert before - drawn
+    report.page.locator("#pareto .traces", has_text="h200").locator(".legendtoggle").click()
+    report.page.wait_for_url(re.compile("only.hardware"))
+    assert scored() == before - {"h200"}
+
+
+def test_output_is_on_all_gpus_and_a_cost_target_names_what_has_no_price(tmp_path, visit):
+    out = infersweep.report(PUBLISHED, price={"b200": PRICE}).write(tmp_path / "report.html")
+    report = visit(out)
+    for row in report.csv():
+        if row["output_tput_per_gpu"]:
+            half = float(row["tput_per_gpu"]) / 2
+            assert float(row["output_tput_per_gpu"]) == pytest.approx(half, rel=0.05)
+    report.add_target("Cost ($/Mtok)", "1")
+    unpriced = sorted({row["hardware"] for row in rows_of(PUBLISHED, isl=1024)} - {"b200"})
+    assert f"on {', '.join(unpriced)}, with no price" in report.text("#answer")

@@ -2,14 +2,19 @@
 
 import json
 import math
+import re
+import shlex
 import shutil
 from dataclasses import replace
 
 import pytest
 
 import infersweep
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.retries import RESPONSES
 from support import searched_runs
 from support.project import ROOT, TINY, plan
 from support.runs import write_run
@@ -32,6 +37,10 @@ def test_a_real_run_beside_a_failure_whose_text_stays_text(project, visit):
     project.cli("report", "runs", "runs/latest", "old", "--out", "report.html")
     report = visit(project.folder / "report.html")
     assert MARKUP in report.text("#failures")
+    failed = next(row for row in rows if row["fault"])
+    assert f"What to do: {RESPONSES[failed['fault']].advice}" in report.text("#failures")
+    command = shlex.split(report.page.locator("#failures pre").nth(1).inner_text())
+    assert MARKUP in project.cli(*command[1:]).stdout
     assert report.best() == round(rows[0]["metrics"]["tput_per_gpu"], 1)
     score = next(row for row in report.rows("#twins") if "narrow" in row["Configuration"])
     error = f"± {math.sqrt(0.8 * 0.2 / 19):.3f}"
@@ -50,6 +59,7 @@ def test_a_real_run_beside_a_failure_whose_text_stays_text(project, visit):
     (latency,) = report.traces("timeline", "Median request latency (s)")
     assert latency["y"] == shown["timeline"]["latencies"]["e2el"]
     assert "Time to first token (s)" in report.text("#picked")
+    assert re.search(r"(?s)process agg-0.*The client", report.text("#picked"))
     report.page.get_by_role("button", name="Copy").first.click()
     assert report.page.evaluate("navigator.clipboard.readText()") == shown["commands"][0]
 
@@ -69,6 +79,8 @@ def test_the_gates_verdict_and_runs_in_their_own_colours(project, visit):
     report = visit(project.folder / "report.html")
     assert "points compared" in verdict
     assert f"gated: {verdict}" in report.text("#verdicts")
+    opening = report.page.locator("header + article pre").first.inner_text()
+    assert re.search(r"is worse than its baseline \S+\nregressions:\n.*from 100 to 51", opening)
     assert report.chosen("colour") == "Run"
     assert [*report.places("pareto", "frontier")] == ["again", "gated"]
 
@@ -90,6 +102,12 @@ def test_a_folder_of_nights_has_its_step_marked_and_is_answered_from_the_last(pr
     (marks,) = report.traces("trend", "turns")
     assert marks["x"] == ["1970-01-09T02:00:00"]
     assert [row["Change"] for row in report.rows("#turns")] == ["step -20.0% (worse)"]
+    assert report.rows("#turns")[0]["From and to"] == "141.4 on 1970-01-08 to 113.1, at 1, 2"
+    report.click_mark("trend")
+    assert (report.text("#picked h2"), "1970-01-09" in report.text("#picked")) == (
+        "agg tp1 at concurrency 2",
+        True,
+    )
     report.choose("colour", "Run")
     assert (report.best(), len(report.rows("#points"))) == (160, 24)
 
@@ -124,15 +142,73 @@ def test_each_key_of_a_matrix_has_its_effect(project, visit):
 
 
 def test_a_search_shows_what_it_measured_and_what_it_spared(tmp_path, visit):
-    searched = searched_runs.Searched(tmp_path, searched_runs.recipe(("huge", "slow", "fast")))
+    long_label = {f"args.max-num-batched-tokens-{n}": [8192] for n in range(4)}
+    recipe = searched_runs.recipe(("huge", "slow", "fast"), matrix=long_label)
+    searched = searched_runs.Searched(tmp_path, recipe)
     rows = searched.finish()
     infersweep.report(searched.run.path).write(out := tmp_path / "report.html")
     report = visit(out)
     drawn = {name: sorted(x for x, _ in own) for name, own in report.places("search").items()}
     measured = {(row.job, row.concurrency) for row in rows if row.status == "ok"}
     assert drawn["Measured"] == sorted(users for _, users in measured)
-    assert drawn["Spared"] == sorted(row.concurrency for row in rows if row.is_spared)
+    assert drawn["Never started"] == sorted(row.concurrency for row in rows if row.is_spared)
     (best,) = (row for row in rows if row.best)
     assert drawn["Best"] == [best.concurrency]
     assert report.best() == round(best.metrics["tput_per_gpu"], 1)
-    assert "The search tried" in report.text("#searched")
+    own, of_the_run = re.findall(r": (\d+ measured[^.\n]*)", report.text("#searched"))
+    assert own == of_the_run
+    assert own.startswith(f"{len(measured)} measured, {len(drawn['Failed'])} failed")
+
+    def look():
+        return report.page.evaluate("pareto.layout.xaxis.range")
+
+    report.page.locator("#pareto").scroll_into_view_if_needed()
+    box = report.page.locator("#pareto .nsewdrag").bounding_box()
+    whole = look()
+    report.page.mouse.move(box["x"] + 100, box["y"] + 50)
+    report.page.mouse.down()
+    report.page.mouse.move(box["x"] + 400, box["y"] + 250, steps=5)
+    report.page.mouse.up()
+    report.page.wait_for_function("pareto.layout.xaxis.autorange === false")
+    zoomed = look()
+    link = report.page.locator("#answer button").first
+    link.press("Enter")
+    assert report.page.evaluate("document.activeElement.id") == "picked"
+    assert look() == zoomed != whole
+    assert report.page.locator("#search .nsewdrag").bounding_box()["width"] > 350
+    report.page.keyboard.press("Escape")
+    assert link.evaluate("link => link === document.activeElement")
+
+
+def test_a_matrix_with_holes_pairs_only_one_topology_and_says_why_a_value_has_no_best(
+    project, visit
+):
+    """The flag does nothing. Each topology lacks a value that the other has."""
+    speeds = {"a": 100, "b": 300}
+    topologies = [{"name": x, "shape": "agg", "args": {"xx": x}, "concurrency": 1} for x in speeds]
+    keys = {"matrix": {"args.aa": [1, 2, 3, 4, 5]}, "target": "median_intvty>30"}
+    jobs = plan(project.recipe(topologies=topologies, **keys))
+
+    def measure(job, point):
+        flags = job.server.processes[0].flags()
+        return {
+            "tput_per_gpu": speeds[flags["--xx"]],
+            "median_intvty": 9 + 80 * (flags["--aa"] != "3"),
+        }
+
+    run = write_run(project.folder / "runs", load_cluster(None), jobs, measure)
+    for job in jobs:
+        folder, (point,) = run.attempt(job.id, 1), job.points
+        if job.topology in ("a aa=1", "b aa=2", "a aa=4", "b aa=4"):
+            storage.write(folder.result(point.id), Result(point.id, Failure(Fault.CRASHED, "died")))
+        elif job.topology.endswith("aa=5"):
+            shutil.rmtree(folder.path.parent)
+    report = visit(infersweep.report(run.path).write(project.folder / "report.html"))
+    best = "Best under the targets (tok/s/GPU)"
+    assert {r["Value"]: (r["Effect on throughput"], r[best]) for r in report.rows(".effect")} == {
+        "1": ("", "300.0"),
+        "2": ("", "100.0"),
+        "3": ("0.0%", "misses the targets"),
+        "4": ("", "failed"),
+        "5": ("", "not measured"),
+    }

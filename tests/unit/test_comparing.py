@@ -2,12 +2,14 @@
 
 import json
 import math
+import shutil
 import subprocess
 
 import pandas
 import pytest
 
 import infersweep
+from infersweep.orchestrator.cli.views.results import conclude
 from infersweep.orchestrator.control import creation, nightly
 from infersweep.orchestrator.control.creation import baseline_for
 from infersweep.orchestrator.control.supervision import session
@@ -207,3 +209,71 @@ def test_two_values_of_a_matrix_key_within_one_run(project):
     assert "the baseline first: 1, 2, 4" in compare("--key", "tp", status=2)
     assert "did you mean `args.x`" in compare("--key", "arg.x", status=2)
     assert "name two runs" in compare(status=2)
+
+
+def test_accepting_a_night_does_not_accept_what_it_never_measured(project):
+    """Fail-fast has cancelled `b`, twice."""
+    topologies = [{"name": x, "shape": "agg", "args": {"x": x}, "concurrency": 1} for x in "ab"]
+    for number in range(3):
+        night(project, gated=number > 0, topologies=topologies)
+    for left in (50, 25):
+        sweep = plan_sweep(SweepOptions([RECIPE | {"topologies": topologies}]))
+        red = write_run(
+            project.latest.parent,
+            sweep.cluster,
+            sweep.jobs,
+            lambda *_, x=left: GOOD | {"tput_per_gpu": x},
+        )
+        shutil.rmtree(red.path / "jobs" / sweep.jobs[1].id)
+        red.cancelled.write_text("regression")
+        baseline_for(sweep, project.folder / "runs/baseline", nightly=True).freeze_in(red)
+        session.record(red)
+        infersweep.open_run(red.path).accept("a is known to be slower")
+    after = night(project, GOOD | {"tput_per_gpu": 25}, gated=True, topologies=topologies)
+    found = infersweep.open_run(after.path).comparison
+    assert {(c.what[-6:], round(c.base), round(c.new)) for c in found.regressions} == {
+        ("b at 1", 100, 25)
+    }
+    assert found.baseline == red.path.name
+
+
+def test_a_red_night_opens_with_its_losses(project, capsys):
+    good = night(project, image="i:1")
+    bad = night(project, GOOD | {"tput_per_gpu": 50}, gated=True, image="i:2")
+    assert conclude(bad.path, unattended=True) == 1
+    assert capsys.readouterr().out.splitlines()[:8] == [
+        f"{bad.path.name} is worse than its baseline {good.path.name}",
+        "regressions:",
+        "  - a/b, cpu command, w (16/4), r, agg tp8: "
+        "tput_per_gpu -50.0% over 2 points, from 100 to 50",
+        "changed:",
+        "  - unused image: i:1 -> i:2",
+        "next:",
+        f"  - infersweep trend {bad.path.parent}",
+        f"  - infersweep accept {bad.path} --reason 'why this is fine'",
+    ]
+
+
+def test_published_rows_that_the_run_never_asked_for_are_left_out(project, rows):
+    theirs = [{k: v for k, v in row.items() if k != "coordinates"} for row in rows]
+    theirs += [row | {"conc": 64} for row in theirs] + [row | {"model": "other"} for row in theirs]
+    found = infersweep.compare(project.write("theirs.json", json.dumps(theirs)), project.latest)
+    assert (found.matched, found.missing, found.other_start) == (2, (), ())
+
+
+def test_what_one_measurement_cannot_tell_is_unsure_and_comes_with_its_command(project):
+    """Single points of two runs with no change between them differ by this much."""
+    twice = {1: (2728, 2963), 8: (19032, 19678), 64: (69178, 70199), 256: (69469, 60286)}
+    topologies = [{"shape": "agg", "concurrency": list(twice)}]
+    base, new = (
+        night(
+            project,
+            lambda _, p, n=n: GOOD | {"tput_per_gpu": twice[p.concurrency][n]},
+            topologies=topologies,
+        )
+        for n in (0, 1)
+    )
+    said = project.cli("compare", base.path, new.path).stdout
+    assert "at 256: tput_per_gpu -13.2%, from 69,469 to 60,286" in said
+    assert f"  - infersweep resume {new.path} --baseline {base.path}\n" in said
+    assert said.splitlines()[-1].startswith("4 points compared: unsure")

@@ -76,7 +76,7 @@ def test_version_2(project):
     assert [row["concurrency"] for row in rows if row["status"] == "ok"] == [25, 41, 47, 49, 49, 50]
     assert [row["concurrency"] for row in rows if row["best"]] == [49]
     assert [row["concurrency"] for row in rows if row["predicted"]] == [16, 51, 64, 16, 64]
-    assert "tried 7 point(s) on 1 of 2 server(s)" in project.cli("resume").stdout
+    assert "5 measured, 1 stopped early, 4 never started" in project.cli("resume").stdout
     assert [p.concurrency for p in plan(project.latest / "best.yaml")[0].points] == [49]
 
 

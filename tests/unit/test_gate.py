@@ -5,11 +5,13 @@ import random
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from infersweep.orchestrator.history.regression.gate import compare
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.sources import load_rows
+from support import nights as simulated
 from support.project import CORPUS, ROOT, needs_corpus
 
 
@@ -130,3 +132,24 @@ def test_targets_and_pictures(project, run):
     assert said[1].endswith("no point meets the target")
     project.cli("report", "runs/latest", "--out", "chart.svg")
     assert "Pareto frontier" in (project.folder / "chart.svg").read_text()
+
+
+@needs_corpus
+def test_real_nights_seldom_fail_and_a_loss_of_one_curve_nearly_always_does():
+    chance, curves, trials = np.random.default_rng(7), simulated.real_curves(), 150
+    alarms = caught = 0
+    for _ in range(trials):
+        real = simulated.real_nights(curves, chance)
+        old, new = real[chance.choice(len(real), 2, replace=False)]
+        base, loss = simulated.rows_of(old), np.log([[0.85], [1], [1]])
+        alarms += compare(base, simulated.rows_of(new, 1)).failed
+        caught += compare(base, simulated.rows_of(new + loss, 1)).failed
+    assert (alarms <= 0.05 * trials, caught >= 0.95 * trials) == (True, True), (alarms, caught)
+
+
+def test_a_loss_within_the_points_own_margins_is_unsure():
+    def point(tput, margin):
+        return [sample(metrics={"tput_per_gpu": tput, "tput_per_gpu_margin": margin})]
+
+    assert compare(point(100, 0.02), point(80, 0.02)).verdict == "worse"
+    assert compare(point(100, 0.02), point(80, 0.4)).verdict == "unsure"

@@ -1,6 +1,5 @@
-"""The nightly's gate and the trend, on made-up nights."""
+"""The nightly's gate, on made-up nights."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from infersweep.orchestrator.control.bisection import narrowed
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.noise import expect, learn_noise
-from infersweep.orchestrator.history.regression.trend import changes_of, lines_of
 from infersweep.orchestrator.history.summaries import summarise
 from infersweep.orchestrator.model.targets import parse_target
 from support.nights import SHAPE, Nightly, day, rows_of, summary_of
@@ -122,68 +120,6 @@ def test_two_measurements_fail_only_if_each_would(first, second):
     base, a, b = (rows_of(LEVEL + x) for x in (0, first, second))
     both = [replace(y, first_metrics=x.metrics) for x, y in zip(a, b, strict=True)]
     assert gate.compare(base, both).failed == all(gate.compare(base, x).failed for x in (a, b))
-
-
-def turns(shape, seed=1, deviation=0.01, dips=0.03):
-    """Of nights whose first curve has this shape. Some points dip far, for a night."""
-    chance, size = np.random.default_rng(seed), (len(shape), *SHAPE)
-    logs = chance.normal(0, deviation, size) - 0.3 * (chance.random(size) < dips)
-    logs[:, 0] += np.reshape(shape, (len(shape), -1))
-    return changes_of(list(lines_of([summary_of(x, n) for n, x in enumerate(logs)])))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_trend_tells_steps_from_drifts_and_both_from_dips(seed):
-    assert turns(np.where(np.arange(100) == 50, -0.4, 0), seed) == []
-    shape = np.interp(np.arange(120), [29, 30, 60, 90], [0, -0.08, -0.08, -0.2])
-    step, drift = turns(shape, seed)
-    assert (step.kind, step.date, step.worse, step.curve[-2:]) == ("step", day(30), True, "t0")
-    assert (drift.kind, day(55) < drift.date < day(66)) == ("drift", True)
-    assert [step.change, drift.change] == pytest.approx([-0.077, -0.113], abs=0.015)
-
-
-def test_trend_finds_a_short_spell_in_a_year_and_a_point_that_leaves_its_curve():
-    down, up = turns(np.where(abs(np.arange(365) - 202) <= 2, -0.1, 0))
-    assert (down.date, down.worse, up.date, up.worse) == (day(200), True, day(205), False)
-    shape = np.zeros((40, 6))
-    shape[25:, 5] = -0.2
-    assert [(turn.date, turn.pace) for turn in turns(shape, dips=0)] == [(day(25), "32")]
-
-
-@pytest.mark.parametrize(
-    ("shape", "kind", "first"),
-    [
-        ([0, -0.2], "step", 1),
-        ([0, 0, -0.2], "step", 2),
-        ([0, -0.2, -0.2, -0.2, -0.2, -0.2], "step", 1),
-        ([0] * 10 + [-0.05] * 10, "step", 10),
-        ([-0.005 * n for n in range(30)], "drift", 1),
-        ([-0.03 * n for n in range(8)], "drift", 1),
-    ],
-)
-def test_trend_with_few_nights_or_no_noise(shape, kind, first):
-    assert [(t.kind, t.date) for t in turns(shape, deviation=0, dips=0)] == [(kind, day(first))]
-
-
-def test_trend_of_published_rows_names_the_image_and_draws_a_chart(project):
-    row = dict.fromkeys(("decode_tp", "decode_ep", "num_decode_gpu", "conc", "isl", "osl"), 1)
-    row |= {"model": "<b>$m$", "hardware": "h", "framework": "f", "disagg": False}
-    row |= {"decode_dp_attention": False, "prefill_num_workers": 0, "decode_num_workers": 0}
-    rows = [
-        row | {"date": day(n), "image": f"i:{n // 6}", "metrics": {"median_ttft": 1 + n // 6}}
-        for n in range(12)
-    ]
-    project.write("a.json", json.dumps(rows[::-1]))
-    (change,) = json.loads(project.cli("trend", "a.json", "a.json", "--json").stdout)["changes"]
-    wanted = {"kind": "step", "date": day(6), "metric": "median_ttft", "change": pytest.approx(1)}
-    assert change == change | wanted | {"changed": ["image: i:0 -> i:1"], "worse": True}
-    said = project.cli("trend", "a.json", "--out", "t.html").stdout
-    assert "  step: median_ttft +100.0% (worse)\n  changed image: i:0 -> i:1\n" in said
-    page = (project.folder / "t.html").read_text()
-    assert "step +100.0%" in page and "<b>" not in page
-    assert "no `ttft`" in project.cli("trend", "a.json", "--metric", "ttft", status=2).stderr
-    project.write("a.json", json.dumps([{**rows[0], "date": None}]))
-    assert "a row has no `date`" in project.cli("trend", "a.json", status=2).stderr
 
 
 @given(st.integers(2, 40).flatmap(lambda n: st.tuples(st.just(n), st.integers(0, n))), st.data())

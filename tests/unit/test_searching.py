@@ -1,5 +1,6 @@
 """A search under the supervisor: its jobs, its twins, its budget, and what its rows say."""
 
+import re
 import time
 from collections import Counter
 from dataclasses import replace
@@ -12,7 +13,7 @@ from infersweep.backends.base import Cause
 from infersweep.orchestrator.control.snapshot import Snapshot
 from infersweep.orchestrator.control.supervision.gatekeeper import Gatekeeper
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.reporting import answers
 from infersweep.orchestrator.reporting.answers import run_answers
 from infersweep.orchestrator.results import inferencex
@@ -25,8 +26,10 @@ from infersweep.orchestrator.runs.records import Progress
 from infersweep.orchestrator.runs.state import read_states
 from support.searched_runs import (
     BEST,
+    FAST,
     OOM,
     POINT_SECONDS,
+    SLOW,
     Searched,
     best_of,
     kind_of,
@@ -66,8 +69,8 @@ def test_the_winner_is_measured_twice_and_the_rest_say_why_they_were_not(tmp_pat
     exported = inferencex.export(search.run.manifest, rows)
     assert [row["conc"] for row in exported] == [r.concurrency for r in rows if r.status == "ok"]
     assert all(row["coordinates"]["concurrency"] == row["conc"] for row in exported)
-    assert f"tried {len(exported)} point(s) on 2 of 2 server(s)" in said(search)
-    assert "estimated for its grid of 18" in said(search)
+    assert "it started 2 of 2 servers" in said(search)
+    assert "had 18 listed points" in said(search)
     assert is_ok(search)
 
 
@@ -405,3 +408,32 @@ def test_a_search_whose_budget_paid_for_no_point_fails_and_judges_none(tmp_path)
     rows = search.finish()
     assert search.measured == [] and not infersweep.open_run(search.run.path).ok
     assert list(run_answers(rows)) == ["the budget ran out before any point of w was measured"]
+
+
+@pytest.mark.parametrize(("each", "failed"), [(0.0003, False), (0.0012, True), (1, True)])
+def test_a_search_fails_its_gate_if_its_answer_has_fallen(tmp_path, each, failed):
+    def measure(job, point):
+        model = SLOW if kind_of(job) == "slow" else replace(FAST, each=each)
+        return Result(point.id, None, model.at(point.concurrency), method=METHOD)
+
+    (first := Searched(tmp_path, recipe())).finish()
+    (second := Searched(tmp_path, recipe(), measure)).finish()
+    found = infersweep.compare(first.run.path, second.run.path)
+    assert found.failed == failed
+    assert any(f"was agg tp1 kind=fast at {BEST} " in c.what for c in found.regressions) == failed
+
+
+def test_the_counts_of_a_search_add_up_to_its_points(tmp_path):
+    rows = (search := Searched(tmp_path, recipe(("huge", "slow", "fast"), repeats=3))).finish()
+    line = said(search).splitlines()[0]
+    listed, added, *counts = map(int, re.findall(r"\d+", line))
+    assert listed + added == sum(counts) == len({row.key for row in rows})
+    assert f"{len({row.key for row in rows if row.status == 'ok'})} measured" in line
+
+
+@pytest.mark.parametrize("more", [{}, {"eval": {"tasks": ["gsm8k"]}}, {"repeats": 2}])
+def test_the_estimate_of_the_grid_is_what_the_grid_takes(tmp_path, more):
+    (search := Searched(tmp_path, recipe(**more), timed=True)).finish()
+    (grid := Searched(tmp_path, recipe(search="none", target=[], **more), timed=True)).finish()
+    estimate = read_states(search.run)[0].answer.grid
+    assert estimate == pytest.approx(spent_by(read_states(grid.run)), rel=0.15)

@@ -76,17 +76,22 @@ def compare(
 ) -> None:
     """Fail if NEW is worse than BASE by more than noise."""
     from infersweep.orchestrator.cli.views.messages import annotate_losses
-    from infersweep.orchestrator.control.analyses import comparison_of, require_overlap
+    from infersweep.orchestrator.control.analyses import (
+        comparison_of,
+        how_to_settle,
+        require_overlap,
+    )
     from infersweep.orchestrator.reporting import verdict
 
     comparison = comparison_of(base, new, history or (), key, listed(values or ()))
+    commands = how_to_settle(comparison, base, new)
     if as_json or format is VerdictFormat.JSON:
-        outcome = {"failed": comparison.failed, "verdict": comparison.verdict}
+        outcome = {"failed": comparison.failed, "verdict": comparison.verdict, "next": commands}
         print(json.dumps(asdict(comparison) | outcome, indent=1))
     elif format is VerdictFormat.MARKDOWN:
-        print(verdict.as_markdown(comparison), end="")
+        print(verdict.as_markdown(comparison, commands), end="")
     else:
-        print(*verdict.lines(comparison), sep="\n")
+        print(*verdict.lines(comparison, commands=commands), sep="\n")
         annotate_losses(comparison)
     require_overlap(comparison, base, new or base)
     raise typer.Exit(EXIT_FAILED if comparison.failed else 0)

@@ -152,11 +152,15 @@ def resume(
     run: RunPath = LATEST,
     detach: Detach = False,
     failed: Annotated[bool, Option("--failed", help="Measure failed points again too.")] = False,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="Gate it against this, and measure again what looks worse."),
+    ] = None,
 ) -> None:
     """Follow a run's live jobs again, and submit what is missing."""
     from infersweep.orchestrator.cli.observers import observed
 
-    _exit_after(observed(run, detach).resume(failed).path, detach)
+    _exit_after(observed(run, detach).resume(failed, baseline).path, detach)
 
 
 def supervise(run: RunPath) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from infersweep.orchestrator.model.metrics import figure_text
 from infersweep.orchestrator.model.search import TOLERANCE
 from infersweep.orchestrator.runs.logs import count, one_line
 
@@ -27,9 +28,11 @@ def _changes(turns: Sequence["TrendChange"]) -> Iterator[str]:
         yield one_line(f"{date} ({run}): {curve}")
         for turn in own:
             span = f" until {turn.until}" if turn.kind == "drift" else ""
-            alone = f", only at {turn.pace}" if turn.pace else ""
+            paces = ", ".join(point.pace for point in turn.points if point.pace != "None")
+            at = f", {'only ' * bool(turn.pace)}at {paces}" * bool(paces)
+            values = f"from {figure_text(turn.base)} on {turn.before} to {figure_text(turn.new)}"
             size = f"{turn.change:+.1%} ({'worse' if turn.worse else 'better'})"
-            yield f"  {turn.kind}{span}: {turn.metric} {size}{alone}"
+            yield f"  {turn.kind}{span}: {turn.metric} {size}, {values}{at}"
         changed = dict.fromkeys(f"changed {line}" for turn in own for line in turn.changed)
         reasons = dict.fromkeys(f"accepted: {turn.accepted}" for turn in own if turn.accepted)
         yield from (f"  {one_line(line)}" for line in (*changed, *reasons))

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from infersweep.orchestrator.cli.views import tables
 from infersweep.orchestrator.control.snapshot import Snapshot
-from infersweep.orchestrator.model.metrics import DISTRIBUTIONS, LEVELS, metric_called
+from infersweep.orchestrator.model.metrics import DISTRIBUTIONS, LEVELS, figure_text, metric_called
 from infersweep.orchestrator.model.timeline import Series, Timeline
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.answers import achievement
-from infersweep.orchestrator.reporting.exports import figure_text
 from infersweep.orchestrator.results.lookup import name_of
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.runs.folder import RunFolder

@@ -32,12 +32,18 @@ def print_results(
         print(line)
 
 
-def conclude(path: Path) -> int:
-    """Prints the results of a run that has just ended, and returns the exit status."""
+def conclude(path: Path, unattended: bool = False) -> int:
+    """Prints the results of a run that has just ended, and returns the exit status.
+
+    A terminal is read from its last line. What was printed `unattended` is read from its first.
+    """
     snapshot = Snapshot(run := RunFolder.open(path))
+    if (comparison := snapshot.comparison) and comparison.failed and unattended:
+        print(*verdict.opening(comparison, run.path), "", sep="\n")
     _print_tables(snapshot, snapshot.rows)
-    if snapshot.comparison:
-        print(*verdict.lines(snapshot.comparison), sep="\n")
+    if comparison:
+        commands = () if unattended else verdict.next_commands(comparison, run.path)
+        print(*verdict.lines(comparison, commands=commands), sep="\n")
     say(str(gpu_time(snapshot.states)))
     say(f"report: {run.report}")
     if actions.in_actions():

@@ -115,9 +115,8 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
         points = ", ".join(dict.fromkeys(f"{r.workload} at {r.pace}" for r in group))
         yield one_line(f"{job} ({points}): {text}")
         yield from (f"  | {one_line(line)}" for line in evidence)
-    if spared := sum(row.is_spared for row in rows):
-        where = "`results --columns topology,concurrency,message` says what was predicted, and why"
-        yield f"the search left {spared} point(s); {where}"
+    if any(row.is_spared for row in rows):
+        yield "`results --columns topology,concurrency,message` says why the search left a point"
 
 
 def with_advice(row: Row) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from statistics import median
 
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import Search, Unmeasured
@@ -9,6 +10,7 @@ from infersweep.orchestrator.planning.recipe_text import with_pace
 from infersweep.orchestrator.results.run_rows import job_rows, pending_points
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
+from infersweep.orchestrator.runs.gpu_time import seconds_held
 from infersweep.orchestrator.runs.records import Answer, Status
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.orchestrator.search.points import point_on
@@ -39,9 +41,33 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
         winners=tuple(winners),
         recipes=tuple(recipes),
         doubts=tuple(doubts),
-        grid=policy.grid_cost,
+        grid=_grid_cost(run, search, states, policy),
     )
     storage.write(run.answers, {**run.read_answers(), search.recipe: answer}, dict[str, Answer])
+
+
+def _grid_cost(run: RunFolder, search: Search, states: States, policy: Policy) -> float | None:
+    """The GPU-seconds of the recipe without its search, by the times that were seen."""
+    attempts = [(s.job, a) for s in states.values() for a in s.attempts if a.results and a.ending]
+    # All that a job holds its GPUs for beside its points: loading, probes and stopping.
+    upkeep = [
+        seconds_held(attempt, 0) - sum(r.finished - r.started for r in attempt.results.values())
+        for job, attempt in attempts
+        if job.kind == "benchmark"
+    ]
+    if not upkeep:
+        return None
+    jobs = {job.id: job for job in run.manifest.jobs if job.id in search.jobs}
+    cost = median(upkeep) * sum(job.gpus for job in jobs.values() if job.kind == "benchmark")
+    for number, curve in enumerate(search.curves):
+        listed = (p for p in jobs[curve.job].points if p.measure == curve.measure)
+        levels = [point.pace.level for point in listed if point.pace.kind == curve.kind]
+        cost += curve.size.gpus * sum(policy.seconds_for(number, levels))
+    # Each topology as it was written would have a twin.
+    twins = ((j, j.points[0].coordinates[0]) for j in reversed(jobs.values()) if j.kind == "eval")
+    gpus = {at.written if at.matrix else job.id: job.gpus for job, at in twins}
+    seconds = [seconds_held(attempt, 0) for job, attempt in attempts if job.kind == "eval"]
+    return max(0, cost + sum(gpus.values()) * median(seconds or upkeep))
 
 
 def _fallen(search: Search, states: States, policy: Policy) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_high, median_low
 
 import numpy as np
 
@@ -24,9 +25,8 @@ class Move:
     size: float
 
 
-def moves(series: Array, deviation: float, least: float, sure: bool = False) -> list[Move]:
-    """What comes back after one night is none. With `sure`, the last night is no such accident."""
-    values = _despiked(series, deviation, sure)
+def moves(values: Array, deviation: float, least: float) -> list[Move]:
+    """The steps and ramps of at least that size, in a series that has been `despiked`."""
     if np.ptp(values) < least:
         return []
     sharp = _sharp(values, deviation)
@@ -36,17 +36,28 @@ def moves(series: Array, deviation: float, least: float, sure: bool = False) -> 
     return [each for each in _moves(values, cuts, sharp, deviation) if abs(each.size) >= least]
 
 
-def _despiked(series: Array, deviation: float, sure: bool) -> Array:
-    """The last night stands only if it is further out than any that came back."""
-    values = series.copy()
-    if len(series) > 2:
-        values[1:-1] = np.sort([series[:-2], series[1:-1], series[2:]], axis=0)[1]
-        # Nothing comes before the first night, to show whether it was an accident.
-        spikes = float(np.abs(series - values).max())
-        if abs(series[0] - values[1]) < 2 * max(spikes, SHARP * deviation) and len(series) > 4:
-            values[0] = np.median([series[0], values[1], 3 * values[1] - 2 * values[2]])
-        if not sure and abs(series[-1] - values[-2]) < max(1.5 * spikes, LIMIT * deviation):
-            values[-1] = values[-2]
+def despiked(series: Array, deviation: float, stands: Callable[[int], bool]) -> Array:
+    """The series without accidents: values that were gone again after one night.
+
+    A value is none if it `stands`, or if it is also there two nights away. The last night is taken
+    for one unless it is further out than any that has gone again.
+    """
+    values, limit = series.copy(), LIMIT * deviation
+    if len(series) < 3:
+        return values
+    values[1:-1] = np.sort([series[:-2], series[1:-1], series[2:]], axis=0)[1]
+    for at in np.flatnonzero(np.abs(series - values) > limit).tolist():
+        usual = float(np.median([values[at - 1], series[at], series[at + 1]]))
+        away = abs(series[at] - usual)
+        others = (series[n] for n in (at - 2, at + 2) if 0 <= n < len(series))
+        is_back = any(abs(other - series[at]) < away / 4 for other in others)
+        values[at] = series[at] if away <= limit or is_back or stands(at) else usual
+    # Nothing comes before the first night, to show whether it was an accident.
+    spikes = float(np.abs(series - values).max())
+    if abs(series[0] - values[1]) < 2 * max(spikes, SHARP * deviation) and len(series) > 4:
+        values[0] = np.median([series[0], values[1], 3 * values[1] - 2 * values[2]])
+    if abs(series[-1] - values[-2]) < max(1.5 * spikes, limit) and not stands(len(series) - 1):
+        values[-1] = values[-2]
     return values
 
 
@@ -54,8 +65,8 @@ def _sharp(values: Array, deviation: float) -> list[int]:
     """Nights that jump by far more than those around them."""
     steps, found = np.diff(values), []
     for at in np.flatnonzero(np.abs(steps) > SHARP * deviation).tolist():
-        around = sorted(steps[max(0, at - 3) : at + 4].tolist(), key=abs)
-        slope = around[(len(around) - 1) // 2] if len(around) > 2 else 0
+        around = steps[max(0, at - 3) : at + 4].tolist()
+        slope = min(median_low(around), median_high(around), key=abs) if len(around) > 2 else 0
         if abs(steps[at] - slope) > SHARP * deviation:
             found.append(at + 1)
     return found

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from infersweep.orchestrator.model.metrics import figure_text
+
 OVERLOADED = "it is now overloaded"
 NEW_BASELINE = (
     "the load's `start` is not that of the nights before, so a new baseline starts tonight; "
@@ -40,9 +42,9 @@ class Change:
     def __str__(self) -> str:
         over = f" over {self.points} points" if self.points > 1 else ""
         drift = f", a drift since {self.since}" if self.since else ""
-        return (
-            f"{self.what}: {self.metric} {self.size(self.change)}{over}{drift} (z = {self.z:.1f})"
-        )
+        size = f"{self.metric} {self.size(self.change)}{over}{drift}"
+        values = f", from {figure_text(self.base)} to {figure_text(self.new)}"
+        return f"{self.what}: {size}{values * (self.base is not None)}"
 
 
 class LossCode(StrEnum):
@@ -53,12 +55,14 @@ class LossCode(StrEnum):
     UNMEASURED = auto()
     NO_FIGURE = auto()
     TARGET_MISSED = auto()
+    NO_ANSWER = auto()
     OVERLOADED = auto()
 
 
 class Verdict(StrEnum):
     PASSED = auto()
     WORSE = auto()
+    UNSURE = auto()
     NOT_JUDGED = auto()
 
 
@@ -88,6 +92,7 @@ class Comparison:
     `lost` is the coverage that has gone, `overloaded` names the newly failed points that are only
     that, and `notes` say what could not be judged. `points` has each point's every change.
     `other_start` are the baseline's points that were not compared, since their `start` differs.
+    `unsure` are losses that one measurement cannot tell from noise, and `baseline` is its name.
     """
 
     matched: int
@@ -102,6 +107,8 @@ class Comparison:
     notes: tuple[str, ...] = ()
     points: tuple[Change, ...] = ()
     other_start: tuple[str, ...] = ()
+    unsure: tuple[Change, ...] = ()
+    baseline: str = ""
 
     @property
     def failed(self) -> bool:
@@ -110,9 +117,11 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """`worse` if it has `failed`, and else `passed`, or `not_judged` if no point matched."""
+        """`worse` if it has `failed`, or `unsure`, `passed`, or `not_judged` if nothing matched."""
         if self.failed:
             return Verdict.WORSE
+        if self.unsure:
+            return Verdict.UNSURE
         return Verdict.PASSED if self.matched else Verdict.NOT_JUDGED
 
 

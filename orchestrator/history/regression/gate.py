@@ -7,13 +7,24 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from infersweep.orchestrator.history.regression.comparison import OVERLOADED, Comparison
+from infersweep.orchestrator.history.regression.best_points import fallen
+from infersweep.orchestrator.history.regression.comparison import (
+    OVERLOADED,
+    Change,
+    Comparison,
+    Loss,
+)
 from infersweep.orchestrator.history.regression.coverage import Coverage
 from infersweep.orchestrator.history.regression.expected import Expected
-from infersweep.orchestrator.history.regression.matching import Points, differences, match
+from infersweep.orchestrator.history.regression.matching import (
+    Points,
+    description,
+    differences,
+    match,
+)
 from infersweep.orchestrator.history.regression.shifts import at_its_better
 from infersweep.orchestrator.history.regression.significance import moved
-from infersweep.orchestrator.history.summaries import Summary, by_day
+from infersweep.orchestrator.history.summaries import Summary, by_day, distinct
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.results.rows import Row
 
@@ -42,6 +53,8 @@ def compare(
     )
     # A point that failed in BASE keeps its partner from being paired with another.
     partners = pairing({row.key: row for row in base}, {row.key: row for row in new})
+    if any(row.recipe for row in new):
+        before = _asked_for(before, new, partners)
     other_start = _of_another_start(before, after, partners)
     before = {key: own for key, own in before.items() if key not in other_start}
     paired = [key for key in before if key in partners]
@@ -51,7 +64,10 @@ def compare(
     statuses = {key: {row.status for row in after[key]} for key in shared}
     ok = {key: pair for key, pair in shared.items() if statuses[key] == {"ok"}}
     pending = {key for key in shared if "pending" in statuses[key] and not final}
-    changes, beyond = moved(shared, ok, pending, expected)
+    changes, beyond, unsure = moved(shared, ok, pending, expected)
+    is_search = pairing is match and any(row.is_searched for row in new)
+    answers = list(fallen([*chain(*before.values())], new, partners)) if is_search else []
+    beyond[:0] = (each for each in answers if isinstance(each, Change))
     failed = (row for key in shared for row in after[key] if row.status == "failed")
     judged = {key for key in shared if statuses[key] & {"ok", "failed"}}
     changed = (differences(old[0], now[0], ignoring) for old, now in shared.values())
@@ -66,12 +82,26 @@ def compare(
         missing=tuple(key for key in before if partners.get(key) not in judged),
         added=tuple(key for key in after if key not in shared),
         changed=tuple(dict.fromkeys(chain.from_iterable(changed))),
-        lost=coverage.lost,
+        lost=(*(each for each in answers if isinstance(each, Loss)), *coverage.lost),
         overloaded=tuple(coverage.overloaded),
         notes=coverage.notes,
         points=tuple(c for c in changes if c.what in shared and not c.since),
         other_start=tuple(sorted(other_start)),
+        unsure=tuple(unsure),
+        baseline=base[0].run if base else "",
     )
+
+
+def _asked_for(
+    before: Mapping[str, list[Row]], new: Sequence[Row], partners: Container[str]
+) -> dict[str, list[Row]]:
+    """The baseline's points, without the published ones that our run never set out to measure."""
+    asked = set(map(description, new))
+    return {
+        key: own
+        for key, own in before.items()
+        if own[0].recipe or key in partners or description(own[0]) in asked
+    }
 
 
 def _of_another_start(
@@ -94,7 +124,7 @@ def noise_in(nights: Sequence[Summary], base: Sequence[Row] = ()) -> Expected:
     if len({row.date for row in base}) > 1 or nights:
         known = {(night.date, night.run) for night in nights}
         own = (night for night in by_day(base) if (night.date, night.run) not in known)
-        nights = sorted((*nights, *own), key=lambda night: night.date)
+        nights = distinct((*nights, *own))
     if len(nights) < 2:
         return Expected()
     from infersweep.orchestrator.history.regression.noise import (
@@ -138,7 +168,7 @@ def compare_values(
         base, new, expected=expected, final=True, pairing=pairing, ignoring=["topology"]
     )
     changed = (f"{key}: {' -> '.join(chosen)}", *found.changed)
-    return replace(found, changed=tuple(dict.fromkeys(changed)))
+    return replace(found, changed=tuple(dict.fromkeys(changed)), baseline=f"{key}={chosen[0]}")
 
 
 def problem_of(row: Row) -> str:
@@ -151,11 +181,11 @@ def as_typed(value: object) -> str:
 
 
 def pairs_across(key: str, base: Points, new: Points) -> dict[str, str]:
-    """All else is equal. Among topologies that share the matrix, the labels tell which is which."""
+    """Pairs points that differ in that key alone. Old runs tell topologies apart only by label."""
 
     def place(row: Row) -> Hashable:
         others = sorted((k, as_typed(v)) for k, v in row.matrix.items() if k != key)
-        return row.recipe, row.workload, row.place, tuple(others)
+        return row.recipe, row.written, row.workload, row.place, tuple(others)
 
     rivals = defaultdict(list)
     for row in new.values():

@@ -51,7 +51,7 @@ def match(base: Points, new: Points) -> dict[str, str]:
         )
     )
     # Published rows have no names, only sizes and lengths.
-    pair(of_another_recipe(_description), _may_be_one)
+    pair(of_another_recipe(lambda row: (description(row), row.is_staggered)), _may_be_one)
     return pairs
 
 
@@ -79,7 +79,8 @@ def _may_be_one(a: Row, b: Row) -> bool:
     return not (a.recipe and b.recipe) or a.topology == b.topology or a.named != b.named
 
 
-def _description(row: Row) -> Hashable:
+def description(row: Row) -> Hashable:
+    """All that a published row says of its point."""
     return (
         row.model_name,
         tidy(row.system),
@@ -87,7 +88,6 @@ def _description(row: Row) -> Hashable:
         row.layout,
         row.lengths or row.workload,
         row.place,
-        row.is_staggered,
     )
 
 

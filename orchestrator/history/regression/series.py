@@ -12,6 +12,8 @@ from infersweep.orchestrator.model.metrics import METRICS
 
 Array = NDArray[np.float64]
 LEAST_SCORE = 0.01
+# Two nights are alike if they have this share of their points in common.
+ALIKE = 0.75
 
 
 class NightTable:
@@ -75,10 +77,34 @@ def middle(values: Array, axis: int) -> Array:
 
 
 def offsets(merits: Array) -> Array:
-    """How far the whole curve was from its usual place on each night, whichever points it had."""
+    """How far the curve was from its usual place on each night. Most points are to be on most."""
     if merits.shape[1] == 1:
         return merits[:, 0] - middle(merits, 0)
     nights = np.zeros(len(merits))
     for _ in range(2):
         nights = middle(merits - middle(merits - nights[:, None], 0), 1)
     return nights
+
+
+def course(merits: Array) -> Array:
+    """A curve's level on each night, against its median. Only a point's own change moves it.
+
+    Nights that have mostly the same points are levelled together. Where the points differ, the
+    level moves by as much as those that were measured before have moved since.
+    """
+    known = merits == merits
+    common, either = (join(known[1:], known[:-1]).sum(axis=1) for join in (np.minimum, np.maximum))
+    starts = (np.flatnonzero(common < ALIKE * either) + 1).tolist()
+    parts = [offsets(part) for part in np.split(merits, starts)]
+    steps = np.nan_to_num(middle(since_last(merits)[starts], 1)) if starts else ()
+    for number, step in enumerate(steps):
+        parts[number + 1] += parts[number][-1] + step - parts[number + 1][0]
+    levels: Array = np.concatenate(parts)
+    return levels - float(np.median(levels))
+
+
+def since_last(merits: Array) -> Array:
+    """Each measurement's change from the last one of the same point. NaN where there is none."""
+    nights = np.where(merits == merits, np.arange(len(merits))[:, None], 0)
+    last = np.take_along_axis(merits, np.maximum.accumulate(nights), 0)
+    return np.vstack([np.full(merits.shape[1], np.nan), merits[1:] - last[:-1]])

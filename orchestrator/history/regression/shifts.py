@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, geometric_mean, median
+from typing import NamedTuple
 
 from infersweep.orchestrator.history.regression.comparison import Change
 from infersweep.orchestrator.history.regression.expected import (
@@ -25,10 +26,24 @@ LEAST_CHANGE = 0.01
 LEAST_STEP, LEAST_DRIFT = 1.8, 1.5
 # A lone point has to fall by so many dips, or by a part of that if it stays there.
 DIPS, LASTING = 2.8, 0.5
+# What is measured only once is a sure loss from so many default deviations: for a lone point, for
+# two, and for more. Three in four of the points also have to fall by `SURE_OF_MOST`.
+SURE_ALONE, SURE_OF_TWO, SURE_OF_MORE, SURE_OF_MOST = 6, 5, 2.8, 2
+# Among many points a lone one has to fall further, by at most this much.
+SURE_AMONG_MANY = 0.5
+# So many repeats on both sides show their own noise.
+SURE_REPEATS = 3
 _WIDTH = NormalDist().inv_cdf(0.975)
 
 # The repeats of a point in the baseline, and in the new results.
 Pair = tuple[list[Row], list[Row]]
+
+
+class Doubt(NamedTuple):
+    """What a single measurement has to exceed: some of this `deviation`, and its own `margin`."""
+
+    deviation: float
+    margin: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +51,7 @@ class Shift:
     """The change of one point, between logarithms that are signed so that more is better.
 
     `own` and `shared` are variances, and `dip` is as in `Noise`. With `settled`, its level and its
-    noise come from enough nights.
+    noise come from enough nights. `doubt` is None if it was measured often enough.
     """
 
     key: str
@@ -47,15 +62,20 @@ class Shift:
     dip: float = 0
     settled: bool = False
     since: str | None = None
+    doubt: Doubt | None = None
 
 
 @dataclass(frozen=True)
 class ShiftTest:
-    """`counts` is whether the change is large enough to matter, should it be real."""
+    """`counts` is whether the change is large enough to matter, should it be real.
+
+    It is `sure` unless it rests on one measurement, and is as small as those often are by chance.
+    """
 
     change: Change
     counts: bool
     settled: bool = False
+    sure: bool = True
 
 
 def at_its_better(row: Row) -> Row:
@@ -89,10 +109,32 @@ def shifts_of(
         own, shared = noise.own * (nights * repeats[0] + repeats[1]), noise.shared * (nights + 1)
         settled = bool(level and level.nights >= 3)
         dip = noise.dip * DIPS * count**0.25 if level or expected.noise else 0
-        shift = Shift(key, base, fmean(after), own, shared, dip, settled)
+        doubt = None if expected.confirmed else _doubt((old, new), metric, noise)
+        shift = Shift(key, base, fmean(after), own, shared, dip, settled, doubt=doubt)
         yield shift
         if level and level.recent:
             yield _drift(shift, level, noise)
+
+
+def _doubt(pair: Pair, metric: str, noise: Noise) -> Doubt | None:
+    """Nights whose dips were shallower than is usual lower the deviation."""
+    if min(map(len, pair)) >= SURE_REPEATS or pair[1][0].first_metrics:
+        return None
+    calm = min(1, noise.dip / Noise.default(metric).dip)
+    margins = (side[0].metrics.get(f"{metric}_margin", 0) for side in pair)
+    return Doubt(default_deviation(metric) * math.sqrt(calm), math.log1p(math.hypot(*margins)))
+
+
+def _is_sure(shifts: Sequence[Shift], moved: float, among: int) -> bool:
+    if not (doubts := [each.doubt for each in shifts if each.doubt]):
+        return True
+    deviation, margin = map(fmean, zip(*doubts, strict=True))
+    alone = SURE_ALONE * deviation
+    alone = min(alone * math.sqrt(among), alone + SURE_AMONG_MANY)
+    least = {1: alone, 2: SURE_OF_TWO * deviation}.get(len(shifts), SURE_OF_MORE * deviation)
+    sizes = sorted(math.copysign(1, moved) * (each.new - each.base) for each in shifts)
+    is_general = sizes[len(sizes) // 4] >= SURE_OF_MOST * deviation
+    return is_general and abs(moved) >= max(least, margin / math.sqrt(len(shifts)))
 
 
 def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
@@ -104,8 +146,11 @@ def _drift(tonight: Shift, level: Level, noise: Noise) -> Shift:
     return Shift(tonight.key, level.anchor, new, own, shared, dip, tonight.settled, level.since)
 
 
-def judged(what: str, metric: str, shifts: Sequence[Shift]) -> ShiftTest:
-    """Tests the shifts by a robust mean, so that one bad point cannot fail its whole curve."""
+def judged(what: str, metric: str, shifts: Sequence[Shift], among: int) -> ShiftTest:
+    """Tests the shifts by a robust mean, so that one bad point cannot fail its whole curve.
+
+    `among` is the number of points in the sweep.
+    """
     sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
     own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
     error, reach = math.sqrt(own / count + shared), math.sqrt(own)
@@ -126,7 +171,7 @@ def judged(what: str, metric: str, shifts: Sequence[Shift]) -> ShiftTest:
         and median(abs(b - a) for a, b in values) >= least_difference(metric)
         and (count > 2 or abs(moved) * count > shifts[0].dip)
     )
-    return ShiftTest(change, counts, settled)
+    return ShiftTest(change, counts, settled, _is_sure(shifts, moved, among))
 
 
 def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[ShiftTest]:

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import product
+from operator import attrgetter
 from statistics import NormalDist, median
 
 from infersweep.orchestrator.history.regression.comparison import Change
@@ -19,12 +21,13 @@ from infersweep.orchestrator.results.rows import Row
 
 # The chance that a whole sweep with no real change raises any alarm, if its noise is Gaussian.
 FALSE_ALARMS = 0.05
+_z = attrgetter("z")
 
 
 def moved(
     shared: Mapping[str, Pair], ok: Mapping[str, Pair], pending: Set[str], expected: Expected
-) -> tuple[list[Change], list[Change]]:
-    """Every change, and those beyond the noise with the worst first.
+) -> tuple[list[Change], list[Change], list[Change]]:
+    """Every change, those beyond the noise with the worst first, and the unsure losses.
 
     A second measurement allows a lower limit. A drift is told only where no step is.
     """
@@ -38,13 +41,23 @@ def moved(
     ready = {key: pair for key, pair in ok.items() if _is_comparable(pair)}
     tests = list(_tests(whole, ready, expected, len(shared)))
     beyond: dict[tuple[str, str], Change] = {}
+    unsure = []
     for test in tests:
         change, limit = test.change, lax if expected.confirmed and test.settled else strict
         if test.counts and (change.z < -limit or (change.z > strict and not change.since)):
-            beyond.setdefault((change.what, change.metric), change)
+            if test.sure:
+                beyond.setdefault((change.what, change.metric), change)
+            elif change.z < 0:
+                unsure.append(change)
     changes, pools = [test.change for test in tests], {new[0].pool for _, new in shared.values()}
     told = _without_echoes(list(beyond.values()), changes, pools)
-    return changes, sorted(told, key=lambda change: change.z)
+    return changes, sorted(told, key=_z), sorted(_not_within(unsure, beyond.values()), key=_z)
+
+
+def _not_within(unsure: Iterable[Change], sure: Iterable[Change]) -> Iterator[Change]:
+    """A point's loss is not in doubt if that of its whole curve is sure."""
+    told = {(key, change.metric) for change in sure if change.z < 0 for key in change.keys}
+    return (each for each in unsure if not told.issuperset(product(each.keys, [each.metric])))
 
 
 def _without_echoes(
@@ -97,5 +110,5 @@ def _tests(
         together = defaultdict(list)
         for metric, shift in (each for key in keys for each in shifts[key]):
             together[metric, bool(shift.since)].append(shift)
-        yield from (judged(what, metric, alike) for (metric, _), alike in together.items())
+        yield from (judged(what, metric, alike, count) for (metric, _), alike in together.items())
         yield from of_scores(what, {key: twins[key] for key in keys if key in twins}, expected)

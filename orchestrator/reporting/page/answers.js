@@ -2,7 +2,17 @@
 
 import { subjectOf } from "./charts.js";
 import { drawTargets } from "./controls.js";
-import { action, bullets, byId, disclosure, element, fill, pointLink, table } from "./elements.js";
+import {
+  action,
+  bullets,
+  byId,
+  disclosure,
+  element,
+  fill,
+  pointLink,
+  remedyFor,
+  table,
+} from "./elements.js";
 import {
   bestOf,
   COST,
@@ -61,9 +71,24 @@ export function drawBest(view, targets, best) {
       scope,
       ruledOut > 0 && ` Left out: ${counted(ruledOut, "point")} whose twin failed.`,
     ),
+    inForce(targets).map(({ metric }) => lacking(metric, latest(view.measured))),
   );
   drawTargets(view, targets);
   drawElsewhere(view);
+}
+
+/**
+ * A point with no figure for a target cannot meet it.
+ * @param {string} metric @param {Point[]} points
+ */
+function lacking(metric, points) {
+  const without = points.filter((point) => point.value(metric) == null);
+  const hardware = unique(without.map((point) => point.hardware)).sort(inOrder);
+  const lack = metric.startsWith("cost_")
+    ? "price. Make the report with a --price for each"
+    : METRICS[metric].title;
+  const left = `Left out: ${counted(without.length, "point")} on ${hardware.join(", ")}`;
+  return without.length > 0 && element("p.bad", `${left}, with no ${lack}.`);
 }
 
 /** @param {Point} best @param {Target[]} targets */
@@ -100,7 +125,10 @@ function noAnswer(view, targets) {
   const meeting = view.measured.filter(
     (point) => !point.overloaded && meets(point, inForce(targets)),
   );
-  if (meeting.some((point) => point.unconfirmed)) return "No point has been confirmed as the best.";
+  if (meeting.some((point) => point.unconfirmed)) {
+    const isOpen = view.loads.some((point) => point.status === "pending");
+    return isOpen ? "The search has not ended." : "No point has been confirmed as the best.";
+  }
   const wanted = inForce(targets).length ? "meets the targets" : "keeps up";
   return `No point ${wanted}${meeting.length ? " and has passed its accuracy twin" : ""}.`;
 }
@@ -138,19 +166,23 @@ function drawElsewhere(view) {
 export function drawVerdicts() {
   const gated = Object.entries(DATA.runs).filter(([, { verdict }]) => verdict);
   gated.sort(([, a], [, b]) => inOrder(b.created, a.created));
-  const shown = gated.map(([run, { lines, verdict }], number) => {
+  const shown = gated.map(([run, { lines, verdict, headline, opening }], number) => {
     const failed = verdict === "worse";
+    const all = element("pre", lines.join("\n") || "Nothing differs.");
     const summary = element(
       failed ? "strong.bad" : "strong",
-      joined([RUNS.length > 1 && run, lines.at(-1)], ": "),
+      joined([RUNS.length > 1 && run, headline], ": "),
     );
     return disclosure(
       `verdict ${run}`,
       failed && !number,
       summary,
-      element("pre", lines.slice(0, -1).join("\n") || "Nothing differs."),
+      failed && element("pre", opening.join("\n")),
+      failed ? disclosure(`all of ${run}`, false, "The whole comparison", all) : all,
     );
   });
+  // The newest run's losses are the first thing on the page.
+  if (gated[0]?.[1].verdict === "worse") byId("answers").before(byId("verdict"));
   fill(
     "verdicts",
     shown.length ? shown : element("p", "There is no baseline, so nothing was gated."),
@@ -187,6 +219,7 @@ export function drawFailures() {
       summary,
       named,
       first.evidence.length > 0 && element("pre", first.evidence.join("\n")),
+      remedyFor(first),
     );
   });
   const unfinished = latest(POINTS).filter((point) =>

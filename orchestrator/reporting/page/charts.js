@@ -110,7 +110,7 @@ export const logOrLinear = (isLog) =>
   isLog ? { type: "log", nticks: 6, tickformat: ",.6~r" } : { type: "linear", rangemode: "tozero" };
 
 /** @param {string} text @param {number} width */
-function wrapped(text, width) {
+export function wrapped(text, width) {
   const lines = text.match(new RegExp(`\\S.{0,${Math.floor(width / 8)}}(?=\\s|$)|\\S+`, "g")) ?? [];
   return lines.map(plain);
 }
@@ -166,6 +166,8 @@ export function plot(chart, title, traces, { height = 430, legendTitle, ...layou
     paper_bgcolor: themed("paper"),
     plot_bgcolor: themed("paper"),
     hovermode: "closest",
+    // The reader's zoom lasts for as long as the chart shows the same thing.
+    uirevision: [title, layout.xaxis?.type, layout.yaxis?.type].join(),
     hoverlabel: { align: "left" },
     ...layout,
   };
@@ -190,14 +192,15 @@ export function plot(chart, title, traces, { height = 430, legendTitle, ...layou
  * @param {Chart} chart @param {View} view @param {Dimension} dimension
  */
 export function filterByLegend(chart, view, dimension) {
-  chart.removeAllListeners("plotly_legendclick");
-  chart.on("plotly_legendclick", ({ data, curveNumber }) => {
+  // One listener lasts, since Plotly's way to remove them leaves them in place.
+  if (!chart.onLegendClick) chart.on("plotly_legendclick", (event) => chart.onLegendClick(event));
+  chart.onLegendClick = ({ data, curveNumber }) => {
     const value = data[curveNumber].legendgroup;
-    const values = view.filters.get(dimension) ?? valuesOf(dimension, view.passing(view.main));
+    const values = view.filters.get(dimension) ?? valuesOf(dimension, view.passing(view.all));
     if ([...values].includes(value))
       choose({ [`only.${dimension.id}`]: [...values].filter((each) => each !== value) });
     return false;
-  });
+  };
 }
 
 /**
@@ -208,5 +211,11 @@ export function subjectOf(view) {
   const filters = [...view.filters.values()].map((values) =>
     values.size > 3 ? "" : [...values].join(" or "),
   );
-  return joined([view.name, ...filters, view.until && `as of ${view.until}`]);
+  const systems = unique(view.main.map((p) => joined([p.hardware, p.framework, p.variant], " ")));
+  return joined([
+    view.name,
+    systems.length === 1 && systems[0],
+    ...filters,
+    view.until && `as of ${view.until}`,
+  ]);
 }

@@ -19,9 +19,11 @@ export function drawControls(view) {
     (colour) => choose({ colour }),
   );
   byId("colour").parentNode.hidden ||= !view.loads.length;
-  const dates = view.dates.map((date, number) =>
-    number ? [date, date] : ["", `the latest (${date})`],
-  );
+  const [newest, ...older] = view.dates;
+  const earlier = unique([...older, ...(view.until ? [view.until] : [])])
+    .sort(inOrder)
+    .reverse();
+  const dates = [["", `the latest (${newest})`], ...earlier.map((date) => [date, date])];
   offer("until", dates, view.until ?? "", (until) => choose({ until: until || null }));
   const cleared = Object.fromEntries(DIMENSIONS.map(({ id }) => [`only.${id}`, null]));
   fill(

@@ -4,7 +4,7 @@ interface PageData {
   count: number;
   fields: Record<string, { values: any[]; index: number[] }>;
   repeats: Record<number, Figures[]>;
-  commands: string[];
+  commands: [process: string, line: string][];
   metrics: Record<string, Metric>;
   targets: string[];
   runs: Record<string, RunFacts>;
@@ -65,6 +65,8 @@ interface Point extends Candidate {
   status: "ok" | "failed" | "skipped" | "cancelled" | "pending" | "profiled";
   reason: string;
   evidence: string[];
+  /** Empty unless it has failed. */
+  remedy: [advice?: string, command?: string, folder?: string];
   notes: string[];
   overloaded: boolean;
   accuracy: "passed" | "failed" | "no_score" | "unchecked" | null;
@@ -72,6 +74,7 @@ interface Point extends Candidate {
   floor: number | null;
   is_twin: boolean;
   is_spared: boolean;
+  outcome_in_search: "measured" | "failed" | "stopped early" | "never started" | "not decided";
   is_sound: boolean;
   can_win: boolean;
   predicted: [metric: string, value: number][];
@@ -88,7 +91,10 @@ interface RunFacts {
   created: string;
   time: Figures;
   searched: string[];
-  verdict: "passed" | "worse" | "not_judged" | null;
+  verdict: "passed" | "worse" | "unsure" | "not_judged" | null;
+  headline: string | null;
+  /** Empty unless it has failed its gate. */
+  opening: string[];
   lines: string[];
 }
 
@@ -114,6 +120,10 @@ interface TrendChange {
   until: string;
   run: string;
   change: number;
+  base: number;
+  new: number;
+  before: string;
+  points: { pace: string }[];
   worse: boolean;
   changed: string[];
   pace: string | null;

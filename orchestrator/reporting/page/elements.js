@@ -19,13 +19,13 @@ export function element(selector, ...rest) {
   const made = document.createElement(tag);
   made.classList.add(...classes);
   if (rest[0]?.constructor === Object) Object.assign(made, rest.shift());
-  made.append(...rest.flat(2).filter(isContent));
+  made.append(...rest.flat(4).filter(isContent));
   return made;
 }
 
 /** @param {string} id @param {...Child} children */
 export const fill = (id, ...children) =>
-  byId(id).replaceChildren(...children.flat(2).filter(isContent));
+  byId(id).replaceChildren(...children.flat(4).filter(isContent));
 /** @param {Child} text @param {() => void} onclick */
 export const action = (text, onclick) => element("button.link", { onclick }, text);
 /** @param {Point} point */
@@ -126,3 +126,14 @@ export function once(name, inputs, draw) {
   drawnFor.set(name, key);
   draw();
 }
+
+/**
+ * What to do about a point that has failed, and where its logs are.
+ * @param {Point} point
+ */
+export const remedyFor = ({ remedy: [advice, command, folder] }) =>
+  advice && [
+    element("p", `What to do: ${advice}.`),
+    element("p.quiet", "The logs are in ", element("code", folder), ". To print them:"),
+    element("pre", command),
+  ];

@@ -40,9 +40,9 @@ function draw() {
     drawTrend(view);
     drawSearch(view, best);
   });
-  once("panel", [point?.number, look], () => drawPanel(point));
   drawContents();
   if (focused) byId(focused)?.focus({ preventScroll: true });
+  once("panel", [point?.number, look], () => drawPanel(point));
 }
 
 function drawContents() {

@@ -6,6 +6,8 @@ import {
   DATA,
   DIMENSIONS,
   hasFailedTwin,
+  inForce,
+  isOk,
   LOADS,
   latest,
   METRICS,
@@ -13,6 +15,7 @@ import {
   THROUGHPUT,
   unverifiedLeader,
 } from "./points.js";
+import { meets } from "./ranking.js";
 import { change, tenths, unique } from "./text.js";
 
 /** @param {View} view @param {Target[]} targets */
@@ -107,7 +110,23 @@ function effectOn(metric, pairs) {
 function bestCell(points, targets) {
   const best = bestOf(points, targets);
   const shown = best ?? unverifiedLeader(points, targets);
-  if (!shown) return points.some(hasFailedTwin) ? "twin failed" : points.length > 0 && "none";
+  if (!shown) return points.length > 0 && whyNone(points, targets);
   const link = pointLink(shown, tenths(shown.value(THROUGHPUT) ?? 0));
-  return [link, !best && element("span.quiet", " (accuracy not checked)")];
+  return [
+    link,
+    !best &&
+      element("span.quiet", hasFailedTwin(shown) ? " (twin failed)" : " (accuracy not checked)"),
+  ];
+}
+
+/** @param {Point[]} points @param {Target[]} targets */
+function whyNone(points, targets) {
+  const measured = points.filter(isOk);
+  if (!measured.length)
+    return points.some((point) => point.status === "failed") ? "failed" : "not measured";
+  const steady = measured.filter((point) => !point.overloaded);
+  const meeting = steady.filter((point) => meets(point, inForce(targets)));
+  if (!steady.length) return "overloaded";
+  if (!meeting.length) return "misses the targets";
+  return meeting.some(hasFailedTwin) ? "twin failed" : "not confirmed";
 }

@@ -1,7 +1,7 @@
 // One point in full: what bound it, its timeline, its metrics, its notes and its commands.
 
 import { axis, lookOf, plain, plot, themed } from "./charts.js";
-import { bullets, byId, element, fill, pointLink, table } from "./elements.js";
+import { bullets, byId, element, fill, pointLink, remedyFor, table } from "./elements.js";
 import {
   DATA,
   INTERACTIVITY,
@@ -38,14 +38,23 @@ const OF_PROCESSES = {
   frontend: "Frontend's CPU spent (0 to 1)",
 };
 const STRIP_HEIGHT = 92;
+/** What had the keyboard before the panel opened, and gets it back. @type {any} */
+let opener;
 
 /** @param {Point | undefined} point */
 export function drawPanel(point) {
   const panel = byId("picked");
   for (const chart of panel.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
+  const wasOpen = !panel.hidden;
+  if (!wasOpen) opener = document.activeElement;
   panel.hidden = !point;
-  if (!point) return panel.replaceChildren();
+  if (!point) {
+    panel.replaceChildren();
+    if (wasOpen) opener?.focus({ preventScroll: true });
+    return;
+  }
   const { bound, timeline } = DATA.courses[point.number] ?? {};
+  const system = joined([point.hardware, point.framework, point.variant], " ");
   const chart = element("div", { id: "timeline" });
   const predicted = point.predicted.map(
     ([metric, value]) => `${labelOf(metric)}: ${figure(value)}`,
@@ -56,13 +65,17 @@ export function drawPanel(point) {
     element("h2", nameOf(point)),
     element(
       "p.quiet",
-      joined([point.view, point.run, point.date, point.image, point.id && `id ${point.id}`], " · "),
+      joined(
+        [point.view, system, point.run, point.date, point.image, point.id && `id ${point.id}`],
+        " · ",
+      ),
     ),
     element(
       point.status === "failed" ? "p.bad" : "p",
       joined([capital(statusOf(point)), point.reason], ": "),
     ),
     point.evidence.length > 0 && element("pre", point.evidence.join("\n")),
+    remedyFor(point),
     bound && element("p.bound", bound),
     part("Notes", bullets(point.notes)),
     part("Predicted, and not measured", bullets(predicted)),
@@ -72,11 +85,12 @@ export function drawPanel(point) {
     part(
       "Commands",
       point.commands.length
-        ? point.commands.map((number) => copyable(DATA.commands[number]))
+        ? point.commands.map((number) => copyable(...DATA.commands[number]))
         : element("p.quiet", "None is on record."),
     ),
   );
   panel.scrollTop = 0;
+  panel.focus({ preventScroll: true });
   if (timeline) drawTimeline(chart, point, timeline);
 }
 
@@ -134,8 +148,8 @@ function otherResults(point) {
   return all.length > 1 && table(columns, all);
 }
 
-/** @param {string} command */
-function copyable(command) {
+/** @param {string} process @param {string} command */
+function copyable(process, command) {
   const text = element("pre", command);
   const button = element("button", { onclick: () => copy() }, "Copy");
   // Selecting works on a page that plain HTTP has served too, which gets no clipboard.
@@ -143,7 +157,8 @@ function copyable(command) {
     getSelection()?.selectAllChildren(text);
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   }
-  return element("div.command", text, button);
+  const label = process === "client" ? "The client" : `The server's process ${process}`;
+  return [element("p.quiet", label), element("div.command", text, button)];
 }
 
 /**

@@ -55,7 +55,11 @@ export const hasFailedTwin = (point) =>
 
 /** @param {Point} point */
 export function statusOf(point) {
-  const status = point.is_spared ? "spared" : point.overloaded ? "overloaded" : point.status;
+  const status = point.is_spared
+    ? point.outcome_in_search
+    : point.overloaded
+      ? "overloaded"
+      : point.status;
   return hasFailedTwin(point) ? `${status} (twin failed)` : status;
 }
 

@@ -1,32 +1,34 @@
 // What a run has spent its GPUs on: the points of its search, and its GPU time.
 
-import { axis, lookOf, plain, plot, subjectOf, themed, traceOf } from "./charts.js";
+import { axis, lookOf, plot, subjectOf, themed, traceOf, wrapped } from "./charts.js";
 import { PACE_AXIS, paceLabel } from "./curves.js";
 import { bullets, byId, element, fill, reveal, table } from "./elements.js";
 import { DATA, isOk, latest } from "./points.js";
-import { capital, tenths, unique, whole } from "./text.js";
+import { capital, counted, grouped, tenths, unique, whole } from "./text.js";
 
 const OUTCOMES = {
-  Measured: { symbol: "circle", theme: "accent", holds: isOk },
-  Failed: { symbol: "x", theme: "bad", holds: (point) => point.status === "failed" },
-  Spared: { symbol: "circle-open", theme: "quiet", holds: (point) => point.is_spared },
-  "Not decided": {
-    symbol: "square-open",
-    theme: "quiet",
-    holds: (point) => ["pending", "cancelled"].includes(point.status),
-  },
+  measured: { symbol: "circle", theme: "accent" },
+  failed: { symbol: "x", theme: "bad" },
+  "stopped early": { symbol: "circle-cross-open", theme: "accent" },
+  "never started": { symbol: "circle-open", theme: "quiet" },
+  "not decided": { symbol: "square-open", theme: "quiet" },
 };
 
 /** @param {View} view @param {Point | undefined} best */
 export function drawSearch(view, best) {
-  const points = latest(view.loads.filter((point) => point.is_searched));
+  const searched = latest(view.loads.filter((point) => point.is_searched));
+  // A point that was measured in one repeat, and failed in another, has failed.
+  const repeats = grouped(searched, (point) => `${point.run} ${point.question}`).values();
+  const points = [...repeats].map((own) => own.find((point) => !isOk(point)) ?? own[0]);
   if (!reveal("search", points.length > 0)) return;
   const outcomes = Object.entries(OUTCOMES)
-    .map(([name, how]) => ({ name, ...how, own: points.filter(how.holds) }))
+    .map(([name, how]) => ({
+      name,
+      ...how,
+      own: points.filter((point) => point.outcome_in_search === name),
+    }))
     .filter(({ own }) => own.length);
-  const tally = outcomes
-    .map(({ name, own }) => `${whole(own.length)} ${name.toLowerCase()}`)
-    .join(", ");
+  const tally = outcomes.map(({ name, own }) => `${whole(own.length)} ${name}`).join(", ");
   const said = unique(points.map((point) => point.run)).flatMap(
     (run) => DATA.runs[run]?.searched ?? [],
   );
@@ -34,7 +36,7 @@ export function drawSearch(view, best) {
     "searched",
     element(
       "p",
-      `Points of this workload: ${tally}. Click a spared point for what was predicted, and why it was left.`,
+      `${counted(points.length, "point")} in this chart: ${tally}. Click one that was not measured to see why.`,
     ),
     bullets(said.map(capital)),
   );
@@ -47,19 +49,20 @@ export function drawSearch(view, best) {
       hovertemplate: `%{text}<br>${name}<extra></extra>`,
     });
   const traces = outcomes.map(({ name, own, symbol, theme }) =>
-    trace(name, own, { symbol, size: 10, color: themed(theme) }),
+    trace(capital(name), own, { symbol, size: 10, color: themed(theme) }),
   );
   if (best && points.includes(best))
     traces.push(trace("Best", [best], { symbol: "star-open", size: 22, color: themed("ink") }));
-  const names = rows.map((curve) =>
-    plain(points.find((point) => point.curve === curve)?.topology ?? ""),
-  );
-  plot(byId("search"), `${subjectOf(view)}: measured and spared`, traces, {
-    height: 110 + 26 * rows.length,
+  // Long labels are wrapped, or they would leave no room for the chart.
+  const room = byId("search").clientWidth / 3;
+  const names = rows.map((curve) => wrapped(curve, room));
+  const lines = Math.max(...names.map((name) => name.length));
+  plot(byId("search"), `${subjectOf(view)}: the points of the search`, traces, {
+    height: 110 + (10 + 16 * lines) * rows.length,
     xaxis: axis(paceLabel(points), PACE_AXIS),
     yaxis: axis("", {
       tickvals: rows.map((_, row) => row),
-      ticktext: names,
+      ticktext: names.map((name) => name.join("<br>")),
       range: [rows.length - 0.5, -0.5],
       zeroline: false,
     }),

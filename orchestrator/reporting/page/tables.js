@@ -148,15 +148,16 @@ export function drawTable(view, targets) {
     "count",
     `${counted(saved.length, rows.length ? "point" : "score")}. The file has every metric.`,
   );
-  byId("csv").onclick = () => download(`${view.name.replace(/[^\w.]+/g, "-")}.csv`, asCsv(saved));
+  byId("csv").onclick = () => download(view.name, saved);
 }
 
 /** @param {Point[]} points */
 function asCsv(points) {
   const keys = unique(points.flatMap((point) => [...point.matrix.keys()]));
   const metrics = metricsOf(points);
+  const fields = points.some((point) => point.is_twin) ? [...CSV_FIELDS, "floor"] : CSV_FIELDS;
   const headings = [
-    ...CSV_FIELDS,
+    ...fields,
     "status",
     ...keys.map((key) => `matrix.${key}`),
     ...metrics,
@@ -164,7 +165,7 @@ function asCsv(points) {
     "notes",
   ];
   const cellsOf = (point) => [
-    ...CSV_FIELDS.map((field) => point[field]),
+    ...fields.map((field) => point[field]),
     point.status,
     ...keys.map((key) => point.matrix.get(key)),
     ...metrics.map((metric) => point.value(metric)),
@@ -186,11 +187,11 @@ function csvCell(value) {
   return /[",\r\n]/.test(inert) ? `"${inert.replaceAll('"', '""')}"` : inert;
 }
 
-/** @param {string} name @param {string} text */
-function download(name, text) {
+/** @param {string} name @param {Point[]} points */
+function download(name, points) {
   element("a", {
-    download: name,
-    href: URL.createObjectURL(new Blob([text], { type: "text/csv" })),
+    download: `${name.replace(/[^\w.]+/g, "-")}.csv`,
+    href: URL.createObjectURL(new Blob([asCsv(points)], { type: "text/csv" })),
   }).click();
 }
 
@@ -225,6 +226,7 @@ export function drawAccuracy(view) {
   const lowestFirst = twins.toSorted(
     (a, b) => inOrder(a.workload, b.workload) || score(a) - score(b),
   );
+  byId("scores-csv").onclick = () => download(`${twins[0].model} scores`, lowestFirst);
   const caption = `${counted(twins.length, "score")} of ${twins[0].model}, the lowest first. The bar is one standard error each way, and the upright line is the floor.`;
   fill(
     "twins",

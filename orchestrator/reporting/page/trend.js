@@ -12,9 +12,19 @@ import {
   themed,
 } from "./charts.js";
 import { CROWD } from "./curves.js";
-import { action, byId, element, fill, metricChoices, offer, reveal, table } from "./elements.js";
-import { DATA, dimensionCalled, METRICS, POINTS, THROUGHPUT } from "./points.js";
-import { capital, change, counted, grouped, inOrder, joined } from "./text.js";
+import {
+  action,
+  byId,
+  element,
+  fill,
+  metricChoices,
+  offer,
+  pointLink,
+  reveal,
+  table,
+} from "./elements.js";
+import { DATA, dimensionCalled, isOk, METRICS, POINTS, THROUGHPUT } from "./points.js";
+import { capital, change, counted, figure, grouped, inOrder, joined } from "./text.js";
 import { among, choose, View } from "./view.js";
 
 const TURNS_LABELLED = 12;
@@ -24,6 +34,23 @@ const TURNS_LABELLED = 12;
  * @param {string} run @param {string} date
  */
 const whenOf = (run, date) => DATA.runs[run]?.created.slice(0, 19) ?? date;
+
+const ON_DAYS = grouped(
+  DATA.trends.length ? POINTS : [],
+  (point) => `${point.series} ${point.run} ${point.date}`,
+);
+
+/**
+ * The point of a curve that a click on one of its days opens: that at `pace`, or else its highest.
+ * @param {TrendLine} line @param {string} run @param {string} date @param {string} [pace]
+ */
+function pointOn(line, run, date, pace) {
+  const own = ON_DAYS.get(`${POINTS[line.point].series} ${run} ${date}`)?.filter(isOk) ?? [];
+  return own.find((point) => point.pace === pace) ?? own.toSorted((a, b) => b.level - a.level)[0];
+}
+
+/** @param {LineChange} turn */
+const pointOf = ({ line, run, date, points }) => pointOn(line, run, date, points.at(-1)?.pace);
 
 /** @param {View} view */
 export function drawTrend(view) {
@@ -79,6 +106,7 @@ function trendTrace(name, lines, look, metric) {
     legendgroup: name,
     x: along((line, day) => whenOf(line.runs[day], line.dates[day])),
     y: along((line, day) => line.values[day]),
+    customdata: along((line, day) => pointOn(line, line.runs[day], line.dates[day])?.number),
     text: along((line, day) => `${plain(POINTS[line.point].curve)}<br>${line.dates[day]}`),
     mode:
       lines.reduce((days, line) => days + line.dates.length, 0) > CROWD / 4
@@ -98,6 +126,13 @@ const turnText = (turn) =>
     turn.pace && `only at ${turn.pace}`,
   ]);
 
+/** @param {TrendChange} turn */
+function valuesText(turn) {
+  const paces = turn.points.map(({ pace }) => pace).filter((pace) => pace !== "None");
+  const values = `${figure(turn.base)} on ${turn.before} to ${figure(turn.new)}`;
+  return joined([values, paces.length > 0 && `at ${paces.join(", ")}`]);
+}
+
 /** @param {LineChange[]} turns @param {boolean} worse @param {boolean} isLabelled */
 function turnTrace(turns, worse, isLabelled) {
   const dayOf = ({ line, run, date }) =>
@@ -107,11 +142,13 @@ function turnTrace(turns, worse, isLabelled) {
     meta: "turns",
     x: turns.map((turn) => whenOf(turn.run, turn.date)),
     y: turns.map((turn) => turn.line.values[dayOf(turn)]),
+    customdata: turns.map((turn) => pointOf(turn)?.number),
     text: turns.map((turn) => change(turn.change)),
     hovertext: turns.map((turn) =>
       [
         POINTS[turn.line.point].curve,
         `${turn.date}: ${turnText(turn)}`,
+        valuesText(turn),
         ...turn.changed.slice(0, 5),
       ]
         .map(plain)
@@ -133,7 +170,11 @@ function turnTrace(turns, worse, isLabelled) {
 /** @param {LineChange[]} turns @param {number} curves */
 function drawTurns(turns, curves) {
   const columns = [
-    { heading: "Date", kind: "whole", cell: (turn) => turn.date },
+    {
+      heading: "Date",
+      kind: "whole",
+      cell: (turn) => (pointOf(turn) ? pointLink(pointOf(turn), turn.date) : turn.date),
+    },
     {
       heading: "Configuration",
       kind: "wide",
@@ -150,6 +191,7 @@ function drawTurns(turns, curves) {
           `${turnText(turn)} (${turn.worse ? "worse" : "better"})`,
         ),
     },
+    { heading: "From and to", cell: valuesText },
     {
       heading: "What changed with it",
       cell: (turn) =>

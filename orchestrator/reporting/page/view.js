@@ -9,6 +9,7 @@ import {
   latest,
   METRICS,
   metricsOf,
+  POINTS,
   THROUGHPUT,
   VIEWS,
   valuesOf,
@@ -17,6 +18,13 @@ import { figure, joined, unique } from "./text.js";
 
 export const MOST_COLOURS = 48;
 const FEW = 8;
+/** The newest first. @param {Point[]} points */
+const datesOf = (points) =>
+  unique(points.map((point) => point.date))
+    .filter(Boolean)
+    .sort()
+    .reverse();
+const DATES = datesOf(POINTS);
 export const link = () => new URLSearchParams(location.hash.slice(1));
 
 /**
@@ -103,11 +111,8 @@ export class View {
     const loads = this.all.filter((point) => !point.is_twin);
     this.main = loads.length ? loads : this.all;
     this.filters = this.#filters();
-    this.dates = unique(this.main.map((point) => point.date))
-      .filter(Boolean)
-      .sort()
-      .reverse();
-    this.until = this.dates.slice(1).find((date) => date === params.get("until"));
+    this.dates = datesOf(this.main);
+    this.until = DATES.find((date) => date === params.get("until"));
     this.colours = this.#colours();
     this.colour = dimensionCalled(
       among(
@@ -160,12 +165,13 @@ export class View {
     ];
   }
 
+  // They hold in every view, even one that has none of their values.
   #filters() {
     /** @type {Map<Dimension, Set<string>>} */
     const filters = new Map();
     for (const dimension of DIMENSIONS) {
       const typed = this.params.getAll(`only.${dimension.id}`);
-      const offered = typed.length ? valuesOf(dimension, this.main) : [];
+      const offered = typed.length ? valuesOf(dimension, POINTS) : [];
       const values = offered.filter((value) => typed.includes(value));
       if (values.length) filters.set(dimension, new Set(values));
     }
