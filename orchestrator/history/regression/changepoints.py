@@ -39,18 +39,20 @@ def moves(values: Array, deviation: float, least: float) -> list[Move]:
 def despiked(series: Array, deviation: float, stands: Callable[[int], bool]) -> Array:
     """The series without accidents: values that were gone again after one night.
 
-    A value is none if it `stands`, or if it is also there two nights away. The last night is taken
-    for one unless it is further out than any that has gone again.
+    A value is none if it `stands`, or if it is also there two nights away in a series with no
+    other accident. The last night is taken for one unless it is further out than any of them.
     """
     values, limit = series.copy(), LIMIT * deviation
     if len(series) < 3:
         return values
     values[1:-1] = np.sort([series[:-2], series[1:-1], series[2:]], axis=0)[1]
-    for at in np.flatnonzero(np.abs(series - values) > limit).tolist():
+    odd = np.flatnonzero(np.abs(series - values) > limit).tolist()
+    for at in odd:
         usual = float(np.median([values[at - 1], series[at], series[at + 1]]))
         away = abs(series[at] - usual)
         others = (series[n] for n in (at - 2, at + 2) if 0 <= n < len(series))
         is_back = any(abs(other - series[at]) < away / 4 for other in others)
+        is_back &= away > 2 * limit and odd[-1] - odd[0] <= 2
         values[at] = series[at] if away <= limit or is_back or stands(at) else usual
     # Nothing comes before the first night, to show whether it was an accident.
     spikes = float(np.abs(series - values).max())

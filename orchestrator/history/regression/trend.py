@@ -26,6 +26,8 @@ from infersweep.orchestrator.results.rows import STAGGERED, TOGETHER
 
 # In default deviations: the least change of a curve, and of a point that leaves its curve.
 LEAST, LEAST_ALONE = 1.25, 5
+# The points themselves have to show this share of that, since a week of them has more noise.
+SHOWN = 0.6
 # A point has to stay away from its curve for so many nights, or days.
 ALONE_NIGHTS = 5
 # A point's value on each side of a change is its median over so many days.
@@ -126,7 +128,7 @@ class _Curve:
         of_all = dict(self._changes(whole, np.arange(len(whole)), columns, LEAST))
         turns = list(of_all.values())
         for column in columns if len(columns) > 1 else ():
-            turns += self._alone(column, list(of_all))
+            turns += self._alone(column, whole, list(of_all))
         dates = [night.date for night, _ in self.nights]
         runs = [night.run for night, _ in self.nights]
         return Line(self.name, self.metric, dates, np.expm1(self._sign * whole), turns, runs)
@@ -144,16 +146,19 @@ class _Curve:
         """Whether each night has the settings of the night before."""
         return np.array([True, *(a == b for (_, a), (_, b) in pairwise(self.nights))])
 
-    def _alone(self, column: int, of_all: Sequence[Span]) -> Iterator[TrendChange]:
+    def _alone(self, column: int, whole: Array, of_all: Sequence[Span]) -> Iterator[TrendChange]:
         """A point's lasting changes that are not its curve's. Lone points dip far more often."""
         rows = np.flatnonzero(np.isfinite(self.merits[:, column]))
         found = dict(self._changes(self.merits[rows, column], rows, [column], LEAST_ALONE))
+        least = SHOWN * LEAST_ALONE * default_deviation(self.metric)
         edges = [0, *(first for _, first, _ in found), len(self.nights)]
         for number, ((before, first, last), turn) in enumerate(found.items()):
             start, end = edges[number], edges[number + 2]
             is_sure = end == len(self.nights) and self.twice[rows[-1], column]
             lasts = is_sure or (self._lasts(start, first) and self._lasts(first, end))
-            if lasts and not any(before < b and a <= last for _, a, b in of_all):
+            apart = self.merits[:, column] - whole
+            leaves = abs(np.nanmedian(apart[last:end]) - np.nanmedian(apart[start:first])) >= least
+            if lasts and leaves and not any(before < b and a <= last for _, a, b in of_all):
                 yield replace(turn, pace=self.paces[column])
 
     def _lasts(self, start: int, end: int) -> bool:
@@ -188,7 +193,8 @@ class _Curve:
         chosen = quiet if quiet.mean() >= 0.25 else np.full(len(quiet), True)
         count, seen = int(chosen.sum()), 0.0
         if count > 2:  # Two steps cannot tell which of them is the noise.
-            steps = np.diff(series), steps_of(series[:, None])[:, 0]
+            # Several steps one way would pass for a slope, and leave noise where there is none.
+            steps = steps_of(series[:, None])[:, 0], 2 * np.diff(series)
             seen = min(variance_of(each[chosen], self.metric, count // 2) for each in steps)
         usual = (default_deviation(self.metric) / 2) ** 2
         return math.sqrt((PRIOR_WEIGHT * usual + count * seen) / (PRIOR_WEIGHT + count))
@@ -209,8 +215,8 @@ class _Curve:
         way = math.copysign(1, move.size)
         sizes = [way * (side.new - side.base) for side in sides]
         apart = (abs(math.exp(self._sign * s.new) - math.exp(self._sign * s.base)) for s in sides)
-        is_large = fmean(sizes) >= least and median(apart) >= least_difference(self.metric)
-        return is_large and median(sizes) >= least / 2
+        is_large = fmean(sizes) >= SHOWN * least and median(apart) >= least_difference(self.metric)
+        return is_large and median(sizes) >= SHOWN * least / 2
 
     def _turn(self, span: Span, sides: Mapping[str, _Sides]) -> TrendChange:
         before, first, last = (self.nights[row] for row in span)
