@@ -49,8 +49,9 @@ def opening(comparison: Comparison, run: Path) -> Iterator[str]:
     yield one_line(f"{run.name} is worse than its baseline {comparison.baseline}".strip())
     of_curves = {(key, c.metric) for c in comparison.regressions if c.points > 1 for key in c.keys}
     apart = (c for c in comparison.regressions if (c.what, c.metric) not in of_curves)
-    sections = {name: getattr(comparison, name) for name in (*_FAILING, "changed")}
+    sections = {name: getattr(comparison, name) for name in _FAILING}
     sections["regressions"] = sorted(apart, key=lambda change: change.metric != THROUGHPUT)
+    sections["changed"] = comparison.changed or ["nothing on record"]
     for name, entries in sections.items():
         more = [f"and {len(entries) - MOST_AT_THE_TOP} more"] * (len(entries) > MOST_AT_THE_TOP)
         yield from _section(name, [*entries[:MOST_AT_THE_TOP], *more])

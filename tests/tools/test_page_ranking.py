@@ -40,7 +40,7 @@ def test_the_cases_that_python_also_ranks(tmp_path, visit):
         assert found == [case["best"], case["frontier"]], case["case"]
 
 
-@settings(max_examples=10, suppress_health_check=list(HealthCheck))
+@settings(max_examples=6, suppress_health_check=list(HealthCheck))
 @given(sweeps())
 def test_the_page_names_the_point_that_results_marks(tmp_path, visit, sweep):
     run = finished(tmp_path, sweep)

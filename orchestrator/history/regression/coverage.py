@@ -12,7 +12,7 @@ from infersweep.orchestrator.history.regression.comparison import (
 )
 from infersweep.orchestrator.history.regression.expected import MAIN, SCORE, Expected, gated_for
 from infersweep.orchestrator.history.regression.shifts import Pair, is_overloaded
-from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.metrics import THROUGHPUT, figure_text
 from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.results.rows import Row
 
@@ -111,7 +111,9 @@ class Coverage:
         for metric in (SCORE,) if new.is_twin else gated_for([old, new]):
             had, has = (_is_usable(metric, x) for x in (before, after))
             if not has and (metric == THROUGHPUT or (had and metric in needed)):
-                self._lose(new, LossCode.NO_FIGURE, f"{metric} is {after.get(metric, 'absent')}")
+                was = f", and was {figure_text(before[metric])}" if had else ""
+                gone = f"{metric} is {after.get(metric, 'absent')}{was}"
+                self._lose(new, LossCode.NO_FIGURE, gone)
             elif had != has:
                 self._note(new, f"{metric} is not compared, since one side has none")
         for target in () if new.is_twin else targets:
