@@ -1,7 +1,6 @@
 """Answers from several runs, or from published results: reports, comparisons, trends, backtests."""
 
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from infersweep.orchestrator.history.nights import KEPT, load_nights
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import OTHER_START, Comparison, Verdict
 from infersweep.orchestrator.history.regression.shifts import SURE_REPEATS
-from infersweep.orchestrator.history.summaries import Summary
+from infersweep.orchestrator.history.summaries import Summary, is_day
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import METRICS, THROUGHPUT
 from infersweep.orchestrator.model.prices import parse_prices
@@ -212,7 +211,7 @@ def trend(
 
 def _check_nights(nights: Sequence[Summary], metrics: Sequence[str]) -> None:
     for night in nights:
-        if not re.fullmatch(r"\d{4}-\d\d-\d\d", night.date):
+        if not is_day(night.date):
             found = f"the `date` {night.date}" if night.date else "no `date`"
             raise refuse(Where(night.run), f"a row has {found}; give each one, like 2026-06-14")
     known = {name for night in nights for name in night.metrics if name in METRICS}

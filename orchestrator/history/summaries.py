@@ -1,8 +1,10 @@
 """The little that later runs need to know of a run. New fields need defaults."""
 
+import datetime
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from infersweep.orchestrator.history.regression.expected import SCORE, gated_for
 from infersweep.orchestrator.model.metrics import THROUGHPUT
@@ -148,3 +150,12 @@ def _marks(night: Summary) -> Iterator[object]:
     for row, (curve, pace) in enumerate(zip(night.curve, night.pace, strict=True)):
         figures = (f"{column[row]:.5g}" for column in columns if column[row] is not None)
         yield night.curves[curve].series, pace, *figures
+
+
+@cache
+def is_day(text: str) -> bool:
+    """Whether a row's `date` is one that can be put in order. A file may have any text there."""
+    try:
+        return datetime.date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False

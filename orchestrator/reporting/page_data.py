@@ -1,6 +1,5 @@
 """All that the report's page is given. It filters and ranks by itself, since a reader decides."""
 
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Any, Self
 from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
 from infersweep.orchestrator.history.regression.comparison import Comparison
 from infersweep.orchestrator.history.regression.gate import as_typed, pairs_across
-from infersweep.orchestrator.history.summaries import by_day
+from infersweep.orchestrator.history.summaries import by_day, is_day
 from infersweep.orchestrator.model.metrics import METRICS, metric_called
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import verdict
@@ -194,7 +193,7 @@ def _courses(
 
 def _trends(rows: Sequence[Row], points: Sequence[Row]) -> Iterator[dict[str, Any]]:
     """Each line has the latest point of its curve, by which it is filtered and named."""
-    dated = [row for row in rows if re.fullmatch(r"\d{4}-\d\d-\d\d", row.date)]
+    dated = [row for row in rows if is_day(row.date)]
     if len({(row.date, row.run) for row in dated}) < 2:
         return
     from infersweep.orchestrator.history.regression.trend import (

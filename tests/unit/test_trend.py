@@ -81,6 +81,8 @@ def test_trend_of_published_rows_names_the_image_and_draws_a_chart(project):
     assert "no `ttft`" in project.cli("trend", "a.json", "--metric", "ttft", status=2).stderr
     project.write("a.json", json.dumps([{**rows[0], "date": None}]))
     assert "a row has no `date`" in project.cli("trend", "a.json", status=2).stderr
+    with pytest.raises(infersweep.InputError, match="the `date` 2026-13-01"):
+        infersweep.trend(project.write("a.json", json.dumps([{**rows[0], "date": "2026-13-01"}])))
 
 
 def changes_in(nights, images=None, twice=()):
@@ -128,6 +130,11 @@ def test_a_break_its_revert_and_its_return_are_three_steps(broken, known):
     ]
     if "images" in known:
         assert [c.changed for c in found if c.worse] == [("image: a -> b",)] * 2
+
+
+def test_a_step_whose_first_night_dips_further_has_its_lasting_size():
+    (step,) = changes_in([{1: value} for value in (*[50] * 8, 20, *[40] * 8)])
+    assert (step.date, step.base, step.new) == (day(8), pytest.approx(50), pytest.approx(40))
 
 
 @pytest.mark.parametrize("tail", [(38,), (30,), (38, 38, 38), (30, 30, 30)])

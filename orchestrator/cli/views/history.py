@@ -28,7 +28,7 @@ def _changes(turns: Sequence["TrendChange"]) -> Iterator[str]:
         yield one_line(f"{date} ({run}): {curve}")
         for turn in own:
             span = f" until {turn.until}" if turn.kind == "drift" else ""
-            paces = ", ".join(point.pace for point in turn.points if point.pace != "None")
+            paces = ", ".join(point.pace for point in turn.points if point.pace)
             at = f", {'only ' * bool(turn.pace)}at {paces}" * bool(paces)
             values = f"from {figure_text(turn.base)} on {turn.before} to {figure_text(turn.new)}"
             size = f"{turn.change:+.1%} ({'worse' if turn.worse else 'better'})"

@@ -15,6 +15,7 @@ from infersweep.orchestrator.history.regression import matching
 from infersweep.orchestrator.history.regression.changepoints import LIMIT, Move, despiked, moves
 from infersweep.orchestrator.history.regression.expected import (
     PRIOR_WEIGHT,
+    SCORE,
     default_deviation,
     least_difference,
 )
@@ -36,7 +37,9 @@ WEEK = 7
 
 @dataclass(frozen=True)
 class PointChange:
-    pace: str
+    """An accuracy twin has no `pace`."""
+
+    pace: str | None
     base: float
     new: float
 
@@ -188,7 +191,7 @@ class _Curve:
 
     def _deviation(self, series: Array, rows: NDArray[np.intp]) -> float:
         """That of one night. Steps that have a known cause tell it only if most have one."""
-        once = ~self.twice[rows].any(axis=1)
+        once = self.twice[rows].sum(axis=1) == 0
         quiet = self._is_quiet[rows[1:]] & once[1:] & once[:-1]
         chosen = quiet if quiet.mean() >= 0.25 else np.full(len(quiet), True)
         count, seen = int(chosen.sum()), 0.0
@@ -220,9 +223,10 @@ class _Curve:
 
     def _turn(self, span: Span, sides: Mapping[str, _Sides]) -> TrendChange:
         before, first, last = (self.nights[row] for row in span)
+        sign, has_pace = self._sign, self.metric != SCORE
         points = tuple(
-            PointChange(pace, math.exp(self._sign * side.base), math.exp(self._sign * side.new))
-            for pace, side in sides.items()
+            PointChange(pace if has_pace else None, math.exp(sign * base), math.exp(sign * new))
+            for pace, (base, new, _) in sides.items()
         )
         base, new = geometric_mean(p.base for p in points), geometric_mean(p.new for p in points)
         # A loss may be accepted on any of the red nights that follow it.
@@ -255,11 +259,12 @@ def _sides(
     Each side is a median over a week, between the changes at `start` and `end`. A point that has
     none there has its last measurement before the move.
     """
-    sides = {}
+    sides, sound = {}, np.flatnonzero((merits == merits).any(axis=1))
+    last = sound[sound >= move.last][:1]  # The move's own last night may have been an accident.
     for column, values in enumerate(merits.T):
         rows = np.flatnonzero(values == values)
         before, after = rows[rows < move.first], rows[(rows >= move.last) & (rows < end)]
-        if before.size and after.size and (after[0] == move.last or move.first < move.last):
+        if before.size and after.size and (after[0] in last or move.first < move.last):
             week = before[(before >= start) & (days[before] >= days[move.first] - WEEK)]
             base = np.median(values[week if week.size else before[-1:]])
             new = np.median(values[after[days[after] < days[after[0]] + WEEK]])

@@ -123,7 +123,7 @@ interface TrendChange {
   base: number;
   new: number;
   before: string;
-  points: { pace: string }[];
+  points: { pace: string | null }[];
   worse: boolean;
   changed: string[];
   pace: string | null;

@@ -42,7 +42,7 @@ const ON_DAYS = grouped(
 
 /**
  * The point of a curve that a click on one of its days opens: that at `pace`, or else its highest.
- * @param {TrendLine} line @param {string} run @param {string} date @param {string} [pace]
+ * @param {TrendLine} line @param {string} run @param {string} date @param {string | null} [pace]
  */
 function pointOn(line, run, date, pace) {
   const own = ON_DAYS.get(`${POINTS[line.point].series} ${run} ${date}`)?.filter(isOk) ?? [];
@@ -128,7 +128,7 @@ const turnText = (turn) =>
 
 /** @param {TrendChange} turn */
 function valuesText(turn) {
-  const paces = turn.points.map(({ pace }) => pace).filter((pace) => pace !== "None");
+  const paces = turn.points.map(({ pace }) => pace).filter(Boolean);
   const values = `${figure(turn.base)} on ${turn.before} to ${figure(turn.new)}`;
   return joined([values, paces.length > 0 && `at ${paces.join(", ")}`]);
 }
