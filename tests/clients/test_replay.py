@@ -101,7 +101,8 @@ def test_the_scenario_is_inferencexs(sweep, project):
 
 
 def test_a_request_that_outlives_a_timed_replay_is_noted(sweep):
-    keys = {"body": {"flaw": {"end": "hang", "every": 3}}, "duration": "2s"}
+    """The warm-up is over within six answers, in whatever order the first requests arrive."""
+    keys = {"body": {"flaw": {"end": "hang", "every": 8}}, "duration": "2s"}
     workload = replay(DEMO, client_args={"benchmark-grace-period": 0.5}, **keys)
     (row,) = sweep(workloads={"w": workload}, concurrency=2)
     assert noted(row, "request(s) were still open at the end")
