@@ -266,7 +266,7 @@ def test_only_a_servers_own_files_are_removed_after_it(project, site, ending):
     ).parent.exists()
 
 
-@pytest.mark.on("slurm", "kubernetes", also=["local"])
+@pytest.mark.on("slurm", also=["local", "kubernetes"])
 @pytest.mark.real_client
 def test_a_matrix_with_a_rate_sweep(project, site):
     """One slot cannot keep up with 8 requests a second, and 64 can."""

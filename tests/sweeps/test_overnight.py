@@ -180,7 +180,7 @@ def test_a_dropped_terminal_stops_nothing_in_a_folder_that_looks_like_a_pattern(
 
 @pytest.mark.stand_in
 def test_resuming_with_a_baseline_measures_only_the_doubtful_point_again(project):
-    project.recipe({"ttft": 0.2}, concurrency=[1, 2, 3])
+    project.recipe(concurrency=[1, 2, 3])
     project.run()
     shutil.copytree(project.latest, base := project.folder / "base")
     for file in base.glob("jobs/*/1/points/*.json"):

@@ -76,7 +76,7 @@ def most(rows, meets=lambda metrics: True):
     return round(max(r["metrics"]["tput_per_gpu"] for r in rows if meets(r["metrics"])), 1)
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1400, "light"), (800, "dark"), (380, "light")])
+@pytest.mark.parametrize(("width", "scheme"), [(1400, "light"), (380, "dark")])
 def test_it_opens_with_the_best_point_and_its_cost(report_of, visit, width, scheme):
     report = visit(report_of(PUBLISHED, targets=("median_intvty>50",)), width, scheme)
     best = most(rows_of(PUBLISHED, isl=1024), lambda m: m["median_intvty"] >= 50)

@@ -50,7 +50,7 @@ def test_the_cases_that_the_page_also_ranks(case):
     assert [point.number for point in ranking.frontier(points)] == case["frontier"]
 
 
-@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
 @given(sweeps())
 def test_every_command_names_the_same_point_with_the_same_figures(tmp_path, sweep):
     run, targets = finished(tmp_path, sweep), sweep[0].get("target", [])

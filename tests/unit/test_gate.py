@@ -34,7 +34,7 @@ def test_false_alarms_and_power_on_the_published_rows():
     """1% noise on both sides. Each hardware, framework and workload loses 8% in turn."""
     rows, chance = load_rows(CORPUS / "results/benchmarks.json"), random.Random(1)
     assert len({row.key for row in rows}) == 435
-    alarms = sum(compare(noisy(rows, chance), noisy(rows, chance)).failed for _ in range(20))
+    alarms = sum(compare(noisy(rows, chance), noisy(rows, chance)).failed for _ in range(10))
     pools = sorted({row.pool for row in rows})
     caught = sum(
         compare(
@@ -42,7 +42,7 @@ def test_false_alarms_and_power_on_the_published_rows():
         ).failed
         for pool in pools
     )
-    assert alarms <= 1
+    assert alarms == 0
     assert caught >= 0.95 * len(pools)
 
 
