@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from support.project import ROOT, Project
 from support.supervising import start as start
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 

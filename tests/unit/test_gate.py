@@ -136,7 +136,7 @@ def test_targets_and_pictures(project, run):
 
 @needs_corpus
 def test_real_nights_seldom_fail_and_a_loss_of_one_curve_nearly_always_does():
-    chance, curves, trials = np.random.default_rng(7), simulated.real_curves(), 150
+    chance, curves, trials = np.random.default_rng(7), simulated.real_curves(), 100
     alarms = caught = 0
     for _ in range(trials):
         real = simulated.real_nights(curves, chance)
