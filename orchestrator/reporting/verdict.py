@@ -8,7 +8,7 @@ from infersweep.orchestrator.history.regression.comparison import Change, Compar
 from infersweep.orchestrator.history.regression.expected import MAIN, SCORE
 from infersweep.orchestrator.model.metrics import THROUGHPUT, figure_text
 from infersweep.orchestrator.reporting.exports import markdown_table, markdown_text
-from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.logs import count, one_line
 
 MAX_COMMENT_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters.
 _VERDICTS = {
@@ -25,7 +25,9 @@ _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 def headline(comparison: Comparison, accepted: str | None = None) -> str:
     because = f", and accepted: {one_line(accepted)}" if accepted else ""
-    return f"{comparison.matched} points compared: {_VERDICTS[comparison.verdict]}{because}"
+    return (
+        f"{count(comparison.matched, 'point')} compared: {_VERDICTS[comparison.verdict]}{because}"
+    )
 
 
 def lines(

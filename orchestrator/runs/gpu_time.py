@@ -18,10 +18,13 @@ class GpuTime:
     measuring: float
     overhead: float
 
+    @property
+    def total(self) -> float:
+        return self.loading + self.measuring + self.overhead
+
     def __str__(self) -> str:
-        total = self.loading + self.measuring + self.overhead
-        return f"{amount_of(total)}: " + ", ".join(
-            f"{t / (total or 1):.0%} {name}" for name, t in vars(self).items()
+        return f"{amount_of(self.total)}: " + ", ".join(
+            f"{t / (self.total or 1):.0%} {name}" for name, t in vars(self).items()
         )
 
 

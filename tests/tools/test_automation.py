@@ -234,7 +234,7 @@ def test_the_action_runs_nights_and_gives_the_comparison(project):
         said = runner.step(1, status).stdout
     assert "::error title=regression::" in said
     comparison = runner.outputs()["comparison"]
-    assert comparison.startswith("### 1 points compared: worse than the baseline")
+    assert comparison.startswith("### 1 point compared: worse than the baseline")
     assert "| median\\_ttft | 0.3" in comparison
     assert comparison in runner.summary.read_text()
 

@@ -37,8 +37,10 @@ def test_the_running_point_goes_by_its_own_pace_and_the_rest_by_what_has_been_ti
     assert list(progress.outlook_lines(found)) == [
         "1 ok, 5 pending; 6m 40s so far, about 9m 00s left, 10.0 GPU-minutes",
         f"{running.id} (4711 on n1,n2) measuring: "
-        "9 of 40 requests done, 250.0 tok/s/GPU, 1 errors, 40s",
+        "9 of 40 requests done, 250.0 tok/s/GPU, 1 error, 40s",
     ]
+    serving = replace(found, points={})
+    assert next(progress.outlook_lines(serving)).startswith("6m 40s so far")
     job = states[1].job
     earlier = {start_key(job): 30, **{point_key(job, point): 10 for point in job.points}}
     assert outlook_of(states, 1400, earlier).left == 160 + 60

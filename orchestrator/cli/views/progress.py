@@ -24,7 +24,7 @@ from infersweep.orchestrator.history.outlook import (
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import job_rows, point_row
 from infersweep.orchestrator.runs.gpu_time import amount_of
-from infersweep.orchestrator.runs.logs import one_line
+from infersweep.orchestrator.runs.logs import count, one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import JobState
 
@@ -164,7 +164,7 @@ def course(point: CurrentPoint) -> str:
         parts = [f"warming up, {point.warmup_done:,} requests done"]
     if point.tput_per_gpu:
         parts.append(f"{point.tput_per_gpu:,.1f} tok/s/GPU")
-    return ", ".join([*parts, f"{point.errors:,} errors", span(point.elapsed)])
+    return ", ".join([*parts, count(point.errors, "error"), span(point.elapsed)])
 
 
 def place(job: JobOutlook) -> str:
@@ -175,7 +175,7 @@ def place(job: JobOutlook) -> str:
 
 def outlook_lines(outlook: Outlook) -> Iterator[str]:
     """One for the run, and one for each running job."""
-    yield f"{tables.counted(outlook.points)}; {totals(outlook)}"
+    yield "; ".join(filter(None, (tables.counted(outlook.points), totals(outlook))))
     for job in (job for job in outlook.jobs if job.state == "running"):
         doing = job.activity + (f": {course(job.point)}" if job.point else "")
         yield f"{job.id} ({place(job)}) {doing}"

@@ -44,7 +44,8 @@ def conclude(path: Path, unattended: bool = False) -> int:
     if comparison:
         commands = () if unattended else verdict.next_commands(comparison, run.path)
         print(*verdict.lines(comparison, commands=commands), sep="\n")
-    say(str(gpu_time(snapshot.states)))
+    if (spent := gpu_time(snapshot.states)).total:
+        say(str(spent))
     say(f"report: {run.report}")
     if actions.in_actions():
         _tell_actions(snapshot)
