@@ -259,10 +259,11 @@ def _sides(
     Each side is a median over a week, between the changes at `start` and `end`. A point that has
     none there has its last measurement before the move.
     """
-    sides, sound = {}, np.flatnonzero((merits == merits).any(axis=1))
+    sides, known = {}, ~np.isnan(merits)
+    sound = np.flatnonzero(known.any(axis=1))
     last = sound[sound >= move.last][:1]  # The move's own last night may have been an accident.
     for column, values in enumerate(merits.T):
-        rows = np.flatnonzero(values == values)
+        rows = np.flatnonzero(known[:, column])
         before, after = rows[rows < move.first], rows[(rows >= move.last) & (rows < end)]
         if before.size and after.size and (after[0] in last or move.first < move.last):
             week = before[(before >= start) & (days[before] >= days[move.first] - WEEK)]
