@@ -16,6 +16,8 @@ from infersweep.backends.doctor import Check, Need
 
 # The interpreter in a server's image.
 IMAGE_PYTHON = "python3"
+# The value of a profile's `cache` with which nothing is kept.
+NO_CACHE = "none"
 # Each of these hides GPUs from a process, and some programs refuse two that differ.
 DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
@@ -40,6 +42,7 @@ class Profile(BaseModel, frozen=True, defer_build=True):
     interface: str | None = None
     secrets: tuple[str, ...] = ()
     digests: dict[str, Digest] = {}
+    mounts: tuple[Mount, ...] = ()
 
     def describe(self) -> str:
         """Whatever tells this profile's hardware from another's."""
@@ -48,6 +51,10 @@ class Profile(BaseModel, frozen=True, defer_build=True):
     @property
     def runs_images(self) -> bool:
         return False
+
+    def contains(self, slot: "Slot") -> bool:
+        """Whether the slot's process runs in the image that it names."""
+        return bool(slot.image) and self.runs_images
 
     def image_source(self, image: str) -> str:
         return image
@@ -93,6 +100,7 @@ class JobRequest:
     `name` is unique among all runs. `folder` is relative to the run's; the job writes only there,
     and reads only there and in `inputs`. Its processes read `paths` on their nodes,
     and get the submitter's values of the variables in `secrets`, but never of those `withheld`.
+    They write in the folders in `kept` too, which are made for them and outlive the job.
     """
 
     name: str
@@ -112,6 +120,7 @@ class JobRequest:
     behind: float = 0  # how long the other jobs of its run may keep it waiting
     shun: tuple[str, ...] = ()  # nodes to keep off, if others can take it
     withheld: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -183,6 +192,7 @@ class Address:
     python: str = sys.executable
     node: str | None = None
     node_host: str | None = None  # where that differs from `host`
+    can_keep: bool = True  # whether the request's `kept` folders could be made there
 
 
 @dataclass(frozen=True)

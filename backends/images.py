@@ -40,6 +40,11 @@ class Reference:
         return not self.registry or self.registry.split(".")[-2:] == ["docker", "io"]
 
     @property
+    def name(self) -> str:
+        """Its full name, without the tag. Podman does not take a short one for the hub's."""
+        return f"{'docker.io' if self.on_the_hub else self.registry}/{self.repository}"
+
+    @property
     def repository(self) -> str:
         return f"library/{self.path}" if self.on_the_hub and "/" not in self.path else self.path
 

@@ -35,7 +35,7 @@ def resolve(image: Reference) -> str:
     """Raises `NotNow` with the reason, which holds no secret."""
     hosts = _HUB_LOGINS if image.on_the_hub else (image.registry or "",)
     plain = hosts[0].partition(":")[0] in ("localhost", "127.0.0.1")
-    manifest = f"{hosts[0]}/v2/{image.repository}/manifests/{image.tag or 'latest'}"
+    manifest = f"{hosts[0]}/v2/{image.repository}/manifests/{image.digest or image.tag or 'latest'}"
     url, accepted = f"{'http' if plain else 'https'}://{manifest}", ", ".join(_MANIFESTS)
     try:
         with httpx.Client(

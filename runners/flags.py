@@ -1,11 +1,14 @@
 """From a mapping of settings to command-line flags."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any, Self
 
 from infersweep.runners.launch import Args
 
+# One letter, or vLLM's `-O3` and `-O.level`.
+_SHORT = re.compile(r".|O\d|O\..+")
 _JSON = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -31,7 +34,7 @@ def render(args: Args) -> tuple[str, ...]:
     """True is a bare flag, false is none, a list is several values, and a mapping is JSON."""
     argv: list[str] = []
     for name, value in sorted(args.items()):
-        flag = f"-{name}" if len(name) == 1 else f"--{name}"
+        flag = f"-{name}" if _SHORT.fullmatch(name) else f"--{name}"
         if value is True:
             argv.append(flag)
         elif isinstance(value, list) and not any(isinstance(v, list | dict) for v in value):

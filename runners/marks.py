@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from infersweep.runners.weights import Download, hub_folder, is_offline
+
 _log = logging.getLogger(__name__)
 
 # Of a larger file, only so many samples of this size are read.
@@ -81,7 +83,7 @@ def of_hub_model(name: str, revision: str | None, env: Mapping[str, str]) -> str
     import httpx
     import huggingface_hub as hub  # It is slow to import.
 
-    if env.get("HF_HUB_OFFLINE", "").lower() not in ("1", "true", "yes", "on"):
+    if not is_offline(env):
         try:
             url = hub.hf_hub_url(
                 name, "config.json", revision=revision, endpoint=env.get("HF_ENDPOINT")
@@ -89,7 +91,5 @@ def of_hub_model(name: str, revision: str | None, env: Mapping[str, str]) -> str
             return hub.get_hf_file_metadata(url, timeout=HUB_SECONDS).commit_hash
         except (OSError, ValueError, httpx.HTTPError, hub.errors.EntryNotFoundError) as error:
             _log.info("the hub does not tell the revision of %s: %s", name, error)
-    cache = env.get("HF_HUB_CACHE") or (env.get("HF_HOME") and Path(env["HF_HOME"], "hub"))
-    folder = Path(cache or hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
-    cached = folder / "refs" / (revision or "main")
+    cached = Download(name, revision, str(hub_folder(env))).home / "refs" / (revision or "main")
     return cached.read_text().strip() if cached.is_file() else None

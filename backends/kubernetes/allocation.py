@@ -33,6 +33,7 @@ from infersweep.backends.kubernetes.api import KubernetesApi, Refusal
 from infersweep.backends.kubernetes.manifests import JOB_LABEL, RUN_LABEL, SLOT_LABEL, Object
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.kubernetes.relay import relay
+from infersweep.backends.mounts import make_folders
 
 POLL_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 30.0
@@ -60,6 +61,10 @@ class KubernetesAllocation(Allocation):
         if not slots:
             return {}
         (self._folder / "scratch").chmod(0o777)  # A server's image may have a user of its own.
+        new = [folder for folder in self._request.kept if not Path(folder).exists()]
+        if can_keep := make_folders(new):
+            for folder in new:
+                Path(folder).chmod(0o777)
         for self._round in itertools.count(1):
             try:
                 self._create(pause)
@@ -81,6 +86,7 @@ class KubernetesAllocation(Allocation):
                 python=sys.executable if self._is_ours(slot) else IMAGE_PYTHON,
                 node=self.pods[slot.name]["spec"]["nodeName"],
                 node_host=self.pods[slot.name]["status"].get("hostIP"),
+                can_keep=can_keep,
             )
             for slot in slots
         }

@@ -7,8 +7,8 @@ from infersweep.backends.base import BackendError, NotNow
 from infersweep.backends.doctor import Check, Need
 from infersweep.backends.kubernetes import pods, rbac
 from infersweep.backends.kubernetes.api import KubernetesApi
-from infersweep.backends.kubernetes.manifests import ACCOUNT, STORAGE
-from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.kubernetes.manifests import ACCOUNT
+from infersweep.backends.kubernetes.profile import STORAGE, KubernetesProfile
 from infersweep.backends.kubernetes.transfer import Transfer
 
 

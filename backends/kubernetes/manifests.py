@@ -3,18 +3,18 @@
 import json
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
 from infersweep.backends.base import JobRequest, Slot
-from infersweep.backends.kubernetes.profile import KubernetesProfile
+from infersweep.backends.kubernetes.profile import STORAGE, KubernetesProfile
+from infersweep.backends.mounts import Bind
 
 Object = dict[str, Any]
 
-STORAGE = PurePosixPath("/infersweep")
 ACCOUNT = "infersweep"
 MAIN = "main"  # our container, beside which a cluster may put others
 RUN_LABEL, JOB_LABEL, SLOT_LABEL, NODE_LABEL = (
@@ -85,7 +85,7 @@ def server_pod(
         spec["schedulerName"] = profile.scheduler_name
     labels = {**_labels(request), SLOT_LABEL: slot.name, NODE_LABEL: str(slot.node)}
     metadata = owned_by(f"{request.name}-{slot.name}-{round}", request, owner)
-    metadata |= _pod_metadata(profile, labels, bool(slot.gpus))
+    metadata |= pod_metadata(profile, labels, bool(slot.gpus))
     if profile.queue:  # Kueue admits a group whole.
         metadata["labels"] |= {
             "kueue.x-k8s.io/queue-name": profile.queue,
@@ -95,7 +95,7 @@ def server_pod(
             "kueue.x-k8s.io/pod-group-total-count": str(len(request.slots)),
             "kueue.x-k8s.io/retriable-in-group": "false",
         }
-    spec = _overlaid(spec, profile.overlay)
+    spec = overlaid(spec, profile.overlay)
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -114,11 +114,25 @@ def as_yaml(objects: Sequence[Object]) -> str:
     return yaml.safe_dump_all(plain, explicit_start=True, sort_keys=False, width=200)
 
 
+def volumes_of(profile: KubernetesProfile) -> Iterator[tuple[Object, str, bool]]:
+    """Each volume of the profile but its storage, with its path and whether that is read-only."""
+    for bind in map(Bind.parse, profile.mounts):
+        # With a type, a path that is missing is an error and not a new empty folder.
+        yield {"hostPath": {"path": bind.source, "type": "Directory"}}, bind.target, bind.read_only
+    for claim, path in profile.claims.items():
+        yield {"persistentVolumeClaim": {"claimName": claim}}, path, False
+    if profile.cache and (folder := profile.cache_folder) and not profile.is_on_a_volume(folder):
+        if folder == profile.cache:
+            yield {"hostPath": {"path": folder, "type": "DirectoryOrCreate"}}, folder, False
+        else:
+            yield {"persistentVolumeClaim": {"claimName": profile.cache}}, folder, False
+
+
 def _labels(request: JobRequest) -> dict[str, str]:
     return {RUN_LABEL: request.run, JOB_LABEL: request.name}
 
 
-def _pod_metadata(profile: KubernetesProfile, labels: Mapping[str, str], gpus: bool) -> Object:
+def pod_metadata(profile: KubernetesProfile, labels: Mapping[str, str], gpus: bool) -> Object:
     """Further networks go with the `resources` that they need, to the pods with GPUs."""
     annotations = {k: v for k, v in profile.annotations.items() if gpus or _MULTUS not in k}
     return {"labels": {**profile.labels, **labels}, "annotations": annotations}
@@ -128,8 +142,8 @@ def _job(
     profile: KubernetesProfile, name: str, labels: Mapping[str, str], pod: Object, deadline: float
 ) -> Object:
     template = {
-        "metadata": _pod_metadata(profile, labels, gpus=False),
-        "spec": _overlaid(pod, profile.overlay),
+        "metadata": pod_metadata(profile, labels, gpus=False),
+        "spec": overlaid(pod, profile.overlay),
     }
     spec: Object = {"backoffLimit": 0, "ttlSecondsAfterFinished": 0, "template": template}
     spec["activeDeadlineSeconds"] = math.ceil(deadline)
@@ -143,14 +157,7 @@ def _pod_spec(
     storage: Object = {"hostPath": {"path": profile.storage.host_path, "type": "DirectoryOrCreate"}}
     if profile.storage.claim:
         storage = {"persistentVolumeClaim": {"claimName": profile.storage.claim}}
-    sources = [(storage, str(STORAGE), False)]
-    for mount in profile.mounts:
-        source, target, *mode = mount.split(":")
-        # With a type, a path that is missing is an error and not a new empty folder.
-        sources.append(({"hostPath": {"path": source, "type": "Directory"}}, target, bool(mode)))
-    sources += [
-        ({"persistentVolumeClaim": {"claimName": c}}, p, False) for c, p in profile.claims.items()
-    ]
+    sources = [(storage, str(STORAGE), False), *volumes_of(profile)]
     references = {name: dict(key) for name, key in profile.secret_refs.items()}
     if request:
         references = {n: {"name": request.name, "key": n} for n in request.secrets} | references
@@ -215,15 +222,15 @@ def _affinity(request: JobRequest, slot: Slot) -> Object:
     return {"podAffinity": preference("In"), "podAntiAffinity": preference("NotIn")}
 
 
-def _overlaid(base: Any, over: Any) -> Any:
+def overlaid(base: Any, over: Any) -> Any:
     """Mappings merge, and so do list entries of one name. Other entries are added."""
     if isinstance(base, dict) and isinstance(over, dict):
-        merged = {**base, **{key: _overlaid(base.get(key), value) for key, value in over.items()}}
+        merged = {**base, **{key: overlaid(base.get(key), value) for key, value in over.items()}}
         return {key: value for key, value in merged.items() if value is not None}
     if isinstance(base, list) and isinstance(over, list):
         entries = {_identity(entry): entry for entry in base}
         for entry in over:
-            entries[_identity(entry)] = _overlaid(entries.get(_identity(entry)), entry)
+            entries[_identity(entry)] = overlaid(entries.get(_identity(entry)), entry)
         return list(entries.values())
     return over
 

@@ -1,10 +1,14 @@
 """The keys of a Kubernetes cluster's profile."""
 
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
-from infersweep.backends.base import IMAGE_PYTHON, Mount, Profile
+from infersweep.backends.base import IMAGE_PYTHON, NO_CACHE, Profile
+from infersweep.backends.mounts import Bind
+
+STORAGE = PurePosixPath("/infersweep")  # where every pod mounts the profile's `storage`
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|[kMGTP]|[KMGTP]i)?$")]
@@ -35,12 +39,12 @@ class KubernetesProfile(Profile, frozen=True):
     gpus_per_node: PositiveInt
     runner_image: str
     storage: Storage
+    cache: Annotated[str, Field(pattern=r"^(/.*|[a-z0-9][-a-z0-9.]*)$")] | None = None
     python: str = IMAGE_PYTHON
     interface: str | None = "eth0"
     context: str | None = None
     namespace: ObjectName = "default"
     service_account: ObjectName | None = None
-    mounts: tuple[Mount, ...] = ()
     claims: dict[ObjectName, AbsolutePath] = {}
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     pull_secrets: tuple[ObjectName, ...] = ()
@@ -63,6 +67,20 @@ class KubernetesProfile(Profile, frozen=True):
     @property
     def runs_images(self) -> bool:
         return True
+
+    def is_on_a_volume(self, path: str) -> bool:
+        """Whether every pod sees that path through `mounts` or `claims`."""
+        targets = (*(Bind.parse(mount).target for mount in self.mounts), *self.claims.values())
+        return any(PurePosixPath(path).is_relative_to(target) for target in targets)
+
+    @property
+    def cache_folder(self) -> str | None:
+        """Where pods see the `cache`, which is a folder or the name of a claim."""
+        if not self.cache:
+            return str(STORAGE / "cache")
+        if self.cache.startswith("/"):
+            return self.cache
+        return None if self.cache == NO_CACHE else self.claims.get(self.cache, f"{STORAGE}-cache")
 
     def secret_names(self) -> tuple[str, ...]:
         return *self.secrets, *self.secret_refs

@@ -8,39 +8,42 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-import psutil
-
-from infersweep.backends import leftovers, masking, ports
 from infersweep.backends.base import (
     DEVICE_VARIABLES,
     NO_MPI,
-    Address,
     Allocation,
     Backend,
     BackendError,
+    Cause,
     Command,
-    Handle,
     JobRequest,
     JobStatus,
     NotNow,
-    Pause,
     Slot,
     State,
     Submission,
 )
-from infersweep.backends.child import Child, with_own_programs
-from infersweep.backends.doctor import Check, Need, run_needs
+from infersweep.backends.child import with_own_programs
+from infersweep.backends.doctor import Check, Need, mount_needs, run_needs
+from infersweep.backends.errors import swallowing
 from infersweep.backends.local import keeper
-from infersweep.backends.local.profile import LocalProfile, gpu_called
+from infersweep.backends.local.allocation import LocalAllocation, devices_of
+from infersweep.backends.local.containers import Containers, container_name, nvidia_check
+from infersweep.backends.local.profile import LocalProfile, gpu_called, nvidia_gpus
+from infersweep.backends.local.runtime import (
+    PROGRAMS,
+    Runtime,
+    remove_containers,
+    runnable_name,
+    runtime_of,
+)
 from infersweep.backends.locks import is_locked, try_lock
 from infersweep.backends.secrecy import environment_for
 
-LOOPBACK = "127.0.0.1"
-JOB_VARIABLE = "INFERSWEEP_JOB"
 DEVICES_VARIABLE = "INFERSWEEP_DEVICES"
 # Not TMPDIR, which differs between a login shell and cron.
 LOCKS = Path("/tmp")
@@ -50,6 +53,20 @@ class LocalBackend(Backend[LocalProfile]):
     def __init__(self, profile: LocalProfile, root: Path) -> None:
         super().__init__(profile, root)
         self._keepers: dict[str, subprocess.Popen[bytes]] = {}
+        self._images: set[str] = set()  # those that this machine is known to have
+
+    @cached_property
+    def _runtime_or_trouble(self) -> Runtime | BackendError:
+        try:
+            return runtime_of(self.profile)
+        except BackendError as error:
+            return error
+
+    @property
+    def _runtime(self) -> Runtime:
+        if isinstance(runtime := self._runtime_or_trouble, BackendError):
+            raise runtime
+        return runtime
 
     def objection(self, request: JobRequest) -> str | None:
         if request.needs_mpi:
@@ -70,23 +87,41 @@ class LocalBackend(Backend[LocalProfile]):
     def render(self, request: JobRequest) -> str:
         return shlex.join(self._argv(request))
 
+    def render_start(self, request: JobRequest, slot: Slot, command: Command) -> Sequence[str]:
+        if slot not in self._contained(request):
+            return ()
+        runtime, devices = Runtime(PROGRAMS[0]), list[str]()
+        with swallowing(BackendError, doing="looking for a container runtime"):
+            runtime = self._runtime
+        with swallowing(BackendError, doing="listing the GPUs"):
+            devices = self._devices_for(request)[: request.gpus]
+        folder = self.root / request.folder
+        containers = Containers(runtime, self.profile, request, folder, devices, request.kept)
+        return containers.command(slot, command, devices_of(slot, request.slots, devices)).argv
+
     def examine(self, needs: Sequence[Need]) -> Iterator[Check]:
         try:
             yield Check("capacity", True, f"{len(self.profile.devices())} GPUs")
         except BackendError as error:
             yield Check("capacity", False, str(error))
+        if self.profile.container in PROGRAMS:
+            yield from self._examine_runtime()
+        needs = [*mount_needs(self.profile.mounts), *needs]
         yield from run_needs(needs, (), with_own_programs(os.environ))
 
     def submit(self, request: JobRequest) -> str:
         folder = self.root / request.folder
         argv = self._argv(request)
+        self._fetch_images(request)
         with ExitStack() as stack:
             devices, locks = self._take_room(request, stack)
             if not (alive := try_lock(self._lock(request))):
                 raise NotNow("its folder is in use")
             locks.append(stack.enter_context(alive))
             env = environment_for(request.secrets, request.withheld)
-            env |= {JOB_VARIABLE: request.name, DEVICES_VARIABLE: ",".join(devices)}
+            env |= {keeper.JOB_VARIABLE: request.name, DEVICES_VARIABLE: ",".join(devices)}
+            if names := self._container_names(request):
+                env[keeper.CONTAINERS_VARIABLE] = " ".join([self._runtime.program, *names])
             env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's numbering
             if devices and self.profile.device_variable in DEVICE_VARIABLES[1:]:
                 env.pop(DEVICE_VARIABLES[0], None)  # On AMD's GPUs it would have to be the same.
@@ -131,8 +166,33 @@ class LocalBackend(Backend[LocalProfile]):
 
     def allocation(self, request: JobRequest) -> Allocation:
         devices = [name for name in os.environ.get(DEVICES_VARIABLE, "").split(",") if name]
-        masked = masking.values_of(request.secrets)
-        return LocalAllocation(request.slots, devices, self.profile.device_variable, masked)
+        return LocalAllocation(self.profile, self.root / request.folder, request, devices)
+
+    def _contained(self, request: JobRequest) -> list[Slot]:
+        return [slot for slot in request.slots if self.profile.contains(slot)]
+
+    def _container_names(self, request: JobRequest) -> list[str]:
+        return [container_name(request, slot) for slot in self._contained(request)]
+
+    def _fetch_images(self, request: JobRequest) -> None:
+        """Before any GPU is locked. An image may have been removed since the run was made."""
+        for image in {slot.image or "" for slot in self._contained(request)} - self._images:
+            if not self._runtime.inspect(name := runnable_name(self.profile, image)):
+                if image in self.profile.local_images:
+                    message = f"{image} has been removed from this machine"
+                    raise BackendError(message, Cause.IMAGE_MISSING)
+                self._runtime.fetch(name)
+            self._images.add(image)
+
+    def _examine_runtime(self) -> Iterator[Check]:
+        runtime = self._runtime_or_trouble
+        if isinstance(runtime, BackendError):
+            yield Check("container runtime", False, str(runtime))
+            return
+        yield Check("container runtime", True, runtime.program)
+        with swallowing(BackendError, doing="listing the GPUs"):
+            if nvidia_gpus():
+                yield nvidia_check(runtime)
 
     def _argv(self, request: JobRequest) -> list[str]:
         python, folder = self.profile.python or sys.executable, self.root / request.folder
@@ -146,7 +206,11 @@ class LocalBackend(Backend[LocalProfile]):
             return JobStatus(State.RUNNING)
         if process := self._keepers.pop(job.handle, None):
             process.wait()
-        keeper.kill_all(list(_processes_of(job.request)))  # in case the keeper itself was killed
+        # The keeper itself may have been killed.
+        if names := self._container_names(job.request):
+            with swallowing(BackendError, doing="looking for the job's containers"):
+                remove_containers(self._runtime.program, names)
+        keeper.kill_all(list(keeper.processes_of(job.request.name)))
         return JobStatus(State.ENDED)
 
     def _devices_for(self, request: JobRequest) -> list[str]:
@@ -168,49 +232,3 @@ class LocalBackend(Backend[LocalProfile]):
             if len(taken) == request.gpus:
                 return list(taken), list(taken.values())
         raise NotNow(f"waiting for {request.gpus} free GPUs")
-
-
-def _processes_of(request: JobRequest) -> Iterator[psutil.Process]:
-    for process in psutil.process_iter():
-        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            if process.environ().get(JOB_VARIABLE) == request.name:
-                yield from process.children(recursive=True)
-                yield process
-
-
-class LocalAllocation(Allocation):
-    """All planned nodes are this machine, and their GPUs are the job's devices in order."""
-
-    def __init__(
-        self,
-        slots: Sequence[Slot],
-        devices: Sequence[str],
-        variable: str,
-        masked: Sequence[str] = (),
-    ) -> None:
-        planned = sorted((slot.node, gpu) for slot in slots for gpu in slot.gpus)
-        self._devices = dict(zip(planned, devices, strict=False))
-        self._slots = slots
-        self._variable, self._masked = variable, masked
-        self._held = ExitStack()
-
-    def reserve(self, pause: Pause) -> Mapping[str, Address]:
-        return {
-            slot.name: Address(LOOPBACK, {p: ports.claim(LOOPBACK, self._held) for p in slot.ports})
-            for slot in self._slots
-        }
-
-    def start(self, slot: Slot, command: Command, log: Path) -> Handle:
-        if tmp := os.environ.get(keeper.TMP_VARIABLE):
-            command = replace(command, env={**leftovers.temporary(tmp), **command.env})
-        if self._devices:
-            visible = ",".join(self._devices[slot.node, gpu] for gpu in slot.gpus)
-            command = replace(command, env={**command.env, self._variable: visible})
-        child = Child(command, log, masked=self._masked)
-        if command.companion:
-            beside = Command((*command.companion, str(child.pid)), command.env)
-            self._held.callback(Child(beside, Path(os.devnull)).kill)
-        return child
-
-    def close(self) -> None:
-        self._held.close()

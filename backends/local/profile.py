@@ -1,22 +1,39 @@
 """The profile of this machine, and its GPUs."""
 
 import os
+import shutil
 import subprocess
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
-from infersweep.backends.base import BackendError, Profile
+from infersweep.backends.base import DEVICE_VARIABLES, BackendError, Profile
 from infersweep.backends.errors import swallowing
 
 # The status with which nvidia-smi says that it works, and has found nothing.
 NO_DEVICES = 6
+AMD_DRIVER = Path("/dev/kfd")
 
 
 class LocalProfile(Profile, frozen=True):
     backend: Literal["local"] = "local"
     interface: str | None = "lo"
+    container: Literal["auto", "docker", "podman", "none"] = "auto"
+    container_options: tuple[str, ...] = ()
+    local_images: tuple[str, ...] = ()  # No registry has these, so each digest is the image's id.
+
+    @property
+    def runs_images(self) -> bool:
+        return self.container != "none"
+
+    @property
+    def has_amd_gpus(self) -> bool:
+        """ROCm also obeys NVIDIA's variable, and a machine with NVIDIA's may have AMD's driver."""
+        if self.device_variable in DEVICE_VARIABLES[1:]:
+            return True
+        return AMD_DRIVER.exists() and not shutil.which("nvidia-smi")
 
     def describe(self) -> str:
         with swallowing(BackendError, doing="naming this machine's GPUs"):

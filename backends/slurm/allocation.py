@@ -43,7 +43,7 @@ class SlurmAllocation(Allocation):
         slots = self._request.slots
         if not slots:
             return {}
-        for image in {slot.image for slot in slots if slot.image and self._contained(slot)}:
+        for image in {slot.image for slot in slots if slot.image and self._profile.contains(slot)}:
             containers.import_image(self._profile, image)  # unless the login node already did
         wanted = Counter(slot.node for slot in slots for _ in slot.ports)
         self._nodes = self._survey(max(wanted.values(), default=0), pause)
@@ -59,8 +59,10 @@ class SlurmAllocation(Allocation):
         for slot in slots:
             node = self._nodes[slot.node]
             ports = {label: node["ports"].pop() for label in slot.ports}
-            python = IMAGE_PYTHON if self._contained(slot) else sys.executable
-            addresses[slot.name] = Address(node["host"], ports, python, node["node"])
+            python = IMAGE_PYTHON if self._profile.contains(slot) else sys.executable
+            addresses[slot.name] = Address(
+                node["host"], ports, python, node["node"], can_keep=self._can_keep
+            )
         return addresses
 
     def start(self, slot: Slot, command: Command, log: Path) -> Handle:
@@ -73,7 +75,8 @@ class SlurmAllocation(Allocation):
         if any(gpu >= len(devices) for gpu in slot.gpus):
             raise BackendError(f"{node['node']} has only {len(devices)} GPUs; mend gpus_per_node")
         names = [self._nodes[index]["node"] for index in slot.mpi_nodes or (slot.node,)]
-        site = steps.Site(names, [devices[gpu] for gpu in slot.gpus], node["tmp"])
+        kept = self._request.kept if self._can_keep else ()
+        site = steps.Site(names, [devices[gpu] for gpu in slot.gpus], node["tmp"], kept)
         argv = steps.step(profile, self._folder, self._request, slot, command, site)
         masked = masking.values_of(self._request.secrets)
         return Child(Command(tuple(argv)), log, inherit=_step_environment(), masked=masked)
@@ -91,8 +94,9 @@ class SlurmAllocation(Allocation):
         login = os.environ.get("SLURM_SUBMIT_HOST") or socket.gethostname()
         return f"ssh -N -L {port}:{host}:{port} {login}"
 
-    def _contained(self, slot: Slot) -> bool:
-        return steps.is_contained(self._profile, slot)
+    @property
+    def _can_keep(self) -> bool:
+        return all(node["can_keep"] for node in self._nodes)
 
     def _survey(self, ports: int, pause: Pause) -> list[dict[str, Any]]:
         """What each node reports, in Slurm's order, which is MPI's.
@@ -104,6 +108,7 @@ class SlurmAllocation(Allocation):
             profile.interface or "",
             profile.device_variable,
             str(ports),
+            json.dumps(self._request.kept),
             *self._request.paths,
         )
         argv = (*steps.srun(self._request.nodes), sys.executable, "-m", survey.__name__, *arguments)

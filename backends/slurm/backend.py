@@ -93,7 +93,7 @@ class SlurmBackend(Backend[SlurmProfile]):
 
     def render_start(self, request: JobRequest, slot: Slot, command: Command) -> Sequence[str]:
         nodes = [f"NODE{index}" for index in slot.mpi_nodes or (slot.node,)]
-        site = steps.Site(nodes, list(map(str, slot.gpus)), "/tmp/isw-JOB")
+        site = steps.Site(nodes, list(map(str, slot.gpus)), "/tmp/isw-JOB", request.kept)
         profile, folder = self.profile.of(request), self.root / request.folder
         return steps.step(profile, folder, request, slot, command, site)
 

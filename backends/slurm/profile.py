@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, PositiveFloat, PositiveInt
 
-from infersweep.backends.base import JobRequest, Mount, Profile
+from infersweep.backends.base import JobRequest, Profile
 
 # Options of sbatch and srun that size a job for its GPUs.
 FOR_GPU_JOBS = re.compile("gpu|gres|tres|exclusive|segment|switches|^mem|cpus|ntasks")
@@ -50,7 +50,6 @@ class SlurmProfile(Profile, frozen=True):
     srun: Options = {}
     container: Literal["none", "pyxis", "apptainer"] = "none"
     container_options: tuple[str, ...] | None = None
-    mounts: tuple[Mount, ...] = ()
     images: dict[str, str] = {}
     image_cache: str = "~/.cache/infersweep/images"
     image_edition: str | None = None

@@ -1,32 +1,29 @@
 """The srun command of one process. It is built here alone, so what is shown is what runs."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.backends import leftovers
 from infersweep.backends.base import DEVICE_VARIABLES, Command, JobRequest, Slot
+from infersweep.backends.mounts import binds
 from infersweep.backends.slurm import containers
 from infersweep.backends.slurm.profile import FOR_GPU_JOBS, SlurmProfile, given
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a step lands: its nodes, and on the first its devices and the job's own /tmp."""
+    """Where a step lands: its nodes, and on the first its devices, /tmp and lasting folders."""
 
     nodes: Sequence[str]
     devices: Sequence[str]
     tmp: str
+    kept: Sequence[str] = ()
 
 
 def srun(nodes: int, each: int = 1) -> list[str]:
     size = (f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}")
     return ["srun", "--overlap", *size, "--export=ALL"]
-
-
-def is_contained(profile: SlurmProfile, slot: Slot) -> bool:
-    return bool(slot.image) and profile.runs_images
 
 
 def step(
@@ -47,8 +44,9 @@ def step(
         if not (request.errand and FOR_GPU_JOBS.search(name)):
             argv.append(f"--{name}" if value is True else f"--{name}={value}")
     argv.append(f"--chdir={cwd}")
-    if slot.image and is_contained(profile, slot):
-        argv += containers.wrap(profile, slot.image, _mounts(profile, request, written), cwd)
+    if slot.image and profile.runs_images:
+        seen = binds(request.paths, [*written, *at.kept], profile.mounts)
+        argv += containers.wrap(profile, slot.image, list(map(str, seen)), cwd)
     variables = (f"{name}={value}" for name, value in env.items())
     # Slurm sets these too, to all of the job's GPUs on the node.
     unset = (word for name in DEVICE_VARIABLES if name not in env for word in ("-u", name))
@@ -57,20 +55,4 @@ def step(
 
 def _keeps_own_tmp(profile: SlurmProfile, slot: Slot) -> bool:
     """Whether a step does without the job's /tmp: pyxis has its own, and MPI spans nodes."""
-    return bool(slot.mpi_nodes) or (is_contained(profile, slot) and profile.container == "pyxis")
-
-
-def _mounts(profile: SlurmProfile, request: JobRequest, written: Sequence[str]) -> list[str]:
-    own = [f"{path}:{path}" for path in written]
-    read = [mount for path in request.paths for mount in (*_linked(path), f"{path}:{path}:ro")]
-    by_target = {mount.split(":")[1]: mount for mount in (*read, *own, *profile.mounts)}
-    return [by_target[target] for target in sorted(by_target)]  # parents first
-
-
-def _linked(folder: str) -> Iterator[str]:
-    """Mounts for where the links in a folder lead. A hub's snapshot has nothing but links."""
-    for link in (path for path in Path(folder).rglob("*") if path.is_symlink() and path.exists()):
-        outside = (link.parent / link.readlink()).parent
-        inside = Path(os.path.normpath(outside))  # where the same link leads in the container
-        if not (inside.is_relative_to(folder) or inside == inside.parent):
-            yield f"{outside.resolve()}:{inside}:ro"
+    return bool(slot.mpi_nodes) or (profile.contains(slot) and profile.container == "pyxis")

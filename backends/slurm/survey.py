@@ -12,6 +12,7 @@ import psutil
 
 from infersweep.backends import ports
 from infersweep.backends.errors import swallowing
+from infersweep.backends.mounts import make_folders
 
 MARK = "infersweep-survey "
 
@@ -34,7 +35,7 @@ def address(node: str, interface: str) -> str:
     return outer[0] if outer else "127.0.0.1"
 
 
-def main(interface: str, variable: str, count: int, paths: list[str]) -> None:
+def main(interface: str, variable: str, count: int, kept: list[str], paths: list[str]) -> None:
     node = os.environ["SLURMD_NODENAME"]
     host = address(node, interface)
     devices = [name for name in os.environ.get(variable, "").split(",") if name]
@@ -47,10 +48,11 @@ def main(interface: str, variable: str, count: int, paths: list[str]) -> None:
         "devices": devices,
         "ports": free,
         "lacks": lacks,
+        "can_keep": make_folders(kept),
     }
     found |= {"index": int(os.environ["SLURM_NODEID"]), "tmp": tempfile.mkdtemp(prefix="isw-")}
     print(MARK + json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4]), sys.argv[5:])

@@ -1,4 +1,4 @@
-"""`python -m infersweep.orchestrator.checking ATTEMPT_FOLDER` runs an errand's parsers."""
+"""`python -m infersweep.orchestrator.checking ATTEMPT_FOLDER` runs an errand's processes."""
 
 import shutil
 import sys
@@ -18,7 +18,7 @@ def main(path: Path) -> None:
     folder = AttemptFolder(path.resolve())
     if not (assignment := storage.read(folder.assignment, Assignment)):
         sys.exit(f"{folder.assignment} is missing; is the run's folder shared with this node?")
-    watch, parsers = Watch(Diagnosis(())), []
+    watch, started = Watch(Diagnosis(())), []
     watch.listen()
     allocation = assignment.cluster.connect(folder.run).allocation(assignment.request)
     with closing(allocation), suppress(Stopped):
@@ -28,14 +28,14 @@ def main(path: Path) -> None:
             processes = assignment.job.server.processes
             # All files first, or a parser could read its script while that is being replaced.
             for process, command in [(each, starter.command(each)) for each in processes]:
-                parsers.append(starter.start(process, command))
-            while not all(parser.poll() for parser in parsers):
+                started.append(starter.start(process, command))
+            while not all(process.poll() for process in started):
                 watch.pause()
         except BackendError as error:
             print(error)
         finally:
-            stop_all(parsers)
-            for answers in folder.scratch.glob(folder.answers("*").name):
+            stop_all(started)
+            for answers in folder.scratch.glob(folder.answers_of("*")):
                 shutil.copy(answers, folder.logs)  # Not every backend brings scratch back.
 
 

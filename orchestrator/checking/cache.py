@@ -18,6 +18,7 @@ from infersweep.orchestrator.inputs.errors import InputError
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, SlurmCluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.caches import own_cache
 from infersweep.runners.engines import inquiry
 from infersweep.runners.engines.inquiry import ParserReply, Releases
 
@@ -66,5 +67,4 @@ def _file(place: Place, cluster: Cluster) -> Path | None:
     elif is_mutable(image := cluster.pinned_source(image)):
         return None
     name = digest(place, image, around, inquiry.script())
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home, "infersweep/checks", f"{name}.json")
+    return own_cache() / "checks" / f"{name}.json"

@@ -3,14 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.checking import cache, clients, parser_jobs
 from infersweep.orchestrator.checking.cache import CachedChecks
-from infersweep.orchestrator.checking.digests import pinned
+from infersweep.orchestrator.checking.digests import pinned, pulled
 from infersweep.orchestrator.checking.questions import (
     Place,
     Question,
@@ -20,10 +19,10 @@ from infersweep.orchestrator.checking.questions import (
     unchecked,
     unread,
 )
-from infersweep.orchestrator.inputs.errors import InputError, Problem, Remark, Where, refuse
+from infersweep.orchestrator.inputs.errors import InputError, Problem, Remark
 from infersweep.orchestrator.lint.linter import Finding, finding_of
 from infersweep.orchestrator.planning.sweep import Sweep
-from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.runners.engines import inquiry
 from infersweep.runners.releases import is_known
 
@@ -112,7 +111,7 @@ class Checker:
             return
         self._say(f"checking commands with {', '.join(sorted({p.program for p in new}))}")
         asked = {place: list(own.values()) for place, own in new.items()}
-        for place, (known, trouble) in self._send(asked).items():
+        for place, (known, trouble) in parser_jobs.ask(asked, self._cluster, self._runs).items():
             before = self._recall(place)
             self._known[place] = known = CachedChecks(
                 known.releases if known.releases != inquiry.Releases() else before.releases,
@@ -150,20 +149,6 @@ class Checker:
             if question.process.files:
                 yield unchecked(question, "its file of settings", "only flags are parsed")
 
-    def _send(self, asked: parser_jobs.Asked) -> dict[Place, tuple[CachedChecks, str]]:
-        """Asks in a job whose folder is among the runs, since the nodes can see that folder."""
-        made = not self._runs.exists()
-        try:
-            self._runs.mkdir(parents=True, exist_ok=True)
-            return parser_jobs.ask(asked, self._cluster, self._runs)
-        except OSError as error:
-            message = f"cannot hold a run ({error.strerror}); choose another folder with --runs"
-            raise refuse(Where(str(self._runs)), message) from error
-        finally:
-            if made:
-                with suppress(OSError):
-                    self._runs.rmdir()
-
     def _recall(self, place: Place) -> CachedChecks:
         if place not in self._known:
             self._known[place] = cache.recall(place, self._cluster)
@@ -185,8 +170,16 @@ class Checker:
         return dynamo if package == "dynamo" else f"{dynamo} on {own}"
 
 
-def with_digests(sweep: Sweep, warn: Warn = _log_findings) -> Sweep:
-    cluster, notes = pinned(sweep.cluster, sweep.jobs)
-    waived = {file.source for file in sweep.files if "no-digest" in file.recipe.waive}
-    warn([finding_of(note) for note in notes if note.where.file not in waived])
+def with_digests(sweep: Sweep, say: Say = _log.info, warn: Warn = _log_findings) -> Sweep:
+    """On this machine it also pulls the images, and refuses the sweep if one cannot be had."""
+    if isinstance(sweep.cluster, LocalCluster):
+        cluster, notes = pulled(sweep.cluster, sweep, say)
+    else:
+        cluster, notes = pinned(sweep.cluster, sweep.jobs)
+    warn(unless_waived(notes, sweep))
     return replace(sweep, cluster=cluster)
+
+
+def unless_waived(notes: Sequence[Remark], sweep: Sweep) -> list[Finding]:
+    waived = {(file.source, rule) for file in sweep.files for rule in file.recipe.waive}
+    return [finding_of(note) for note in notes if (note.where.file, note.rule) not in waived]

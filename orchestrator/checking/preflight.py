@@ -3,19 +3,23 @@
 import itertools
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from infersweep.backends.mounts import Bind
 from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import InputError, Problem, Where, suggest
 from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning.loads import tasks
 from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.results.run_rows import job_rows
-from infersweep.orchestrator.runs.basis import program_of
+from infersweep.orchestrator.runs.basis import is_contained, program_of
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.retries import RESPONSES
 from infersweep.orchestrator.runs.state import JobState
@@ -34,7 +38,7 @@ def preflight(
     """Refuses it, with every problem at once."""
     by_source = {(file.source, file.recipe.name): file for file in files}
     backend = cluster.connect(runs.resolve())
-    problems = list(_missing_secrets(cluster, files))
+    problems = [*_missing_secrets(cluster, files), *_images_not_run(files, cluster, jobs)]
     for job in jobs:
         file = by_source[job.source, job.recipe]
         problems += job.blockers
@@ -84,16 +88,40 @@ def preflight_again(run: RunFolder, states: Sequence[JobState], failed: bool) ->
         raise InputError(*problems)
 
 
+def _images_not_run(
+    files: Sequence[RecipeFile], cluster: Cluster, jobs: Sequence[Job]
+) -> Iterator[Problem]:
+    """Where images tell the servers apart and none runs, one program would race against itself."""
+    if cluster.runs_images:
+        return
+    images = defaultdict(set)
+    for job in (job for job in jobs if job.server.processes):
+        processes = [replace(process, image=None) for process in job.server.processes]
+        images[digest(processes, job.labels)].add(job.image)
+    rivals = {image for own in images.values() if len(own) > 1 for image in own}
+    for file in (file for file in files if file.recipe.image and not file.recipe.endpoint):
+        is_varied = file.cell and any(choice.place == ("image",) for choice in file.cell.choices)
+        if is_varied or file.recipe.image in rivals:
+            message = "with `container: none` no image runs, so images cannot be compared"
+            yield Problem(file.where("image"), f"{message}; set `container` in the profile")
+
+
 def _lacking_here(job: Job, file: RecipeFile, cluster: LocalCluster) -> Iterator[Problem]:
     for path in (path for path in job.server.paths if not Path(path).exists()):
         message = f"there is no folder {path} ({Fault.MODEL_MISSING}); mend the path"
         yield Problem(file.where("model"), message)
-    python = job.server.processes and cluster.engine_python
+    bare = [p for p in job.server.processes if not is_contained(p.image, cluster)]
+    if len(bare) < len(job.server.processes):
+        for bind in (b for b in map(Bind.parse, cluster.mounts) if not Path(b.source).exists()):
+            yield Problem(
+                Where("the profile's mounts"), f"there is no {bind.source}; mend the path"
+            )
+    python = any(process.is_with_the_engine for process in bare) and cluster.engine_python
     if python and not shutil.which(python):
         message = f"there is no program {python}; name the interpreter of the engine"
         yield Problem(where_of(python, Where("the profile's engine_python")), message)
         return
-    for process in job.server.processes:
+    for process in bare:
         is_known = not process.setup and "$" not in process.argv[0] + process.env.get("PATH", "")
         if is_known and not program_of(process, cluster):
             message = f"there is no program {process.argv[0]} ({Fault.PROGRAM_MISSING})"

@@ -25,7 +25,7 @@ from infersweep.orchestrator.runs.state import JobState
 
 if TYPE_CHECKING:
     from infersweep import Run
-    from infersweep.orchestrator.cli.views.progress import LiveDisplay, LogDisplay
+    from infersweep.orchestrator.cli.views.progress import DownloadBars, LiveDisplay, LogDisplay
     from infersweep.orchestrator.control.supervision.supervisor import Supervisor
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -59,6 +59,11 @@ class Terminal(Observer):
                     before = signal.signal(number, signal.default_int_handler)
                     stack.callback(signal.signal, number, before)
             yield
+
+    def metering(self) -> "closing[DownloadBars]":
+        from infersweep.orchestrator.cli.views.progress import DownloadBars
+
+        return closing(DownloadBars())
 
     def created(self, run: RunFolder | None) -> None:
         if not run:

@@ -148,8 +148,8 @@ def comparison_of(
     past, before = load_nights(arguments.paths(history)), load_rows(Path(base))
     if not new:
         return gate.compare_values(before, key or "", values, gate.noise_in(past))
-    noise = gate.noise_in(past, before)
-    return gate.compare(before, load_rows(Path(new)), expected=noise, final=True)
+    gate.require_images_ran(before, after := load_rows(Path(new)), Where(os.fspath(new)))
+    return gate.compare(before, after, expected=gate.noise_in(past, before), final=True)
 
 
 def require_overlap(comparison: Comparison, base: StrPath, new: StrPath) -> None:

@@ -98,6 +98,8 @@ class Bisector:
         if len({tuple(p.id for job in sweep.jobs for p in job.points) for sweep in sweeps}) == 1:
             message = f"`{key}` changes no point; name it where it is set, like topologies.0.{key}"
             raise refuse(Where("--key"), message)
+        first, last = (planned_rows(sweep.cluster, sweep.jobs) for sweep in (sweeps[0], sweeps[-1]))
+        gate.require_images_ran(first, last, Where("--key"))
         return cls(key, values, sweeps, measure, say)
 
     def run(self, runs: Path) -> Bisection:

@@ -11,13 +11,14 @@ from infersweep.orchestrator.checking import checker
 from infersweep.orchestrator.control import arguments
 from infersweep.orchestrator.control.arguments import Source, StrPath
 from infersweep.orchestrator.control.observer import PROGRAM, Observer
-from infersweep.orchestrator.inputs.errors import Where, refuse
+from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse
 from infersweep.orchestrator.lint.linter import Finding
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, load_cluster
+from infersweep.orchestrator.runs.basis import is_contained
 
 _VERSIONS = (
     "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]))"
@@ -57,13 +58,18 @@ def checkups(
         runs.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise refuse(Where(str(runs)), f"{error.strerror}; choose another --runs") from error
+    warnings: list[Finding] = []
+    problems: list[Problem] = []
+    if sweep and check:
+        with collecting(problems):  # This also settles the container runtime of this machine.
+            sweep = checker.with_digests(sweep, observer.say, warnings.extend)
+            cluster = sweep.cluster
     for made in _checks(cluster, sweep.jobs if sweep else (), runs.resolve()):
         yield Checkup("ok" if made.ok else "fail", made.name, made.detail)
-    if not (sweep and check):
-        return
-    warnings: list[Finding] = []
-    sweep = checker.with_digests(sweep, warnings.extend)
     yield from (Checkup("warn", finding.file, finding.message) for finding in warnings)
+    yield from (Checkup("fail", str(each.where), each.message) for each in problems)
+    if problems or not (sweep and check):
+        return
     with observer.checking():
         _, verdicts = checker.check(sweep, runs, observer.say)
     yield from (Checkup("ok", "commands", f"accepted by {judge}") for judge in verdicts.accepted)
@@ -97,7 +103,11 @@ def _needs(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Need]:
     python = cluster.python or sys.executable
     yield Need(f"interpreter {python}", (python, "-c", _VERSIONS, "infersweep"))
     yield Need("clients", (cluster.client_python or python, "-c", _VERSIONS, "aiperf", "lm_eval"))
-    if cluster.engine_python and not cluster.runs_images:
+    if cluster.cache and cluster.cache.startswith("/"):
+        make = ("sh", "-c", 'mkdir -p "$0" && test -w "$0"', cluster.cache)
+        yield Need(f"the cache {cluster.cache} is writable", make)
+    on_the_node = (not is_contained(job.image, cluster) for job in jobs)
+    if cluster.engine_python and (not cluster.runs_images or any(on_the_node)):
         yield Need(f"interpreter {cluster.engine_python}", (cluster.engine_python, "--version"))
     for path in (*cluster.models.values(), *(path for job in jobs for path in job.server.paths)):
         if path.startswith("/"):

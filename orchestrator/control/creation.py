@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infersweep.orchestrator.checking.checker import Say, Warn, checked, with_digests
+from infersweep.orchestrator.checking.checker import Say, Warn, checked, unless_waived, with_digests
+from infersweep.orchestrator.checking.downloads import Meter, download_models
 from infersweep.orchestrator.checking.preflight import preflight, preflight_again
 from infersweep.orchestrator.history.estimate import recent_timings
 from infersweep.orchestrator.history.nights import lineage
@@ -59,6 +60,7 @@ def create_run(
     prior: Sequence[Path] = (),
     say: Say = _log.info,
     warn: Warn,
+    meter: Meter = lambda *_: None,
 ) -> RunFolder | None:
     """A run that is ready to be supervised. None if the sweep has no job."""
     # What cannot run is bad input, and `preflight` says so.
@@ -75,7 +77,7 @@ def create_run(
     _check_budgets(sweep, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
-    sweep = with_digests(sweep, warn)
+    sweep = with_digests(sweep, say, warn)
     if check:
         sweep = checked(sweep, runs, say, warn)
     if not sweep.jobs:
@@ -83,6 +85,8 @@ def create_run(
     loads = {name for job in sweep.jobs if job.kind == "benchmark" for name in job.servers}
     reserve = tuple(twin for twin in sweep.reserve if not loads.isdisjoint(twin.servers))
     reused = find_reusable(runs, sweep.cluster, (*sweep.jobs, *reserve), say) if reuse else {}
+    to_run = [job for job in sweep.jobs if job.hold or {p.id for p in job.points} - reused.keys()]
+    warn(unless_waived(download_models(sweep, to_run, runs, meter), sweep))
     commits = commits_of({job.source for job in sweep.jobs})
     how = {"fail_fast": fail_fast, "reused": reused, "commits": commits, "reserve": reserve}
     searching = set_up_searches(sweep, hints, say)
@@ -106,6 +110,7 @@ class Baseline:
         return cls(rows, replace(noise, coverage="some", confirmed=True))
 
     def check(self, planned: Sequence[Row], path: Path) -> None:
+        gate.require_images_ran(self.rows, planned, Where(str(path)))
         if (dry_run := gate.compare(self.rows, planned, expected=self.expected)).lost:
             fix = OTHER_START if dry_run.other_start else "name another"
             raise refuse(Where(str(path)), f"has no ok point in common with this sweep; {fix}")

@@ -1,8 +1,9 @@
 """Whoever starts a run and is told how it goes: a program, or the command line."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from infersweep.orchestrator.runs.folder import RunFolder
@@ -35,6 +36,10 @@ class Observer:
     def checking(self) -> AbstractContextManager[None]:
         """Lasts for the checks, which may submit short jobs of their own."""
         return nullcontext()
+
+    def metering(self) -> AbstractContextManager[Callable[[str, int, int], None]]:
+        """Gives what is told of each download: the model, and its bytes so far and in all."""
+        return nullcontext(partial(_log.debug, "downloading %s: %d of %d bytes"))
 
     def created(self, run: RunFolder | None) -> None:
         """Told of the new run. That is None if no point has changed, so there is nothing to run."""

@@ -90,7 +90,8 @@ class Plan:
     ) -> "Run":
         """Check the plan, make a new run in the folder `runs`, and start it in the background.
 
-        It blocks only for the checks, in which an engine's parser may need a short job with no GPU.
+        It blocks while images are pulled and models downloaded, and for the checks. Those may need
+        short jobs with no GPU.
         The options are those of `infersweep run`, and `runs` defaults to that of `plan`. Each call
         makes another run, which has no rows if `changed_since` has left no point.
 
@@ -183,8 +184,9 @@ class Plan:
             if self._observer is PROGRAM:  # Any other has shown them.
                 self.findings += [finding for finding in found if finding not in self.findings]
 
-        with self._observer.checking():
-            folder = create_run(sweep, runs, say=self._observer.say, warn=warn, **options)
+        with self._observer.checking(), self._observer.metering() as meter:
+            say = self._observer.say
+            folder = create_run(sweep, runs, say=say, warn=warn, meter=meter, **options)
         self._observer.created(folder)
         return folder or RunFolder.create(runs, sweep.cluster, ())
 

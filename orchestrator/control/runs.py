@@ -129,6 +129,24 @@ class Run:
 
         return pandas.DataFrame(Snapshot(self._folder).requests(name))
 
+    def export(
+        self,
+        name: str = "best",
+        format: str = "shell",
+        *,
+        port: int = 8000,
+        image: str | None = None,
+        max_context: int | None = None,
+        rate: float | None = None,
+        price: Price = None,
+    ) -> str:
+        """One point's server as a deployment: shell, compose, kubernetes or dynamo.
+
+        `name` is as for `point`, and the options are those of `infersweep export`. The text begins
+        with the measurement that stands behind it, and with what differs from that.
+        """
+        return Snapshot(self._folder, price).export(name, format, port, image, max_context, rate)
+
     def logs(
         self, job: str = "", process: str = "", *, tail: int = 100, follow: bool = False
     ) -> Iterator[str]:

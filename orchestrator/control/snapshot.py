@@ -20,7 +20,7 @@ from infersweep.orchestrator.reporting import columns, exports, verdict
 from infersweep.orchestrator.reporting.bottleneck import Bottleneck, bottleneck_of
 from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.lookup import find_point, name_of
-from infersweep.orchestrator.results.points import contests, is_untried
+from infersweep.orchestrator.results.points import contests, is_untried, medians
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
@@ -135,3 +135,24 @@ class Snapshot:
             message = f"has no requests of {name_of(row)}, since {why}; name another point"
             raise refuse(Where(str(self.run.path)), message)
         return request_table(follower)
+
+    def export(
+        self,
+        name: str,
+        format: str,
+        port: int,
+        image: str | None,
+        max_context: int | None,
+        rate: float | None,
+    ) -> str:
+        from infersweep.orchestrator.reporting.deployments import formats
+        from infersweep.orchestrator.reporting.deployments.blueprint import Blueprint
+        from infersweep.orchestrator.reporting.deployments.capacity import capacity_for
+
+        state, row = self.find(name)
+        cluster = self.run.manifest.cluster
+        point = next((p for p in medians(self.rows) if p.key == row.key and p.repeats), row)
+        price = self._prices.of(row.hardware, cluster.gpu_hour_price)
+        capacity = None if rate is None else capacity_for(point, rate, price)
+        plan = Blueprint(state.job, cluster, point, port, image, max_context, capacity)
+        return formats.deployment(plan, format)

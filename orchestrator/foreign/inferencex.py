@@ -79,7 +79,10 @@ def _line(
             )
     else:
         what = f"the recipe {wanted} is not beside this file; put it there"
-        script = "its flags live in a shell script; `import` the entry and write them under `args`"
+        script = (
+            f"its flags live in {' or else '.join(_scripts(kind, reader))}; `import` that script "
+            "and this entry, and copy its `args` and `env`"
+        )
         own["topologies"][0]["missing"] = {"flags": what if wanted else script}
         # With their flags unknown, two lines that look alike cannot be taken for one.
         own["labels"] |= {**settings, "entry": name}
@@ -92,6 +95,20 @@ def _line(
             own["labels"]["occurrence"] = times
     line = reader.finish(own | ({"eval": GSM8K} if copy else {}), _HINTS)
     yield from [_joined(line, recipe) for recipe in found] or [line]
+
+
+def _scripts(kind: str, reader: Reader) -> list[str]:
+    """The scripts that InferenceX's runners look for, in order, or else the one that is there."""
+    runner = str(reader.text("runner", "")).removeprefix("cluster:").partition("-")[0]
+    framework, is_agentic = reader.required("framework"), kind != "fixed-seq-len"
+    stem = f"{reader.text('model-prefix')}_{reader.text('precision')}_{runner}"
+    if reader.peek("prefill"):
+        return [f"benchmarks/multi_node/{'agentic/' * is_agentic}{stem}_{framework}.sh"]
+    stem = f"benchmarks/single_node/{'agentic' if is_agentic else 'fixed_seq_len'}/{stem}"
+    end = "_mtp.sh" if reader.text("spec-decoding", "none") != "none" else ".sh"
+    names = [f"{stem}_{framework}{end}", *([] if framework in ("trt", "atom") else [stem + end])]
+    above = Path(reader.root.where.file).resolve().parents[:3]
+    return [name for name in names if any((at / name).is_file() for at in above)][:1] or names
 
 
 def _own(name: str, kind: str, reader: Reader) -> dict[str, Any]:

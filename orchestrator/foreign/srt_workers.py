@@ -43,7 +43,7 @@ def roles(reader: Reader, engine: str, per_node: int) -> list[Role]:
             args = _args(reader, engine, name)
             served = args.pop("served-model-name", None)
             _drop_derived(reader, engine, args)
-            sizes = _sizes(engine, args, gpus, str(reader.peek("model.container")))
+            sizes = take_sizes(engine, args, gpus, str(reader.peek("model.container")))
             settings = {**sizes, "args": args, "env": _env(reader, name)}
             found.append(Role(name, workers, gpus, served, settings))
     if [role.name for role in found] not in (["agg"], ["prefill", "decode"]):
@@ -175,7 +175,7 @@ def _drop_derived(reader: Reader, engine: str, args: Table) -> None:
             reader.notes.append(Remark("not-honoured", where_of(key, args.where), message))
 
 
-def _sizes(engine: str, args: Table, gpus: int, image: str) -> dict[str, Any]:
+def take_sizes(engine: str, args: Table, gpus: int, image: str) -> dict[str, Any]:
     """Move the parallel sizes out of the flags, into the terms of a topology."""
 
     def size(flag: str) -> int:

@@ -102,7 +102,7 @@ def read(path: Path, *, tags: tuple[str, ...] = (), repeats: list[Repeat] | None
     if len(data) > MAX_BYTES:
         limit = f"{MAX_BYTES // 2**20} MiB"
         raise refuse(Where(file, 1), f"the file is over the limit of {limit}; split it")
-    root = parse(_decode(data, file), Where(file, 1), tags=tags, repeats=repeats)
+    root = parse(decode(data, file), Where(file, 1), tags=tags, repeats=repeats)
     if not isinstance(root, Table):
         raise refuse(Where(file, 1), "expected lines of `key: value`; see docs/recipes.md")
     return root
@@ -129,7 +129,7 @@ def parse(
         raise refuse(start, "not UTF-8 text; type it again") from error
 
 
-def _decode(data: bytes, file: str) -> str:
+def decode(data: bytes, file: str) -> str:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

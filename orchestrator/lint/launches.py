@@ -108,9 +108,8 @@ def mutable_image(subject: Subject) -> Found:
 
 
 def image_unused(subject: Subject) -> Found:
-    """This machine never runs an image, and is also where a recipe is linted by default."""
-    image, cluster = subject.recipe.image, subject.cluster
-    if image and subject.workers and cluster.backend != "local" and not cluster.runs_images:
+    image = subject.recipe.image
+    if image and subject.workers and not subject.cluster.runs_images:
         yield subject.file.where("image"), f"with `container: none`, {image} does not run"
 
 
@@ -158,7 +157,7 @@ def slurm_options_unused(subject: Subject) -> Found:
 def no_index(subject: Subject) -> Found:
     router, cluster = subject.recipe.router, subject.cluster
     if router and router.install and subject.recipe.image and cluster.runs_images:
-        inherited = os.environ if isinstance(cluster, SlurmCluster) else ()
+        inherited = () if isinstance(cluster, KubernetesCluster) else os.environ
         known = {*inherited, *cluster.env, *cluster.secret_names(), *subject.recipe.env}
         known.update(name for worker in subject.workers for name in worker.env)
         if not router.index and not _INDEX_VARIABLES & known:

@@ -258,6 +258,18 @@ CHECK_RULES = {
             "The results do not say which image ran, and a moving tag has to be fetched again.",
             "log in to the registry on this machine, or name the image by its digest",
         ),
+        Rule(
+            "stale-image",
+            "warning",
+            "The tag may have moved since this machine got its image.",
+            "pull it yourself, unless you built it",
+        ),
+        Rule(
+            "not-downloaded",
+            "warning",
+            "A job will have to download the model while it holds its GPUs.",
+            "download it to the profile's `cache`, or name its folder",
+        ),
         Rule("not-checked", "warning", "A wrong flag then shows only once GPUs are held.", ""),
     )
 }

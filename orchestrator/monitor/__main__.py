@@ -15,11 +15,13 @@ from infersweep.orchestrator.monitor.job import JobRun
 from infersweep.orchestrator.monitor.server.diagnosis import Diagnosis
 from infersweep.orchestrator.monitor.watch import Watch
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.caches import clients_env
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.logs import log_to_stderr
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.orchestrator.runs.secrets import Secrets
 from infersweep.runners.server.signatures import SIGNATURES, Signature
+from infersweep.runners.weights import saved_token
 
 
 def main(path: Path) -> int:
@@ -33,6 +35,9 @@ def main(path: Path) -> int:
         sys.exit("this attempt has run already")  # The scheduler was given it twice.
     folder.make()
     cluster = assignment.cluster
+    if any(map(cluster.contains, assignment.request.slots)) and (token := saved_token()):
+        os.environ.setdefault("HF_TOKEN", token)  # A container does not see the user's home.
+    os.environ.update(clients_env(cluster))
     secrets = Secrets([*cluster.secret_names(), *assignment.request.secrets])
     # The clients get these from the profile, and our own requests must trust what theirs do.
     os.environ.update({k: v for k, v in cluster.env.items() if k.startswith("SSL_CERT_")})

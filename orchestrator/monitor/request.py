@@ -9,6 +9,7 @@ from infersweep.backends.secrecy import looks_secret
 from infersweep.orchestrator import monitor
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.runs.caches import kept_folders
 from infersweep.orchestrator.runs.records import request_name
 from infersweep.runners.loads import files_of
 
@@ -44,6 +45,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         secrets=tuple(dict.fromkeys((*cluster.secrets, *own))),
         inputs=tuple(dict.fromkeys(each.folder for each in files)),
         slurm=job.slurm,
+        kept=kept_folders(job, cluster),
     )
 
 

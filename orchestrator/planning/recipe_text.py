@@ -1,7 +1,5 @@
 """Writes a recipe as YAML, laid out as a person would: a whole one, or one for a single point."""
 
-import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,17 +7,17 @@ from typing import Any
 import yaml
 
 from infersweep.orchestrator.inputs import document
-from infersweep.orchestrator.inputs.document import Text
+from infersweep.orchestrator.inputs.document import Text, where_of
 from infersweep.orchestrator.inputs.errors import Where
-from infersweep.orchestrator.inputs.values import is_path
 from infersweep.orchestrator.planning import folds
 from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.orchestrator.planning.loads.tasks import is_task_file
+from infersweep.orchestrator.recipe.settings import folder_of
 from infersweep.runners.pace import Pace
 
 MAX_FLOW_ITEMS = 6
 _OF_THE_SWEEP = ("extends", "search", "matrix", "exclude", "stop_at_saturation")
 _PACES = ("concurrency", "request_rate", "max_concurrency")
-_MAY_NAME_FILES = ("trace", "file", "tasks", "word")
 
 
 def as_yaml(recipe: Any) -> str:
@@ -51,9 +49,8 @@ def _is_short(nodes: Sequence[yaml.Node]) -> bool:
 
 def without_pace(draft: Draft) -> str:
     """A recipe for the draft's server and load, which lacks only a pace."""
-    given, name = _anchored(draft.file.document), draft.demand.name
+    given = _anchored(draft)
     recipe = _without(given, *_OF_THE_SWEEP, "overrides")
-    recipe["workloads"] = {name: given["workloads"][name]}
     recipe["topologies"] = [_without(given["topologies"][draft.index], *_PACES, "workloads")]
     if recipe.get("eval"):
         recipe["eval"] = _without(recipe["eval"], "for_each")
@@ -87,17 +84,27 @@ def _without(table: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in table.items() if key not in keys and value is not None}
 
 
-def _anchored(value: Any, key: str = "") -> Any:
-    """The value with absolute paths, since the recipe will be saved elsewhere."""
-    if isinstance(value, dict):
-        return {name: _anchored(item, name) for name, item in value.items()}
-    if key == "command" and isinstance(value, Text):
-        value = [Text(word, value.where) for word in shlex.split(value)]
-    if isinstance(value, list):
-        return [_anchored(item, "word" if key == "command" else key) for item in value]
-    if not isinstance(value, Text) or value.startswith("/"):
-        return value
-    is_file = key in _MAY_NAME_FILES and os.path.exists(value.where.resolve(value))  # noqa: PTH110
-    if is_file or (key in ("model", "id", "tokenizer") and is_path(value)):
-        return Text(str(value.where.resolve(value)), value.where)
-    return value
+def _anchored(draft: Draft) -> dict[str, Any]:
+    """Its recipe with absolute paths, since that will be saved elsewhere.
+
+    Only a program knows which of its words are paths, so a command keeps its folder instead.
+    """
+    recipe, given = draft.file.recipe, dict(draft.file.document)
+    model = recipe.model.model_dump(include={"id", "tokenizer"}, exclude_none=True)
+    given["model"] = (
+        {**given["model"], **model} if isinstance(given["model"], dict) else model["id"]
+    )
+    name = draft.demand.name
+    files = recipe.workloads[name].model_dump(include={"file", "trace"}, exclude_none=True)
+    given["workloads"] = {name: given["workloads"][name] | {k: str(v) for k, v in files.items()}}
+    if recipe.eval:
+        given["eval"] = {**given["eval"], "tasks": list(map(_task, recipe.eval.tasks))}
+    if recipe.command:
+        given["workdir"] = folder_of(recipe.command, recipe.workdir)
+    if (router := recipe.router) and router.command:
+        given["router"] = {**given["router"], "workdir": folder_of(router.command, router.workdir)}
+    return given
+
+
+def _task(task: str) -> str:
+    return str(where_of(task, Where("")).resolve(task)) if is_task_file(task) else task

@@ -127,7 +127,7 @@ class Launcher:
         usual = "file" if self._cluster.backend == "local" else "etcd"
         return Routing(
             type=own.type,
-            cwd=folder_of(own.command),
+            cwd=folder_of(own.command, own.workdir),
             version=own.version,
             discovery=own.discovery or self._cluster.discovery or usual,
             nats=own.nats,
@@ -147,7 +147,7 @@ class Launcher:
             context=situation.context,
             workers=(),
             routing=routing,
-            cwd=folder_of(recipe.command),
+            cwd=folder_of(recipe.command, recipe.workdir),
             eval_context=situation.eval_context,
             thinking=recipe.thinking,
             parsers=Parsers(recipe.model.reasoning_parser, recipe.model.tool_parser),

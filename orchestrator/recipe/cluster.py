@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from infersweep.backends.base import Backend
+from infersweep.backends.base import NO_CACHE, Backend
 from infersweep.backends.kubernetes.profile import KubernetesProfile
 from infersweep.backends.local.profile import LocalProfile
 from infersweep.backends.slurm.profile import SlurmProfile
@@ -26,6 +26,7 @@ from infersweep.orchestrator.inputs.values import (
     Source,
     Variable,
     one_of,
+    path,
 )
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.recipe.settings import resolve
@@ -63,7 +64,16 @@ class CommonKeys(Section, frozen=True):
     max_nodes: PositiveInt | None = None
 
 
+def _cache_folder(value: Any) -> Any:
+    return NO_CACHE if str(value).lower() == NO_CACHE else str(path(value))
+
+
+CacheFolder = Annotated[str, BeforeValidator(_cache_folder)]
+
+
 class LocalCluster(CommonKeys, LocalProfile, frozen=True):
+    cache: CacheFolder | None = None
+
     def connect(self, root: Path) -> Backend[Any]:
         from infersweep.backends.local.backend import LocalBackend
 
@@ -71,6 +81,8 @@ class LocalCluster(CommonKeys, LocalProfile, frozen=True):
 
 
 class SlurmCluster(CommonKeys, SlurmProfile, frozen=True):
+    cache: CacheFolder | None = None
+
     def connect(self, root: Path) -> Backend[Any]:
         from infersweep.backends.slurm.backend import SlurmBackend
 

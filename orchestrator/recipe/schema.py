@@ -16,6 +16,7 @@ from infersweep.orchestrator.inputs.sections import BadKey, Section
 from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
+    LocalPath,
     Name,
     Several,
     Source,
@@ -114,6 +115,9 @@ class Router(RouterLayer, frozen=True):
     )
     command: Argv = Field(
         default=(), description="The command of your own router, with `type: command`"
+    )
+    workdir: LocalPath | None = Field(
+        default=None, description="The folder that `command` runs in, if not that of its file"
     )
     version: Name | None = Field(
         default=None,
@@ -234,6 +238,9 @@ class Recipe(Layer, frozen=True):
         default=None, description="The engine's release, if the image's name does not show it"
     )
     command: Argv = Field(default=(), description="The command of your own server")
+    workdir: LocalPath | None = Field(
+        default=None, description="The folder that `command` runs in, if not that of its file"
+    )
     endpoint: Annotated[str, AfterValidator(_base_url)] | None = Field(
         default=None, description="The URL of a server that is already up"
     )

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -153,6 +154,6 @@ Argv = Annotated[
 ]
 
 
-def folder_of(argv: tuple[str, ...]) -> str | None:
-    """A command runs in the folder of the file that holds it."""
-    return str(where_of(argv[0], Where("")).resolve(".")) if argv else None
+def folder_of(argv: tuple[str, ...], workdir: Path | None) -> str | None:
+    """With no `workdir`, a command runs in the folder of the file that holds it."""
+    return str(workdir or where_of(argv[0], Where("")).resolve(".")) if argv else None

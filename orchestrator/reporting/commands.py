@@ -15,6 +15,7 @@ from infersweep.orchestrator.model.plan import Job, Point, Process
 from infersweep.orchestrator.monitor.request import request_for
 from infersweep.orchestrator.planning import profilers
 from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.runs.caches import cache_env
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.secrets import hidden
 
@@ -71,9 +72,8 @@ def submissions(jobs: Sequence[Job], cluster: Cluster) -> str:
         for slot, (process, under) in zip(request.slots, _started(job), strict=True):
             if slot.mpi_nodes and slot.node != slot.mpi_nodes[0]:
                 continue
-            command = Command(
-                in_its_shell(process, process.argv, cluster, under=under), process.env, process.cwd
-            )
+            words = in_its_shell(process, process.argv, cluster, under=under)
+            command = Command(words, {**process.env, **cache_env(process, cluster)}, process.cwd)
             if argv := backend.render_start(request, slot, command):
                 text = f"The monitor starts {slot.name} with:\n{_line(Command(tuple(argv)))}"
                 lines += [*(f"# {line}" for line in text.splitlines()), ""]

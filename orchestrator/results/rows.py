@@ -18,6 +18,7 @@ from infersweep.runners.pace import Pace
 SIMULATED = " (simulated)"
 # The two starts are two series. Where both are shown, the earlier method is marked.
 STAGGERED, TOGETHER = " (staggered)", ", started together"
+UNUSED_IMAGE = "unused image"  # among a row's settings
 _ONE_GPU = Size(1)
 
 
@@ -160,11 +161,19 @@ class Row:
     def is_sound(self) -> bool:
         """Whether it is a load that the server kept up with, and is not known to answer wrongly."""
         is_ok = self.status is Status.OK and not (self.is_twin or self.overloaded)
-        return is_ok and self.accuracy is not Accuracy.FAILED
+        # Earlier releases ran a matrix of images even where no image runs.
+        is_mislabelled = bool(self.unused_image) and "image" in self.matrix
+        return is_ok and self.accuracy is not Accuracy.FAILED and not is_mislabelled
 
     @property
     def can_win(self) -> bool:
-        return self.is_sound and self.accuracy in (None, Accuracy.PASSED) and not self.unconfirmed
+        is_verified = self.accuracy in (None, Accuracy.PASSED) and not self.unconfirmed
+        return self.is_sound and is_verified
+
+    @property
+    def unused_image(self) -> str | None:
+        """The recipe's image, if what is installed on the node ran in its place."""
+        return self.settings.get(UNUSED_IMAGE)
 
     @property
     def reason(self) -> str:

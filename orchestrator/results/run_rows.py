@@ -18,7 +18,7 @@ from infersweep.orchestrator.monitor.judging.criteria import breach
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.results import inferencex
 from infersweep.orchestrator.results.points import contests, medians, ranked, unverified_leader
-from infersweep.orchestrator.results.rows import Accuracy, Row, Skip
+from infersweep.orchestrator.results.rows import UNUSED_IMAGE, Accuracy, Row, Skip
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.outcomes import latest_of, status_of
@@ -281,9 +281,7 @@ def _undecided(terms: Terms, metrics: Metrics) -> Iterator[Note]:
 
 def _settings(run: RunFolder, state: JobState) -> dict[str, str]:
     job, cluster = state.job, run.manifest.cluster
-    settings = (
-        {"image" if image_of(job, cluster) else "unused image": job.image} if job.image else {}
-    )
+    settings = {"image" if image_of(job, cluster) else UNUSED_IMAGE: job.image} if job.image else {}
     for process in reversed(job.server.processes):
         settings |= {f"{process.role} {name}": value for name, value in process.env.items()}
         settings |= {f"{process.role} {flag}": v or "on" for flag, v in process.flags().items()}

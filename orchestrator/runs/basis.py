@@ -6,8 +6,10 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+from infersweep.backends.mounts import source_of
 from infersweep.backends.secrecy import looks_secret
 from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.identity import digest
@@ -25,6 +27,7 @@ _INPUTS = (
 _STEERING = (*inquiry.ENGINE_PREFIXES, "DYN_")
 _WORD = re.compile(r"""[^\s=,:;"'(){}\[\]]+""")
 _HUB_MODEL = re.compile(r"""model(?:-path)?"?[ :=]+"?(\w[\w.-]*/[\w.-]+)(?![\w./-])""")
+_MODEL_FLAGS = ("--model", "--model-path")
 _FETCHES = re.compile(r"\b(pip3?|conda|apt|apt-get)\b.* install |\bgit (clone|pull)|\b(curl|wget) ")
 
 
@@ -40,17 +43,26 @@ def basis_of(job: Job, cluster: Cluster, *, in_the_job: bool = False) -> Basis:
     return Basis(survey.firm, survey.loose, tuple(dict.fromkeys(survey.unknown)))
 
 
+def hub_models_of(job: Job) -> Iterator[tuple[Process, str, str | None]]:
+    """Each hub model that a command names, with its process and the revision that it asks for."""
+    for process in _distinct(job):
+        named = set(_HUB_MODEL.findall(" ".join((*process.argv, *process.files.values()))))
+        for before, word in pairwise(process.argv):
+            if word == job.model and (before in _MODEL_FLAGS or not before.startswith("-")):
+                named.add(word)
+        for name in sorted(named):
+            if not (name.startswith("/") or Path(process.cwd or "/", name).exists()):
+                revision = process.flags().get("--revision") if name == job.model else None
+                yield process, name, revision
+
+
 def revisions_of(job: Job) -> dict[str, str | None]:
     """The revision of each hub model that a command names. It asks the hub, as the engine will."""
     found = {}
-    for process in _distinct(job):
-        typed = " ".join((*process.argv, *process.files.values()))
-        named = {*_HUB_MODEL.findall(typed), *{job.model} & set(process.argv[:3])}
-        for name in (name for name in named if not Path(process.cwd or "/", name).exists()):
-            revision = process.flags().get("--revision") if name == job.model else None
-            asked = f"{name}@{revision}" if revision else name
-            if (key := f"the revision of {asked}") not in found:
-                found[key] = marks.of_hub_model(name, revision, _env(process))
+    for process, name, revision in hub_models_of(job):
+        asked = f"{name}@{revision}" if revision else name
+        if (key := f"the revision of {asked}") not in found:
+            found[key] = marks.of_hub_model(name, revision, _env(process))
     return found
 
 
@@ -68,6 +80,13 @@ def basis_now(job: Job, cluster: Cluster) -> Basis:
 def is_contained(image: str | None, cluster: Cluster) -> bool:
     """Whether a process that names this image, or none, runs in a container."""
     return isinstance(cluster, KubernetesCluster) or bool(image and cluster.runs_images)
+
+
+def outside(inside: Path, job: Job, cluster: Cluster) -> Path | None:
+    """A container's path as the job's monitor sees it. None if no mount or volume holds it."""
+    if isinstance(cluster, KubernetesCluster):  # The monitor's pod has the same volumes.
+        return inside if cluster.is_on_a_volume(str(inside)) else None
+    return source_of(inside, (*cluster.mounts, *(job.slurm.mounts if job.slurm else ())))
 
 
 def program_of(process: Process, cluster: Cluster) -> Path | None:
@@ -137,19 +156,8 @@ class _Survey:
 
     def _mounted(self, inside: Path) -> None:
         """Any other path is the image's own."""
-        cluster = self._cluster
-        mounts = [
-            *getattr(cluster, "mounts", ()),
-            *(self._job.slurm.mounts if self._job.slurm else ()),
-        ]
-        sources = {target: source for source, target, *_ in (m.split(":") for m in mounts)}
-        if isinstance(cluster, KubernetesCluster):  # The job's own pod has the same volumes.
-            sources = {target: target for target in (*sources, *cluster.claims.values())}
-        target = next(
-            (str(each) for each in (inside, *inside.parents) if str(each) in sources), None
-        )
-        if target and self._sees_the_nodes:
-            self._file_or_folder(sources[target] / inside.relative_to(target))
+        if self._sees_the_nodes and (path := outside(inside, self._job, self._cluster)):
+            self._file_or_folder(path)
 
     def _program(self, process: Process, program: Path) -> None:
         env, typed = _env(process), process.argv[0]

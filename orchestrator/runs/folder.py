@@ -74,7 +74,11 @@ class AttemptFolder:
 
     def answers(self, process: str) -> Path:
         """What an engine has said of itself."""
-        return self.scratch / f"answers-{process}.jsonl"
+        return self.scratch / self.answers_of(process)
+
+    @staticmethod
+    def answers_of(process: str) -> str:
+        return f"answers-{process}.jsonl"
 
     def make(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
@@ -139,7 +143,7 @@ class RunFolder:
         manifest = storage.read(self.plan, Manifest)
         if manifest is None or manifest.version > FORMAT_VERSION:
             raise refuse(Where(str(self.plan)), "is from a later release; upgrade infersweep")
-        if manifest.version == FORMAT_VERSION:
+        if manifest.version >= 4:
             return manifest
         return replace(manifest, jobs=with_terms(with_coordinates(manifest.jobs)))
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from infersweep.backends.base import JobRequest
 from infersweep.orchestrator.model.basis import Basis
@@ -16,8 +16,16 @@ from infersweep.orchestrator.model.search import Knowledge, Search, Unmeasured
 from infersweep.orchestrator.recipe.cluster import Cluster
 
 # It goes up when an earlier release would misread a run, and so has to refuse it.
-FORMAT_VERSION = 4
-StoredCluster = Annotated[Cluster, Field(discriminator="backend")]
+FORMAT_VERSION = 5
+
+
+def _as_it_ran(stored: Any) -> Any:
+    """Before format 5, this machine ran no image and its profile had no `container`."""
+    is_local = isinstance(stored, dict) and stored.get("backend") == "local"
+    return {"container": "none", **stored} if is_local else stored
+
+
+StoredCluster = Annotated[Cluster, Field(discriminator="backend"), BeforeValidator(_as_it_ran)]
 
 
 class Status(StrEnum):

@@ -28,7 +28,7 @@ RESPONSES = {
     Fault.IMAGE_MISSING: Response(0, "check the image's name and the credentials"),
     Fault.KERNEL_FAULT: Response(0, "report it to the engine, with the log"),
     Fault.CONTEXT_EXCEEDED: Response(0, "raise the limit of the engine, or of a gateway before it"),
-    Fault.SHARED_CACHE_RACE: Response(UP_TO_THE_BUDGET, "give each job a cache of its own"),
+    Fault.SHARED_CACHE_RACE: Response(UP_TO_THE_BUDGET, "put the `cache` on another disk, or none"),
     Fault.HUNG: Response(1, "read the logs; if it was only slow, raise the timeout"),
     Fault.BAD_NODE: Response(UP_TO_THE_BUDGET, "report the node, then `resume`"),
     Fault.PREEMPTED: Response(UP_TO_THE_BUDGET, "`resume`, perhaps at a higher priority"),

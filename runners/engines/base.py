@@ -45,6 +45,12 @@ class Engine:
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}
+# The flags by which the processes of one worker find each other, in any engine.
+SPANNING_FLAGS = (
+    *("nnodes", "node-rank", "master-addr", "master-port", "headless", "dist-init-addr"),
+    *(f"data-parallel-{x}" for x in ("size-local", "start-rank", "rank", "address", "rpc-port")),
+    "data-parallel-hybrid-lb",
+)
 
 
 def number(args: Args, flag: str, default: int = 1) -> int:

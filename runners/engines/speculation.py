@@ -40,14 +40,13 @@ def pinned_length(worker: Worker) -> float | None:
     return None
 
 
+def is_synthetic(key: str, value: Any) -> bool:
+    """Whether a key of vLLM's config asks for synthetic acceptance."""
+    return key.startswith("synthetic_") or (key, value) == ("rejection_sample_method", "synthetic")
+
+
 def verified(worker: Worker) -> Worker:
     """The worker with real verification, however the synthetic kind was asked for."""
-
-    def is_synthetic(key: str, value: Any) -> bool:
-        return key.startswith("synthetic_") or (key, value) == (
-            "rejection_sample_method",
-            "synthetic",
-        )
 
     args = {
         f: v for f, v in worker.args.items() if not is_synthetic(f.removeprefix(f"{CONFIG}."), v)

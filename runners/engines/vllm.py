@@ -19,6 +19,28 @@ ON_BY_DEFAULT = ("enable-prefix-caching", "enable-chunked-prefill", "async-sched
 SIZE_FLAGS = tuple(
     f"{kind}-parallel-size" for kind in ("tensor", "pipeline", "data", "prefill-context")
 )
+SHORT_FLAGS = {
+    "q": "quantization",
+    "n": "nnodes",
+    "r": "node-rank",
+    "ep": "enable-expert-parallel",
+    "dcp": "decode-context-parallel-size",
+    "pcp": "prefill-context-parallel-size",
+    "dpa": "data-parallel-address",
+    "dpb": "data-parallel-backend",
+    "dpe": "data-parallel-external-lb",
+    "dph": "data-parallel-hybrid-lb",
+    "dpl": "data-parallel-size-local",
+    "dpm": "data-parallel-multi-port-external-lb",
+    "dpn": "data-parallel-rank",
+    "dpp": "data-parallel-rpc-port",
+    "dpr": "data-parallel-start-rank",
+    "ac": "attention-config",
+    "asc": "api-server-count",
+    "cc": "compilation-config",
+    "dc": "diffusion-config",
+    "sc": "speculative-config",
+}
 NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 _PLACED = ("nnodes", "node-rank", "master-addr", "master-port", "headless", "device-ids")

@@ -20,6 +20,8 @@ from typing import NamedTuple
 INTERVAL_SECONDS = 0.25
 # So begins the name of the file that says what kinds its GPUs are of.
 KINDS = "gpus@"
+# It touches the file of this name while its process reads or writes so many bytes a second.
+MOVING, MOVING_BYTES = "moving", 2**19
 # It looks for new children once in so many readings.
 READINGS_PER_SEARCH = 8
 # The children that take requests or turn tokens into text. An engine's others wait by spinning.
@@ -144,6 +146,15 @@ class Cpu:
                 frontend = max(frontend, by_its_main, used / len(os.sched_getaffinity(0)))
         return {"cores": round(cores / seconds, 3), "frontend": round(frontend / seconds, 3)}
 
+    def bytes_moved(self) -> int:
+        """All that they have read and written so far, through calls or through mapped files."""
+        total = 0
+        for pid in self._is_a_frontend:
+            with suppress(OSError):
+                counts = Path(f"/proc/{pid}/io").read_text()
+                total += sum(map(int, re.findall(r"^(?:.char|read_bytes): (\d+)", counts, re.M)))
+        return total
+
     def _since(self, path: str) -> float:
         if not (status := _status(path)):
             return 0
@@ -152,13 +163,17 @@ class Cpu:
 
 
 def main(count: int, prefix: str, pid: int) -> None:
-    gpus, cpu, readings = Gpus(count), Cpu(pid), 0
+    gpus, cpu, readings, moved = Gpus(count), Cpu(pid), 0, 0
     path = Path(f"{prefix}{socket.gethostname()}-{pid}.jsonl")
     if kinds := gpus.kinds():
         path.with_name(KINDS + path.stem).write_text("".join(f"{kind}\n" for kind in kinds))
     while _status(f"/proc/{pid}"):
         if readings % READINGS_PER_SEARCH == 0:
             cpu.search()
+            before, moved = moved, cpu.bytes_moved()
+            if moved - before > MOVING_BYTES * READINGS_PER_SEARCH * INTERVAL_SECONDS:
+                with suppress(OSError):
+                    path.with_name(MOVING).touch()
         reading = {"time": round(time.time(), 3), **cpu.read(), "gpus": gpus.read()}
         with suppress(OSError), path.open("a") as file:  # Other nodes see it once it is closed.
             file.write(json.dumps(reading) + "\n")

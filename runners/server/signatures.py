@@ -169,6 +169,13 @@ SIGNATURES = (
         "unable to allocate shared memory",
     ),
     Signature("No module named ", "program_missing", last_words=True),
+    # A container runtime lacks NVIDIA's toolkit, or its own init.
+    *_each(
+        "program_missing",
+        "could not select device driver",
+        "unresolvable CDI devices",
+        "container-init binary not found",
+    ),
     # Someone else holds the GPU.
     Signature("Free memory on device", "bad_node", also="is less than desired"),
     Signature("memory capacity is unbalanced", "bad_node", also="RuntimeError"),
@@ -246,6 +253,7 @@ _ECHOES = (
 )
 # The log of our own polling, which goes on however dead a server is.
 _POLL = re.compile(rb"/(?:health|workers|v1/chat/completions|v1/models)\b|http response sent")
+_COUNT = re.compile(rb"(?<![\w./:-])(?:\d+(?:\.\d+)?%|\d+(?:/| of )\d+(?![\w./:-]))")
 
 
 def exceptions(lines: Iterable[str]) -> list[str]:
@@ -259,3 +267,10 @@ def exceptions(lines: Iterable[str]) -> list[str]:
 
 def is_progress(output: bytes) -> bool:
     return any(line.strip() and not _POLL.search(line) for line in output.splitlines())
+
+
+def advance_in(output: bytes) -> bytes | None:
+    """The last count of a progress bar, such as `12/163` or `40%`."""
+    lines = (line for line in output.splitlines() if not _POLL.search(line))
+    counts = [count for line in lines for count in _COUNT.findall(line)[:1]]
+    return counts[-1] if counts else None

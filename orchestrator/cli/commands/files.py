@@ -1,24 +1,67 @@
 """The commands that write files for other uses."""
 
 import json
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import infersweep
+from infersweep.orchestrator.cli.commands.options import LATEST, PriceOption, RunPath
+
+
+class DeploymentFormat(StrEnum):
+    SHELL = "shell"
+    COMPOSE = "compose"
+    KUBERNETES = "kubernetes"
+    DYNAMO = "dynamo"
 
 
 def import_(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Files or folders.")],
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Files or folders, or - for stdin.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="Where the recipes go.")],
 ) -> None:
-    """Write native recipes and profiles from srt-slurm and InferenceX files."""
+    """Write recipes from a server's command, or from srt-slurm and InferenceX files."""
     from infersweep.orchestrator.cli.observers import Terminal
     from infersweep.orchestrator.control.imports import write_imports
 
     for path in write_imports(files, out, Terminal()):
         print(path)
+
+
+def export(
+    run: RunPath = LATEST,
+    point: Annotated[
+        list[str] | None,
+        Argument(metavar="[POINT]...", help="Its id, or words of its name. Default: the best."),
+    ] = None,
+    format: Annotated[
+        DeploymentFormat, Option(case_sensitive=False, help="The output's format.")
+    ] = DeploymentFormat.SHELL,
+    port: Annotated[int, Option(help="The port that it serves at.")] = 8000,
+    image: Annotated[str | None, Option(help="Run this image, and not the measured one.")] = None,
+    max_context: Annotated[
+        int | None, Option(metavar="TOKENS", help="The context length to serve.")
+    ] = None,
+    rate: Annotated[
+        float | None, Option(metavar="REQ/S", help="Set the replicas that this traffic needs.")
+    ] = None,
+    price: PriceOption = None,
+) -> None:
+    """Print the best point, or another, as a deployment with the measured flags."""
+    text = infersweep.open_run(run).export(
+        " ".join(point or ["best"]),
+        format,
+        port=port,
+        image=image,
+        max_context=max_context,
+        rate=rate,
+        price=price,
+    )
+    print(text, end="")
 
 
 def rbac(
@@ -36,4 +79,4 @@ def schema() -> None:
     print(json.dumps(infersweep.recipe_schema(), indent=1))
 
 
-COMMANDS = (import_, rbac, schema)
+COMMANDS = (import_, export, rbac, schema)

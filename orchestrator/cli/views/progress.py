@@ -8,7 +8,17 @@ from dataclasses import replace
 from typing import IO
 
 from rich.console import Group, RenderableType
+from rich.filesize import decimal
 from rich.live import Live
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeRemainingColumn,
+    TransferSpeedColumn,
+)
 from rich.text import Text
 
 from infersweep.orchestrator.cli.views import tables
@@ -137,6 +147,32 @@ class LiveDisplay:
 
 def display(states: Sequence[JobState], earlier: Timings | None = None) -> LogDisplay | LiveDisplay:
     return LiveDisplay(states, earlier) if sys.stderr.isatty() else LogDisplay(states, earlier)
+
+
+class DownloadBars:
+    """A bar for each model on a terminal, and anywhere else a line for each tenth."""
+
+    def __init__(self) -> None:
+        columns = (TextColumn("downloading {task.description}", markup=False), BarColumn())
+        amounts = (DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
+        self._bars = Progress(*columns, *amounts, console=tables.console(sys.stderr))
+        self._tasks: dict[str, TaskID] = {}
+        self._tenths: dict[str, int] = {}
+
+    def __call__(self, model: str, done: int, total: int) -> None:
+        if sys.stderr.isatty():
+            if model not in self._tasks:
+                self._bars.start()
+                self._tasks[model] = self._bars.add_task(one_line(model), total=total or None)
+            self._bars.update(self._tasks[model], completed=done)
+        elif self._tenths.get(model) != (tenth := 10 * done // total if total else 0):
+            self._tenths[model] = tenth
+            share = f": {10 * tenth}% of {decimal(total)}" if total else ""
+            say(f"downloading {model}{share}")
+
+    def close(self) -> None:
+        if self._tasks:
+            self._bars.stop()
 
 
 def span(seconds: float) -> str:

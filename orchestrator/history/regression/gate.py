@@ -163,12 +163,21 @@ def compare_values(
     for value in (value for value in chosen if value not in sides):
         raise refuse(Where("--values"), f"`{key}` was never {value}; {suggest(value, sides)}")
     base, new = (sides[value] for value in chosen)
+    require_images_ran(base, new, Where("--key"))
     pairing = partial(pairs_across, key)
     found = compare(
         base, new, expected=expected, final=True, pairing=pairing, ignoring=["topology"]
     )
     changed = (f"{key}: {' -> '.join(chosen)}", *found.changed)
     return replace(found, changed=tuple(dict.fromkeys(changed)), baseline=f"{key}={chosen[0]}")
+
+
+def require_images_ran(base: Sequence[Row], new: Sequence[Row], where: Where) -> None:
+    """Refuses to judge a change of image where neither image ran."""
+    before, after = ({row.unused_image for row in rows} - {None} for rows in (base, new))
+    if (gone := before - after) and (come := after - before):
+        images = f"neither {min(map(str, gone))} nor {min(map(str, come))} has run"
+        raise refuse(where, f"{images}, so they cannot be compared; set the profile's `container`")
 
 
 def problem_of(row: Row) -> str:

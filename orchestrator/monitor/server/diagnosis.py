@@ -1,5 +1,6 @@
 """Reads every process's log as it grows, so that a failure can be blamed on what came first."""
 
+import math
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,13 @@ from pathlib import Path
 from infersweep.backends.base import Exit
 from infersweep.orchestrator.model.faults import Failure, Fault, fault_of
 from infersweep.orchestrator.runs.logs import MAX_LINE, printable, tail
-from infersweep.runners.server.signatures import ECHO, Signature, exceptions, is_progress
+from infersweep.runners.server.signatures import (
+    ECHO,
+    Signature,
+    advance_in,
+    exceptions,
+    is_progress,
+)
 
 SCAN_SECONDS = 0.5
 CHUNK_BYTES = 2**20
@@ -41,7 +48,9 @@ class Diagnosis:
         self._scanned = 0.0
         self._first: Hit | None = None
         self.fatal: Hit | None = None
+        self._counts: dict[str, bytes] = {}
         self.last_output = time.monotonic()
+        self.last_advance = -math.inf  # of a progress bar
 
     def follow(self, process: str, log: Path) -> None:
         self._logs[process], self._offsets[process] = log, 0
@@ -124,6 +133,9 @@ class Diagnosis:
                 self._offsets[name] = max(file.tell(), start + 1)
                 if is_progress(data[overlap:]):
                     self.last_output = time.monotonic()
+                count = advance_in(data[overlap:][-MAX_LINE:])
+                if count and count != self._counts.get(name):
+                    self._counts[name], self.last_advance = count, time.monotonic()
                 if overlap:
                     data = data[data.rfind(b"\n", 0, overlap) + 1 :]
                 found = (hit for each in self._signatures for hit in _find(name, each, data))

@@ -10,6 +10,7 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.caches import cache_env
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
 from infersweep.runners.engines import inquiry
@@ -79,6 +80,8 @@ class Starter:
         for name, text in process.files.items():
             storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
         env = {key: self.fill(value) for key, value in process.env.items()}
+        if self._addresses[process.name].can_keep:
+            env |= cache_env(process, cluster)
         more = list(self._telling_releases(process)) if tell_releases else []
         filled, under = (list(map(self.fill, words)) for words in (process.argv, under))
         argv = in_its_shell(process, filled, cluster, more, self._folder.scratch, under)

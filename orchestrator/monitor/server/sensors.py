@@ -27,15 +27,16 @@ class Sensors:
     def __init__(self, job: Job, scratch: Path) -> None:
         self._job, self._scratch = job, scratch
         self._read_up_to: dict[Path, int] = {}
-        self._is_wanted = job.kind == "benchmark" and not (job.hold or job.profiling)
-        if self._is_wanted and job.server.processes:
+        if job.server.processes:
             storage.write_bytes(scratch / SCRIPT, Path(sensor.__file__).read_bytes())
 
     def command(self, process: Process, python: str) -> tuple[str, ...]:
-        """What is to run beside a process. A simulated worker has no GPU of its own."""
-        gpus = 0 if self._job.server.simulated else len(process.gpus)
+        """What is to run beside a process. Its GPUs are read only where a load is measured."""
+        job = self._job
+        is_measured = job.kind == "benchmark" and not (job.hold or job.profiling)
+        gpus = len(process.gpus) if is_measured and not job.server.simulated else 0
         argv = (python, "-IS", self._scratch / SCRIPT, gpus, self._scratch / _prefix(process))
-        return tuple(map(str, argv)) if self._is_wanted else ()
+        return tuple(map(str, argv))
 
     def gpu_kinds(self) -> list[str]:
         told = (file.read_text().splitlines() for file in self._scratch.glob(f"{sensor.KINDS}*"))

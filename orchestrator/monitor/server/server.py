@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
-import tenacity
-
 from infersweep.backends.base import Allocation
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Process
 from infersweep.orchestrator.monitor.context import Context
 from infersweep.orchestrator.monitor.judging.evidence import Readings
+from infersweep.orchestrator.monitor.server.patience import Patience
 from infersweep.orchestrator.monitor.server.processes import Starter
 from infersweep.orchestrator.monitor.server.releases import tellers
 from infersweep.orchestrator.monitor.server.roster import Roster
@@ -33,8 +32,6 @@ _log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 DRAIN_SECONDS, NUDGE_SECONDS = 60.0, 1.0
-# How long a server that has logged a known fault may answer with errors, and log nothing more.
-UNWELL_SECONDS = 20.0
 # How long to wait for the news of an exit, which says more than a closed port does.
 EXIT_SECONDS = 5.0
 LOOK_AROUND_SECONDS = 10.0
@@ -68,7 +65,7 @@ class Serving:
 
     def start(self) -> None:
         """Ready means that all processes are healthy and registered, and a completion came back."""
-        deadline = time.monotonic() + self._job.deadlines.startup
+        patience = Patience(self._context)
         for _, group in itertools.groupby(self._job.server.processes, lambda p: p.stage):
             stage = list(group)
             for process in stage:
@@ -78,14 +75,12 @@ class Serving:
                 if process.health:
                     self._context.report(f"waiting for {process.name}")
                     check = partial(self.api.check_health, self._fill(process.health))
-                    self._await(check, deadline, process.name)
+                    self._await(check, patience, process.name)
         if self._job.server.rosters:
-            self._await(self._roll_call, deadline)
+            self._await(self._roll_call, patience)
         self._context.report("waiting for a completion")
-        patience = self._job.deadlines.stall
-        self._await(
-            lambda: self.api.complete(max(1, min(patience, deadline - time.monotonic()))), deadline
-        )
+        stall = self._job.deadlines.stall
+        self._await(lambda: self.api.complete(max(1, min(stall, patience.left))), patience)
         self.roster.follow()
 
     def check_roster(self) -> None:
@@ -205,38 +200,18 @@ class Serving:
         self._watch.processes[process.name] = self._starter.start(process, command)
         self._watch.diagnosis.follow(process.name, self._context.folder.log(process.name))
 
-    def _await(self, check: Callable[[], object], deadline: float, name: str = "") -> None:
-        deadlines = self._job.deadlines
-        silence = deadlines.silence or 3 * deadlines.stall
-
-        diagnosis = self._watch.diagnosis
-
-        def give_up_on_silence(state: tenacity.RetryCallState) -> None:
-            limit = silence
-            if diagnosis.stopped_at_a_cause:
-                unwell = state.outcome and isinstance(state.outcome.exception(), ServerError)
-                limit = min(silence, deadlines.stall, UNWELL_SECONDS if unwell else silence)
-            if self._watch.processes and time.monotonic() - diagnosis.last_output > limit:
-                raise self._hung(f"start-up has been silent for {limit:g} s", name)
-
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(NotReady),
-            wait=tenacity.wait_fixed(POLL_SECONDS),
-            stop=lambda _: time.monotonic() > deadline,
-            before_sleep=give_up_on_silence,
-            sleep=self._watch.pause,
-            reraise=True,
-        )
-        try:
-            retrying(self._watch.call, check)
-        except Refused as error:
-            raise JobFailed(Failure(Fault.REQUEST_ERRORS, str(error))) from error
-        except NotReady as error:
-            raise self._hung(f"not ready within {deadlines.startup:g} s: {error}", name) from error
-
-    def _hung(self, message: str, name: str) -> JobFailed:
-        evidence = tail(self._context.folder.log(name)) if name else ()
-        return self._watch.fail(Failure(Fault.HUNG, message, evidence))
+    def _await(self, check: Callable[[], object], patience: Patience, name: str = "") -> None:
+        while True:
+            try:
+                self._watch.call(check)
+                return
+            except Refused as error:
+                raise JobFailed(Failure(Fault.REQUEST_ERRORS, str(error))) from error
+            except NotReady as error:
+                if failure := patience.lost(str(error), isinstance(error, ServerError)):
+                    evidence = tail(self._context.folder.log(name)) if name else ()
+                    raise self._watch.fail(replace(failure, evidence=evidence)) from error
+            self._watch.pause(POLL_SECONDS)
 
 
 class QueueClock:

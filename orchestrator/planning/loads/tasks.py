@@ -30,7 +30,7 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
     for task in settings.tasks:
         name, files, every_filter = str(task), None, False
         where = where_of(task, file.where("eval", "tasks"))
-        is_file = task.endswith((".yaml", ".yml")) or "/" in task
+        is_file = is_task_file(task)
         path = where.resolve(task) if is_file else shipped.TASKS / f"{task}.yaml"
         if is_file or path.is_file():
             chain = read_task(path, where)
@@ -56,6 +56,10 @@ def demands(file: RecipeFile) -> Iterator[Demand]:
             thinking=recipe.thinking,
         )
         yield Demand(name, load, criteria, None, None, context, context)
+
+
+def is_task_file(task: str) -> bool:
+    return task.endswith((".yaml", ".yml")) or "/" in task
 
 
 def read_task(path: Path, where: Where) -> list[tuple[Path, Table]]:
