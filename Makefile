@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
 CLUSTER_TESTS := $(BIN)/pytest tests/cluster --numprocesses 3 --dist worksteal
-OFF_THE_NETWORK := unshare --net sh -ec 'ip link set lo up; exec "$$@"' sh
+OFF_THE_NETWORK := tests/testbeds/podman.sh
 WITH_TOOLS := micromamba run --prefix $(CURDIR)/.venv/workflows
 BENCH := $(BIN)/pytest tests/bench -o python_files='bench_*.py' -o python_functions='bench_*'
 
@@ -41,10 +41,10 @@ test-clients: .venv/.dev
 
 # As root on Debian 12. Engines bind whatever interface they find, so there is only loopback.
 test-engines: .venv/.engines
-	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines --numprocesses 2 --dist worksteal
+	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines tests/containers --numprocesses 2 --dist worksteal
 
 test-engines-full: .venv/.testbed .venv/.engines
-	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines -m full_range
+	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines tests/containers -m full_range
 	tests/cluster/run slurm $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k slurm
 	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k kubernetes
 
@@ -126,7 +126,8 @@ $(BIN)/python:
 
 .venv/.engines: tests/testbeds/engines.sh | .venv/.dev
 	apt-get -qq update
-	apt-get -qq install --yes --no-install-recommends iproute2 libibverbs1 libnuma1 unzip
+	apt-get -qq install --yes --no-install-recommends iproute2 libibverbs1 libnuma1 unzip \
+		busybox-static catatonit docker-registry podman runc
 	rm -rf .venv/engines
 	tests/testbeds/engines.sh .venv/engines
 	touch $@
@@ -141,5 +142,5 @@ $(BIN)/python:
 	apt-get -qq update
 	apt-get -qq install --yes --no-install-recommends chromium
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/workflows --channel conda-forge \
-		actionlint biome=2.4 typescript=5.9
+		actionlint biome=2.4 docker-cli docker-compose typescript=5.9
 	touch $@

@@ -24,11 +24,7 @@ from infersweep.backends.secrecy import looks_secret
 _INHERITED = re.compile(
     r"(?i:.*_proxy)|HF_ENDPOINT|HF_HUB_(OFFLINE|.*_TIMEOUT|DISABLE_.*)|PIP_(EXTRA_)?INDEX_URL"
 )
-_LIMITS = {
-    "nofile": resource.RLIMIT_NOFILE,
-    "nproc": resource.RLIMIT_NPROC,
-    "memlock": resource.RLIMIT_MEMLOCK,
-}
+_LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK, resource.RLIMIT_NPROC)
 _CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 # A line on stdin stops the command, and the end of stdin kills it. That comes by itself when the
 # monitor or the runtime's client dies. The cgroup also knows of a child that ran out of memory.
@@ -170,9 +166,11 @@ def _fields(fields: Iterable[str]) -> str:
 
 def _limits() -> Iterator[str]:
     """The machine's own. A runtime's defaults allow too few threads and sockets for a server."""
+    files, locked, tasks = (resource.getrlimit(kind)[1] for kind in _LIMITS)
+    pids = int(Path("/proc/sys/kernel/pid_max").read_text())  # Podman allows itself no more.
+    tasks = pids if tasks == resource.RLIM_INFINITY else min(tasks, pids)
     yield "--pids-limit=-1"
-    for name, kind in _LIMITS.items():
-        _, most = resource.getrlimit(kind)
+    for name, most in {"nofile": files, "memlock": locked, "nproc": tasks}.items():
         yield f"--ulimit={name}={most}:{most}"
 
 

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import os
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 
 import httpx
 
-from support.project import wait_for
+from support.project import ROOT, wait_for
 
 _OCI = "application/vnd.oci.image"
 
@@ -61,11 +63,34 @@ def use_apptainer(site, mounts):
     return "example.com/server:1"
 
 
+def use_podman(site, **keys):
+    """Its images get this machine's Python and this checkout."""
+    assert "PODMAN_TESTBED" in os.environ, "use `make test-engines`"
+    paths = dict.fromkeys(("/usr", sys.base_prefix, str(ROOT)))
+    site.configure(container="podman", mounts=[f"{path}:ro" for path in paths], **keys)
+
+
+def build_locally(site, tag, *env):
+    """An image in podman alone, with an entry point that fails. Returns its name and its id."""
+    _build(site, f"{site.project.folder} {tag}")
+    name = f"{site.project.folder.name.lower().strip('_')}:{tag}"
+    changes = ("ENTRYPOINT=/usr/bin/false", "ENV=PATH=/usr/bin:/bin", *(f"ENV={x}" for x in env))
+    options = (f"--change={change}" for change in changes)
+    built = site.sh("podman", "import", "-q", *options, site.project.folder / "layer.tar", name)
+    return name, built.strip()
+
+
+def containers_of(site):
+    """Those of the project's runs and checks, running or not."""
+    listed = json.loads(site.sh("podman", "ps", "--all", "--format=json"))
+    return [x for x in listed if any(str(site.project.folder) in m for m in x["Mounts"] or ())]
+
+
 @contextmanager
-def registry(site):
+def registry(site, port=0):
     """Yields its address. On Kubernetes, the node's own loopback has it too."""
     project = site.project
-    with socket.create_server(("127.0.0.1", 0)) as free:
+    with socket.create_server(("127.0.0.1", port)) as free:
         host = f"127.0.0.1:{free.getsockname()[1]}"
     storage = {"filesystem": {"rootdirectory": str(project.folder / "registry")}}
     settings = {"version": 0.1, "http": {"addr": host}, "storage": storage}

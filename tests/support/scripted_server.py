@@ -27,7 +27,7 @@ def options():
     add("--host", default="127.0.0.1")
     add("--port", type=int, required=True)
     add("--ttft", type=float, default=0.0)
-    add("--tpot", type=float, default=0.0)
+    add("--tpot", type=float, default=os.environ.get("SCRIPTED_TPOT", "0"))
     add("--tpot-each", type=float, default=0.0, help="more for each of aiperf's being answered")
     add("--slow-after", type=int, help="take twice as long after so many of aiperf's requests")
     add("--bundle", type=int, default=1, help="tokens in each chunk after the first")
@@ -59,6 +59,8 @@ def options():
     add("--thinks", choices=["always", "never"], help="default: as the request asks")
     add("--flawed-starts", type=int, help="behave from the start after these, going by --pids")
     add("--slow-start", type=int, help="take five times as long in this start, going by --pids")
+    add("--model", help="load it from the hub, and compile a kernel unless that is in the cache")
+    add("--hogs", type=int, help="have a child take so many megabytes, and exit after it")
     add("--start-after", type=float, default=0.0, help="as if a model were loading")
     add("--times", type=Path, help="append here when it was ready, was asked, and died")
     add("--received", type=float, help="count its work, and this share of it as KV from elsewhere")
@@ -249,6 +251,18 @@ def die(args):
     os._exit(args.exit_status)
 
 
+def load(model):
+    from huggingface_hub import hf_hub_download
+
+    print("loaded", Path(hf_hub_download(model, "model.safetensors")).stat().st_size, flush=True)
+    if folder := os.environ.get("TRITON_CACHE_DIR"):
+        print(
+            "warm" if (kernel := Path(folder, "kernel")).exists() else "cold", "start", flush=True
+        )
+        kernel.parent.mkdir(exist_ok=True)
+        kernel.touch()
+
+
 def main():
     args = options()
     pids = [os.getpid()]
@@ -267,6 +281,11 @@ def main():
     while args.crash_once and len(lines_of(args.crash_once)) < 2:
         time.sleep(0.05)
     if args.crash_at_start or args.crash_once:
+        die(args)
+    if args.model:
+        load(args.model)
+    if args.hogs:
+        subprocess.run([sys.executable, "-c", f"b'x' * {args.hogs} * 2**20"])
         die(args)
     server = Server(args)
     app = web.Application(client_max_size=2**26)
