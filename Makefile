@@ -46,7 +46,7 @@ test-engines: .venv/.engines
 test-engines-full: .venv/.testbed .venv/.engines
 	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines tests/containers -m full_range
 	tests/cluster/run slurm $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k slurm
-	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k kubernetes
+	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py tests/cluster/test_exports.py -m full_range -k kubernetes
 
 # As root on Debian 12, with micromamba.
 test-slurm: .venv/.testbed .venv/.engines

@@ -70,14 +70,15 @@ def kernel_folder(process: Process, cluster: Cluster) -> Path | None:
 def hub_folder_of(process: Process, job: Job, cluster: Cluster) -> Path | None:
     """Where its models go, as the monitor sees it. None if they go with its container."""
     env = cache_env(process, cluster)
-    folder = weights.hub_folder({**os.environ, **env, **process.env})
+    inherited = {} if (contained := is_contained(process.image, cluster)) else os.environ
+    folder = weights.hub_folder({**inherited, **env, **process.env})
     if own := process.flags().get("--download-dir"):
         folder = Path(own)
     elif HUB_VARIABLE in env:
         return folder
     if "${" in str(folder) or not folder.is_absolute():
         return None
-    return outside(folder, job, cluster) if is_contained(process.image, cluster) else folder
+    return outside(folder, job, cluster) if contained else folder
 
 
 def _has_its_own_hub(process: Process) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from support import images
+from support import hub, images
 from support.project import ROOT, ROUTER, SERVER, noted, wait_for
 from support.sites import TESTBEDS, Slurm
 from support.traffic import CHAT, SLOTS
@@ -299,4 +299,33 @@ def test_a_flagged_point_is_measured_again_on_another_node_if_there_is_one(proje
     if has_others:
         site.configure(sbatch={"nodelist": "node2"})
         assert gated(4)
+    site.assert_nothing_left()
+
+
+@pytest.mark.on("slurm", "kubernetes")
+def test_three_jobs_download_a_model_once_with_no_gpu_held(project, site):
+    """Only the nodes can reach the hub, which is at this machine's end of the testbed's link."""
+    keys = {"matrix": {"args.note": [1, 2, 3]}}
+    if is_slurm := isinstance(site, Slurm):
+        keys["image"] = images.use_apptainer(site, [sys.base_prefix, ROOT])
+        project.env["HF_HUB_CACHE"] = str(project.folder / "hub")
+
+    def gpus_asked_for():
+        """By each of the project's jobs or pods."""
+        if not is_slurm:
+            return ["nvidia.com/gpu" in json.dumps(pod["spec"]) for pod in site.holding()]
+        jobs = site.sh("squeue", "-ho", "%b %Z").splitlines()
+        return ["gpu" in job.split()[0] for job in jobs if f"{project.folder}/" in job]
+
+    project.recipe({"model": "${model}", "journal": None, "pids": None}, **keys)
+    with hub.hub("198.18.10.1" if is_slurm else "198.18.20.1", gpus_asked_for) as served:
+        project.env["HF_HUB_OFFLINE"] = "1"
+        site.configure(env={"HF_ENDPOINT": served.url, "HF_HUB_OFFLINE": "0"}, max_jobs=2)
+        rows = project.run("--no-check")
+    assert [row["status"] for row in rows] == ["ok"] * 3
+    assert served.downloads == {"config.json": 1, hub.WEIGHTS: 1}
+    assert [set(asked) for asked in served.seen] == [{False}]
+    assert "downloading scripted/model: 100%" in project.output.stderr
+    assert project.logs("agg-0").count(f"loaded {len(hub.FILES[hub.WEIGHTS])}") == 3
+    assert "warm start" in project.logs("agg-0")
     site.assert_nothing_left()

@@ -6,6 +6,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -150,3 +151,14 @@ def test_an_exported_script_serves_from_its_containers_and_takes_them_down(proje
             served.terminate()
     for name in ("total_tput", "median_intvty", "median_ttft"):
         assert again["metrics"][name] == pytest.approx(winner["metrics"][name], rel=0.15)
+
+
+@pytest.mark.full_range
+def test_a_served_container_answers_until_it_is_stopped(project, site):
+    project.recipe(image=images.build_locally(site, "1")[0])
+    cli = project.start("serve", "recipe.yaml", *project.options)
+    url = cli.stdout.readline().strip()
+    assert httpx.get(f"{url}/health", trust_env=False).is_success
+    cli.terminate()
+    project.finish(cli, status=130)
+    site.assert_nothing_left()

@@ -28,6 +28,7 @@ from infersweep.runners.flags import flag_name
 POD_IP, LEADER = "POD_IP", "LWS_LEADER_ADDRESS"
 FILES = "/etc/llm"
 PROBE_SECONDS = 5
+DYNAMO_PORT = 8000
 _APP, _PART = "app.kubernetes.io/name", "app.kubernetes.io/component"
 _ENTRY = "infersweep/entry"
 # Dynamo's operator gives each pod its addresses, and its way to find the others.
@@ -259,6 +260,9 @@ def as_dynamo(plan: Blueprint) -> str:
         raise refuse(Where("--format"), f"this point was not measured behind Dynamo; {fix}")
     if any(process.role == "mooncake" for process in plan.processes):
         raise refuse(Where("--format"), "a Mooncake store has no place in it; use --format shell")
+    if plan.port != DYNAMO_PORT:
+        message = f"Dynamo's operator expects {DYNAMO_PORT}; leave this option out"
+        raise refuse(Where("--port"), message)
     kept = [process for process in plan.processes if process.is_with_the_engine]
     if not all(process.image for process in kept):
         raise refuse(Where("--format"), "Dynamo's operator needs an image; name one with --image")
@@ -281,7 +285,7 @@ def as_dynamo(plan: Blueprint) -> str:
     plan.differs.append(
         "Dynamo's operator sets the addresses, finds the workers, and joins the nodes of each."
     )
-    plan.usage.append(f"It serves at the Service {plan.name}-frontend.")
+    plan.usage.append(f"It serves at the port {plan.port} of the Service {plan.name}-frontend.")
     spec = {"backendFramework": plan.job.engine, "services": services}
     objects.append(_object("nvidia.com/v1alpha1", "DynamoGraphDeployment", plan.name, spec=spec))
     return plan.header() + manifests.as_yaml(objects)

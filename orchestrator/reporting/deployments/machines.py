@@ -45,6 +45,7 @@ class Placed:
 
     process: Process
     devices: Sequence[str]
+    scratch: str
 
 
 def _placed(plan: Blueprint, processes: Sequence[Process], scratch: str) -> list[Placed]:
@@ -81,7 +82,7 @@ def _placed(plan: Blueprint, processes: Sequence[Process], scratch: str) -> list
                 gpus = tuple(planned.index((process.node, gpu)) for gpu in process.gpus)
                 own = replace(own, node=0, gpus=gpus)
             name = f"{own.name}-copy-{copy}" if copy else own.name
-            placed.append(Placed(replace(own, name=name), devices))
+            placed.append(Placed(replace(own, name=name), devices, names["scratch"]))
     plan.usage += _usage(plan, entries, is_spread)
     return placed
 
@@ -121,15 +122,15 @@ def as_shell(plan: Blueprint) -> str:
     if len(nodes) > 1:
         lines[1] = ": " + " ".join(f'"${{NODE{node}:?}}"' for node in nodes)
     if any(map(_uses_scratch, placed)):
-        lines.append(f"{SCRATCH}=$(mktemp -d)")
+        folders = dict.fromkeys(_quoted(each.scratch) for each in placed)
+        lines += [f"{SCRATCH}=$(mktemp -d)", f"mkdir {' '.join(folders)}"]
     for name, text in (item for each in placed for item in each.process.files.items()):
         content = spelled(text, lambda x: re.sub(r"[\\$`]", r"\\\g<0>", x), "${{{}}}".format)
-        folder = _quoted(name.rpartition("/")[0])
-        lines += [f"mkdir -p {folder}", f"cat >{_quoted(name)} <<EOF", content.rstrip("\n"), "EOF"]
+        lines += [f"cat >{_quoted(name)} <<EOF", content.rstrip("\n"), "EOF"]
     if len(placed) == 1:
         lines += ["", *_start(plan, placed[0], is_alone=True)]
     else:
-        lines += ["", "started=0", "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT", _AWAIT]
+        lines += ["", "started=0", "trap 'kill $(jobs -p) 2>/dev/null || :; wait' EXIT", _AWAIT]
         lines += (*_in_stages(plan, placed, len(nodes) > 1), "", "wait -n")
     return f"#!/usr/bin/env bash\n{plan.header()}" + "\n".join(lines) + "\n"
 
