@@ -45,6 +45,22 @@ def _no_hub(request, monkeypatch):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
+@pytest.fixture(scope="session")
+def broken_runtimes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runtimes")
+    for program in ("docker", "podman"):
+        (folder / program).write_text("#!/bin/sh\necho 'not in this test' >&2\nexit 1\n")
+        (folder / program).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_containers(request, monkeypatch, broken_runtimes):
+    """A made-up image must reach neither the machine's own Docker nor a registry."""
+    if request.path.parent.name != "containers" and request.path.name != "test_docker.py":
+        monkeypatch.setenv("PATH", str(broken_runtimes), prepend=":")
+
+
 @pytest.fixture
 def project(request, tmp_path, tokenizer):
     project = Project(tmp_path, tokenizer)

@@ -101,7 +101,7 @@ def _scripts(kind: str, reader: Reader) -> list[str]:
     """The scripts that InferenceX's runners look for, in order, or else the one that is there."""
     runner = str(reader.text("runner", "")).removeprefix("cluster:").partition("-")[0]
     framework, is_agentic = reader.required("framework"), kind != "fixed-seq-len"
-    stem = f"{reader.text('model-prefix')}_{reader.text('precision')}_{runner}"
+    stem = f"{reader.text('model-prefix', '*')}_{reader.text('precision', '*')}_{runner or '*'}"
     if reader.peek("prefill"):
         return [f"benchmarks/multi_node/{'agentic/' * is_agentic}{stem}_{framework}.sh"]
     stem = f"benchmarks/single_node/{'agentic' if is_agentic else 'fixed_seq_len'}/{stem}"

@@ -8,6 +8,7 @@ from support.engines import SGLANG, notes_of
 
 def test_data_parallelism_follows_the_release_that_is_installed(project, site):
     """The image would hold 0.5, but no image runs here."""
+    site.configure(container="none")
     topology = {"dp": 2, "concurrency": [1, 2]}
     cores = sorted(os.sched_getaffinity(0))
     env = {"SGLANG_CPU_OMP_THREADS_BIND": f"{cores[0]}|{cores[-1]}"}

@@ -58,7 +58,8 @@ class Searched:
     """
 
     def __init__(self, runs, recipe, measure=usually, max_jobs=None, timed=False, **options):
-        sweep = infersweep.plan(recipe, cluster={"backend": "local", "max_jobs": max_jobs})._sweep
+        cluster = {"backend": "local", "container": "none", "max_jobs": max_jobs}
+        sweep = infersweep.plan(recipe, cluster=cluster)._sweep
         self.run = create_run(sweep, runs, check=False, warn=list, **options)
         self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
         self.timed = timed

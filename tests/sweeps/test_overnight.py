@@ -46,6 +46,7 @@ def test_fail_fast_cancels_what_is_running(project):
 
 def test_sigterm_then_resume_then_reuse(project):
     server = {"hold-from": 2, "ttft": 0.2, "flawed-starts": 1}
+    project.use_stand_in(container="none")
     project.recipe(server, concurrency=[1, 2], image="engine:1.0")
     cli = project.start_run()
     project.await_log("holding a request")
@@ -73,6 +74,7 @@ def test_sigterm_then_resume_then_reuse(project):
 
 
 def test_what_is_never_reused(project):
+    project.use_stand_in(container="none")
     project.recipe({"wrong-every": 4}, image="engine:1.0", eval={"tasks": project.sums_task()})
     project.run("--twins-only")
     stricter = project.run("--twins-only", "--reuse", "--set", "eval.min_score=0.9", status=1)

@@ -153,7 +153,7 @@ def test_nights_with_a_slow_start_and_a_lasting_loss(project, listener):
         done = project.cli("nightly", "recipe.yaml", *options, status=status)
         return done.stdout + done.stderr, project.latest.resolve(), len(project.server_pids())
 
-    project.use_stand_in()
+    project.use_stand_in(container="none")
     project.env["HOOK"] = f"http://127.0.0.1:{listener.server_port}/s3cret"
     baseline = project.folder / "runs/baseline"
     # A night that is to pass is quicker than the last, so that a busy host cannot fail it.

@@ -247,7 +247,7 @@ def test_a_red_night_opens_with_its_losses(project, capsys):
         "  - a/b, cpu command, w (16/4), r, agg tp8: "
         "tput_per_gpu -50.0% over 2 points, from 100 to 50",
         "changed:",
-        "  - unused image: i:1 -> i:2",
+        "  - image: i:1 -> i:2",
         "next:",
         f"  - infersweep trend {bad.path.parent}",
         f"  - infersweep accept {bad.path} --reason 'why this is fine'",

@@ -1,6 +1,7 @@
 """srt-slurm and InferenceX files of our own making."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -203,7 +204,8 @@ def test_slurms_options_and_mounts_are_honoured_and_imported(project):
     for line in ("--cpus-per-task=144", """--comment='{"a": 1}'""", "--contiguous"):
         assert f"#SBATCH {line}\n" in ours
     assert " --container-remap-root " in ours
-    assert "--container-mounts=/cache:/cache:ro,/models:/models,/data/sets:/sets," in ours
+    mounts = re.search(r"--container-mounts=(\S+)", ours)[1]
+    assert {"/cache:/cache:ro", "/models:/models", "/data/sets:/sets"} <= set(mounts.split(","))
 
 
 def test_what_is_missing_blocks_a_run_until_it_is_supplied(project):
@@ -258,7 +260,8 @@ def test_a_master_config(project):
         (),
     )
     assert scripted.topology == "agg dp4 ep4"
-    assert "live in a shell script" in project.cli("run", "master.yaml:scripted", status=2).stderr
+    refusal = project.cli("run", "master.yaml:scripted", status=2).stderr
+    assert "its flags live in benchmarks/single_node/fixed_seq_len/*_fp8_h100_vllm.sh" in refusal
 
 
 def test_import_overwrites_nothing(project):
