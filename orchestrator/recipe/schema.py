@@ -161,7 +161,8 @@ class Timeouts(Section, frozen=True):
     )
     startup: Duration = Field(
         default=1800,
-        description="The wait for a server's first completion. For an `endpoint` it is 30s",
+        description="The wait for a server's first completion, unless it is seen to make progress. "
+        "For an `endpoint` it is 30s",
     )
     stall: Duration = Field(
         default=300,
@@ -169,7 +170,8 @@ class Timeouts(Section, frozen=True):
     )
     silence: Duration | None = Field(
         default=None,
-        description="A start-up with no new line in any log. Unset, it is three times `stall`",
+        description="A start-up with no new line in any log, and no other progress. Unset, it is "
+        "three times `stall`",
     )
     request: Duration = Field(default=1800, description="One request")
     point: Duration = Field(default=2 * 3600, description="One point, beyond its planned duration")

@@ -104,7 +104,15 @@ def test_version_4(project):
     ]
 
 
-@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4"])
+def test_version_5(project):
+    """An image that was built on the machine, and ran under Podman."""
+    shutil.copytree(FORMATS / "v5", project.latest)
+    (row,) = project.results()
+    assert (row["status"], row["image_digest"][:15]) == ("ok", "sha256:e25cb519")
+    assert f"  {row['image_digest']} " in project.cli("export").stdout
+
+
+@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4", "v5"])
 def test_a_stored_summary_has_the_keys_that_its_run_gets_today(name):
     """Later nights find their history by these texts."""
     run = RunFolder.open(FORMATS / name)
