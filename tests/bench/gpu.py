@@ -1,7 +1,7 @@
-"""`make bench-gpu` holds the default load to a plain client on real vLLM, and times a sweep.
+"""`make bench-gpu` holds the default load to a plain client, times a sweep and serves an export.
 
 The models have the shapes of Qwen3-8B and Qwen3-0.6B, SmolLM2's vocabulary and dummy weights, so
-that nothing large is downloaded. It takes about a quarter of an hour on one H100.
+that nothing large is downloaded. It takes about twenty minutes on one H100 with real vLLM.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pathlib import Path
 import aiohttp
 import numpy as np
 from huggingface_hub import hf_hub_download
+from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 from infersweep.runners.server import counters
@@ -35,7 +36,7 @@ SIZES = {"0.6b": (1024, 3072, 28, 16), "8b": (4096, 12288, 36, 32)}
 # Users, tokens in and out, and vLLM's flags.
 SETTINGS = {"1k": (48, 1024, 128, {"max-num-batched-tokens": 16384}), "8k": (16, 8192, 256, {})}
 STARTS = ("staggered", "together")
-PLAIN_SECONDS = 60
+PLAIN_SECONDS, PORT = 60, 31500
 TOKENS = ("vllm:prompt_tokens", "vllm:generation_tokens")
 
 
@@ -44,7 +45,7 @@ class Bench:
         self.folder, self.tokenizer = folder, tokenizer
         self.options = ["--cluster", cluster, "--runs", folder / "runs", "--no-check"]
 
-    def recipe(self, size, users, isl, osl, **keys):
+    def recipe(self, size, users, isl, osl, starts=STARTS, **keys):
         """With a workload for each start."""
         (model := self.folder / size).mkdir(exist_ok=True)
         for name in ("tokenizer.json", "tokenizer_config.json"):
@@ -55,7 +56,7 @@ class Bench:
         load = {"type": "fixed", "isl": isl, "osl": osl}
         recipe = {
             **{"version": 1, "name": size, "model": str(model), **keys},
-            "workloads": {start: {**load, "start": start} for start in STARTS},
+            "workloads": {start: {**load, "start": start} for start in starts},
             "topologies": [{"shape": "agg", "tp": 1, "concurrency": users}],
         }
         (path := self.folder / "recipe.yaml").write_text(json.dumps(recipe))
@@ -177,12 +178,53 @@ def sweep(bench):
     yield f"sweep: at 256, {shown['bottleneck']['sentence']}"
 
 
+def write_weights(model, size):
+    """Random ones, since an export loads the model's own."""
+    hidden, inner, layers, heads = SIZES[size]
+    noise = np.random.default_rng(0).uniform(-1e-3, 1e-3, 2**24 + 1).astype(np.float16)
+    queries, keys = heads * 128, QWEN3["num_key_value_heads"] * 128
+    layer = {
+        **{"self_attn.q_proj": (queries, hidden), "self_attn.o_proj": (hidden, queries)},
+        **{f"self_attn.{name}_proj": (keys, hidden) for name in "kv"},
+        **{f"self_attn.{name}_norm": 128 for name in "qk"},
+        **{f"mlp.{name}_proj": (inner, hidden) for name in ("gate", "up")},
+        "mlp.down_proj": (hidden, inner),
+        **{f"{name}_layernorm": hidden for name in ("input", "post_attention")},
+    }
+    ends = dict.fromkeys(("model.embed_tokens", "lm_head"), (QWEN3["vocab_size"], hidden))
+    files = [{f"model.layers.{n}.{name}": x for name, x in layer.items()} for n in range(layers)]
+    for n, shapes in enumerate([ends | {"model.norm": hidden}, *files]):
+        tensors = {f"{name}.weight": np.resize(noise, shape) for name, shape in shapes.items()}
+        save_file(tensors, model / f"{n}.safetensors")
+
+
+def export(bench):
+    load = {"isl": 1024, "osl": 128, "starts": STARTS[:1], "repeats": 3}
+    keys = vllm(**{"load-format": None}) | {"target": "median_intvty>50"}
+    recipe = bench.recipe("8b", [16, 48, 128], **load, **keys)
+    write_weights(bench.folder / "8b", "8b")
+    winner = next(row for row in bench.run(recipe) if row["best"])
+    (script := bench.folder / "deploy.sh").write_text(bench.ask("export", "--port", str(PORT)))
+    keys = {"endpoint": f"http://127.0.0.1:{PORT}", "timeouts": {"startup": 600}}
+    with subprocess.Popen(["bash", script], stdout=subprocess.DEVNULL) as server:
+        try:
+            rows = bench.run(bench.recipe("8b", winner["concurrency"], **load, **keys))
+        finally:
+            server.terminate()
+    for metric in ("tput_per_gpu", "median_intvty", "median_ttft"):
+        then, now = winner["median_metrics"][metric], rows[0]["median_metrics"][metric]
+        yield f"export: {metric} is {now:.5g}, {now / then - 1:+.1%} from the winner's {then:.5g}"
+
+
+PARTS = {"sweep": sweep, "export": export}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--cluster", default="local", help="a profile, if `vllm` is not on PATH")
     add("--tokenizer", type=Path, help="a folder with SmolLM2's, in place of a download")
-    add("--only", nargs="+", choices=[*SETTINGS, "sweep"], default=[*SETTINGS, "sweep"])
+    add("--only", nargs="+", choices=[*SETTINGS, *PARTS], default=[*SETTINGS, *PARTS])
     add("--out", type=Path, help="where the runs are kept")
     args = parser.parse_args()
 
@@ -197,7 +239,7 @@ def main():
     bench, figures = Bench(folder, cluster, tokenizer), []
     try:
         for part in args.only:
-            figures += sweep(bench) if part == "sweep" else compare(bench, part)
+            figures += PARTS[part](bench) if part in PARTS else compare(bench, part)
     finally:
         print(*figures, f"The runs are in {folder}.", sep="\n")
 

@@ -105,6 +105,12 @@ def test_a_container_runs_the_digest_and_gets_its_secrets_by_name(project, monke
         assert "The image is other/engine:2" in header_of(text)
 
 
+@pytest.mark.parametrize("format", ["shell", "compose", "kubernetes"])
+def test_an_engine_is_found_beside_its_interpreter_in_the_image(project, format):
+    run = measured(project, cluster=ONE_BOX | {"engine_python": "/opt/engine/bin/python"})
+    assert "export PATH=/opt/engine/bin:" in run.export(format=format)
+
+
 @pytest.mark.parametrize(
     ("topology", "rate", "replicas", "loop"),
     [

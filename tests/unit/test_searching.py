@@ -90,6 +90,18 @@ def test_its_recipe_is_of_the_very_same_point(tmp_path, twinned):
     assert [p.id for p in twin.points] == [r.id for r in rows if r.kind == "eval" and r.measured]
 
 
+def test_its_recipe_keeps_the_words_and_the_folder_of_a_command(project):
+    project.write("myserver/__main__.py", "")
+    project.write("tuning.json", "{}")
+    command, args = ["python", "-m", "myserver", "${port}"], {"tuning": "tuning.json"}
+    path = project.write("recipe.yaml", recipe(["fast"], command=command, args=args))
+    (search := Searched(project.folder / "runs", path)).finish()
+    (job,) = infersweep.plan(search.run.path / "best.yaml").jobs
+    (process,) = job.server.processes
+    assert (process.argv[:3], process.cwd) == (("python", "-m", "myserver"), str(project.folder))
+    assert process.flags()["--tuning"] == "tuning.json"
+
+
 def test_flags_that_follow_the_concurrency_hold_between_the_rungs_too(tmp_path):
     overrides = [{"when": {"concurrency": {"above": 40}}, "args": {"big": True}}]
     rows = (search := Searched(tmp_path, recipe(["fast"], overrides=overrides))).finish()

@@ -18,7 +18,8 @@ import os, pathlib, sys
 if not os.fork():
     pathlib.Path("/proc/self/comm").write_text(sys.argv[1])
     print(flush=True)
-    while os.getppid() != 1: pass
+    while os.getppid() != 1:
+        if sys.argv[1] == "loader": pathlib.Path(sys.executable).read_bytes()
 sys.stdin.read()
 """
 
@@ -52,6 +53,11 @@ def test_an_engine_that_spins_is_not_taken_for_its_frontend(sense, child, is_a_f
     reading = max(sense(child=child), key=lambda each: each.cores)
     assert reading.cores > 0
     assert (reading.frontend > reading.cores / 2) == is_a_frontend
+
+
+def test_reading_much_is_a_sign_of_progress(sense, tmp_path):
+    sense(child="loader")
+    assert (tmp_path / script.MOVING).exists()
 
 
 @pytest.mark.parametrize(

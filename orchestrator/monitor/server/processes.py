@@ -38,9 +38,13 @@ def in_its_shell(
     if lines and process.mpi:  # The tasks of a node share a container, so they take turns.
         lock = shlex.quote(str(locks / f"{process.name}.lock-"))
         lines = [f'exec 9>>{lock}"$SLURM_NODEID"', "flock 9", *lines, "flock -u 9"]
-    if "/" in (python := _python(process, cluster)):  # Only the node knows its PATH.
-        lines.insert(0, f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"')
+    lines = [*first_on_path(_python(process, cluster)), *lines]
     return ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *command) if lines else command
+
+
+def first_on_path(python: str) -> list[str]:
+    """The shell's lines that put an interpreter's programs first. Only the node knows its PATH."""
+    return [f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"'] if "/" in python else []
 
 
 def _python(process: Process, cluster: Cluster) -> str:

@@ -13,6 +13,7 @@ from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Process
+from infersweep.orchestrator.monitor.server.processes import first_on_path
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, LocalCluster
 from infersweep.orchestrator.reporting.commands import without_secrets
 from infersweep.orchestrator.reporting.deployments.capacity import Capacity
@@ -181,7 +182,8 @@ class Blueprint:
             self.differs.append("HF_HUB_OFFLINE is taken out, since a new container has no cache.")
         if process.mpi and len(self.job.server.mpi_group(process)) == 1:
             argv = argv[1:]  # Outside Slurm's steps, the engine starts its ranks by itself.
-        return replace(process, argv=argv, env=env, image=image)
+        process = replace(process, argv=argv, env=env, image=image)
+        return replace(process, setup=(*first_on_path(self.python_of(process)), *process.setup))
 
     def _image(self, process: Process) -> str | None:
         cluster, image = self.cluster, process.image

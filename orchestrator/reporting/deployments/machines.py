@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from infersweep.backends import ports
@@ -166,8 +165,6 @@ def _start(plan: Blueprint, placed: Placed, *, is_alone: bool) -> Iterator[str]:
         return
     if process.cwd:
         yield f"cd {_quoted(process.cwd)}"
-    if "/" in (python := plan.python_of(process)):
-        yield f'export PATH={_quoted(str(Path(python).parent))}:"$PATH"'
     yield from (f"export {name}={_quoted(value)}" for name, value in env.items())
     yield from process.setup
     yield _lines(["exec", *process.argv])
