@@ -309,6 +309,7 @@ def test_three_jobs_download_a_model_once_with_no_gpu_held(project, site):
     if is_slurm := isinstance(site, Slurm):
         keys["image"] = images.use_apptainer(site, [sys.base_prefix, ROOT])
         project.env["HF_HUB_CACHE"] = str(project.folder / "hub")
+        project.env.pop("SSL_CERT_FILE", None)  # The image lacks this machine's.
 
     def gpus_asked_for():
         """By each of the project's jobs or pods."""
