@@ -284,7 +284,7 @@ def test_a_matrix_with_a_rate_sweep(project, site):
     site.assert_nothing_left()
 
 
-@pytest.mark.on("slurm", "kubernetes")
+@pytest.mark.on("slurm", also=["kubernetes"])
 def test_a_flagged_point_is_measured_again_on_another_node_if_there_is_one(project, site):
     def gated(slow_start):
         project.recipe({"ttft": 0.3, "tpot": 0.03, "slow-start": slow_start})

@@ -65,7 +65,10 @@ def earlier(project, site, smol, release, named):
 
 
 @pytest.mark.on("local")
-@pytest.mark.parametrize(("release", "named"), [("1.0.2", True), ("1.2.1", False), ("1.4.0", True)])
+@pytest.mark.parametrize(
+    ("release", "named"),
+    [("1.0.2", True), ("1.2.1", False), pytest.param("1.4.0", True, marks=pytest.mark.full_range)],
+)
 @pytest.mark.real_client
 def test_an_earlier_release_whether_or_not_the_recipe_names_it(project, site, smol, release, named):
     (row,) = project.run(*earlier(project, site, smol, release, named))
@@ -89,7 +92,7 @@ def test_a_frontend_that_finds_no_address_is_not_waited_for(project, site, smol)
     assert "Failed to resolve local IP address" in row["evidence"][0]
 
 
-@pytest.mark.on("local", "kubernetes")
+@pytest.mark.on("local", also=["kubernetes"])
 def test_ready_takes_every_planned_worker(project, site, smol):
     site.configure(models=smol)
     # The third decode worker waits to be let in. The others could serve without it.

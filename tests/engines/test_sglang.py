@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 from support import engines
 from support.engines import SGLANG, notes_of
 
 
+@pytest.mark.full_range
 def test_data_parallelism_follows_the_release_that_is_installed(project, site):
     """The image would hold 0.5, but no image runs here."""
     site.configure(container="none")
