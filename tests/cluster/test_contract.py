@@ -129,7 +129,7 @@ def test_stopping_keeps_finished_points(project, site, how):
     site.assert_nothing_left()
 
 
-@pytest.mark.on("local", "slurm-no-sacct", "kubernetes", also=["slurm"])
+@pytest.mark.on("local", "slurm-no-sacct", also=["slurm", "kubernetes"])
 def test_a_killed_cli_strands_nothing(project, site):
     site.configure(max_jobs=1)
     project.recipe(topologies=two_servers(1))

@@ -12,6 +12,7 @@ from support.traffic import stamped
 MOONCAKE = CORPUS / "traces/mooncake-conversation-first-1000.jsonl"
 
 
+@pytest.mark.full_range
 def test_a_rate_sweep_and_a_trace_at_its_own_pace(project, site):
     project.write("t.jsonl", MOONCAKE.read_text() if MOONCAKE.exists() else stamped(0, 3, 6))
     chat = {**SHORT, "osl": 32, "duration": 8, "goodput": {"e2el": "20s"}}

@@ -33,10 +33,12 @@ def test_a_program_that_is_not_there(project):
     assert (row["fault"], row["attempts"]) == ("program_missing", 1)
 
 
-@pytest.mark.parametrize("flaw", ["never-healthy", "never-completes"])
-def test_ready_takes_a_completion(project, flaw):
-    project.recipe({flaw: True, "stubborn": True}, timeouts={"startup": "4s"})
-    assert outcomes(project.run(status=1)) == [("failed", "hung")]
+def test_ready_takes_a_completion(project):
+    project.env["CUDA_VISIBLE_DEVICES"] = "60,61"  # so that both wait at once
+    flaws = ("never-healthy", "never-completes")
+    topologies = [{"shape": "agg", "concurrency": 1, "args": {flaw: True}} for flaw in flaws]
+    project.recipe({"stubborn": True}, topologies=topologies, timeouts={"startup": "4s"})
+    assert outcomes(project.run(status=1)) == [("failed", "hung")] * 2
     assert not project.logs("client-*")
     assert not any(map(is_alive, project.server_pids()))
 
