@@ -5,7 +5,7 @@ A variable has only the value that the script itself gives it, and never one of 
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,16 +25,16 @@ _BRANCHING = (
     *("if_statement", "case_statement", "while_statement", "for_statement"),
     *("c_style_for_statement", "function_definition"),
 )
+_QUOTED_TEXTS = ("raw_string", "ansi_c_string", "string", "heredoc_body")
 _ALTERNATIVES = ("elif_clause", "else_clause", "case_item")
 # What pasting from a page or a terminal does to a command. No change moves a line.
 _PASTED = (
-    (r"\r\n?", "\n"),
     (r"\u00a0", " "),
     (r"(?m)^ *(?:```.*|\$ )", ""),
-    (r"(?m)\\[ \t]+(?:#.*)?$(?=(?:\n[ \t]*(?:#.*)?)*\n[ \t]*-)", r"\\"),
-    (r"(?m)\\[ \t]+$", r"\\"),
+    (r"(?m)\\[ \t]+(?:#.*)?$(?=(?:\n[ \t]*(?:#.*)?)*\n[ \t]*-)", "\\"),
+    (r"(?m)\\[ \t]+$", "\\"),
 )
-_INTERRUPTION = re.compile(r"(?<=\\\n)(?:[ \t]*(?:#.*)?\n)+(?=[ \t]*-)")
+_INTERRUPTION = r"(?<=\\\n)(?:[ \t]*(?:#.*)?\n)+(?=[ \t]*-)"
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,32 @@ def read_script(text: str, start: Where, env: Mapping[str, Word] | None = None) 
     if found := re.search(f"[{_SPLIT}{_QUOTED}{_UNKNOWN}]", text):
         where = Where(start.file, start.line + text.count("\n", 0, found.start()))
         raise refuse(where, "a control character; remove it")
+    text = re.sub(r"\r\n?", "\n", text)
     for pattern, clean in _PASTED:
-        text = re.sub(pattern, clean, text)
+        text = _outside_quotes(pattern, clean, text)
     # A flag that is commented out ends the command for a shell, which is never what was meant.
-    text = _INTERRUPTION.sub(lambda lines: "\\\n" * lines[0].count("\n"), text)
+    text = _outside_quotes(_INTERRUPTION, lambda lines: "\\\n" * lines.count("\n"), text)
     reader = _ScriptReader(f"{text}\n".encode(), start, env or {})
-    reader.walk(Parser(Language(tree_sitter_bash.language())).parse(reader.source).root_node)
+    reader.walk(_parsed(reader.source))
     return reader.script
+
+
+def _parsed(source: bytes) -> Node:
+    return Parser(Language(tree_sitter_bash.language())).parse(source).root_node
+
+
+def _outside_quotes(pattern: str, clean: str | Callable[[str], str], text: str) -> str:
+    """Replaces each match, but for those in a quoted text, which is the user's own."""
+    root = _parsed(text.encode())
+
+    def replacement(found: re.Match[str]) -> str:
+        at = len(text[: found.start()].encode())
+        node = root.descendant_for_byte_range(at, at + 1)
+        while node and node.type not in _QUOTED_TEXTS:
+            node = node.parent
+        return found[0] if node else clean if isinstance(clean, str) else clean(found[0])
+
+    return re.sub(pattern, replacement, text)
 
 
 def _unknown(typed: str) -> str:

@@ -39,7 +39,8 @@ def _node(value: Any) -> yaml.Node:
         return yaml.ScalarNode("tag:yaml.org,2002:str", str(value), style='"')
     # With the tag that it would be read with, it is written bare.
     tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
-    if tag.endswith((":yaml", ":value", ":merge")):  # `*`, `=` and `<<` cannot be written bare.
+    # Several lines cannot be, and neither can `*`, `=` and `<<`.
+    if "\n" in value or tag.endswith((":yaml", ":value", ":merge")):
         tag = "tag:yaml.org,2002:str"
     return yaml.ScalarNode(tag, str(value), style="|" if "\n" in value else None)
 

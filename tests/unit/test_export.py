@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -244,6 +244,7 @@ _SERVERS = [
     st.dictionaries(st.sampled_from(["alpha", "beta-size", "gamma.key"]), _VALUES),
     st.dictionaries(st.sampled_from(["A", "B_2"]), _TEXT),
 )
+@example(_SERVERS[0], {"alpha": ["1\n", "a\n$ b\n```\nc \\ \n\u00a0"]}, {})
 def test_importing_an_exported_script_gives_the_same_flags(project, server, args, env):
     topology, keys = server
     context = {"vllm": "max-model-len", "sglang": "context-length", "trtllm": "max-seq-len"}
