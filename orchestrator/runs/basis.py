@@ -86,7 +86,12 @@ def outside(inside: Path, job: Job, cluster: Cluster) -> Path | None:
     """A container's path as the job's monitor sees it. None if no mount or volume holds it."""
     if isinstance(cluster, KubernetesCluster):  # The monitor's pod has the same volumes.
         return inside if cluster.is_on_a_volume(str(inside)) else None
-    return source_of(inside, (*cluster.mounts, *(job.slurm.mounts if job.slurm else ())))
+    return source_of(inside, mounts_of(job, cluster))
+
+
+def mounts_of(job: Job, cluster: Cluster) -> tuple[str, ...]:
+    """The profile's, and then the recipe's own."""
+    return *cluster.mounts, *(job.slurm.mounts if job.slurm else ())
 
 
 def program_of(process: Process, cluster: Cluster) -> Path | None:

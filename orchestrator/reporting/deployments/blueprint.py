@@ -20,7 +20,7 @@ from infersweep.orchestrator.reporting.deployments.capacity import Capacity
 from infersweep.orchestrator.reporting.deployments.production import Production
 from infersweep.orchestrator.results.lookup import name_of
 from infersweep.orchestrator.results.rows import Accuracy, Row
-from infersweep.orchestrator.runs.basis import is_contained
+from infersweep.orchestrator.runs.basis import is_contained, mounts_of
 from infersweep.orchestrator.runs.logs import count, one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.runners.weights import FOLDER_VARIABLES, is_offline
@@ -123,7 +123,7 @@ class Blueprint:
 
     def binds_of(self, process: Process) -> list[Bind]:
         """The model, the profile's mounts, and the folder of a command of the user's own."""
-        mounts = (*self.cluster.mounts, *(self.job.slurm.mounts if self.job.slurm else ()))
+        mounts = mounts_of(self.job, self.cluster)
         return binds(self.job.server.paths, filter(None, [process.cwd]), mounts)
 
     def in_images(self, format: str) -> list[Process]:

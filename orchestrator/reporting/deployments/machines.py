@@ -10,6 +10,7 @@ from typing import Any
 from infersweep.backends import ports
 from infersweep.backends.kubernetes.manifests import as_yaml
 from infersweep.backends.local import containers
+from infersweep.backends.local.allocation import LOOPBACK
 from infersweep.backends.mounts import Bind
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.plan import Process
@@ -23,7 +24,6 @@ from infersweep.orchestrator.reporting.deployments.blueprint import (
 )
 from infersweep.orchestrator.runs.logs import count
 
-LOOPBACK = "127.0.0.1"
 LISTEN, SCRATCH = "LISTEN_ON", "SCRATCH"
 USUAL_GPUS = 8  # of a machine, where the profile does not say
 # A named volume keeps the weights and the compiled kernels from start to start.
