@@ -40,6 +40,7 @@ _PLACED_VARIABLES = re.compile(
     r"|DYN_(FILE_KV|STORE_KV|DISCOVERY_BACKEND|EVENT_PLANE)|ETCD_ENDPOINTS|NATS_SERVER"
     r"|.*_NO_USAGE_STATS|HOST|PORT|NVIDIA_VISIBLE_DEVICES|" + "|".join(DEVICE_VARIABLES)
 )
+_CACHE_VARIABLES = (*FOLDER_VARIABLES, "XDG_CACHE_HOME")
 _SECRET_VARIABLE = re.compile(r".*(_TOKEN|_KEY|_SECRET|_PASSWORD)")
 
 
@@ -175,7 +176,7 @@ class _Translator:
     def _env(self, invocation: Invocation) -> dict[Text, Text]:
         env = {}
         for name, word in invocation.env.items():
-            if _PLACED_VARIABLES.fullmatch(name) or (invocation.image and name in FOLDER_VARIABLES):
+            if _PLACED_VARIABLES.fullmatch(name) or (invocation.image and name in _CACHE_VARIABLES):
                 continue
             if looks_secret(name, word.text) or (word.unknown and _SECRET_VARIABLE.fullmatch(name)):
                 fix = "export it" + ", and list it in the profile's `secrets`" * (

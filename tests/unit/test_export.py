@@ -99,6 +99,7 @@ def test_a_container_runs_the_digest_and_gets_its_secrets_by_name(project, monke
     argv, _ = started_by(project, run.export())
     options, command = argv[: argv.index(PINNED)], argv[argv.index(PINNED) + 1 :]
     assert {'--gpus="device=0,1"', "--env=VLLM_API_KEY", f"--env=NOTE={AWKWARD}"} <= set(options)
+    assert {"--volume=llm-cache:/var/tmp", "--env=XDG_CACHE_HOME=/var/tmp/cache"} <= set(options)
     assert (options[-1], command[:2]) == ("--entrypoint=vllm", ["serve", "a/b"])
     for format in ("shell", "compose", "kubernetes"):
         assert "hunter2" not in (text := run.export(format=format, image="other/engine:2"))

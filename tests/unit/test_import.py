@@ -71,7 +71,7 @@ def test_a_docker_run_gives_its_image_and_the_models_folder_and_no_secret(projec
     text, job = imported(
         project,
         """sudo docker run -itd --gpus all --shm-size 32g -p 8000:8000 --ipc=host \\
-          -v ~/.cache/huggingface:/root/.cache/huggingface -v /data/models:/models:ro \\
+          -v ~/.cache/huggingface:/app/.cache/huggingface -v /data/models:/models:ro \\
           -v /data/templates:/t -e HF_TOKEN=hf_abcdefghijklmnopqrstuvwxyz --env "NCCL_DEBUG=INFO" \\
           vllm/vllm-openai:v0.26.0 --model /models/qwen -O3 --api-key sk-12345678 \\
           --chat-template /t/chat.jinja --served-model-name qwen --seed -1""",

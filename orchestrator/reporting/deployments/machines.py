@@ -26,8 +26,9 @@ from infersweep.orchestrator.runs.logs import count
 
 LISTEN, SCRATCH = "LISTEN_ON", "SCRATCH"
 USUAL_GPUS = 8  # of a machine, where the profile does not say
-# A named volume keeps the weights and the compiled kernels from start to start.
-CACHE_VOLUME = "llm-cache:/root/.cache"
+# A named volume keeps the weights and the compiled kernels from start to start. It takes the
+# permissions of the image's folder, in which any user may write.
+CACHE_VOLUME, CACHE_ENV = "llm-cache:/var/tmp", {"XDG_CACHE_HOME": "/var/tmp/cache"}
 _SHARED = "/scratch"
 _AWAIT = """\
 await() {
@@ -75,6 +76,7 @@ def _placed(plan: Blueprint, processes: Sequence[Process], scratch: str) -> list
             listen = variable(LISTEN) if process.name == plan.entry and not is_spread else None
             own = filled(process, names.__getitem__, listen)
             own = replace(own, files={f"{names['scratch']}/{k}": v for k, v in own.files.items()})
+            own = replace(own, env={**CACHE_ENV, **own.env}) if own.image else own
             devices = [str(gpu) for gpu in sorted({g for n, g in planned if n == process.node})]
             if not is_spread:
                 devices = [str(copy * len(planned) + gpu) for gpu in range(len(planned))]
