@@ -81,7 +81,7 @@ def checked(
 
 
 def _questions(sweep: Sweep) -> list[Question]:
-    return list(questions(sweep.drafts, sweep.cluster, sweep.jobs))
+    return list(questions(sweep.drafts, sweep.cluster, sweep.startable))
 
 
 class Checker:

@@ -176,7 +176,7 @@ def _line_of(refusal: client.BadInput, load: FixedLoad | ReplayLoad) -> Where | 
         return None
     path, files = Path(refusal.file), files_of(load)
     if files and files.excerpt:
-        lines = traces.lines_played(path, files.excerpt)
+        lines = (turn.line for turn, _ in traces.turns_played(path, files.excerpt))
     else:
         lines = (line for line, _ in json_files.items(path))
     return Where(refusal.file, next(itertools.islice(lines, refusal.record, None)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from infersweep.orchestrator.control import arguments
-from infersweep.orchestrator.control.arguments import Paths, Price, StrPath
+from infersweep.orchestrator.control.arguments import Paths, Price, Source, StrPath
 from infersweep.orchestrator.history.nights import KEPT, load_nights
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import OTHER_START, Comparison, Verdict
@@ -226,12 +226,16 @@ def backtest(
     *,
     prior: Paths = (),
     out: StrPath | None = None,
+    cluster: Source | None = None,
 ) -> "list[Backtest]":
     """Replay the search on a full sweep, for each model, system, precision and load in it.
 
-    `table` is a run or a file of InferenceX's JSON. With `out`, it also draws a chart.
+    `table` is a run or a file of InferenceX's JSON. With `out`, it also draws a chart. The
+    `models` of a `cluster` profile say where the configs of the table's models are.
     """
-    from infersweep.orchestrator.history.backtest import backtests
+    from infersweep.orchestrator.history.backtest import Guesser, backtests
+    from infersweep.orchestrator.planning.fitting.sizer import Sizer
+    from infersweep.orchestrator.recipe.cluster import load_cluster
 
     picture = arguments.output(out, *_PICTURES) if out else None
     limits, points = arguments.targets(targets), load_table(Path(table))
@@ -240,7 +244,8 @@ def backtest(
             message = f"no row has `{metric}`; name another table or target"
             raise refuse(Where(os.fspath(table)), message)
     hints = [point for path in arguments.paths(prior) for point in load_table(path)]
-    groups = list(backtests(points, limits, hints))
+    sizer = Sizer(load_cluster(None if cluster is None else arguments.source(cluster)))
+    groups = list(backtests(points, limits, hints, Guesser(sizer)))
     if picture:
         from infersweep.orchestrator.reporting.charts import write_backtest
 

@@ -8,7 +8,6 @@ import re
 from infersweep.backends.images import is_mutable
 from infersweep.backends.slurm.profile import given
 from infersweep.orchestrator.lint.subject import Found, Subject
-from infersweep.orchestrator.planning.loads.workloads import Demand
 from infersweep.orchestrator.recipe.cluster import KubernetesCluster, SlurmCluster
 from infersweep.runners.engines.base import number
 from infersweep.runners.launch import Role
@@ -50,16 +49,9 @@ def dynamo_lacks_flag(subject: Subject) -> Found:
             )
 
 
-def _needed(demand: Demand, role: Role) -> int:
-    """The least that can work. A prefill worker writes one token."""
-    if demand.load.type == "fixed":
-        return demand.load.prompt_length + (1 if role == "prefill" else demand.load.osl)
-    return demand.least_context or 0
-
-
 def context_too_short(subject: Subject) -> Found:
     for worker, demand in itertools.product(subject.workers, subject.demands):
-        needed = _needed(demand, worker.role)
+        needed = demand.least_for(worker.role)
         but = f"but {demand.name} needs {needed}"
         for flag in _CONTEXT_FLAGS:
             if 0 < (limit := number(worker.args, flag, 0)) < needed:

@@ -16,10 +16,11 @@ from infersweep.orchestrator.inputs.errors import (
     refuse,
     suggest,
 )
-from infersweep.orchestrator.lint import secrets
+from infersweep.orchestrator.lint import fits, secrets
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
+from infersweep.orchestrator.planning.fitting import sizer
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import outline_sweep
 from infersweep.orchestrator.recipe.cluster import Cluster
@@ -95,6 +96,8 @@ def _raised(
     for subject in {id(subject.file): subject for subject in subjects}.values():
         for where, message in secrets.plain_secret(subject):
             yield subject.file, RULES["plain-secret"], where, message
+    for subject, message in fits.unfit(subjects):
+        yield subject.file, RULES[sizer.RULE], subject.topology, message
     for file in files:
         for note in (*file.notes, *cluster.notes):
             yield file, RULES[note.rule], note.where, note.message

@@ -109,6 +109,12 @@ RULES = {
             launches.does_not_fit,
         ),
         Rule(
+            "model-fit",
+            "error",
+            "The engine would hold its GPUs, and then exit.",
+            "change its sizes, the model or the GPU; `infersweep init` proposes sizes that fit",
+        ),
+        Rule(
             "mutable-image",
             "warning",
             "The recipe does not say what it measures, so the result may not be repeatable.",

@@ -9,6 +9,9 @@ from enum import IntEnum
 
 THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 ATTAINMENT = "slo_attainment"
+KV_TOKENS, PREFILL_KV_TOKENS = "kv_cache_tokens", "prefill_kv_cache_tokens"
+HIT_RATE, POSSIBLE_HIT_RATE = "cache_hit_rate", "theoretical_cache_hit_rate"
+DECODE_QUEUE = "decode_queue"
 COSTS = ("cost_per_million_tokens", "cost_per_million_output_tokens")
 
 
@@ -87,10 +90,16 @@ SINGLES = (
            "How far answers were from the length that was asked for"),
     Metric("mean_concurrency", "mean concurrency", "", _FLAT, "Requests in flight, on average"),
     Metric("peak_concurrency", "peak concurrency", "", _FLAT, "The most requests in flight"),
-    Metric("cache_hit_rate", "cache hit rate", "0 to 1", _UP,
+    Metric(HIT_RATE, "cache hit rate", "0 to 1", _UP,
            "The share of prompt tokens that were cached. When disaggregated, the prefill workers'"),
-    Metric("theoretical_cache_hit_rate", "possible cache hit rate", "0 to 1", _FLAT,
+    Metric(POSSIBLE_HIT_RATE, "possible cache hit rate", "0 to 1", _FLAT,
            "What an endless cache would have hit, in the conversations that were replayed"),
+    Metric(KV_TOKENS, "KV cache capacity", "tokens", _FLAT,
+           "Of one worker, as its engine reports it. When disaggregated, of a decode worker"),
+    Metric(PREFILL_KV_TOKENS, "KV cache capacity for prefill", "tokens", _FLAT,
+           "The same, of one prefill worker"),
+    Metric(DECODE_QUEUE, "waiting for decode", "", _FLAT,
+           "When disaggregated, the requests that waited at decode workers, on average"),
     Metric("kv_transfer_rate", "KV transfer rate", "0 to 1", _UP,
            "The share of prompt tokens that decode workers received, and did not compute or cache"),
     Metric("gpu_busy", "GPUs busy", "0 to 1", _FLAT,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners.pace import Pace
@@ -12,6 +12,10 @@ BEST, FRONTIER = "best", "frontier"
 TOLERANCE = 0.02
 # For a server that has never been timed.
 GUESSED_START_SECONDS = 600.0
+# The share of its prompts that a trace of conversations repeats, if that cannot be read from it.
+USUAL_REUSE = 0.8
+# From this share on, a cache that gives way takes much of the throughput with it.
+MUCH_REUSE = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,66 @@ class Size:
 
 @dataclass(frozen=True)
 class Work:
-    """A load, roughly. A point lasts `seconds`, or else for `rounds` requests of each user."""
+    """A load, roughly. A point lasts `seconds`, or else for `rounds` requests of each user.
+
+    An endless cache would hit the share `reuse` of a trace's prompts. A real one is expected to
+    give way at `cliff` users for each prompt that it can hold.
+    """
 
     isl: int = 1024
     osl: int = 256
     rounds: float = 12
     seconds: float | None = None
+    reuse: float = 0
+    cliff: float = 0.9
+
+    @property
+    def has_a_cliff(self) -> bool:
+        return self.reuse >= MUCH_REUSE
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The seconds that a worker is guessed to take: for a `prompt`, and for a step.
+
+    A step has a `fixed` part, a part for `each` user, and a part for reading all `experts`, of
+    which one token needs the share that is `chosen`.
+    """
+
+    fixed: float
+    each: float
+    prompt: float
+    experts: float = 0
+    chosen: float = 1
+
+    def step(self, users: Any) -> Any:
+        """It takes a number or an array."""
+        return self.fixed + self.each * users + self.experts * (1 - (1 - self.chosen) ** users)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crew:
+    """The workers of one role. Workers of one `kind` differ only in the next three.
+
+    Each has `gpus`, of which so many `shards` split every weight, and may use a `share` of their
+    memory. The rest is guessed. A user who is served takes up `user_tokens` of `kv_tokens`, and
+    host memory keeps `offloaded` tokens.
+    """
+
+    workers: int = 1
+    kind: str = ""
+    gpus: int = 1
+    shards: int = 1
+    share: float = 1
+    kv_tokens: float | None = None
+    user_tokens: float | None = None
+    offloaded: float = 0
+    speed: Speed | None = None
+
+    @property
+    def worker(self) -> tuple[str, int, int, float]:
+        """The same for workers that are."""
+        return self.kind, self.gpus, self.shards, self.share
 
 
 @dataclass(frozen=True)
@@ -49,7 +107,8 @@ class Curve:
 
     Curves with one `question` compete. `rungs` are the paces that the recipe lists, and `spans`
     the ranges in which the same server may be measured between them. `traits` are the settings
-    in which servers may differ beside their size.
+    in which servers may differ beside their size. `crews` are by role, and an `obstacle` says why
+    the server cannot start.
     """
 
     job: str
@@ -62,11 +121,23 @@ class Curve:
     spans: tuple[tuple[float, float], ...] = ()
     traits: Mapping[str, str] = field(default_factory=dict)
     hints: tuple[Hint, ...] = ()
+    crews: Mapping[str, Crew] = field(default_factory=dict)
+    obstacle: str = ""
 
     @property
     def is_open(self) -> bool:
         """Whether its paces are rates or speeds, and not numbers of users."""
         return not self.kind.endswith("concurrency")
+
+    @property
+    def reading(self) -> Crew:
+        """The workers that read prompts, and keep their prefixes."""
+        return self.crews.get("prefill") or self.writing
+
+    @property
+    def writing(self) -> Crew:
+        """The workers that write answers."""
+        return self.crews.get("decode") or self.crews.get("agg") or Crew(workers=self.size.workers)
 
     def pace_at(self, level: float) -> Pace:
         """The pace at a level, without the rate that a number of users may cap."""
@@ -128,16 +199,30 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Shortage:
+    """The workers of a `role` ran out of memory while they loaded. It may not be known which.
+
+    It is `of_the_share` if the engine said that its share of the memory was too small.
+    """
+
+    job: str
+    role: str = ""
+    of_the_share: bool = False
+
+
+@dataclass(frozen=True)
 class Knowledge:
     """`starts` are the seconds that servers took to get ready, and `spent` is in GPU-seconds.
 
-    `closed` are the jobs that cannot be started, each with the reason.
+    `closed` are the jobs that cannot be started, each with the reason. Those of them that ran out
+    of memory have their `shortages`.
     """
 
     trials: tuple[Trial, ...] = ()
     starts: tuple[float, ...] = ()
     spent: float = 0
     closed: Mapping[str, str] = field(default_factory=dict)
+    shortages: tuple[Shortage, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.planning import labels
+from infersweep.orchestrator.planning.fitting.sizer import Sized, Sizer
 from infersweep.orchestrator.planning.layers import Situation
 from infersweep.orchestrator.planning.loads import tasks, workloads
 from infersweep.orchestrator.planning.loads.traces import Reader, read_trace
@@ -42,9 +43,14 @@ class Draft:
     demand: Demand
     launch: Launch
     blockers: tuple[Problem, ...]
+    sizer: Sizer
     label: str = ""
     pace: Pace = _NO_PACE
     in_reserve: bool = False
+
+    @cached_property
+    def sized(self) -> Sized:
+        return Sized(self.sizer, self.situation, self.launch)
 
     @property
     def coordinates(self) -> Coordinates:
@@ -79,7 +85,7 @@ def make_drafts(
     selection = selection or Selection()
     _check_size(files, selection)
     drafts, named, read = [], labels.labels_of(files), cache(read_trace)
-    drafted: dict[object, RecipeFile] = {}
+    drafted, sizer = dict[object, RecipeFile](), Sizer(cluster)
 
     def is_first(file: RecipeFile, question: object) -> bool:
         return not file.cell or drafted.setdefault(question, file) is file
@@ -97,9 +103,8 @@ def make_drafts(
                 launch = launcher.launch(situation, index)
                 blockers = _blockers(file, index, launch, selection)
                 label = named[id(situation.topology)]
-                drafts.append(
-                    Draft(file, index, situation, demand, launch, blockers, label, pace, in_reserve)
-                )
+                asked = (file, index, situation, demand, launch, blockers, sizer)
+                drafts.append(Draft(*asked, label, pace, in_reserve))
     if not problems:
         _check_filters(drafts, files, selection)
     return drafts

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from infersweep.orchestrator.inputs.errors import refuse
-from infersweep.orchestrator.model.coordinates import Coordinates, fingerprint
+from infersweep.orchestrator.model.coordinates import fingerprint
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
-from infersweep.orchestrator.model.search import BEST, Curve, Search, Work
+from infersweep.orchestrator.model.search import BEST, USUAL_REUSE, Curve, Search, Work
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning.drafts import Draft
+from infersweep.orchestrator.planning.fitting.sizer import Sized
 from infersweep.orchestrator.planning.servers import Launcher
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.provenance import model_of
@@ -32,26 +33,30 @@ def searches_of(sweep: Sweep) -> list[tuple[Search, list[Draft]]]:
     return [found for name, jobs in recipes.items() for found in planner.search(name, jobs)]
 
 
-def work_of(point: Point) -> Work:
-    load, usual = point.load, Work()
+def work_of(point: Point, sized: Sized) -> Work:
+    load, work = point.load, Work()
     if isinstance(load, EvalLoad):
-        return usual
-    isl, osl = (
-        (load.prompt_length, load.osl) if isinstance(load, FixedLoad) else (usual.isl, usual.osl)
+        return work
+    rounds = load.requests_per_user + load.warmup_per_user or work.rounds
+    work = Work(
+        rounds=STEADY_ROUNDS if load.elastic else rounds, seconds=planned_seconds(load, point.pace)
     )
-    rounds = load.requests_per_user + load.warmup_per_user or usual.rounds
-    if load.elastic:
-        rounds = STEADY_ROUNDS
-    return Work(isl, osl, rounds, planned_seconds(load, point.pace))
+    if isinstance(load, FixedLoad):
+        return replace(work, isl=load.prompt_length, osl=load.osl)
+    if not (reuse := sized.reuse):
+        return work if load.osl else replace(work, reuse=USUAL_REUSE * sized.keeps_prefixes)
+    work = replace(work, isl=reuse.isl, osl=reuse.osl, reuse=reuse.possible * sized.keeps_prefixes)
+    if work.has_a_cliff and (caches := sized.caches):
+        return replace(work, cliff=reuse.cliff(caches) * reuse.isl / caches.tokens)
+    return work
 
 
 class _Planner:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._drafts = {draft.coordinates: draft for draft in reversed(sweep.drafts)}
         self._ladders: dict[object, list[float]] = defaultdict(list)
-        for at, draft in self._drafts.items():
-            self._ladders[_ladder(at, draft)].append(draft.pace.level)
+        for draft in sweep.drafts:
+            self._ladders[_ladder(draft)].append(draft.pace.level)
         self._askers: dict[object, set[str]] = defaultdict(set)
         self._twin_sharers: dict[str, set[str]] = defaultdict(set)
         for job in sweep.jobs:
@@ -62,13 +67,13 @@ class _Planner:
                     self._twin_sharers[name] |= recipes
 
     def search(self, name: str, jobs: Sequence[Job]) -> Iterator[tuple[Search, list[Draft]]]:
-        recipe = self._draft(jobs[0].points[0]).file.recipe
+        recipe = self._sweep.draft_of(jobs[0].points[0]).file.recipe
         servers = [job for job in jobs if job.kind == "benchmark"]
         if not (recipe.search and servers):
             return
         if others := self._twin_sharers[name] - {name}:
             message = f"{min(others)} has the same accuracy twin; run the two apart"
-            raise refuse(self._draft(jobs[0].points[0]).file.where("search"), message)
+            raise refuse(self._sweep.draft_of(jobs[0].points[0]).file.where("search"), message)
         drawn = [each for job in servers for each in self._curves(job, recipe.search.goal)]
         search = Search(
             recipe=name,
@@ -82,15 +87,15 @@ class _Planner:
         )
         yield search.with_telling_traits(), [draft for _, draft in drawn]
 
-    def _draft(self, point: Point) -> Draft:
-        return self._drafts[point.coordinates[0]]
-
     def _curves(self, job: Job, goal: str) -> Iterator[tuple[Curve, Draft]]:
         groups = defaultdict(list)
         for point in job.points:
             groups[point.measure, point.pace.kind].append(point)
         for (measure, kind), points in groups.items():
-            draft, rungs = self._draft(points[0]), sorted({point.pace.level for point in points})
+            draft, rungs = (
+                self._sweep.draft_of(points[0]),
+                sorted({point.pace.level for point in points}),
+            )
             if others := self._askers[job.launch, measure] - {job.recipe}:
                 message = f"{min(others)} has the same server and load; run the two apart"
                 raise refuse(draft.file.where("search"), message)
@@ -101,16 +106,18 @@ class _Planner:
                 measure=measure,
                 kind=kind,
                 size=job.size,
-                work=work_of(points[0]),
+                work=work_of(points[0], draft.sized),
                 rungs=tuple(rungs),
                 spans=tuple(self._spans(draft, rungs)) if closely else (),
                 traits=_traits(job, draft),
+                crews=draft.sized.crews,
+                obstacle=draft.sized.obstacle,
             )
             yield curve, draft
 
     def _spans(self, draft: Draft, rungs: Sequence[float]) -> Iterator[tuple[float, float]]:
         """Flags may follow the concurrency. Then a server has only the paces that launch alike."""
-        ladder = {*rungs, *self._ladders[_ladder(draft.coordinates, draft)]}
+        ladder = {*rungs, *self._ladders[_ladder(draft)]}
         by_users = any(each.when.concurrency for each in draft.file.recipe.overrides)
         if draft.pace.is_open or (len(ladder) == len(rungs) and not by_users):
             yield min(ladder), max(ladder)
@@ -129,7 +136,8 @@ class _Planner:
                 yield span[0], span[-1]
 
 
-def _ladder(at: Coordinates, draft: Draft) -> object:
+def _ladder(draft: Draft) -> object:
+    at = draft.coordinates
     return at.recipe, at.topology, at.workload, draft.pace.kind
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.inputs.errors import InputError, Problem
-from infersweep.orchestrator.model.plan import Job
+from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.planning.commits import snapshot
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.options import SweepOptions
@@ -44,6 +46,23 @@ class Sweep(Outline):
     repeats: int = 0
     only_changes: bool = False
     reserve: Sequence[Job] = ()
+
+    @cached_property
+    def _by_name(self) -> dict[Coordinates, Draft]:
+        return {draft.coordinates: draft for draft in reversed(self.drafts)}
+
+    def draft_of(self, point: Point) -> Draft:
+        return self._by_name[point.coordinates[0]]
+
+    def obstacle_of(self, job: Job) -> str:
+        """Why its server certainly cannot start under any of its loads. A search leaves it out."""
+        loads = {point.measure: point for point in job.points}.values()
+        found = [self.draft_of(point).sized.obstacle for point in loads]
+        return found[0] if found and all(found) else ""
+
+    @property
+    def startable(self) -> list[Job]:
+        return [job for job in self.jobs if not self.obstacle_of(job)]
 
 
 def outline_sweep(options: SweepOptions, problems: list[Problem] | None = None) -> Outline:

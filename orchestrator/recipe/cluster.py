@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from infersweep.backends.base import NO_CACHE, Backend
 from infersweep.backends.kubernetes.profile import KubernetesProfile
@@ -38,8 +38,20 @@ class LogSignature(Section, frozen=True):
     fatal: bool = False
 
 
+class GpuSheet(Section, frozen=True):
+    memory_gib: PositiveFloat
+    bandwidth_tbs: PositiveFloat
+    tflops: PositiveFloat
+    fp8: PositiveFloat | None = None
+    fp4: PositiveFloat | None = None
+    link_gbs: PositiveFloat | None = None
+    linked: PositiveInt | None = None
+
+
 class CommonKeys(Section, frozen=True):
     hardware: Name | None = None
+    # Only planning reads them, so a run does not store them.
+    gpu_types: dict[Name, GpuSheet] = Field(default={}, exclude=True)
     gpu_hour_price: Price | None = Field(default=None, description="Dollars for a GPU and an hour")
     models: dict[str, Source] = Field(default={}, description="Where each model's weights are")
     env: dict[Variable, str] = {}

@@ -234,6 +234,7 @@ def _row_of(point: _Point, source: str) -> Row:
         labels={"spec-decoding": point.spec_method} if point.spec_method else {},
         layout=layout,
         size=size,
+        sizes=_sizes_of(point),
         decode_gpus=point.num_decode_gpu if point.num_prefill_gpu else 0,
         gpus=size.gpus,
         isl=None if named_load else point.isl,
@@ -249,6 +250,20 @@ def _row_of(point: _Point, source: str) -> Row:
         search=point.search,
         unconfirmed=point.unconfirmed,
     )
+
+
+def _sizes_of(point: _Point) -> dict[str, int]:
+    """As a run's rows have them. They are empty where the row does not tell its workers."""
+    given, found = vars(point), dict[str, int]()
+    roles = {"prefill": "prefill_", "decode": "decode_"} if point.disagg else {"decode": ""}
+    for role, prefix in roles.items():
+        workers = given[f"{role}_num_workers"] or int(not point.disagg)
+        if not (gpus := workers and given[f"num_{role}_gpu"] // workers):
+            return {}
+        dp = gpus if given[f"{role}_dp_attention"] else 1
+        sizes = {"workers": workers, "tp": gpus // dp, "pp": 1, "dp": dp, "ep": given[f"{role}_ep"]}
+        found |= {prefix + name: size for name, size in sizes.items()}
+    return found
 
 
 def _notes(row: Mapping[str, Any]) -> tuple[Note, ...]:

@@ -3,19 +3,21 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from infersweep.orchestrator.model.faults import Fault
-from infersweep.orchestrator.model.plan import Point
-from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.plan import Job, Point
+from infersweep.orchestrator.model.search import Knowledge, Search, Shortage, Trial
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
 from infersweep.orchestrator.runs.outcomes import outcome_of
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import JobState
 from infersweep.orchestrator.search.points import OF_THE_LOAD, curve_numbers, trial_of
+from infersweep.runners.server.signatures import SMALL_SHARE_TEXTS
 
 
 def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
     """`states` are those of its jobs and their twins, by id."""
     numbers, trials, closed = curve_numbers(search), list(_wrong_answers(search, states)), {}
+    shortages = {}
     for state in (state for state in states.values() if state.job.kind == "benchmark"):
         for point in state.job.points:
             status, result = outcome_of(state, point)
@@ -23,12 +25,15 @@ def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
                 closed[state.job.id] = "its job was cancelled"
             elif result.failure and (why := _of_the_server(state, point, result.failure.fault)):
                 closed[state.job.id] = why
+                if result.failure.fault is Fault.GPU_OOM:
+                    shortages[state.job.id] = _shortage(state.job, result.failure)
             elif status is Status.OK or result.failure:
                 curve = numbers[state.job.id, point.measure, point.pace.kind]
                 trials.append(trial_of(curve, point, result))
     attempts = (attempt for state in states.values() for attempt in state.attempts)
     starts = tuple(filter(None, map(seconds_to_start, attempts)))
-    return Knowledge(tuple(trials), starts, spent_by(states.values()), closed)
+    spent = spent_by(states.values())
+    return Knowledge(tuple(trials), starts, spent, closed, tuple(shortages.values()))
 
 
 def spent_by(states: Collection[JobState]) -> float:
@@ -45,6 +50,12 @@ def _of_the_server(state: JobState, point: Point, fault: Fault) -> str | None:
     if not (last.progress and last.progress.ready):
         return f"its server did not start ({fault})"
     return None if fault in OF_THE_LOAD else f"its job failed ({fault})"
+
+
+def _shortage(job: Job, failure: Failure) -> Shortage:
+    role = next((each.role for each in job.server.processes if each.name == failure.process), "")
+    said = " ".join((failure.message, *failure.evidence))
+    return Shortage(job.id, role, any(text in said for text in SMALL_SHARE_TEXTS))
 
 
 def _wrong_answers(search: Search, states: Mapping[str, JobState]) -> Iterator[Trial]:

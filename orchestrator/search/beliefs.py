@@ -6,6 +6,7 @@ set by hand. docs/evidence.md says on which sweeps, and how they fare on the res
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,25 +19,26 @@ FULL_BATCH = 200
 USUAL_TPOT = 0.02
 
 
-def places(curves: Sequence[Curve], numbers: Sequence[int], levels: Sequence[float]) -> Places:
-    """What the model knows of each of the levels, on the curve with the matching number."""
+def places(curves: Sequence[Curve], numbers: Sequence[int], users: Array, guess: Array) -> Places:
+    """What the model knows of so many users, each on the curve with the matching number."""
     keys, rows = sorted({key for curve in curves for key in curve.traits}), []
     codes: dict[str | None, int] = {}
     for curve in curves:
         size, work = curve.size, curve.work
-        users = (USUAL_TPOT * work.osl if curve.is_open else 1) / size.workers / size.ranks**0.85
-        prefill = 1 if size.disaggregated else 1 + work.isl / work.osl
+        each = 1 / size.workers / size.ranks**0.85
+        prefill = 1 if size.disaggregated else 1 + work.isl * (1 - work.reuse) / work.osl
         traits = (codes.setdefault(curve.traits.get(key), len(codes)) for key in keys)
-        rows.append((users, prefill, size.worker_gpus, size.ranks, size.disaggregated, *traits))
+        rows.append((each, prefill, size.worker_gpus, size.ranks, size.disaggregated, *traits))
     index = np.array(numbers, dtype=int)
     table = np.array(rows, dtype=float)[index]
-    each, prefills, gpus, ranks, disaggregated = table[:, :5].T
-    load = each * np.array(levels)
+    shares, prefills, gpus, ranks, disaggregated = table[:, :5].T
+    load = shares * users
     return Places(
         users=np.log(load),
         strain=np.log1p(load * prefills / FULL_BATCH),
         gpus=np.log(gpus / 4),
         ranks=np.log(ranks),
+        guess=np.log(guess),
         disaggregated=disaggregated,
         curve=index.astype(float),
         traits=table[:, 5:],
@@ -62,17 +64,36 @@ def _tpot_mean(at: Places) -> Array:
     return -5.2 + 0.14 * at.users + 0.64 * at.strain - 0.39 * at.gpus + 0.23 * at.ranks
 
 
-def _tpot_covariance(a: Places, b: Places) -> Array:
-    strain = (a.strain - 0.5) * (b.strain - 0.5)
-    alike = _smooth(a.users, b.users, 1.7) * _smooth(a.gpus, b.gpus, 1.6)
-    of_all = 0.7**2 + strain * (0.25**2 + 0.15**2 * a.gpus * b.gpus) + 0.13**2 * alike
-    of_a_trait = 0.35**2 * (1 + strain)
-    own = 0.06**2 + 0.09**2 * strain + 0.045**2 * _rough(a.users, b.users, 2)
-    return np.asarray(of_all + _shared_traits(a, b) * of_a_trait + (a.curve == b.curve) * own)
+@dataclass(frozen=True)
+class Spreads:
+    """How far the time for a token may be off, in ways that all servers share and in its own.
+
+    Those of the `strain` grow with it, and `alike` is a wave over the users and the GPUs.
+    """
+
+    level: float
+    strain: float
+    gpus: float
+    strain_by_gpus: float
+    alike: float
+    own: float
+    own_strain: float
+    own_wave: float
+
+    def __call__(self, a: Places, b: Places) -> Array:
+        strain, gpus = (a.strain - 0.5) * (b.strain - 0.5), a.gpus * b.gpus
+        alike = _smooth(a.users, b.users, 1.7) * _smooth(a.gpus, b.gpus, 1.6)
+        of_all = self.level**2 + self.gpus**2 * gpus + self.alike**2 * alike
+        of_all += strain * (self.strain**2 + self.strain_by_gpus**2 * gpus)
+        of_a_trait = 0.35**2 * (1 + strain)
+        own = self.own**2 + self.own_strain**2 * strain
+        own += self.own_wave**2 * _rough(a.users, b.users, 2)
+        return np.asarray(of_all + _shared_traits(a, b) * of_a_trait + (a.curve == b.curve) * own)
 
 
-# The time for a token.
-TPOT = Belief(_tpot_mean, _tpot_covariance)
+# The time for a token: with nothing known of the model and the GPU, and with a guess from those.
+TPOT = Belief(_tpot_mean, Spreads(0.7, 0.25, 0, 0.15, 0.13, 0.06, 0.09, 0.045))
+GUESSED_TPOT = Belief(lambda at: at.guess, Spreads(0.35, 0.15, 0.05, 0.05, 0.08, 0.05, 0.06, 0.04))
 
 
 def drifting(

@@ -8,10 +8,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.ranking import median_of
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Curve, Trial
+from infersweep.orchestrator.search.flow import answered
 
 # Users may be queueing if less than this share of them is being answered, or this part of the
 # share at a lower pace.
@@ -82,13 +83,8 @@ class ThroughputBounds:
         return min(rising, past.throughput)
 
     def _share(self, level: float, metrics: Metrics) -> float:
-        """The share of its users that were being served, by Little's law."""
-        curve = self._curve
-        if curve.is_open or not metrics.get(INTERACTIVITY):
-            return 1
-        isl, osl = metrics.get("mean_isl", curve.work.isl), metrics.get("mean_osl", curve.work.osl)
-        output = metrics[THROUGHPUT] * curve.size.gpus * osl / (isl + osl)
-        return output / metrics[INTERACTIVITY] / level
+        """The share of its users that were being served."""
+        return 1 if self._curve.is_open else (answered(self._curve, metrics) or level) / level
 
     def _around(self, level: float) -> tuple[list[_Seen], list[_Seen]]:
         below = [each for each in self._seen if each.level < level]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,8 @@ from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Curve, Trial
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.search import beliefs
-from infersweep.orchestrator.search.gaussian import Array, Belief, GaussianProcess
+from infersweep.orchestrator.search.flow import Flow, guessed_tpot, guessed_users
+from infersweep.orchestrator.search.gaussian import Array, Belief, GaussianProcess, Places
 
 DRAWS, SEED = 2000, 0
 # Student's degrees of freedom. Real curves stray far more often than a normal distribution does.
@@ -57,10 +58,16 @@ class Forecast:
         hints: Sequence[Trial] = (),
     ) -> None:
         self._curves, self._targets, seen = curves, targets, (*trials, *hints)
-        at = beliefs.places(curves, [t.curve for t in seen], [t.level for t in seen])
+        self._flow = Flow(curves, trials)
+        self._is_guessed = all(c.writing.speed and not c.work.has_a_cliff for c in curves)
+        numbers, levels = [t.curve for t in seen], np.array([t.level for t in seen], dtype=float)
+        sent = self._places(numbers, levels)
+        served = self._places(numbers, np.array(list(map(self._served_in, seen)), dtype=float))
         hinted = np.repeat([0.0, 1.0], [len(trials), len(hints)])
 
-        def fit(belief: Belief, value: Callable[[Trial], float]) -> GaussianProcess:
+        def fit(
+            belief: Belief, value: Callable[[Trial], float], at: Places = sent
+        ) -> GaussianProcess:
             return GaussianProcess(
                 belief, at, np.array(list(map(value, seen)), dtype=float), hinted
             )
@@ -71,7 +78,9 @@ class Forecast:
                 belief, lambda t: _badness(metric, t.metrics) - (with_tpot and self._tpot_of(t))
             )
 
-        self._tpot = fit(beliefs.TPOT, self._tpot_of)
+        self._tpot = fit(
+            beliefs.GUESSED_TPOT if self._is_guessed else beliefs.TPOT, self._tpot_of, served
+        )
         rest = beliefs.KEEPING_UP if curves[0].is_open else beliefs.DECODING
         self._throughput = fit(rest, self._rest_of)
         others = (target.metric for target in targets if target.metric not in _TPOT_METRICS)
@@ -83,9 +92,12 @@ class Forecast:
         return all(x.is_credible for x in (self._tpot, self._throughput, *self._latencies.values()))
 
     def futures(self, curve: int, levels: Sequence[float]) -> Futures:
-        at = beliefs.places(self._curves, [curve] * len(levels), levels)
-        tpot = self._tpot.draw(at, deviates(0))
-        offered = np.array([self._offered(curve, level) for level in levels])[:, None]
+        numbers, served = [curve] * len(levels), np.array(levels, dtype=float)
+        at = self._places(numbers, served)
+        if not self._curves[curve].is_open:
+            served = self._flow.served(self._curves[curve], served, partial(self._likeliest, curve))
+        tpot = self._tpot.draw(self._places(numbers, served), deviates(0))
+        offered = np.array([self._offered(curve, level) for level in served])[:, None]
         throughput = offered + self._throughput.draw(at, deviates(1))
         throughput -= 0 if self._curves[curve].is_open else tpot
         latencies = dict.fromkeys(_TPOT_METRICS, tpot)
@@ -101,6 +113,26 @@ class Forecast:
         predicted = {metric: _plain(metric, latencies[metric][:, 0]) for metric in named}
         return Futures(tpot, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
 
+    def _places(self, numbers: Sequence[int], levels: Array) -> Places:
+        users, guess, index = levels.copy(), np.ones(len(levels)), np.array(numbers, dtype=int)
+        for number in set(numbers):
+            curve, own = self._curves[number], index == number
+            if curve.kind == "request rate" and self._is_guessed:
+                users[own] = guessed_users(curve, levels[own])
+            elif curve.is_open:
+                users[own] *= beliefs.USUAL_TPOT * curve.work.osl
+            if self._is_guessed:
+                guess[own] = guessed_tpot(curve, users[own])
+        return beliefs.places(self._curves, numbers, users, guess)
+
+    def _likeliest(self, curve: int, users: Array) -> Array:
+        """The time for a token."""
+        at = self._places([curve] * len(users), users)
+        return np.exp(self._tpot.draw(at, np.zeros(1))[:, 0])
+
+    def _served_in(self, trial: Trial) -> float:
+        return trial.level if self._curves[trial.curve].is_open else self._flow.served_in(trial)
+
     def _offered(self, curve: int, level: float) -> float:
         """Throughput per GPU at a rate. By Little's law, that of users is this over their TPOT."""
         own = self._curves[curve]
@@ -114,10 +146,14 @@ class Forecast:
                 return _badness(metric, trial.metrics)
         if self._curves[trial.curve].is_open:
             return math.log(beliefs.USUAL_TPOT)
-        return self._offered(trial.curve, trial.level) - _log(trial.metrics.get(THROUGHPUT))
+        return self._offered(trial.curve, self._served_in(trial)) - _log(
+            trial.metrics.get(THROUGHPUT)
+        )
 
     def _rest_of(self, trial: Trial) -> float:
-        rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(trial.curve, trial.level)
+        rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(
+            trial.curve, self._served_in(trial)
+        )
         return rest if self._curves[trial.curve].is_open else rest + self._tpot_of(trial)
 
 

@@ -26,13 +26,15 @@ RELUCTANCE = 2
 class Places:
     """Paces of curves, with an entry for each in every array. All but the last three are logs.
 
-    `users` are those of one rank, and `strain` grows with them once they fill a batch.
+    `users` are those of one rank, and `strain` grows with them once they fill a batch. The
+    `guess` is at the time for a token.
     """
 
     users: Array
     strain: Array
     gpus: Array
     ranks: Array
+    guess: Array
     disaggregated: Array
     curve: Array
     traits: Array  # with a column for each key

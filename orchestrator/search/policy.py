@@ -17,6 +17,7 @@ from infersweep.orchestrator.model.search import (
 )
 from infersweep.orchestrator.search import points
 from infersweep.orchestrator.search.bounds import ThroughputBounds
+from infersweep.orchestrator.search.loading import precedence
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
@@ -40,6 +41,7 @@ class Policy:
         self._search, self._known = search, known
         self.standing = Standing(search, known)
         self._prospects = Prospects(search, known.trials, self.standing)
+        self._precedence = precedence(search.curves, known)
         self._worthwhile = cache(self._worthwhile_on)
 
     def on(self, job: str) -> Step | None:
@@ -93,7 +95,8 @@ class Policy:
         """Why each of these paces is not measured."""
         ceiling, found = self.standing.ceilings[curve], {}
         own = self._search.curves[curve]
-        has_grounds = own.hints or own.question in self._asked
+        is_guessed = own.writing.speed and not own.work.has_a_cliff
+        has_grounds = (ceiling.level and is_guessed) or own.hints or own.question in self._asked
         for prospect in self._prospects.of(curve, sorted(at)):
             for_budget = False
             if prospect.level >= ceiling.level:
@@ -142,7 +145,8 @@ class Policy:
             seconds = self._seconds(prospect)
             if self._can_afford(own.job, start, seconds):
                 merit = prospect.gain * prospect.chance / (own.size.gpus * (start + seconds))
-                scores[Step(prospect.curve, prospect.level)] = merit, -prospect.level
+                first = self._precedence[prospect.curve]
+                scores[Step(prospect.curve, prospect.level)] = first, merit, -prospect.level
         return max(scores, key=scores.__getitem__, default=None)
 
     def _can_afford(self, job: str, start: float, seconds: float) -> bool:

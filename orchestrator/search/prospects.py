@@ -13,6 +13,7 @@ from infersweep.orchestrator.model.search import FRONTIER, Search, Trial
 from infersweep.orchestrator.search.bounds import ThroughputBounds
 from infersweep.orchestrator.search.forecast import DRAWS, SEED, Forecast, Futures
 from infersweep.orchestrator.search.gaussian import Array
+from infersweep.orchestrator.search.peaks import Peaks, has_a_peak
 from infersweep.orchestrator.search.standing import Standing
 
 # Whatever the hints say, a pace keeps this share of the chance that the trials alone give it.
@@ -21,6 +22,8 @@ UNHINTED = 0.2
 SURPRISING = 0.1
 # A gain counts from this share of the tolerance, since the leader's own figure is noisy.
 CLOSER = 0.6
+# Beside a cliff, it counts from this share: each point there is long, and the best is no safe place.
+COARSER = 1.5
 # The most by which a draw's throughput may pass the likeliest one's, as a logarithm.
 MAX_SURPRISE = 1.5
 
@@ -39,15 +42,24 @@ class Prospect:
     predicted: Metrics
 
 
+@dataclass(frozen=True)
+class _Models:
+    """Of the curves with these `numbers`: a forecast with their hints if any, and one without."""
+
+    numbers: list[int]
+    forecasts: list[Forecast]
+    peaks: Peaks | None
+
+
 class Prospects:
     def __init__(self, search: Search, trials: Sequence[Trial], standing: Standing) -> None:
         self._search, self._trials, self._standing = search, trials, standing
-        self._forecasts = cache(self._forecasts_for)
+        self._models = cache(self._models_for)
 
     def of(self, curve: int, levels: Sequence[float]) -> list[Prospect]:
         own = self._search.curves[curve]
-        numbers, forecasts = self._forecasts(own.question, own.kind)
-        *hinted, alone = (each.futures(numbers.index(curve), levels) for each in forecasts)
+        forecasts = self._models(own.question, own.kind).forecasts
+        *hinted, alone = self._futures(curve, levels)
         chance, gain = self._weigh(curve, levels, alone)
         for futures in hinted:
             # Hints only set the order until a leader bears them out, and where they surprise.
@@ -63,21 +75,39 @@ class Prospects:
         rows = zip(levels, chance.tolist(), gain.tolist(), figures, strict=True)
         return [Prospect(curve, *row) for row in rows]
 
-    def _forecasts_for(self, question: str, kind: str) -> tuple[list[int], list[Forecast]]:
-        """The numbers of those curves, a forecast with their hints if any, and one without."""
+    def _models_for(self, question: str, kind: str) -> _Models:
         every, targets = self._search.curves, self._search.targets
         numbers = [n for n, c in enumerate(every) if (c.question, c.kind) == (question, kind)]
         curves = [every[number] for number in numbers]
         own = (trial for trial in self._trials if trial.metrics and trial.curve in numbers)
         trials = [replace(trial, curve=numbers.index(trial.curve)) for trial in own]
         hints = [Trial(n, h.level, h.metrics) for n, c in enumerate(curves) for h in c.hints]
+        peaks = Peaks(curves, trials) if has_a_peak(curves, trials) else None
+        if peaks:  # What a collapse does to one server's latencies says nothing of another's.
+            trials, hints = ([t for t in each if not peaks.is_past(t)] for each in (trials, hints))
         given = [hints, []] if hints else [[]]
-        return numbers, [Forecast(curves, targets, trials, each) for each in given]
+        return _Models(numbers, [Forecast(curves, targets, trials, x) for x in given], peaks)
+
+    def has_a_peak(self, curve: int) -> bool:
+        own = self._search.curves[curve]
+        return bool(self._models(own.question, own.kind).peaks)
+
+    def _futures(self, curve: int, levels: Sequence[float]) -> list[Futures]:
+        own = self._search.curves[curve]
+        models = self._models(own.question, own.kind)
+        number = models.numbers.index(curve)
+        found = [each.futures(number, levels) for each in models.forecasts]
+        if not models.peaks:
+            return found
+        drawn = models.peaks.throughput(number, levels)
+        likeliest = {THROUGHPUT: np.exp(drawn[:, 0])}
+        return [replace(x, throughput=drawn, predicted=x.predicted | likeliest) for x in found]
 
     def _weigh(self, curve: int, levels: Sequence[float], futures: Futures) -> tuple[Array, Array]:
         bar = self._bar(self._search.curves[curve].question, futures.tpot)
         throughput = self._throughput(curve, levels, futures)
-        beats = throughput > bar * (1 + CLOSER * self._search.tolerance)
+        margin = COARSER if self.has_a_peak(curve) else CLOSER
+        beats = throughput > bar * (1 + margin * self._search.tolerance)
         wins = beats & self._meets(curve, levels, futures)
         return wins.mean(axis=1), (wins * (throughput - bar)).mean(axis=1)
 
@@ -95,6 +125,8 @@ class Prospects:
         """The model's, within the curve's bounds. Every other draw has a knee there."""
         bounds = ThroughputBounds(self._search.curves[curve], self._standing.tried[curve])
         drawn = np.exp(np.minimum(futures.throughput, futures.throughput[:, :1] + MAX_SURPRISE))
+        if self.has_a_peak(curve):
+            return np.exp(futures.throughput)
         least, most = (
             np.array(list(map(x, levels)))[:, None] for x in (bounds.at_a_knee, bounds.most)
         )
@@ -106,7 +138,7 @@ class Prospects:
         ceiling = self._standing.ceilings[curve]
         if ceiling.broke:
             return futures.meets & self._holds(curve, levels, ceiling.level)
-        if ceiling.queued:
+        if ceiling.queued or (self.has_a_peak(curve) and ceiling.reason and ceiling.level):
             holds = self._holds(curve, levels, ceiling.level)
             return np.where(np.arange(DRAWS + 1) % 4, holds, futures.meets)
         return futures.meets

@@ -10,6 +10,7 @@ from infersweep.orchestrator.model import ranking
 from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.search.loading import ruled_out
 from infersweep.runners.pace import Pace
 
 # A curve is given up once so many of its points have all lacked the metric of a target.
@@ -64,9 +65,12 @@ class Standing:
             for contender in self._contenders(curve):
                 if own.job not in known.closed or self.is_confirmed(contender):
                     self.contenders[own.question].append(contender)
+        has_loaded = {search.curves[curve].job for curve in self.tried}
+        too_small = dict(ruled_out(search.curves, known.shortages))
         for number, own in enumerate(search.curves):
-            if own.job in known.closed:
-                self.ceilings[number] = Ceiling(0, known.closed[own.job])
+            foreseen = own.job not in has_loaded and (own.obstacle or too_small.get(own.job))
+            if reason := known.closed.get(own.job) or foreseen:
+                self.ceilings[number] = Ceiling(0, reason)
         self._leaders = {
             question: ranking.best(rivals, search.targets)
             for question, rivals in self.contenders.items()

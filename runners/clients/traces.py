@@ -70,7 +70,10 @@ def measure(
     """The extent of a trace. A WEKA file longer than `max_context` is left out, as in aiperf."""
     if format != "weka":
         return extent(files[0], Excerpt(format), block)
-    conversations = [list(_weka(_document(file), file)) for file in files]
+    conversations = [
+        [(read, written) for _, read, written in weka_requests(weka_document(file), file)]
+        for file in files
+    ]
     if max_context:
         conversations = [c for c in conversations if all(i + o <= max_context for i, o in c)]
     if not (requests := [request for conversation in conversations for request in conversation]):
@@ -129,9 +132,9 @@ def plain(file: Path, excerpt: Excerpt) -> Iterator[bytes]:
         )
 
 
-def lines_played(file: Path, excerpt: Excerpt) -> Iterator[int]:
-    """Where each record of the plain form is in the file itself."""
-    return (turn.line for turn, *_ in _played(file, excerpt, Counter()))
+def turns_played(file: Path, excerpt: Excerpt) -> Iterator[tuple[Turn, int]]:
+    """That of each record of the plain form, with the tokens of its history."""
+    return ((turn, history) for turn, history, _ in _played(file, excerpt, Counter()))
 
 
 def shared_share(
@@ -202,7 +205,7 @@ def _turns(file: Path, excerpt: Excerpt) -> Iterator[Turn]:
         yield turn
 
 
-def _document(file: Path) -> dict[str, Any]:
+def weka_document(file: Path) -> dict[str, Any]:
     found = trace_formats.objects(file)
     first, second = next(found, (0, {})), next(found, None)
     if second:
@@ -211,12 +214,13 @@ def _document(file: Path) -> dict[str, Any]:
     return first[1]
 
 
-def _weka(trace: dict[str, Any], file: Path) -> Iterator[tuple[int, int]]:
+def weka_requests(trace: dict[str, Any], file: Path) -> Iterator[tuple[dict[str, Any], int, int]]:
+    """Each with its tokens in and out."""
     if not isinstance(trace.get("requests"), list):
         raise BadTrace(file, 1, 'a WEKA trace has a list of "requests"; check `format`')
     for request in trace["requests"]:
         if isinstance(request, dict) and request.get("type") == "subagent":
-            yield from _weka(request, file)
+            yield from weka_requests(request, file)
         else:
             read, written = (trace_formats.length(request, key, file, 1) for key in ("in", "out"))
-            yield read, written
+            yield request, read, written

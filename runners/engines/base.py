@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from infersweep.runners.engines.memory import MemoryUse
 from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import Profiler
 
@@ -37,6 +38,7 @@ class Engine:
     # What its flags amount to, where that is known.
     gpus: Callable[[Args], int] | None = None
     caches_prefixes: Callable[[Args], bool] | None = None
+    memory: Callable[[Args], MemoryUse] = lambda _: MemoryUse()
     # The distribution whose version is the engine's release.
     package: str | None = None
     # The release that an image's name shows, where what is derived depends on that.

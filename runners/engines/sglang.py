@@ -7,6 +7,7 @@ from typing import Any
 from infersweep.runners import flags
 from infersweep.runners.engines import base, thinking
 from infersweep.runners.engines.base import Engine, number
+from infersweep.runners.engines.memory import MemoryUse, amount, common_use
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import TORCH, Capture, Profiler
 from infersweep.runners.releases import before
@@ -14,6 +15,7 @@ from infersweep.runners.releases import before
 _KINDS = {"tp": "tensor", "pp": "pipeline", "dp": "data", "ep": "expert"}
 _PLACED = ("nnodes", "node-rank", "dist-init-addr", "nccl-port", "disaggregation-bootstrap-port")
 
+USUAL_SHARE = 0.85  # of a GPU's memory, roughly: it depends on the GPU and on other flags.
 # Without these it shows neither its queues nor what came from its cache.
 REPORTS = ("enable-metrics", "enable-cache-report")
 # The first release to refuse --enable-dp-attention. Every one before it takes that flag.
@@ -84,6 +86,22 @@ def _gpus(args: Args) -> int:
     return number(args, "tensor-parallel-size") * number(args, "pipeline-parallel-size") * replicas
 
 
+def _memory(args: Args) -> MemoryUse:
+    share, offloads = amount(args, "mem-fraction-static"), args.get("enable-hierarchical-cache")
+    gigabytes = amount(args, "hicache-size") if offloads else None
+    return MemoryUse(
+        **common_use(args, args.get("kv-cache-dtype")),
+        share=share or USUAL_SHARE,
+        most_share=share or 0.95,
+        step_tokens=0,  # Its share leaves that room already.
+        cache_tokens=number(args, "max-total-tokens", 0) or None,
+        cache_shards=number(args, "dcp-size"),
+        offload_bytes=1e9 * (gigabytes or 0) * _gpus(args),
+        offload_ratio=(amount(args, "hicache-ratio") or 2) if offloads and not gigabytes else 0,
+        shares_mlp=bool(args.get("enable-dp-attention") or args.get("attn-dp-size")),
+    )
+
+
 def release_in(image: str) -> str | None:
     """Images are tagged by release, by the day of the build, or by NVIDIA's year and month."""
     name = image.partition("@")[0].rpartition("/")[2]
@@ -127,6 +145,7 @@ ENGINE = Engine(
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
     package="sglang",
+    memory=_memory,
     release_in=release_in,
     profiler=Profiler(request=_profiler_request, key_variable="SGLANG_ADMIN_API_KEY"),
 )

@@ -1,13 +1,13 @@
 """TensorRT-LLM, under `trtllm-serve` or as a Dynamo worker. Its settings go in a file."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from infersweep.runners import flags
 from infersweep.runners.engines import base, thinking
 from infersweep.runners.engines.base import Engine, number
+from infersweep.runners.engines.memory import MemoryUse, amount, common_use, section
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import TORCH, Capture, Profiler
 from infersweep.runners.releases import before, is_known
@@ -91,8 +91,7 @@ def program(deployment: Deployment, worker: Worker, seat: Seat) -> Program:
 
 
 def _caches_prefixes(args: Args) -> bool:
-    cache = args.get("kv-cache-config")
-    return not isinstance(cache, Mapping) or cache.get("enable_block_reuse") is not False
+    return section(args, "kv-cache-config").get("enable_block_reuse") is not False
 
 
 def _gpus(args: Args) -> int:
@@ -100,6 +99,19 @@ def _gpus(args: Args) -> int:
         number(args, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "context")
     )
     return tp * pp * cp
+
+
+def _memory(args: Args) -> MemoryUse:
+    cache = section(args, "kv-cache-config")
+    return MemoryUse(
+        **common_use(args, cache.get("dtype")),
+        share=0.97,
+        cache_share=amount(cache, "free_gpu_memory_fraction") or 0.9,
+        step_tokens=number(args, "max-num-tokens", 8192),
+        cache_tokens=number(cache, "max_tokens", 0) or None,
+        sequences=number(args, "max-batch-size", 0) or None,
+        offload_bytes=number(cache, "host_cache_size", 0) * _gpus(args),
+    )
 
 
 def _profiler_env(capture: Capture) -> dict[str, str]:
@@ -128,6 +140,7 @@ ENGINE = Engine(
     context_flag="max-seq-len",
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,
+    memory=_memory,
     package="tensorrt-llm",
     profiler=Profiler(env=_profiler_env),
 )

@@ -8,6 +8,7 @@ from typing import Any
 from infersweep.runners import flags
 from infersweep.runners.engines import base, thinking
 from infersweep.runners.engines.base import Engine, number
+from infersweep.runners.engines.memory import MemoryUse, amount, common_use
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import TORCH, Capture, Profiler
 from infersweep.runners.releases import before
@@ -41,6 +42,7 @@ SHORT_FLAGS = {
     "dc": "diffusion-config",
     "sc": "speculative-config",
 }
+USUAL_SHARE = 0.92  # of a GPU's memory. Earlier releases took 0.9.
 NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 _PLACED = ("nnodes", "node-rank", "master-addr", "master-port", "headless", "device-ids")
@@ -124,6 +126,24 @@ def _caches_prefixes(args: Args) -> bool:
     return not args.get("no-enable-prefix-caching")
 
 
+def _memory(args: Args) -> MemoryUse:
+    share = amount(args, "gpu-memory-utilization")
+    fixed = number(args, "kv-cache-memory-bytes", 0) or number(args, "kv-cache-memory", 0)
+    blocks = number(args, "num-gpu-blocks-override", 0)
+    return MemoryUse(
+        **common_use(args, args.get("kv-cache-dtype")),
+        share=share or USUAL_SHARE,
+        most_share=1 if fixed or blocks else share or USUAL_SHARE + 0.01,
+        step_tokens=number(args, "max-num-batched-tokens", 8192),
+        cache_bytes=fixed or None,
+        cache_tokens=blocks * number(args, "block-size", 16) or None,
+        cache_shards=number(args, "decode-context-parallel-size", number(args, "dcp")),
+        context=number(args, "max-model-len", 0),
+        sequences=number(args, "max-num-seqs", 0) or None,
+        offload_bytes=2**30 * (amount(args, "kv-offloading-size") or 0),
+    )
+
+
 def _reset_path(worker: Worker) -> str | None:
     """It is among the routes for development, which let anyone run code, so we do not open it."""
     if worker.env.get("VLLM_SERVER_DEV_MODE", "0") == "0":
@@ -158,6 +178,7 @@ ENGINE = Engine(
     context_flag="max-model-len",
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,
+    memory=_memory,
     package="vllm",
     profiler=Profiler(flags=_profiler_flags, request=lambda _: {}),
 )

@@ -40,6 +40,13 @@ CONTEXT_TEXTS = (
     "longer than the maximum model length",
     "context_length_exceeded",
 )
+# An engine that says one of these has too small a share of the GPU's memory.
+SMALL_SHARE_TEXTS = (
+    "To serve at least one request",
+    "No available memory for the cache blocks",
+    "Not enough memory. Please try to increase",
+    "leave no GPU memory for the KV cache",
+)
 
 SIGNATURES = (
     Signature("Repo id must be in the form", "model_missing", last_words=True),
@@ -69,12 +76,9 @@ SIGNATURES = (
         "HIP out of memory",
         "NPU out of memory",
         "HSA_STATUS_ERROR_OUT_OF_RESOURCES",
-        "To serve at least one request",
-        "No available memory for the cache blocks",
+        *SMALL_SHARE_TEXTS,
         "ot enough GPU memory",
         "exceeds available Mamba cache",
-        "Not enough memory. Please try to increase",
-        "leave no GPU memory for the KV cache",
         "of memory. Try to lower your batch size",
         "due to insufficient GPU memory",
         "Impossible to fit in any sequence",

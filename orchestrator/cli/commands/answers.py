@@ -174,11 +174,15 @@ def backtest(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Also draw a chart: a .png or .svg.")
     ] = None,
+    cluster: Annotated[
+        str | None,
+        Option(metavar="PROFILE", help="A profile whose `models` say where their configs are."),
+    ] = None,
 ) -> None:
     """Show what a search would have measured of a table, and what it would have found."""
     from infersweep.orchestrator.cli.views.history import backtest_lines, backtest_totals
 
-    groups = infersweep.backtest(table, target or (), prior=prior or (), out=out)
+    groups = infersweep.backtest(table, target or (), prior=prior or (), out=out, cluster=cluster)
     if as_json:
         print(
             json.dumps({"groups": list(map(asdict, groups)), **backtest_totals(groups)}, indent=1)

@@ -24,6 +24,7 @@ from infersweep.runners import flags
 from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.aiperf.command import SCENARIO
 from infersweep.runners.engines import ENGINES, thinking
+from infersweep.runners.launch import Role
 from infersweep.runners.loads import FixedLoad, Load, ReplayLoad
 
 # Room for the chat template, as InferenceX leaves it.
@@ -48,6 +49,12 @@ class Demand:
     context: int | None
     least_context: int | None = None  # with no margin
     notes: tuple[Note, ...] = ()
+
+    def least_for(self, role: Role) -> int:
+        """The least context that can work, or 0. A prefill worker writes one token."""
+        if self.load.type == "fixed":
+            return self.load.prompt_length + (1 if role == "prefill" else self.load.osl)
+        return self.least_context or 0
 
 
 def request_body(recipe: Recipe, base: Mapping[str, Any], typed: Mapping[str, Any]) -> Any:

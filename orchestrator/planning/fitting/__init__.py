@@ -1,0 +1,1 @@
+"""Applies `sizing` to recipes: it finds a model's files, and reads a launch's flags."""

@@ -1,0 +1,156 @@
+"""The fit of each worker of a launch, and what follows from it for a search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from infersweep.orchestrator.model.identity import digest
+from infersweep.orchestrator.model.search import Crew, Speed
+from infersweep.orchestrator.planning import layers
+from infersweep.orchestrator.planning.fitting.sources import BRIEFLY, checkpoint_of, gpu_of
+from infersweep.orchestrator.planning.layers import Situation
+from infersweep.orchestrator.planning.loads.workloads import Demand
+from infersweep.orchestrator.planning.servers import Launch
+from infersweep.orchestrator.recipe.cluster import Cluster
+from infersweep.orchestrator.sizing.fit import Fit
+from infersweep.orchestrator.sizing.reuse import Caches, Reuse
+from infersweep.orchestrator.sizing.speed import with_guesses
+from infersweep.orchestrator.sizing.weights import Checkpoint
+from infersweep.runners.clients.conversations import conversations_of
+from infersweep.runners.engines import ENGINES
+from infersweep.runners.engines.memory import SHARE_FLAGS, amount
+from infersweep.runners.launch import Role, Worker
+from infersweep.runners.loads import FixedLoad, ReplayLoad
+
+RULE = "model-fit"
+# Where the GPU is not known, a trace is played at this speed.
+USUAL_STEP, USUAL_TOKENS_A_SECOND = Speed(fixed=0.01, each=2e-4, prompt=0), 20_000
+
+
+class Sizer:
+    """It reads a model or a trace once, and only when that is needed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.checkpoint = cache(self._checkpoint)
+        self._traces: dict[str, Reuse | None] = {}
+
+    def reuse(self, demand: Demand) -> Reuse | None:
+        """None unless it is a trace whose prefixes are known."""
+        if not isinstance(load := demand.load, ReplayLoad) or load.osl:
+            return None
+        if (key := digest(load)) not in self._traces:
+            found = conversations_of(load)
+            self._traces[key] = Reuse(found, load.conversations) if found else None
+        return self._traces[key]
+
+    def _checkpoint(
+        self, model: str, revision: str | None, precision: str | None, asks: bool
+    ) -> Checkpoint | None:
+        if precision:
+            found = self.checkpoint(model, revision, None, asks)
+            return found and found.labelled(precision)
+        return checkpoint_of(model, self.cluster, revision, BRIEFLY * asks)
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A launch under one load."""
+
+    sizer: Sizer
+    situation: Situation
+    launch: Launch
+
+    @cached_property
+    def fits(self) -> Mapping[Role, Fit]:
+        """Empty where no model is loaded, or its config is out of reach."""
+        found = ((worker.role, self._fit(worker)) for worker in self._workers)
+        return {role: fit for role, fit in found if fit}
+
+    @property
+    def obstacle(self) -> str:
+        """Why it certainly cannot start, if the recipe has not waived that."""
+        fits = () if RULE in self.situation.recipe.waive else self.fits.items()
+        said = (
+            f"{role} {fit.sizes} cannot start: {fit.obstacle}" for role, fit in fits if fit.obstacle
+        )
+        return next(said, "")
+
+    @cached_property
+    def crews(self) -> dict[str, Crew]:
+        return {worker.role: self._crew(worker) for worker in self._workers}
+
+    @property
+    def reuse(self) -> Reuse | None:
+        return self.sizer.reuse(self.situation.demand)
+
+    @property
+    def caches(self) -> Caches | None:
+        """Those that keep a trace's prefixes, if their size is known and they are on."""
+        crew, reuse = self.crews.get("prefill") or self.crews.get("agg"), self.reuse
+        if not (crew and crew.kv_tokens and reuse and self.keeps_prefixes):
+            return None
+        speed = crew.speed or replace(USUAL_STEP, prompt=reuse.isl / USUAL_TOKENS_A_SECOND)
+        tokens = crew.workers * max(crew.kv_tokens, crew.offloaded)
+        return Caches(tokens, speed, crew.workers, "agg" in self.crews)
+
+    @property
+    def keeps_prefixes(self) -> bool:
+        """Whether it may, as far as its flags show."""
+        is_on = ENGINES[self.situation.recipe.engine or "command"].caches_prefixes
+        return not (is_on and self._workers) or is_on(self._workers[0].args)
+
+    @property
+    def _workers(self) -> list[Worker]:
+        """One of each role, with that which reads prompts first."""
+        deployment = self.launch.deployment
+        return [worker for worker in deployment.workers if not worker.index] if deployment else []
+
+    def _fit(self, worker: Worker) -> Fit | None:
+        recipe, cluster = self.situation.recipe, self.sizer.cluster
+        engine = ENGINES[recipe.engine or "command"]
+        if engine.simulated or "flags" in self.situation.topology.missing:
+            return None
+        gpu, use = (
+            gpu_of(recipe.labels.get("hardware") or cluster.hardware, cluster),
+            engine.memory(worker.args),
+        )
+        revision = str(worker.args.get("revision") or "") or None
+        precision = None if use.weight_bytes else recipe.model.precision
+        model = self.sizer.checkpoint(recipe.model.id, revision, precision, bool(gpu))
+        context = self.situation.demand.least_for(worker.role)
+        return Fit(model, gpu, worker.parallelism, use, context) if model else None
+
+    def _crew(self, worker: Worker) -> Crew:
+        sizes, load = worker.parallelism, self.situation.demand.load
+        crew = Crew(
+            workers=dict(self.situation.topology.shape.workers)[worker.role],
+            kind=self._kind(worker),
+            gpus=sizes.gpus,
+            shards=sizes.gpus // sizes.dp,
+            share=amount(worker.args, *SHARE_FLAGS) or 1,
+        )
+        if not (fit := self.fits.get(worker.role)):
+            return crew
+        if isinstance(load, FixedLoad):
+            return with_guesses(crew, fit, (load.prompt_length, load.osl))
+        return with_guesses(crew, fit, (self.reuse.isl, self.reuse.osl) if self.reuse else None)
+
+    def _kind(self, worker: Worker) -> str:
+        """Its settings as they were typed, in which `${tp}` is the same for every size."""
+        situation, recipe = self.situation, self.situation.recipe
+        stack = situation.worker_layers(worker.role)
+        args = layers.merged(layer.args for layer in stack)
+        flags = {
+            flag: bool(value) if flag in SHARE_FLAGS else value for flag, value in args.items()
+        }
+        typed = repr(
+            (
+                sorted(flags.items()),
+                sorted(layers.merged(x.env for x in stack).items()),
+                recipe.command,
+            )
+        )
+        users = situation.concurrency if "concurrency" in typed else None
+        around = recipe.model.id, recipe.engine, recipe.image, recipe.setup, recipe.labels
+        return digest(typed, users, situation.context, around, worker.parallelism.ep > 1)

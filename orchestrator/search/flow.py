@@ -1,0 +1,142 @@
+"""How many of a server's users are being answered. The others wait for prefill, or for room."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infersweep.orchestrator.model.metrics import (
+    DECODE_QUEUE,
+    INTERACTIVITY,
+    KV_TOKENS,
+    PREFILL_KV_TOKENS,
+    THROUGHPUT,
+)
+from infersweep.orchestrator.model.results import Metrics
+from infersweep.orchestrator.model.search import Crew, Curve, Trial
+from infersweep.orchestrator.search.gaussian import Array
+
+# A worker's users, closely enough to interpolate.
+BATCHES = np.geomspace(0.02, 16384, 160)
+# The best prefill workers of published sweeps reach this share of their guessed speed.
+PREFILL_SHARE = 0.63
+# Prefill workers of another size may be so many times as good as those that were measured.
+BENEFIT = 1.5
+# A prefill worker that has shown no limit is taken to manage so many times what it was asked for.
+HEADROOM = 3
+# Decode workers are full if this share of their requests is waiting.
+QUEUED = 0.2
+
+
+def answered(curve: Curve, metrics: Metrics) -> float | None:
+    """The users who were being answered, on average, by Little's law."""
+    if not (metrics.get(INTERACTIVITY) and metrics.get(THROUGHPUT)):
+        return None
+    isl, osl = metrics.get("mean_isl", curve.work.isl), metrics.get("mean_osl", curve.work.osl)
+    return metrics[THROUGHPUT] * curve.size.gpus * osl / (isl + osl) / metrics[INTERACTIVITY]
+
+
+def capacity_of(crew: Crew, curves: Sequence[Curve], trials: Sequence[Trial]) -> float | None:
+    """The tokens of one such worker: as one of them has reported, or else as guessed."""
+    for trial in reversed(trials):
+        for role, other in curves[trial.curve].crews.items():
+            reported = trial.metrics.get(PREFILL_KV_TOKENS if role == "prefill" else KV_TOKENS)
+            if reported and other.worker == crew.worker:
+                return reported
+    return crew.kv_tokens
+
+
+@dataclass(frozen=True)
+class _Prefill:
+    """One worker at some `rates` of requests, up to the most that it manages, and what it `holds`."""
+
+    rates: Array
+    holds: Array
+
+    @classmethod
+    def measured(cls, seen: Sequence[tuple[float, float]]) -> "_Prefill":
+        """From what it held and its rate. Its time grows by a prompt's for each more that it holds."""
+        holds, rates = np.array(sorted(seen)).T
+        seconds, best = holds / rates, rates.max()
+        least = max(best, 1 / seconds.min())
+        lighter = np.flatnonzero(holds < holds[-1] / 1.5)
+        most = least
+        if lighter.size:
+            each = (seconds[-1] - seconds[lighter[-1]]) / (holds[-1] - holds[lighter[-1]])
+            most = max(least, 1 / max(each, 1 / (HEADROOM * best)))
+        rates = np.maximum.accumulate(rates)
+        return cls(np.array([0, *rates, most]), np.array([0, *holds, most * seconds[-1]]))
+
+
+class Flow:
+    """A trial's `curve` is its place among the curves, which have one load and one kind of pace."""
+
+    def __init__(self, curves: Sequence[Curve], trials: Sequence[Trial]) -> None:
+        self._curves, self._trials = curves, trials
+        seen, self._full = defaultdict(list), dict[object, float]()
+        self._crews = {curve.reading.worker: curve.reading for curve in curves}
+        for trial in trials:
+            curve, metrics = curves[trial.curve], trial.metrics
+            if not (is_split(curve) and (users := answered(curve, metrics))):
+                continue
+            if (queue := metrics.get(DECODE_QUEUE, 0)) >= QUEUED * (users + queue):
+                self._full[curve.writing.worker] = users / curve.writing.workers
+            rate = users * metrics[INTERACTIVITY] / curve.work.osl / curve.reading.workers
+            holds = max(trial.level - users - queue, 0.01 * users) / curve.reading.workers
+            seen[curve.reading.worker].append((holds, rate))
+        self._prefills = {worker: _Prefill.measured(own) for worker, own in seen.items()}
+
+    def served_in(self, trial: Trial) -> float:
+        """At a concurrency."""
+        curve = self._curves[trial.curve]
+        measured = answered(curve, trial.metrics) if is_split(curve) else None
+        return min(trial.level, measured or self._most(curve))
+
+    def served(self, curve: Curve, levels: Array, tpot: Callable[[Array], Array]) -> Array:
+        """At these concurrencies, given the time for a token with so many users being answered."""
+        most = self._most(curve)
+        if not (is_split(curve) and (prefill := self._prefill(curve.reading))):
+            return np.minimum(levels, most)
+        users, readers = BATCHES * curve.writing.workers, curve.reading.workers
+        rates = np.maximum.accumulate(users / tpot(users)) / curve.work.osl / readers
+        most = min(most, np.interp(prefill.rates[-1], rates, users))
+        sent = users + readers * np.interp(rates, prefill.rates, prefill.holds)
+        return np.minimum(np.interp(levels, sent, users), most)
+
+    def _most(self, curve: Curve) -> float:
+        crew = curve.writing
+        tokens = capacity_of(crew, self._curves, self._trials)
+        fit = tokens / crew.user_tokens if tokens and crew.user_tokens else math.inf
+        return crew.workers * max(1, self._full.get(crew.worker, fit))
+
+    def _prefill(self, crew: Crew) -> _Prefill | None:
+        if own := self._prefills.get(crew.worker):
+            return own
+        others = ((each, self._crews[worker]) for worker, each in self._prefills.items())
+        scaled = [_Prefill(x.rates * BENEFIT * crew.gpus / its.gpus, x.holds) for x, its in others]
+        if crew.speed and not scaled:
+            rate = PREFILL_SHARE / crew.speed.prompt
+            return _Prefill(np.array([0, rate]), np.array([0, crew.gpus / crew.shards]))
+        return max(scaled, key=lambda each: each.rates[-1], default=None)
+
+
+def is_split(curve: Curve) -> bool:
+    """Whether its users are all at prefill or at decode workers. Those of a conversation think."""
+    return "prefill" in curve.crews and not (curve.is_open or curve.work.has_a_cliff)
+
+
+def guessed_tpot(curve: Curve, users: Array) -> Array:
+    """With so many being answered. On an aggregated worker, each waits for the others' prompts."""
+    crew, work = curve.writing, curve.work
+    assert crew.speed
+    batch = np.maximum(users / crew.workers, 1)
+    stalls = 0 if curve.size.disaggregated else crew.speed.prompt / work.osl
+    return np.asarray(crew.speed.step(batch) + (batch - 1) * stalls)
+
+
+def guessed_users(curve: Curve, rates: Array) -> Array:
+    """Those who are being answered at these rates of requests."""
+    users = BATCHES * curve.writing.workers
+    return np.interp(rates, users / guessed_tpot(curve, users) / curve.work.osl, users)
