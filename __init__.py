@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from infersweep.orchestrator.control.imports import import_recipes as import_recipes
     from infersweep.orchestrator.control.plans import Plan as Plan
     from infersweep.orchestrator.control.plans import plan as plan
+    from infersweep.orchestrator.control.proposals import init as init
     from infersweep.orchestrator.control.runs import Run as Run
     from infersweep.orchestrator.control.runs import open_run as open_run
     from infersweep.orchestrator.control.supervision.events import Event as Event
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 # The API by its modules, in the order of docs/reference/python.md.
 _MODULES = {
+    "control.proposals": ("init",),
     "control.plans": ("plan", "Plan"),
     "reporting.preview": ("Preview",),
     "control.runs": ("open_run", "Run"),

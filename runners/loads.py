@@ -212,6 +212,11 @@ class Destination:
     counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.
 
 
+def is_a_trace(load: Load) -> bool:
+    """Whether it has conversations of its own lengths, and is no file of prompts."""
+    return isinstance(load, ReplayLoad) and not load.osl
+
+
 def is_unmarked(load: Load) -> bool:
     """Whether its prompts can hit what an earlier point has left in the cache."""
     return isinstance(load, ReplayLoad) and load.cache_bust == "none"

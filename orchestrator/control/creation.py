@@ -73,7 +73,7 @@ def create_run(
             "a profiled point has no figures to gate; remove `profiling`, or use a plain `run`"
         )
         raise refuse(traced[0].where("profiling"), message)
-    preflight(sweep.files, sweep.cluster, sweep.jobs, runs)
+    preflight(sweep.files, sweep.cluster, sweep.startable, runs)
     _check_budgets(sweep, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
@@ -85,7 +85,9 @@ def create_run(
     loads = {name for job in sweep.jobs if job.kind == "benchmark" for name in job.servers}
     reserve = tuple(twin for twin in sweep.reserve if not loads.isdisjoint(twin.servers))
     reused = find_reusable(runs, sweep.cluster, (*sweep.jobs, *reserve), say) if reuse else {}
-    to_run = [job for job in sweep.jobs if job.hold or {p.id for p in job.points} - reused.keys()]
+    to_run = [
+        job for job in sweep.startable if job.hold or {p.id for p in job.points} - reused.keys()
+    ]
     warn(unless_waived(download_models(sweep, to_run, runs, meter), sweep))
     commits = commits_of({job.source for job in sweep.jobs})
     how = {"fail_fast": fail_fast, "reused": reused, "commits": commits, "reserve": reserve}

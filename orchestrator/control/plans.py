@@ -63,7 +63,7 @@ class Plan:
     @cached_property
     def estimate(self) -> Estimate:
         """The server starts, GPU-hours and cost of the plan, timed by earlier runs if it can be."""
-        return estimate_on(self._sweep.cluster, self.jobs, self._runs)
+        return estimate_on(self._sweep.cluster, self._sweep.startable, self._runs)
 
     def preview(self, *, reuse: bool = False, price: Price = None) -> Preview:
         """All that `infersweep plan` shows. With `reuse`, it looks for points of earlier runs."""
@@ -75,7 +75,8 @@ class Plan:
 
             with_digests, _ = pinned(cluster, self.jobs)
             reused.update(find_reusable(self._runs, with_digests, self.jobs, self._observer.say))
-        left = without(Planned(tuple(self.jobs)), reused).jobs if reused else self.jobs
+        jobs = self._sweep.startable
+        left = without(Planned(tuple(jobs)), reused).jobs if reused else jobs
         return Preview(self._sweep, reused, estimate_on(cluster, left, self._runs, prices))
 
     def submit(

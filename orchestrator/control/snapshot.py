@@ -120,7 +120,9 @@ class Snapshot:
         state, row = self.find(name)
         commands, timeline = commands_of(state), timeline_in(self.run.path, row.artifacts)
         has_load = not row.is_twin and (row.metrics or timeline) and not row.traces
-        bound = bottleneck_of(timeline, row.metrics, row.notes) if has_load else None
+        bound = (
+            bottleneck_of(timeline, row.metrics, row.notes, row.concurrency) if has_load else None
+        )
         return PointDetails(
             row, bound, timeline, [*commands[""].values(), *commands[row.id].values()]
         )

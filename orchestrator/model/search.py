@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+from infersweep.orchestrator.model.cliff import MUCH_REUSE
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners.pace import Pace
 
@@ -14,8 +15,6 @@ TOLERANCE = 0.02
 GUESSED_START_SECONDS = 600.0
 # The share of its prompts that a trace of conversations repeats, if that cannot be read from it.
 USUAL_REUSE = 0.8
-# From this share on, a cache that gives way takes much of the throughput with it.
-MUCH_REUSE = 0.2
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,10 @@ class Speed:
     def step(self, users: Any) -> Any:
         """It takes a number or an array."""
         return self.fixed + self.each * users + self.experts * (1 - (1 - self.chosen) ** users)
+
+    def tpot(self, users: Any, stall: float) -> Any:
+        """Between two of its tokens, a user waits for the share `stall` of each other's prompt."""
+        return self.step(users) + (users - 1) * stall * self.prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +141,10 @@ class Curve:
     def writing(self) -> Crew:
         """The workers that write answers."""
         return self.crews.get("decode") or self.crews.get("agg") or Crew(workers=self.size.workers)
+
+    @property
+    def is_one_of_each(self) -> bool:
+        return all(crew.workers == 1 for crew in self.crews.values())
 
     def pace_at(self, level: float) -> Pace:
         """The pace at a level, without the rate that a number of users may cap."""

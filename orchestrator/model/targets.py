@@ -28,6 +28,11 @@ class Target:
         return f"{found} at {at}, past the target of {self.value:g}"
 
     @property
+    def seconds(self) -> float:
+        """Its limit as a latency."""
+        return 1 / (self.value or math.ulp(1)) if self.metric.endswith("_intvty") else self.value
+
+    @property
     def is_an_upper_bound_on_load(self) -> bool:
         """Whether more load can only make it harder to meet. A least latency is an exception."""
         return self.at_most == (METRICS[self.metric].better is Better.LOWER)

@@ -46,7 +46,7 @@ def work_of(point: Point, sized: Sized) -> Work:
     if not (reuse := sized.reuse):
         return work if load.osl else replace(work, reuse=USUAL_REUSE * sized.keeps_prefixes)
     work = replace(work, isl=reuse.isl, osl=reuse.osl, reuse=reuse.possible * sized.keeps_prefixes)
-    if work.has_a_cliff and (caches := sized.caches):
+    if work.has_a_cliff and not sized.obstacle and (caches := sized.caches):
         return replace(work, cliff=reuse.cliff(caches) * reuse.isl / caches.tokens)
     return work
 

@@ -6,6 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infersweep.orchestrator.model.cliff import LOST, lost_hits
+from infersweep.orchestrator.model.metrics import (
+    HIT_RATE,
+    KV_TOKENS,
+    POSSIBLE_HIT_RATE,
+    PREFILL_KV_TOKENS,
+)
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage
 from infersweep.orchestrator.monitor.judging.evidence import STARVED
@@ -24,6 +31,8 @@ BUSY = 2
 # A slice has a queue if so many requests waited in it, on average.
 SOME = 0.5
 LEAST_SLICES = 3
+# A cache may have dropped prefixes once its users' prompts come to this share of it.
+CROWDED = 0.5
 # A frontend has no CPU left from this share of its limit on.
 SPENT = 0.85
 # GPUs wait if they work for less of the time than this. Where they cannot be read, they wait if
@@ -32,6 +41,7 @@ WORKING, HELD = 0.85, 0.7
 
 
 class BottleneckCause(StrEnum):
+    CACHE_CLIFF = "cache_cliff"
     KV_CACHE = "kv_cache"
     PREFILL_QUEUE = "prefill_queue"
     IDLE_WORKER = "idle_worker"
@@ -50,7 +60,10 @@ class Bottleneck:
 
 
 def bottleneck_of(
-    timeline: Timeline | None, metrics: Mapping[str, float], notes: Sequence[Note]
+    timeline: Timeline | None,
+    metrics: Mapping[str, float],
+    notes: Sequence[Note],
+    users: int | None = None,
 ) -> Bottleneck:
     """The first cause that holds. A queue in the server shows that the client has kept up."""
     tracks = timeline.workers if timeline else {}
@@ -58,6 +71,7 @@ def bottleneck_of(
     seen = [worker for worker in workers if worker.slices >= LEAST_SLICES]
     found = (
         _idle_worker(seen)
+        or _cache_cliff(seen, metrics, users)
         or _kv_cache(seen, metrics.get("requests", 0))
         or _frontend(timeline.processes if timeline else {}, seen, metrics)
         or _queue(seen)
@@ -110,6 +124,31 @@ def _idle_worker(workers: Sequence[_Worker]) -> Bottleneck | None:
                 "Check how the router spreads the load.",
             )
     return None
+
+
+def _cache_cliff(
+    workers: Sequence[_Worker], metrics: Mapping[str, float], users: int | None
+) -> Bottleneck | None:
+    """Hits are also lost where the cache is off, or a router sends a conversation elsewhere."""
+    readers = [worker for worker in workers if worker.role != "decode"]
+    is_on = metrics.get(HIT_RATE) or any(_known(w.track.cache_hit_rate) for w in readers)
+    if (lost_hits(metrics) or 0) < LOST or not is_on:
+        return None
+    tokens = metrics.get(PREFILL_KV_TOKENS) or metrics.get(KV_TOKENS, 0)
+    tokens *= len(readers) or 1
+    prompts = (users or metrics.get("mean_concurrency", 0)) * metrics.get("mean_isl", 0)
+    if tokens and prompts >= CROWDED * tokens:
+        sign = f"its users' prompts come to {prompts:,.0f} tokens, and it holds {tokens:,.0f}"
+    elif (used := max((_mean(w.track.kv_usage) for w in readers), default=0)) >= CROWDED:
+        sign = f"the running requests alone took {used:.0%} of it"
+    else:
+        return None
+    return Bottleneck(
+        BottleneckCause.CACHE_CLIFF,
+        f"Bound by the cache cliff: the cache hit {metrics[HIT_RATE]:.0%} of the prompts, where "
+        f"the load allows {metrics[POSSIBLE_HIT_RATE]:.0%}, since {sign}. Serve fewer users, give "
+        "it a larger cache, or offload that to host memory.",
+    )
 
 
 def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:

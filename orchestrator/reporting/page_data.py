@@ -187,7 +187,7 @@ def _courses(
     for number, row in own[:MOST_TIMELINES]:
         timeline = timeline_in(runs[row.run].path, row.artifacts)
         if timeline or row.metrics:
-            bound = bottleneck_of(timeline, row.metrics, row.notes)
+            bound = bottleneck_of(timeline, row.metrics, row.notes, row.concurrency)
             yield str(number), {"bound": bound.sentence, "timeline": timeline}
 
 

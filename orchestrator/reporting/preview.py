@@ -10,6 +10,7 @@ from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.plan import Job
 from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.reporting import predictions
 from infersweep.orchestrator.reporting.commands import (
     client_of,
     lines_of_job,
@@ -54,7 +55,8 @@ class Preview:
         if sweep.reserve and any(job.kind == "benchmark" for job in sweep.jobs):
             lines.append("if a combination with no accuracy twin leads, it gets one as well")
         for job in sweep.jobs:
-            lines += ["", *_job(job, reused)]
+            lines += ["", *_job(job, reused), *predictions.lines_of_fit(sweep, job)]
+            lines += predictions.lines_of_caching(sweep, job)
             if commands:
                 lines += lines_of_job(job, cluster)
         if sweep.jobs and not commands:
@@ -70,8 +72,15 @@ class Preview:
         if commands:
             for fields, point in zip(points, job.points, strict=True):
                 fields["client"] = asdict(client_of(job, point, self._sweep.cluster))
+        caching = predictions.caching_of(self._sweep, job)
+        for fields in (fields for fields in points if fields["id"] in caching):
+            fields["predicted"] = asdict(caching[fields["id"]])
+        fits = predictions.fits_of(self._sweep, job)
+        fit = {role: own for role in fits if (own := predictions.fit_fields(fits[role]))}
+        foreseen = {"fit": fit, "cannot_start": self._sweep.obstacle_of(job)}
         return {
             **_pick(job, _JOB_FIELDS),
+            **{name: value for name, value in foreseen.items() if value},
             "processes": [_pick(without_secrets(p), _PROCESS_FIELDS) for p in job.server.processes],
             "points": points,
             "coordinates": {

@@ -93,7 +93,7 @@ class Spreads:
 
 # The time for a token: with nothing known of the model and the GPU, and with a guess from those.
 TPOT = Belief(_tpot_mean, Spreads(0.7, 0.25, 0, 0.15, 0.13, 0.06, 0.09, 0.045))
-GUESSED_TPOT = Belief(lambda at: at.guess, Spreads(0.35, 0.15, 0.05, 0.05, 0.08, 0.05, 0.06, 0.04))
+GUESSED_TPOT = Belief(lambda at: at.guess, Spreads(0.25, 0.15, 0.08, 0.05, 0.08, 0.035, 0.05, 0.04))
 
 
 def drifting(
@@ -116,7 +116,7 @@ def drifting(
 
 
 # What is left of throughput, beside the users and their TPOT: the share of time spent decoding.
-DECODING = drifting(level=1, spread=0.025, apart=6, mean=-0.05)
+DECODING = drifting(level=1, spread=0.025, apart=4, mean=-0.05)
 # What is left of throughput at a rate, where the server keeps up.
 KEEPING_UP = drifting(level=2, spread=0.005)
 # For each kind of latency: whether it goes with TPOT, and what is left of it then.

@@ -57,7 +57,7 @@ class EarlyVerdict:
             return (self.planned - missed) / self.planned < target.value
         if not (share := QUANTILES.get(target.metric.partition("_")[0])):
             return False
-        missed = sum(x > _limit(target) for x in _latencies(measured, target.metric))
+        missed = sum(x > target.seconds for x in _latencies(measured, target.metric))
         return missed >= self.planned - math.floor(share * (self.planned - 1))
 
     def _is_far_off(self, target: Target, settled: Sequence[Timing]) -> bool:
@@ -65,7 +65,7 @@ class EarlyVerdict:
             return False
         found = _latencies(settled, target.metric)
         enough = len(found) >= max(LEAST_FAR, self.users)
-        return enough and float(min(np.median(found), np.mean(found))) > FAR * _limit(target)
+        return enough and float(min(np.median(found), np.mean(found))) > FAR * target.seconds
 
     def _estimates(self, timings: Sequence[Timing]) -> Metrics:
         """Its throughput is by Little's law, which a gap after the warm-up does not spoil."""
@@ -93,8 +93,3 @@ class EarlyVerdict:
 def _latencies(timings: Sequence[Timing], metric: str) -> list[float]:
     name = metric.rpartition("_")[2].replace("intvty", "tpot")
     return [each.latencies[name] for each in timings if name in each.latencies]
-
-
-def _limit(target: Target) -> float:
-    """The target as a latency, in seconds."""
-    return 1 / (target.value or math.ulp(1)) if target.metric.endswith("_intvty") else target.value

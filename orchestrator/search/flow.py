@@ -17,13 +17,10 @@ from infersweep.orchestrator.model.metrics import (
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Crew, Curve, Trial
 from infersweep.orchestrator.search.gaussian import Array
+from infersweep.orchestrator.sizing.speed import PREFILL_SHARES
 
 # A worker's users, closely enough to interpolate.
 BATCHES = np.geomspace(0.02, 16384, 160)
-# The best prefill workers of published sweeps reach this share of their guessed speed.
-PREFILL_SHARE = 0.63
-# Prefill workers of another size may be so many times as good as those that were measured.
-BENEFIT = 1.5
 # A prefill worker that has shown no limit is taken to manage so many times what it was asked for.
 HEADROOM = 3
 # Decode workers are full if this share of their requests is waiting.
@@ -50,14 +47,14 @@ def capacity_of(crew: Crew, curves: Sequence[Curve], trials: Sequence[Trial]) ->
 
 @dataclass(frozen=True)
 class _Prefill:
-    """One worker at some `rates` of requests, up to the most that it manages, and what it `holds`."""
+    """A worker's `rates` of requests, up to the most that it manages, and what it then `holds`."""
 
     rates: Array
     holds: Array
 
     @classmethod
     def measured(cls, seen: Sequence[tuple[float, float]]) -> "_Prefill":
-        """From what it held and its rate. Its time grows by a prompt's for each more that it holds."""
+        """From what it held, and its rate. Each request more adds a prompt's time to the wait."""
         holds, rates = np.array(sorted(seen)).T
         seconds, best = holds / rates, rates.max()
         least = max(best, 1 / seconds.min())
@@ -75,11 +72,12 @@ class Flow:
 
     def __init__(self, curves: Sequence[Curve], trials: Sequence[Trial]) -> None:
         self._curves, self._trials = curves, trials
+        # For each curve that is one of several splits, the number of the first of those.
+        self.splits = {number: members[0] for members in families(curves) for number in members}
         seen, self._full = defaultdict(list), dict[object, float]()
-        self._crews = {curve.reading.worker: curve.reading for curve in curves}
         for trial in trials:
             curve, metrics = curves[trial.curve], trial.metrics
-            if not (is_split(curve) and (users := answered(curve, metrics))):
+            if not (trial.curve in self.splits and (users := answered(curve, metrics))):
                 continue
             if (queue := metrics.get(DECODE_QUEUE, 0)) >= QUEUED * (users + queue):
                 self._full[curve.writing.worker] = users / curve.writing.workers
@@ -91,14 +89,19 @@ class Flow:
     def served_in(self, trial: Trial) -> float:
         """At a concurrency."""
         curve = self._curves[trial.curve]
-        measured = answered(curve, trial.metrics) if is_split(curve) else None
+        measured = answered(curve, trial.metrics) if trial.curve in self.splits else None
         return min(trial.level, measured or self._most(curve))
 
-    def served(self, curve: Curve, levels: Array, tpot: Callable[[Array], Array]) -> Array:
-        """At these concurrencies, given the time for a token with so many users being answered."""
-        most = self._most(curve)
-        if not (is_split(curve) and (prefill := self._prefill(curve.reading))):
+    def served(self, number: int, levels: Array, tpot: Callable[[Array], Array]) -> Array | None:
+        """At these concurrencies, given the time for a token with so many users being answered.
+
+        None if nothing is known of its prefill workers.
+        """
+        most = self._most(curve := self._curves[number])
+        if number not in self.splits:
             return np.minimum(levels, most)
+        if not (prefill := self._prefill(curve.reading)):
+            return None
         users, readers = BATCHES * curve.writing.workers, curve.reading.workers
         rates = np.maximum.accumulate(users / tpot(users)) / curve.work.osl / readers
         most = min(most, np.interp(prefill.rates[-1], rates, users))
@@ -112,28 +115,31 @@ class Flow:
         return crew.workers * max(1, self._full.get(crew.worker, fit))
 
     def _prefill(self, crew: Crew) -> _Prefill | None:
-        if own := self._prefills.get(crew.worker):
-            return own
-        others = ((each, self._crews[worker]) for worker, each in self._prefills.items())
-        scaled = [_Prefill(x.rates * BENEFIT * crew.gpus / its.gpus, x.holds) for x, its in others]
-        if crew.speed and not scaled:
-            rate = PREFILL_SHARE / crew.speed.prompt
-            return _Prefill(np.array([0, rate]), np.array([0, crew.gpus / crew.shards]))
-        return max(scaled, key=lambda each: each.rates[-1], default=None)
+        if crew.worker in self._prefills or not crew.speed:
+            return self._prefills.get(crew.worker)
+        rate = max(PREFILL_SHARES) / crew.speed.prompt
+        return _Prefill(np.array([0, rate]), np.array([0, crew.gpus / crew.shards]))
 
 
-def is_split(curve: Curve) -> bool:
-    """Whether its users are all at prefill or at decode workers. Those of a conversation think."""
-    return "prefill" in curve.crews and not (curve.is_open or curve.work.has_a_cliff)
+def families(curves: Sequence[Curve]) -> list[list[int]]:
+    """The numbers of the curves that are splits of the same prefill and decode workers.
+
+    Their users are all at one of the two, which those of a conversation or of a rate are not.
+    """
+    found = defaultdict(list)
+    for number, curve in enumerate(curves):
+        if "prefill" in curve.crews and not (curve.is_open or curve.work.has_a_cliff):
+            found[curve.question, curve.kind, curve.reading.worker, curve.writing.worker].append(
+                number
+            )
+    return [members for members in found.values() if len(members) > 1]
 
 
 def guessed_tpot(curve: Curve, users: Array) -> Array:
-    """With so many being answered. On an aggregated worker, each waits for the others' prompts."""
-    crew, work = curve.writing, curve.work
+    """With so many being answered."""
+    crew, stall = curve.writing, 0 if curve.size.disaggregated else 1 / curve.work.osl
     assert crew.speed
-    batch = np.maximum(users / crew.workers, 1)
-    stalls = 0 if curve.size.disaggregated else crew.speed.prompt / work.osl
-    return np.asarray(crew.speed.step(batch) + (batch - 1) * stalls)
+    return np.asarray(crew.speed.tpot(np.maximum(users / crew.workers, 1), stall))
 
 
 def guessed_users(curve: Curve, rates: Array) -> Array:

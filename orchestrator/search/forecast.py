@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -62,7 +62,7 @@ class Forecast:
         self._is_guessed = all(c.writing.speed and not c.work.has_a_cliff for c in curves)
         numbers, levels = [t.curve for t in seen], np.array([t.level for t in seen], dtype=float)
         sent = self._places(numbers, levels)
-        served = self._places(numbers, np.array(list(map(self._served_in, seen)), dtype=float))
+        served = self._decoding(numbers, np.array(list(map(self._served_in, seen)), dtype=float))
         hinted = np.repeat([0.0, 1.0], [len(trials), len(hints)])
 
         def fit(
@@ -92,13 +92,11 @@ class Forecast:
         return all(x.is_credible for x in (self._tpot, self._throughput, *self._latencies.values()))
 
     def futures(self, curve: int, levels: Sequence[float]) -> Futures:
-        numbers, served = [curve] * len(levels), np.array(levels, dtype=float)
-        at = self._places(numbers, served)
-        if not self._curves[curve].is_open:
-            served = self._flow.served(self._curves[curve], served, partial(self._likeliest, curve))
-        tpot = self._tpot.draw(self._places(numbers, served), deviates(0))
-        offered = np.array([self._offered(curve, level) for level in served])[:, None]
-        throughput = offered + self._throughput.draw(at, deviates(1))
+        numbers, sent = [curve] * len(levels), np.array(levels, dtype=float)
+        at = self._places(numbers, sent)
+        served, rest = self._served(curve, sent, self._throughput.draw(at, deviates(1)))
+        tpot = self._tpot.draw(self._decoding(numbers, served), deviates(0))
+        throughput = np.array([self._offered(curve, level) for level in served])[:, None] + rest
         throughput -= 0 if self._curves[curve].is_open else tpot
         latencies = dict.fromkeys(_TPOT_METRICS, tpot)
         for number, (metric, process) in enumerate(self._latencies.items(), 2):
@@ -113,6 +111,15 @@ class Forecast:
         predicted = {metric: _plain(metric, latencies[metric][:, 0]) for metric in named}
         return Futures(tpot, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
 
+    def _served(self, curve: int, levels: Array, rest: Array) -> tuple[Array, Array]:
+        """The pace that reaches the decoding, and the draws of what is then left of throughput."""
+        if self._curves[curve].is_open:
+            return levels, rest
+        served = self._flow.served(curve, levels, partial(self._likeliest, curve))
+        if served is None:
+            served = levels * np.exp(np.minimum(0, rest[:, 0]))
+        return served, rest - rest[:, :1] if curve in self._flow.splits else rest
+
     def _places(self, numbers: Sequence[int], levels: Array) -> Places:
         users, guess, index = levels.copy(), np.ones(len(levels)), np.array(numbers, dtype=int)
         for number in set(numbers):
@@ -125,9 +132,14 @@ class Forecast:
                 guess[own] = guessed_tpot(curve, users[own])
         return beliefs.places(self._curves, numbers, users, guess)
 
+    def _decoding(self, numbers: Sequence[int], levels: Array) -> Places:
+        """The splits of the same workers have one curve of the time for a token."""
+        alike = [self._flow.splits.get(number, number) for number in numbers]
+        return replace(self._places(numbers, levels), curve=np.array(alike, dtype=float))
+
     def _likeliest(self, curve: int, users: Array) -> Array:
         """The time for a token."""
-        at = self._places([curve] * len(users), users)
+        at = self._decoding([curve] * len(users), users)
         return np.exp(self._tpot.draw(at, np.zeros(1))[:, 0])
 
     def _served_in(self, trial: Trial) -> float:
@@ -151,10 +163,10 @@ class Forecast:
         )
 
     def _rest_of(self, trial: Trial) -> float:
-        rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(
-            trial.curve, self._served_in(trial)
-        )
-        return rest if self._curves[trial.curve].is_open else rest + self._tpot_of(trial)
+        curve = self._curves[trial.curve]
+        level = trial.level if trial.curve in self._flow.splits else self._served_in(trial)
+        rest = _log(trial.metrics.get(THROUGHPUT)) - self._offered(trial.curve, level)
+        return rest if curve.is_open else rest + self._tpot_of(trial)
 
 
 def _log(value: float | None) -> float:

@@ -12,8 +12,9 @@ from functools import cache
 
 import numpy as np
 
-from infersweep.orchestrator.model.metrics import HIT_RATE, POSSIBLE_HIT_RATE, THROUGHPUT
-from infersweep.orchestrator.model.search import MUCH_REUSE, Curve, Trial
+from infersweep.orchestrator.model.cliff import LOST, lost_hits
+from infersweep.orchestrator.model.metrics import HIT_RATE, THROUGHPUT
+from infersweep.orchestrator.model.search import Curve, Trial
 from infersweep.orchestrator.search.flow import capacity_of
 from infersweep.orchestrator.search.forecast import DRAWS, SEED
 from infersweep.orchestrator.search.gaussian import Array
@@ -42,9 +43,9 @@ def has_a_peak(curves: Sequence[Curve], trials: Sequence[Trial]) -> bool:
         for b in whole
         if a.curve == b.curve and a.level < b.level
     )
-    misses = (t.metrics.get(POSSIBLE_HIT_RATE, 0) - t.metrics.get(HIT_RATE, 1) for t in whole)
+    misses = ((_lost(trial) or 0) > LOST for trial in whole)
     is_carried = any(curve.work.has_a_cliff for curve in curves)
-    return is_carried or any(falls) or max(misses, default=0) > 2 * MUCH_REUSE
+    return is_carried or any(falls) or any(misses)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Shapes:
     """Each array has an entry for each shape. `scale`, `knee` and `edge` are logarithms.
 
     Throughput is `scale` for each user, give or take its `doubt`, until it levels off at the `knee`
-    with some `bend`. Around the `edge` it loses its `depth` over some `width`, and may then go on to
+    with some `bend`. Around the `edge` it loses its `depth` over some `width`, and may go on to
     `sink`. The share `unreached` of the possible hits is lost at any pace.
     """
 
@@ -67,8 +68,8 @@ class _Shapes:
     unreached: Array
 
     def past(self, users: Array) -> Array:
-        """How far down the cliff each of these logarithms is, from 0 to 1. It has a row for each."""
-        return (1 + np.tanh((users[:, None] - self.edge) / self.width / 2)) / 2
+        """How far down the cliff so many users are, from 0 to 1. Each logarithm gets a row."""
+        return np.asarray((1 + np.tanh((users[:, None] - self.edge) / self.width / 2)) / 2)
 
     def throughput(self, users: Array) -> Array:
         at = users[:, None]
@@ -122,7 +123,7 @@ class Peaks:
             shift = (weights * errors).sum(axis=0) / sureness
             misfit = (weights * errors**2 - np.log(weights)).sum(axis=0) - sureness * shift**2
             misfit += np.log(sureness * shapes.doubt**2)
-            for lost, fallen in zip(map(_lost_hits, own), past, strict=True):
+            for lost, fallen in zip(map(_lost, own), past, strict=True):
                 if lost is not None:
                     misfit += (
                         (shapes.unreached + (1 - shapes.unreached) * fallen - lost) / HIT_NOISE
@@ -147,7 +148,7 @@ class Peaks:
         fresh = _Shapes(
             scale=np.full(SHAPES, 5 - math.log(own.size.gpus) / 2),
             doubt=np.full(SHAPES, 4.0),
-            knee=edges + between(-2.5, 2),
+            knee=edges + between(-2.5, 3),
             bend=np.exp(between(-0.5, 1.2)),
             edge=edges,
             width=np.exp(between(math.log(0.01), math.log(0.5))),
@@ -189,9 +190,9 @@ class Peaks:
         return math.log(own.work.cliff * kept / np.median(prompts or [own.work.isl]))
 
 
-def _lost_hits(trial: Trial) -> float | None:
-    possible, rate = trial.metrics.get(POSSIBLE_HIT_RATE, 0), trial.metrics.get(HIT_RATE)
-    return None if rate is None or possible < MUCH_REUSE else max(0, 1 - rate / possible)
+def _lost(trial: Trial) -> float | None:
+    """A cache with no hit at all may just be off."""
+    return lost_hits(trial.metrics) if trial.metrics.get(HIT_RATE) else None
 
 
 def _chances(misfit: Array) -> Array:

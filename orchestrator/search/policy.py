@@ -17,12 +17,17 @@ from infersweep.orchestrator.model.search import (
 )
 from infersweep.orchestrator.search import points
 from infersweep.orchestrator.search.bounds import ThroughputBounds
+from infersweep.orchestrator.search.flow import families
 from infersweep.orchestrator.search.loading import precedence
 from infersweep.orchestrator.search.prospects import Prospect, Prospects
 from infersweep.orchestrator.search.standing import Contender, Standing
 
 # A pace is worth measuring from this chance to change the answer, or this while there is none.
 WORTH, WORTH_WITH_NO_ANSWER = 0.075, 0.005
+# On a curve with a peak it also is if it is expected to add this share of the leader's throughput.
+LONG_SHOT = 0.006
+# A leader that may be past a peak is compared with so many times fewer users.
+LIGHTER = 3
 
 
 @dataclass(frozen=True)
@@ -120,34 +125,79 @@ class Policy:
         return f"{odds} to beat {rival}{within}"
 
     def _worthwhile_on(self, curve: int) -> list[Prospect]:
+        if (pilot := self._pilots.get(curve)) is None:
+            return self._promising(curve) or self._lighter(curve)
+        if pilot != curve:
+            return []
+        curves = self._search.curves
+        theirs = (x for n, its in self._pilots.items() if its == curve for x in self._promising(n))
+        if not (best := max(theirs, key=lambda each: self._merit(each, self._start), default=None)):
+            return []
+        users = best.level / curves[best.curve].size.workers
+        level = min(self._untried(curve), key=lambda each: abs(math.log(each / users)))
+        return [replace(*self._prospects.of(curve, [level]), chance=best.chance, gain=best.gain)]
+
+    def _untried(self, curve: int) -> list[float]:
         tried, ceiling = self.standing.tried[curve], self.standing.ceilings[curve].level
         every = points.levels_of(
             self._search.curves[curve], points.FINE if tried else points.COARSE
         )
-        untried = [level for level in every if level < ceiling and level not in tried]
+        return [level for level in every if level < ceiling and level not in tried]
+
+    def _promising(self, curve: int) -> list[Prospect]:
+        if not (untried := self._untried(curve)):
+            return []
         return list(filter(self._is_worthwhile, self._prospects.of(curve, untried)))
+
+    def _lighter(self, curve: int) -> list[Prospect]:
+        """A pace that shows whether the leader is past a peak that nothing has foretold."""
+        own = self._search.curves[curve]
+        leader = self.standing.leader(own.question)
+        if own.is_open or not leader or leader.curve != curve or self._prospects.has_a_peak(curve):
+            return []
+        if not (level := self.standing.unproven_from(leader)):
+            return []
+        below = [each for each in self._untried(curve) if each <= level / LIGHTER][-1:]
+        gain = self._search.tolerance * leader.metrics[THROUGHPUT]
+        return [replace(x, chance=WORTH, gain=gain) for x in self._prospects.of(curve, below)]
+
+    @cached_property
+    def _pilots(self) -> dict[int, int]:
+        """For each split of workers that have yet to be measured, the curve of their 1p1d."""
+        curves, found = self._search.curves, dict[int, int]()
+        for members in families(curves):
+            pilots = [n for n in members if curves[n].is_one_of_each and curves[n].spans]
+            if not any(map(self.standing.tried.get, members)):
+                found |= {n: pilot for pilot in filter(self._untried, pilots) for n in members}
+        return found
 
     def _is_worthwhile(self, prospect: Prospect) -> bool:
         """No answer is given up before a server has missed the target at its lightest."""
         curve = self._search.curves[prospect.curve]
-        if self.standing.leader(curve.question):
-            return prospect.chance >= WORTH
+        if leader := self.standing.leader(curve.question):
+            # A peak may be narrow, and so unlikely to be at any one pace, but far above the leader.
+            is_promising = prospect.gain >= LONG_SHOT * leader.metrics[THROUGHPUT]
+            has_a_peak = self._prospects.has_a_peak(prospect.curve)
+            return prospect.chance >= WORTH or (has_a_peak and is_promising)
         is_last_hope = self.standing.tried[prospect.curve] and prospect.level == curve.rungs[0]
         is_first = curve.question not in self._asked
         return bool(prospect.chance >= WORTH_WITH_NO_ANSWER or is_last_hope or is_first)
 
     def _best(self, curves: Iterable[int], up: str = "") -> Step | None:
-        """The most gain for its cost. A sure gain counts for more, since it raises the bar."""
         scores = {}
         for prospect in (each for curve in curves for each in self._worthwhile(curve)):
             own = self._search.curves[prospect.curve]
             start = 0 if own.job == up else self._start
             seconds = self._seconds(prospect)
             if self._can_afford(own.job, start, seconds):
-                merit = prospect.gain * prospect.chance / (own.size.gpus * (start + seconds))
-                first = self._precedence[prospect.curve]
+                first, merit = self._precedence[prospect.curve], self._merit(prospect, start)
                 scores[Step(prospect.curve, prospect.level)] = first, merit, -prospect.level
         return max(scores, key=scores.__getitem__, default=None)
+
+    def _merit(self, prospect: Prospect, start: float) -> float:
+        """The gain for its cost. A sure gain counts for more, since it raises the bar."""
+        gpus = self._search.curves[prospect.curve].size.gpus
+        return prospect.gain * prospect.chance / (gpus * (start + self._seconds(prospect)))
 
     def _can_afford(self, job: str, start: float, seconds: float) -> bool:
         """Whether the budget pays for a point, and for confirming it and its twin should it win."""

@@ -22,8 +22,10 @@ UNHINTED = 0.2
 SURPRISING = 0.1
 # A gain counts from this share of the tolerance, since the leader's own figure is noisy.
 CLOSER = 0.6
-# Beside a cliff, it counts from this share: each point there is long, and the best is no safe place.
-COARSER = 1.5
+# Beside a cliff, it counts from this share: a point there is long, and the very edge is unsafe.
+COARSER = 1.8
+# With no leader, a pace beside a cliff is judged by this quantile of its throughput.
+CAUTION = 0.25
 # The most by which a draw's throughput may pass the likeliest one's, as a logarithm.
 MAX_SURPRISE = 1.5
 
@@ -109,6 +111,8 @@ class Prospects:
         margin = COARSER if self.has_a_peak(curve) else CLOSER
         beats = throughput > bar * (1 + margin * self._search.tolerance)
         wins = beats & self._meets(curve, levels, futures)
+        if self.has_a_peak(curve) and not bar.any():  # A first point is best on the safe side.
+            throughput = np.quantile(throughput, CAUTION, axis=1, keepdims=True)
         return wins.mean(axis=1), (wins * (throughput - bar)).mean(axis=1)
 
     def _bar(self, question: str, tpot: Array) -> Array:

@@ -5,31 +5,40 @@ supervisor would want, and nothing has to be recorded.
 """
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from infersweep.orchestrator.model.cliff import LOST, lost_hits
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.plan import Job, Point, Stop
 from infersweep.orchestrator.model.ranking import is_overloaded, median_of
-from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.model.results import Metrics, Result
+from infersweep.runners.loads import is_a_trace
 
 # Saturation takes two such steps running: published curves climb again after one.
 LEAST_GAIN = 0.05
+# A server that is saturated has answers that take at least so many times as long.
+SLOWER = 1.25
+# Past the cache cliff, throughput is at most this share of what it was.
+COLLAPSED = 0.7
+# Flags that often follow the concurrency, and leave the cache as it is.
+_OF_THE_BATCH = re.compile(r"seqs|batch|running|graph|concurren|compilation")
 
 
 def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str]:
     """The reason for each point that has no result, and needs none under any of its names."""
-    curves: dict[tuple[Stop, str, str], list[Point]] = defaultdict(list)
+    curves: dict[tuple[Stop, str, str, str], list[Point]] = defaultdict(list)
     needed = set(results)
     for job in jobs:
         for point in job.points:
             for stop in {terms.stop for terms in point.terms} or {job.stop}:
                 if stop:
-                    curves[stop, point.measure, point.pace.kind].append(point)
+                    curves[stop, point.measure, point.pace.kind, _caching(job, point)].append(point)
                 else:
                     needed.add(point.id)
     reasons: dict[str, str] = {}
-    for (stop, _, kind), points in curves.items():
+    for (stop, _, kind, _), points in curves.items():
         last, reason = _end(stop, kind, points, results) or (math.inf, "")
         for point in points:
             if point.pace.level > last:
@@ -37,6 +46,14 @@ def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str
             else:
                 needed.add(point.id)
     return {id: reason for id, reason in reasons.items() if id not in needed}
+
+
+def _caching(job: Job, point: Point) -> str:
+    """Under a trace, a pace says nothing of a server with another cache, or with offload."""
+    if not is_a_trace(point.load):
+        return ""
+    settings = (each for p in job.server.processes for each in (*p.flags().items(), *p.env.items()))
+    return repr([each for each in settings if not _OF_THE_BATCH.search(each[0].lower())])
 
 
 def _end(
@@ -56,15 +73,39 @@ def _end(
         for target in stop.targets:
             if target.metric in metrics and not target.met_by(metrics):
                 return level, target.miss(metrics, at)
-        for half in _flat_from(level, medians) if stop.saturation else ():
-            for lower in _flat_from(half, medians):
-                gain = metrics[THROUGHPUT] / medians[lower][THROUGHPUT] - 1
-                said = f"{gain:+.0%} throughput from {kind} {lower:.10g} to {level:.10g}"
-                return level, f"saturated: {said}"
+        for lower, how in (
+            _spent(level, medians, is_a_trace(points[0].load)) if stop.saturation else ()
+        ):
+            gain = metrics[THROUGHPUT] / medians[lower][THROUGHPUT] - 1
+            return level, f"{how}: {gain:+.0%} throughput from {kind} {lower:.10g} to {level:.10g}"
     return None
 
 
-def _flat_from(level: float, medians: Mapping[float, Mapping[str, float]]) -> list[float]:
+def _spent(
+    level: float, medians: Mapping[float, Metrics], has_pauses: bool
+) -> Iterator[tuple[float, str]]:
+    """Each lower pace that shows that there is no more throughput to be had, and how.
+
+    A trace's throughput also stays flat while its own pauses bound it, but its answers stay quick.
+    """
+    metrics = medians[level]
+    for lower in sorted(each for each in medians if each < level):
+        has_fallen = metrics.get(THROUGHPUT, math.inf) < COLLAPSED * medians[lower].get(
+            THROUGHPUT, 0
+        )
+        if has_fallen and (lost_hits(metrics) or 0) > (lost_hits(medians[lower]) or 0) + LOST:
+            yield lower, "past the cache cliff"
+    for lower in (
+        each for half in _flat_from(level, medians) for each in _flat_from(half, medians)
+    ):
+        is_slower = metrics.get("mean_e2el", math.inf) >= SLOWER * medians[lower].get(
+            "mean_e2el", 0
+        )
+        if is_slower or not has_pauses:
+            yield lower, "saturated"
+
+
+def _flat_from(level: float, medians: Mapping[float, Metrics]) -> list[float]:
     """The paces of half this one or less, from which it has gained next to nothing."""
     reached = medians[level].get(THROUGHPUT, math.inf)
     lower = (each for each in sorted(medians, reverse=True) if 2 * each <= level)

@@ -15,6 +15,10 @@ from infersweep.runners.pace import Pace
 
 # A curve is given up once so many of its points have all lacked the metric of a target.
 PATIENCE = 2
+# Throughput has risen or fallen if the lesser is under this share of the greater.
+RISE = 0.9
+# A target holds the load down if it would be missed at so many times the latency.
+SLACK = 2
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,23 @@ class Standing:
 
     def is_confirmed(self, contender: Contender) -> bool:
         return len(contender.trials) >= self._search.measurements
+
+    def unproven_from(self, leader: Contender) -> float | None:
+        """The lowest pace tried on its curve, if throughput may have been higher before that.
+
+        It may unless it was seen to rise, or the targets hold the load down and it has not fallen.
+        """
+        own = {x.level: x.metrics[THROUGHPUT] for x in self._contenders(leader.curve)}
+        lowest, most = min(own), own[leader.level]
+        is_held_down = any(
+            not target.met_by({target.metric: leader.metrics[target.metric] * slack})
+            for target in self._search.targets
+            for slack in (SLACK, 1 / SLACK)
+        )
+        has_fallen = any(x < RISE * most for level, x in own.items() if level > leader.level)
+        if own[lowest] < RISE * most or (is_held_down and not has_fallen):
+            return None
+        return lowest
 
     def _ceilings(self, curve: int) -> Iterator[Ceiling]:
         trials = [trial for own in self.tried[curve].values() for trial in own]

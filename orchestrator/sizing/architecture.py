@@ -65,6 +65,14 @@ class Architecture:
         return 1 if self.size("kv_lora_rank") else self.size("num_key_value_heads") or self.heads
 
     @property
+    def longest_context(self) -> int:
+        """0 if it is unknown, as where the positions are stretched."""
+        rope = self.config.get("rope_scaling") or self.config.get("rope_parameters")
+        first = rope.get("original_max_position_embeddings") if isinstance(rope, Mapping) else None
+        longest = self.size("max_position_embeddings")
+        return longest if first != longest else 0
+
+    @property
     def experts(self) -> int:
         return self.size(*_EXPERTS)
 

@@ -50,7 +50,14 @@ class Fit:
     @property
     def token_bytes(self) -> float:
         """What a token takes on each GPU of its rank."""
-        return self.bytes_of_a_token(self.context or self._longest)
+        return self.bytes_of_a_token(
+            self.context or self.model.architecture.longest_context or 2**15
+        )
+
+    @property
+    def worker_token_bytes(self) -> float:
+        """What it takes on all of them together, with the copies that they keep."""
+        return self.token_bytes * self.tp * self.sizes.pp
 
     def bytes_of_a_token(self, context: int) -> float:
         each = self.use.kv_bytes or self.model.kv_bytes or self.use.float_bytes
@@ -60,14 +67,10 @@ class Fit:
     @cached_property
     def kv_tokens(self) -> int | None:
         """The capacity of the whole worker."""
-        use, found = self.use, list(filter(None, [self.use.cache_tokens]))
-        if not self.model.architecture.unknown_attention and (room := self.cache_bytes) is not None:
-            found.append(int(room / self.token_bytes))
-        return (
-            self.sizes.dp * min(found)
-            if found and (self.gpu or use.cache_bytes or use.cache_tokens)
-            else None
-        )
+        limits = [self.use.cache_tokens] if self.use.cache_tokens else []
+        if not self.model.architecture.unknown_attention and self.cache_bytes is not None:
+            limits.append(int(self.cache_bytes / self.token_bytes))
+        return self.sizes.dp * min(limits) if limits else None
 
     @property
     def cache_bytes(self) -> float | None:
@@ -81,7 +84,7 @@ class Fit:
     def offloaded_tokens(self) -> float:
         """The capacity of its cache in host memory, which also has what the GPUs' has."""
         if self.use.offload_bytes and not self.model.architecture.unknown_attention:
-            return self.use.offload_bytes / (self.token_bytes * self.tp * self.sizes.pp)
+            return self.use.offload_bytes / self.worker_token_bytes
         return self.use.offload_ratio * (self.kv_tokens or 0)
 
     @property
@@ -129,10 +132,6 @@ class Fit:
         if most < needed:
             return f"its cache holds at most {most:,} tokens, and one request may have {needed:,}"
         return None
-
-    @property
-    def _longest(self) -> int:
-        return self.model.architecture.size("max_position_embeddings") or 32768
 
     @property
     def _reserve(self) -> float:

@@ -11,11 +11,13 @@ import statistics
 from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from infersweep.orchestrator.model.search import Speed
 from infersweep.runners.clients.conversations import Request
 
-# More users are played as this many, on a server that is smaller in proportion.
+# More users are played as this many, on a server that is smaller in proportion, unless they are
+# seldom in one conversation for long.
 MOST_USERS = 64
 # A cache is large enough if it has this share of the hits that an endless one would.
 ENOUGH = 0.95
@@ -41,18 +43,23 @@ class Caches:
 
 @dataclass(frozen=True)
 class Hits:
-    """The `rate` of prompt tokens that are cached, and what is `possible` with the tokens `needed`."""
+    """The `rate` of prompt tokens that are cached. The `possible` one takes the tokens `needed`."""
 
     rate: float
     possible: float
     needed: float
 
+    @property
+    def falls_short(self) -> bool:
+        return self.rate < ENOUGH * self.possible
+
 
 class Reuse:
-    """A trace. A load measures the first `measured` conversations of it, or else its steady state."""
+    """A trace. Its first `measured` conversations count, or else its steady state."""
 
     def __init__(self, conversations: Sequence[Sequence[Request]], measured: int | None) -> None:
         self.conversations, self.measured = _in_runs(conversations), measured
+        self._play = cache(lambda caches, users: _Play(self, caches, users).run())
         requests = [request for own in conversations for request in own]
         self.isl = max(1, round(statistics.fmean(request.read for request in requests)))
         self.osl = max(1, round(statistics.fmean(request.written for request in requests)))
@@ -62,15 +69,18 @@ class Reuse:
         self.possible = (sum(tokens for _, tokens in runs) - new) / (self.isl * len(requests))
 
     def hits(self, caches: Caches, users: int) -> Hits:
-        endless = _Play(self, replace(caches, tokens=math.inf), users).run()
-        return Hits(_Play(self, caches, users).run().rate, endless.rate, endless.needed)
+        endless, own = (
+            self._play(replace(caches, tokens=math.inf), users),
+            self._play(caches, users),
+        )
+        return Hits(own.rate, endless.rate, max(endless.needed, caches.tokens))
 
     def cliff(self, caches: Caches) -> float:
         """The users at which a third of the possible hits are lost, to within a few percent."""
         low, high = caches.tokens / self.isl / 16, caches.tokens / self.isl * 16
         for _ in range(6):
             middle = math.sqrt(low * high)
-            holds = _Play(self, caches, math.ceil(middle)).run().rate > 2 / 3 * self.possible
+            holds = self._play(caches, math.ceil(middle)).rate > 2 / 3 * self.possible
             low, high = (middle, high) if holds else (low, middle)
         return math.sqrt(low * high)
 
@@ -163,10 +173,10 @@ class _Play:
 
     def __init__(self, reuse: Reuse, caches: Caches, users: int) -> None:
         self._reuse, self._caches, self._trace = reuse, caches, reuse.conversations
-        played = min(users, MOST_USERS)
+        turns = sum(map(len, self._trace)) / len(self._trace)
+        played = min(users, max(MOST_USERS, round(LEAST_REQUESTS / turns**2)))
         self._scale = users / played
         self._tokens = max(caches.tokens / self._scale, reuse.longest)
-        turns = sum(map(len, self._trace)) / len(self._trace)
         enough = max(2 * played, math.ceil(LEAST_REQUESTS / turns))
         self._measured = range(played, played + enough)
         if reuse.measured:

@@ -8,6 +8,8 @@ from infersweep.orchestrator.sizing.fit import Fit
 from infersweep.orchestrator.sizing.weights import Part
 
 NETWORK_GBS = 50
+# Prefill workers of published sweeps reached from this to that share of their guessed speed.
+PREFILL_SHARES = (0.12, 0.63)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def speed_of(fit: Fit, isl: int, osl: int, made: Efficiency = USUAL) -> Speed | 
     unread = (Part.EXPERTS, Part.EMBEDDING, Part.OTHER_SENSES)
     read = sum(size for part, size in fit.parts.items() if part not in unread)
     context = isl + osl // 2
-    cached = 0 if model.unknown_attention else context * fit.bytes_of_a_token(context)
+    cached = context * fit.bytes_of_a_token(context)
     waits = model.layers * (made.layer + made.doubling * math.log2(together))
     return Speed(
         fixed=slowness * (waits + pp * read / (made.weights * bandwidth)),

@@ -24,6 +24,7 @@ _WORK = (
     *("dynamo_component_requests{generate}", "trtllm_request_success"),
 )
 _BY_SOURCE = "vllm:prompt_tokens_by_source"
+_CAPACITY = "vllm:cache_config_info"
 _TELLING_LABELS = ("source", "dynamo_endpoint")
 _PREFIXES = ("vllm:", "sglang:", "llamacpp:", "dynamo_", "trtllm_")
 # SGLang's ranks that differ only in these all count the same requests.
@@ -44,13 +45,14 @@ class Counters:
     cached: float | None = None
     prompted: float | None = None
     received: float | None = None
+    capacity: float | None = None  # of its KV cache, in tokens
     reports: bool = False  # any metric at all of an engine that we know
 
     def since(self, earlier: "Counters") -> "Counters":
         """A counter with labels appears only once it has counted something."""
         grown = {
             field.name: now - (getattr(earlier, field.name) or 0)
-            for field in fields(self)[1:-1]
+            for field in fields(self)[1:-2]
             if (now := getattr(self, field.name)) is not None
         }
         return replace(self, **grown)
@@ -80,6 +82,7 @@ def parse(text: str) -> Counters:
         cached=cached,
         prompted=prompted,
         received=None if prompted is None and not received else received,
+        capacity=totals.get(_CAPACITY) or totals.get("sglang:max_total_num_tokens") or None,
         reports=bool(totals),
     )
 
@@ -116,7 +119,16 @@ def _totals(text: str) -> dict[str, float]:
     totals: defaultdict[str, float] = defaultdict(float)
     lines = (x for x in text.splitlines() if x.startswith(_PREFIXES) and "_bucket{" not in x)
     for name, labels, value in samples(lines):
-        totals[name] += value
+        totals[name] += _tokens_in(labels) if name == _CAPACITY else value
         for label in labels.keys() & _TELLING_LABELS:
             totals[f"{name}{{{labels[label]}}}"] += value
     return dict(totals)
+
+
+def _tokens_in(labels: Mapping[str, str]) -> int:
+    """Earlier releases of vLLM tell only its blocks."""
+    names = ("kv_cache_size_tokens", "num_gpu_blocks", "block_size")
+    tokens, blocks, size = (
+        int(x) if x.isdecimal() else 0 for x in (labels.get(n, "") for n in names)
+    )
+    return tokens or blocks * size

@@ -54,7 +54,9 @@ def sigmoid(draw, is_sharp):
             lost = (1 + math.tanh(math.log(users * PROMPT / tokens / place) / width / 2)) / 2
             slower = (1 + users / (knee * power)) / (1 - (1 - floor) * lost)
             rising = 1500 * power**0.3 * users
-            return figures(gpus, rising / slower, POSSIBLE * (1 - lost), 0.008 * slower / power**0.3)
+            return figures(
+                gpus, rising / slower, POSSIBLE * (1 - lost), 0.008 * slower / power**0.3
+            )
 
         return at
 
@@ -74,7 +76,9 @@ def queueing(draw, is_sharp):
                 wait = work * (1 + held)
                 rate = n / (think + ANSWER * 0.01 + wait)
                 held = rate * wait
-            return figures(gpus, rate * (PROMPT + ANSWER), hit * POSSIBLE / 0.95, 0.01 + wait / ANSWER)
+            return figures(
+                gpus, rate * (PROMPT + ANSWER), hit * POSSIBLE / 0.95, 0.01 + wait / ANSWER
+            )
 
         return at
 
@@ -97,7 +101,9 @@ def weka(draw, is_sharp):
     def one(gpus, tokens, power):
         def at(users):
             order, kept, used = random.Random(0), OrderedDict(), 0
-            due = [(order.uniform(0, 10), user, order.choice(_sessions()), 0) for user in range(users)]
+            due = [
+                (order.uniform(0, 10), user, order.choice(_sessions()), 0) for user in range(users)
+            ]
             heapq.heapify(due)
             free, log = 0, []
             for _ in range(5 * users + 6000):
@@ -137,7 +143,9 @@ def search_on(servers, told, *targets, spans=((1, TOP),)):
         )
         for number, server in enumerate(servers)
     )
-    return Search(curves=tuple(curves), targets=tuple(map(parse_target, targets))).with_telling_traits()
+    return Search(
+        curves=tuple(curves), targets=tuple(map(parse_target, targets))
+    ).with_telling_traits()
 
 
 def tried(family, is_sharp, seed, told=True, noise=0.01, with_a_target=False):
@@ -156,7 +164,9 @@ def tried(family, is_sharp, seed, told=True, noise=0.01, with_a_target=False):
             return Trial(step.curve, step.level, metrics | {"theoretical_cache_hit_rate": POSSIBLE})
         return Trial(step.curve, step.level, {k: x for k, x in metrics.items() if "hit" not in k})
 
-    course = replay(search_on(servers, told, *[f"median_intvty>{least:.3f}"] * bool(least)), measure)
+    course = replay(
+        search_on(servers, told, *[f"median_intvty>{least:.3f}"] * bool(least)), measure
+    )
     found = max((servers[w.curve].at(w.level)["tput_per_gpu"] for w in course.winners), default=0)
     best = max(each["tput_per_gpu"] for each in every if each["median_intvty"] >= least)
     return found / best, len(course.steps)

@@ -5,13 +5,16 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
+import infersweep
 from infersweep.orchestrator.history.backtest import Grid, Guesser
 from infersweep.orchestrator.history.priors import settings_in
 from infersweep.orchestrator.planning.fitting.sizer import Sizer
 from infersweep.orchestrator.recipe.cluster import load_cluster
+from infersweep.orchestrator.runs.provenance import sizes_of
 from infersweep.orchestrator.search.flow import guessed_tpot
 from infersweep.orchestrator.sizing.speed import USUAL, Efficiency
 from support.project import CORPUS
+from support.searching import cases
 
 MODELS = CORPUS / "models"
 
@@ -75,3 +78,30 @@ def fitted(rows, folder):
     return Efficiency(
         *np.exp(least_squares(misfit, start, loss="soft_l1", f_scale=0.2, xtol=1e-2).x)
     )
+
+
+def proposed(row, target, gpus, folder):
+    """The sizes and the most users of each server that `init` has for a published row's setting."""
+    models, engine = published(folder), {"trt": "trtllm"}.get(row.framework, row.framework)
+    model = models[row.model]
+    if "DeepSeek" in model and row.precision == "fp4":
+        model = MODELS / "nvidia--DeepSeek-V3.1-NVFP4"
+    elif row.model == "70b":
+        quantized = {"quantization_config": {"quant_method": row.precision}}
+        model = saved(folder / row.precision, LLAMA_70B | quantized)
+    per_node = 4 if row.hardware.startswith("gb") else 8
+    cluster = {"backend": "slurm", "hardware": row.hardware, "gpus_per_node": per_node}
+    load = {"isl": row.isl, "osl": row.osl, "target": f"median_intvty>{target.value:g}"}
+    text = infersweep.init(model, cluster=cluster, gpus=gpus, engine=engine, **load)
+    (path := folder / "proposed.yaml").write_text(text)
+    plan = infersweep.plan(path, cluster=cluster)
+    return [(sizes_of(job), max(point.concurrency for point in job.points)) for job in plan.jobs]
+
+
+def winners(name):
+    """Of each case whose model is at hand: the row, the target, and the most GPUs of a rival."""
+    for rows, target in cases(name):
+        meeting = (row for row in rows if target.met_by(row.metrics))
+        winner = max(meeting, key=lambda row: row.metrics["tput_per_gpu"])
+        if "Kimi" not in winner.model:
+            yield winner, target, max(row.gpus for row in rows)

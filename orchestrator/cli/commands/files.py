@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import infersweep
-from infersweep.orchestrator.cli.commands.options import LATEST, PriceOption, RunPath
+from infersweep.orchestrator.cli.commands.options import LATEST, ClusterName, PriceOption, RunPath
 
 
 class DeploymentFormat(StrEnum):
@@ -16,6 +16,39 @@ class DeploymentFormat(StrEnum):
     COMPOSE = "compose"
     KUBERNETES = "kubernetes"
     DYNAMO = "dynamo"
+
+
+def init(
+    model: Annotated[str, Argument(metavar="MODEL", help="A hub id, or a model's folder.")],
+    cluster: ClusterName = None,
+    gpus: Annotated[
+        int | None,
+        Option(metavar="N", help="The most GPUs for one server. Default: all of this machine's."),
+    ] = None,
+    isl: Annotated[int | None, Option(metavar="TOKENS", help="The length of a prompt.")] = None,
+    osl: Annotated[int | None, Option(metavar="TOKENS", help="The length of an answer.")] = None,
+    target: Annotated[
+        list[str] | None, Option(metavar="LIMIT", help="A limit to meet: 'median_intvty>50'.")
+    ] = None,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE", help="A trace to replay, in place of the lengths.")
+    ] = None,
+    engine: Annotated[str, Option(help="vllm, sglang or trtllm.")] = "vllm",
+    image: Annotated[str | None, Option(help="The engine's container image.")] = None,
+) -> None:
+    """Print a recipe that searches the servers worth trying for a model and some GPUs."""
+    text = infersweep.init(
+        model,
+        cluster=cluster,
+        gpus=gpus,
+        isl=isl,
+        osl=osl,
+        target=target or (),
+        trace=trace,
+        engine=engine,
+        image=image,
+    )
+    print(text, end="")
 
 
 def import_(
@@ -79,4 +112,4 @@ def schema() -> None:
     print(json.dumps(infersweep.recipe_schema(), indent=1))
 
 
-COMMANDS = (import_, export, rbac, schema)
+COMMANDS = (init, import_, export, rbac, schema)

@@ -40,7 +40,7 @@ def measure(
         serving.require_life("a point was heading past its target")
         return status
     load, seen = point.load, evidence.weigh(before, serving.read_counters())
-    metrics = {**seen.metrics, **recorder.gpu_metrics}
+    metrics = {**seen.metrics, **recorder.metrics}
     shown = replace(tried, metrics=metrics, notes=seen.notes, failure=seen.failure)
     try:
         if isinstance(load, EvalLoad):

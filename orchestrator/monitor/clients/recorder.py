@@ -1,6 +1,7 @@
 """Records a running point: how far it has come and, once it ends, its timeline."""
 
 import math
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Self
 
 from infersweep.backends.errors import swallowing
 from infersweep.orchestrator.model import timeline
+from infersweep.orchestrator.model.metrics import DECODE_QUEUE
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.timeline import Reading
 from infersweep.orchestrator.monitor.context import Context
@@ -94,7 +96,7 @@ class Tally:
 
 
 class Recorder:
-    """Once the point has ended, `gpu_metrics` has what the sensors read of its GPUs."""
+    """Once the point has ended, `metrics` has what was read of its GPUs and its queues."""
 
     def __init__(self, context: Context, point: Point) -> None:
         self._folder, self._point = context.folder, point
@@ -102,7 +104,7 @@ class Recorder:
         has_one = not isinstance(point.load, EvalLoad) and has_a_window(point.load, point.pace)
         self.follower = Follower(self._out, has_one, context.secrets.mask)
         self._gpus, self._counted = context.job.gpus, 0
-        self.gpu_metrics: dict[str, float] = {}
+        self.metrics: dict[str, float] = {}
         self._tally, self._started = Tally(), time.time()
         self._due, self._written = 0.0, PointProgress("", 0)
 
@@ -137,8 +139,8 @@ class Recorder:
             window = self.follower.schedule.window
             start, end = window.opens or tally.first, end if failed else window.closes or tally.last
         sensed = sensors.between(start, end)
-        self.gpu_metrics = gpu_metrics(sensed, self._gpus)
         found = timeline.timeline_of(sampler.readings, tally.kept, start, end, sensed)
+        self.metrics = gpu_metrics(sensed, self._gpus) | _decode_queue(found)
         storage.write(self._out / timeline.FILE, found, indent=None)
 
     def _count(self) -> Tally:
@@ -165,3 +167,9 @@ class Recorder:
             planned=planned_requests(load, point.pace),
             throughput=tally.tokens / seconds if seconds > 0 else None,
         )
+
+
+def _decode_queue(seen: timeline.Timeline) -> dict[str, float]:
+    queues = (track.waiting for track in seen.workers.values() if track.role == "decode")
+    known = [read for queue in queues if (read := [x for x in queue if x is not None])]
+    return {DECODE_QUEUE: sum(map(statistics.fmean, known))} if known else {}

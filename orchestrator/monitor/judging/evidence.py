@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.metrics import KV_TOKENS, PREFILL_KV_TOKENS
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.runners.server.counters import Counters
 
@@ -38,7 +39,7 @@ def weigh(before: Readings, after: Readings) -> Evidence:
         }
         for role, workers in after.items()
     }
-    metrics, failure = {}, None
+    metrics, failure = dict(_capacities(after)), None
     notes = [note for role, workers in grown.items() for note in _spread(role, workers)]
     if silent := [n for each in grown.values() for n, got in each.items() if not got.reports]:
         notes.insert(
@@ -69,6 +70,12 @@ def weigh(before: Readings, after: Readings) -> Evidence:
             message = f"{', '.join(lacking)} received no KV, and computed every prompt again"
             failure = Failure(Fault.KV_TRANSFER, message)
     return Evidence(metrics, tuple(notes), failure)
+
+
+def _capacities(readings: Readings) -> Iterator[tuple[str, float]]:
+    for role, workers in readings.items():
+        if told := [got.capacity for got in workers.values() if got.capacity]:
+            yield PREFILL_KV_TOKENS if role == "prefill" else KV_TOKENS, min(told)
 
 
 def _share(workers: Sequence[Counters], part: str, whole: str) -> float | None:

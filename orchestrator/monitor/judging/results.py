@@ -14,7 +14,14 @@ from infersweep.orchestrator.monitor.judging import criteria, notes, scores
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import output as aiperf_output
-from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, has_a_window, planned_requests
+from infersweep.runners.loads import (
+    EvalLoad,
+    FixedLoad,
+    ReplayLoad,
+    has_a_window,
+    is_a_trace,
+    planned_requests,
+)
 from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
 _OF_TPOT = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
@@ -76,8 +83,7 @@ def _cache_hits(
         counted = counted if report.counted_hit_rate is None else report.counted_hit_rate
     if counted is None:
         return {}
-    is_trace = isinstance(point.load, ReplayLoad) and not point.load.osl
-    cold = report.signs.warmup_share if is_trace else 0  # Its warm-up can hit nothing.
+    cold = report.signs.warmup_share * is_a_trace(point.load)  # Its warm-up can hit nothing.
     return {"cache_hit_rate": min(1, counted / ((1 - cold) or 1))}
 
 
