@@ -1,6 +1,7 @@
 """The curves among which each recipe with a `search` has to choose."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,10 +18,13 @@ from infersweep.orchestrator.planning.servers import Launcher
 from infersweep.orchestrator.planning.sweep import Sweep
 from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.search.points import between
+from infersweep.runners.launch import Worker
 from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
 
 # What a load that ends by itself usually takes, with its warm-up and its end.
 STEADY_ROUNDS = 5
+# The flags that follow from a topology's sizes, of which the search has a model of its own.
+_OF_THE_SIZES = re.compile(r"(tensor|data|pipeline|expert)-parallel|dp-attention|att(n|ention)-dp")
 
 
 def searches_of(sweep: Sweep) -> list[tuple[Search, list[Draft]]]:
@@ -147,16 +151,22 @@ def _traits(job: Job, draft: Draft) -> dict[str, str]:
     if deployment := draft.launch.deployment:
         first, last = deployment.workers[0], deployment.workers[-1]
         routing = deployment.routing
-        found |= {f"args.{flag}": value for flag, value in last.args.items()}
+        found |= {f"args.{flag}": value for flag, value in _unsized(last).items()}
         found |= {f"env.{name}": value for name, value in last.env.items()}
         found |= {
             "command": last.command,
             "pp": last.parallelism.pp,
+            "dp": last.parallelism.dp > 1,
+            "ep": last.parallelism.ep > 1,
             "setup": draft.file.recipe.setup,
         }
         found["router"] = routing.type, routing.args, routing.env, routing.replicas
-        found["prefill"] = (first.args, first.env) if first.role == "prefill" else None
+        found["prefill"] = (_unsized(first), first.env) if first.role == "prefill" else None
     return {key: fingerprint(repr(value)) for key, value in found.items()}
+
+
+def _unsized(worker: Worker) -> dict[str, object]:
+    return {flag: value for flag, value in worker.args.items() if not _OF_THE_SIZES.search(flag)}
 
 
 def _twins(servers: Sequence[Job], twins: Sequence[Job]) -> Mapping[str, tuple[str, ...]]:

@@ -86,6 +86,10 @@ class Flow:
             seen[curve.reading.worker].append((holds, rate))
         self._prefills = {worker: _Prefill.measured(own) for worker, own in seen.items()}
 
+    def foretells(self, number: int) -> bool:
+        """Whether it is a split of which the prefill workers have been measured."""
+        return number in self.splits and self._curves[number].reading.worker in self._prefills
+
     def served_in(self, trial: Trial) -> float:
         """At a concurrency."""
         curve = self._curves[trial.curve]

@@ -83,6 +83,7 @@ class Forecast:
         )
         rest = beliefs.KEEPING_UP if curves[0].is_open else beliefs.DECODING
         self._throughput = fit(rest, self._rest_of)
+        self._foretold = fit(beliefs.FORETOLD, self._error_of)
         others = (target.metric for target in targets if target.metric not in _TPOT_METRICS)
         self._latencies = {metric: of_latency(metric) for metric in others}
 
@@ -94,7 +95,7 @@ class Forecast:
     def futures(self, curve: int, levels: Sequence[float]) -> Futures:
         numbers, sent = [curve] * len(levels), np.array(levels, dtype=float)
         at = self._places(numbers, sent)
-        served, rest = self._served(curve, sent, self._throughput.draw(at, deviates(1)))
+        served, rest = self._served(curve, sent, at)
         tpot = self._tpot.draw(self._decoding(numbers, served), deviates(0))
         throughput = np.array([self._offered(curve, level) for level in served])[:, None] + rest
         throughput -= 0 if self._curves[curve].is_open else tpot
@@ -111,14 +112,25 @@ class Forecast:
         predicted = {metric: _plain(metric, latencies[metric][:, 0]) for metric in named}
         return Futures(tpot, throughput, meets, {THROUGHPUT: np.exp(throughput[:, 0]), **predicted})
 
-    def _served(self, curve: int, levels: Array, rest: Array) -> tuple[Array, Array]:
+    def _served(self, curve: int, levels: Array, at: Places) -> tuple[Array, Array]:
         """The pace that reaches the decoding, and the draws of what is then left of throughput."""
+        rest = self._throughput.draw(at, deviates(1))
         if self._curves[curve].is_open:
             return levels, rest
         served = self._flow.served(curve, levels, partial(self._likeliest, curve))
         if served is None:
             served = levels * np.exp(np.minimum(0, rest[:, 0]))
+        if self._flow.foretells(curve):
+            return served, self._foretold.draw(at, deviates(1))
         return served, rest - rest[:, :1] if curve in self._flow.splits else rest
+
+    def _error_of(self, trial: Trial) -> float:
+        """Of the users whom a split was foreseen to answer."""
+        if not self._flow.foretells(trial.curve):
+            return math.nan
+        tpot = partial(self._likeliest, trial.curve)
+        foreseen = self._flow.served(trial.curve, np.array([trial.level]), tpot)
+        return math.nan if foreseen is None else math.log(self._served_in(trial) / foreseen[0])
 
     def _places(self, numbers: Sequence[int], levels: Array) -> Places:
         users, guess, index = levels.copy(), np.ones(len(levels)), np.array(numbers, dtype=int)

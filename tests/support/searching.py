@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from infersweep.orchestrator.history.backtest import Grid
 from infersweep.orchestrator.history.priors import settings_in
-from infersweep.orchestrator.model.search import Curve, Search, Size, Trial, Work
+from infersweep.orchestrator.model.search import Crew, Curve, Search, Size, Trial, Work
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.results.sources import load_table
 from infersweep.orchestrator.search.policy import replay
@@ -97,3 +97,45 @@ def cases(name):
 
 def scaled(rows, factor):
     return [replace(r, metrics={k: x * factor(r) for k, x in r.metrics.items()}) for r in rows]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Prefill workers that take `prompt` seconds in turn, before decode workers of one `Model`."""
+
+    prefills: int
+    decodes: int
+    prompt: float = 0.05
+    decoder: Model = Model()
+    overhead: float = 0.02
+    dies_from: float = math.inf
+
+    def at(self, users):
+        def state(served):
+            tpot = self.decoder.base + self.decoder.each * served / self.decodes
+            rate = served / (WORK.osl * tpot)
+            busy = rate * self.prompt / self.prefills
+            wait = self.prompt * busy / (2 * (1 - busy)) if busy < 1 else math.inf
+            return tpot, rate, self.overhead + self.prompt + wait
+
+        low, high = 0, users
+        for _ in range(40):
+            _, rate, ttft = state(middle := (low + high) / 2)
+            low, high = (middle, high) if middle + rate * ttft < users else (low, middle)
+        tpot, rate, _ = state(low)
+        throughput = rate * (WORK.isl + WORK.osl) / (self.prefills + self.decodes)
+        return {"tput_per_gpu": throughput, "median_intvty": 1 / tpot}
+
+
+def search_of_splits(splits, *targets, top=1024):
+    curves = (
+        replace(
+            curve,
+            size=Size(split.prefills + split.decodes, split.decodes, disaggregated=True),
+            crews={"prefill": Crew(workers=split.prefills), "decode": Crew(workers=split.decodes)},
+        )
+        for split, curve in zip(
+            splits, search_of([Model()] * len(splits), top=top).curves, strict=True
+        )
+    )
+    return Search(curves=tuple(curves), targets=tuple(map(parse_target, targets)))
