@@ -118,7 +118,7 @@ def drifting(
 # What is left of throughput, beside the users and their TPOT: the share of time spent decoding.
 DECODING = drifting(level=1, spread=0.025, apart=4, mean=-0.05)
 # How far a split is from what the measurements of its workers foretell.
-FORETOLD = drifting(level=0.02, spread=0.03)
+FORETOLD = drifting(level=0.1, spread=0.03)
 # What is left of throughput at a rate, where the server keeps up.
 KEEPING_UP = drifting(level=2, spread=0.005)
 # For each kind of latency: whether it goes with TPOT, and what is left of it then.

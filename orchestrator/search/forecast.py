@@ -125,12 +125,14 @@ class Forecast:
         return served, rest - rest[:, :1] if curve in self._flow.splits else rest
 
     def _error_of(self, trial: Trial) -> float:
-        """Of the users whom a split was foreseen to answer."""
+        """What is left of a split's throughput, beside the users that it was foreseen to answer."""
         if not self._flow.foretells(trial.curve):
             return math.nan
         tpot = partial(self._likeliest, trial.curve)
         foreseen = self._flow.served(trial.curve, np.array([trial.level]), tpot)
-        return math.nan if foreseen is None else math.log(self._served_in(trial) / foreseen[0])
+        assert foreseen is not None
+        offered = self._offered(trial.curve, foreseen[0])
+        return _log(trial.metrics.get(THROUGHPUT)) - offered + self._tpot_of(trial)
 
     def _places(self, numbers: Sequence[int], levels: Array) -> Places:
         users, guess, index = levels.copy(), np.ones(len(levels)), np.array(numbers, dtype=int)
@@ -147,7 +149,9 @@ class Forecast:
     def _decoding(self, numbers: Sequence[int], levels: Array) -> Places:
         """The splits of the same workers have one curve of the time for a token."""
         alike = [self._flow.splits.get(number, number) for number in numbers]
-        return replace(self._places(numbers, levels), curve=np.array(alike, dtype=float))
+        # A worker that is not idle has at least one user.
+        least = [self._curves[n].size.workers * (n in self._flow.splits) for n in numbers]
+        return replace(self._places(numbers, np.maximum(levels, least)), curve=np.array(alike, dtype=float))
 
     def _likeliest(self, curve: int, users: Array) -> Array:
         """The time for a token."""

@@ -19,7 +19,7 @@ def ruled_out(curves: Sequence[Curve], shortages: Sequence[Shortage]) -> Iterato
                 gpus = max(crew.gpus for crew in suspects)
                 yield (
                     job,
-                    f"a worker with no less memory, on {gpus} GPU(s), ran out while it loaded",
+                    f"a worker with no less memory, on {gpus} GPU(s), ran out of it",
                 )
 
 

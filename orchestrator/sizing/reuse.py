@@ -180,7 +180,7 @@ class _Play:
         enough = max(2 * played, math.ceil(LEAST_REQUESTS / turns))
         self._measured = range(played, played + enough)
         if reuse.measured:
-            self._measured = range(max(played, min(reuse.measured, len(self._trace))))
+            self._measured = range(max(played, min(reuse.measured, max(len(self._trace), enough))))
         self._left = len(self._measured)
         self._cache, self._numbers = _Cache(self._tokens), itertools.count(played)
         self._thinking = [_Turn(0, number) for number in range(played)]

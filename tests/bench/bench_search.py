@@ -2,15 +2,21 @@
 
 import math
 import random
+from collections import Counter
 from dataclasses import replace
+from functools import cache
 
+import numpy as np
 import pytest
 
 from infersweep.orchestrator.history.backtest import Grid, backtests
-from infersweep.orchestrator.history.priors import server_of
+from infersweep.orchestrator.history.priors import server_of, settings_in
 from infersweep.orchestrator.model.search import Search, Trial
+from infersweep.orchestrator.results.sources import load_table
 from infersweep.orchestrator.search.policy import Step, replay
-from support.project import needs_corpus
+from support import cliffs
+from support.models import errors, fitted, guess_for, proposed, winners
+from support.project import CORPUS, needs_corpus
 from support.searching import cases, noisy, scaled
 
 AGGREGATED, DISAGGREGATED = "grids-2025-10", "grids-disagg-2026-04"
@@ -32,8 +38,8 @@ def report(figure, name, found):
     figure("  within 2% of the best", 100 * right / len(found), "%")
 
 
-def outcome(rows, target, prior=()):
-    (found,) = backtests(rows, [target], prior)
+def outcome(rows, target, prior=(), guesser=None):
+    (found,) = backtests(rows, [target], prior, guesser)
     right = found.table_best is None or (found.share or 0) >= 0.98
     return found.gpu_hours, found.grid_gpu_hours, right
 
@@ -113,3 +119,50 @@ def bench_confirmed(figure, name, noise):
     title = f"{name}, confirmed, with {noise:.0%} noise, held to the truth"
     report(figure, title, [search for search, _ in found])
     figure("  the full grid is, in", 100 * sum(grid for _, grid in found) / len(found), "%")
+
+
+def bench_guesses(figure, tmp_path):
+    """Each group's guess is fitted to the aggregated rows of other models on other hardware."""
+    every, usual = load_table(CORPUS / f"results/{AGGREGATED}.json"), guess_for(tmp_path)
+
+    @cache
+    def without(model, hardware):
+        others = [row for row in every if row.model != model and row.hardware != hardware]
+        return replace(usual, made=fitted(others, tmp_path))
+
+    def guessed(rows):
+        model = "dsr1" if "DeepSeek" in rows[0].model else rows[0].model
+        return without(model, rows[0].hardware.removesuffix("_sxm"))
+
+    for name in (AGGREGATED, DISAGGREGATED):
+        found = [outcome(rows, target, (), guessed(rows)) for rows, target in cases(name)]
+        report(figure, f"{name}, with a guess that has not seen its model or hardware", found)
+    off = np.concatenate([errors(rows, guessed(rows)) for rows in settings_in(every)])
+    figure("the median error of such a guess at TPOT", 100 * np.expm1(np.median(abs(off))), "%")
+
+
+@pytest.mark.parametrize("name", [AGGREGATED, DISAGGREGATED])
+def bench_candidates(figure, tmp_path, name):
+    held, offered = Counter(), []
+    decoding = ("tp", "dp", "decode_tp", "decode_dp", "decode_workers", "prefill_workers")
+    for winner, target, gpus in winners(name):
+        offered.append(found := proposed(winner, target, gpus, tmp_path))
+        reaching = [sizes for sizes, users in found if users >= winner.concurrency]
+        held["every size"] += winner.sizes in reaching
+        held["its split and its decode workers' tp and dp"] += any(
+            all(sizes.get(x) == winner.sizes.get(x) for x in decoding) for sizes in reaching
+        )
+    for what, count in held.items():
+        figure(f"{name}: of {len(offered)} winners, init has {what}", count, "")
+    figure("  among a median of so many servers", np.median(list(map(len, offered))), "")
+
+
+@pytest.mark.parametrize("setting", [{}, {"with_a_target": True}, {"told": False}], ids=str)
+@pytest.mark.parametrize("family", [cliffs.sigmoid, cliffs.queueing, cliffs.weka])
+def bench_cliffs(figure, family, setting):
+    tried = (cliffs.tried(family, x, seed, **setting) for x in (True, False) for seed in range(50))
+    shares, points = np.array(list(tried)).T
+    figure(f"{family.__name__} {setting}: 95% of the best", 100 * np.mean(shares >= 0.95), "%")
+    figure("  the least share", 100 * shares.min(), "%")
+    figure("  points, on average", points.mean(), "")
+    figure("  a dozen or fewer", 100 * np.mean(points <= 12), "%")

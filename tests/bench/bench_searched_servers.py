@@ -1,10 +1,19 @@
 """A search on servers: scripted ones of known curves, the mocker on Slurm, and real vLLM."""
 
+import json
+import statistics
+
 import pytest
+from bench import real_cliffs
 from bench.timing import gpu_seconds
 
+import infersweep
+from infersweep.orchestrator.model.search import Trial
+from infersweep.orchestrator.planning.searches import searches_of
+from infersweep.orchestrator.search.forecast import Forecast
 from support import engines, sites
 from support.engines import VLLM
+from support.project import needs_corpus
 from support.traffic import CHAT
 
 LOAD = {"type": "fixed", "isl": 16, "osl": 32, "warmup_per_user": 1, "requests_per_user": 5}
@@ -86,3 +95,56 @@ def bench_vllm_flags(project, figure):
     engines.recipe(sites.Local(project), VLLM, topology, workloads={"load": load})
     project.options.append("--no-check")
     beside_the_grid(project, figure, "vLLM", "median_intvty", 30)
+
+
+@needs_corpus
+def bench_vllm_cliff(project):
+    """A token of the tiny model takes 4 KiB, and a prompt has about 2,300."""
+    load = real_cliffs.sessions(real_cliffs.WEKA, project.folder / "sessions", part=8)
+    matrix = {"args.kv-cache-memory-bytes": [n * 2**20 for n in (64, 128, 256)]}
+    topology = {"concurrency": [2, 4, 6, 8, 12, 16, 24, 32, 48], "matrix": matrix}
+    workloads = {"agents": {**load, "conversations": 48, "max_context": 8000}}
+    engines.recipe(sites.Local(project), VLLM, topology, workloads=workloads)
+    project.options.append("--no-check")
+    plan = json.loads(project.cli("plan", "recipe.yaml", "--json").stdout)
+    print(*real_cliffs.held_to(plan, grid := project.run()), sep="\n")
+    shown = json.loads(project.cli("show", project.latest, grid[8]["id"], "--json").stdout)
+    assert shown["bottleneck"]["cause"] == "cache_cliff"
+    print(
+        shown["bottleneck"]["sentence"],
+        *real_cliffs.beside(grid, project.run("--search")),
+        sep="\n",
+    )
+
+
+@pytest.mark.on("local")
+@pytest.mark.real_client
+@pytest.mark.parametrize(("isl", "osl"), [(256, 64), (2048, 32)])
+def bench_mocker_splits(project, site, smol, figure, isl, osl):
+    """Decode bounds the first load's 1p1d, and prefill the second's."""
+    site.configure(models=smol, max_jobs=1, gpus_per_node=8)
+    load = {"isl": isl, "osl": osl, "requests_per_user": 4}
+    recipe = {
+        "extends": "mocker-disagg",
+        "args": {"speedup-ratio": 0.2},
+        "workloads": {"agent": None, "short": load},
+        "topologies": [{"shape": x, "concurrency": "2..128"} for x in ("1p1d", "1p3d", "2p5d")],
+        "placement": "packed",
+        "eval": None,
+    }
+    path = project.write("recipe.yaml", recipe)
+    rows = project.run()
+    plan = infersweep.plan(path, cluster=project.folder / "cluster.yaml", search=True)
+    ((search, _),) = searches_of(plan._sweep)
+    curves = [[row for row in rows if row["job"] == curve.job] for curve in search.curves]
+    forecast = Forecast(
+        search.curves, (), [Trial(0, x["concurrency"], x["metrics"]) for x in curves[0]]
+    )
+    for number, own in enumerate(curves[1:], 1):
+        predicted = forecast.futures(number, [row["concurrency"] for row in own]).predicted
+        for name, values in predicted.items():
+            errors = [abs(x / row["metrics"][name] - 1) for x, row in zip(values, own, strict=True)]
+            figure(
+                f"{isl}/{osl}, {own[0]['shape']}: {name} is off by at most", 100 * max(errors), "%"
+            )
+            figure("  and typically by", 100 * statistics.median(errors), "%")

@@ -1,7 +1,7 @@
-"""`make bench-gpu` holds the default load to a plain client, times a sweep and serves an export.
+"""`make bench-gpu` holds the default load to a plain client, and our predictions to vLLM.
 
 The models have the shapes of Qwen3-8B and Qwen3-0.6B, SmolLM2's vocabulary and dummy weights, so
-that nothing large is downloaded. It takes about 25 minutes on one H100 with real vLLM.
+that nothing large is downloaded. It takes about 45 minutes on one H100 with real vLLM.
 """
 
 import argparse
@@ -18,7 +18,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import aiohttp
+import gpu_fits
 import numpy as np
+import real_cliffs
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
@@ -41,8 +43,8 @@ TOKENS = ("vllm:prompt_tokens", "vllm:generation_tokens")
 
 
 class Bench:
-    def __init__(self, folder, cluster, tokenizer):
-        self.folder, self.tokenizer = folder, tokenizer
+    def __init__(self, folder, cluster, tokenizer, sessions):
+        self.folder, self.tokenizer, self.sessions = folder, tokenizer, sessions
         self.options = ["--cluster", cluster, "--runs", folder / "runs", "--no-check"]
 
     def recipe(self, size, users, isl, osl, starts=STARTS, **keys):
@@ -65,8 +67,11 @@ class Bench:
     def ask(self, *arguments):
         return subprocess.check_output([*CLI, *arguments], cwd=self.folder, text=True)
 
-    def run(self, recipe):
-        print(self.ask("run", recipe, *self.options), flush=True)
+    def plan(self, recipe):
+        return json.loads(self.ask("plan", recipe, "--json", *self.options[:2]))
+
+    def run(self, recipe, *more):
+        print(self.ask("run", recipe, *self.options, *more), flush=True)
         return json.loads(self.ask("results", "--format", "json"))
 
     def stored(self, row, pattern):
@@ -216,7 +221,7 @@ def export(bench):
         yield f"export: {metric} is {now:.5g}, {now / then - 1:+.1%} from the winner's {then:.5g}"
 
 
-PARTS = {"sweep": sweep, "export": export}
+PARTS = {"sweep": sweep, "export": export, **gpu_fits.PARTS}
 
 
 def main():
@@ -225,6 +230,7 @@ def main():
     add("--cluster", default="local", help="a profile, if `vllm` is not on PATH")
     add("--tokenizer", type=Path, help="a folder with SmolLM2's, in place of a download")
     add("--only", nargs="+", choices=[*SETTINGS, *PARTS], default=[*SETTINGS, *PARTS])
+    add("--sessions", type=Path, default=real_cliffs.WEKA, help="a folder of WEKA traces")
     add("--out", type=Path, help="where the runs are kept")
     args = parser.parse_args()
 
@@ -236,10 +242,12 @@ def main():
     folder = (args.out or Path(tempfile.mkdtemp(prefix="bench-gpu-"))).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     cluster = Path(args.cluster).resolve() if Path(args.cluster).is_file() else args.cluster
-    bench, figures = Bench(folder, cluster, tokenizer), []
+    bench, figures = Bench(folder, cluster, tokenizer, args.sessions), []
     try:
         for part in args.only:
-            figures += PARTS[part](bench) if part in PARTS else compare(bench, part)
+            for line in PARTS[part](bench) if part in PARTS else compare(bench, part):
+                print(line, flush=True)
+                figures.append(line)
     finally:
         print(*figures, f"The runs are in {folder}.", sep="\n")
 

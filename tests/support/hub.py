@@ -19,26 +19,34 @@ FILES = {
 
 
 @contextmanager
-def hub(host="127.0.0.1", during=lambda: None):
+def hub(host="127.0.0.1", during=lambda: None, files=FILES):
     """`during` is called while the weights are on their way, and `seen` keeps what it returns."""
-    state = SimpleNamespace(downloads=Counter(), seen=[], sizes={})
+    state = SimpleNamespace(downloads=Counter(), seen=[], sizes={}, sent=Counter())
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             name = self.path.partition("/resolve/")[2].partition("/")[2]
             if self.path.startswith(f"/api/models/{MODEL}"):
-                sizes = {name: len(data) for name, data in FILES.items()} | state.sizes
-                files = [{"rfilename": name, "size": size} for name, size in sizes.items()]
-                self.send(200, json.dumps({"id": MODEL, "sha": COMMIT, "siblings": files}).encode())
+                sizes = {name: len(data) for name, data in files.items()} | state.sizes
+                listed = [{"rfilename": name, "size": size} for name, size in sizes.items()]
+                self.send(
+                    200, json.dumps({"id": MODEL, "sha": COMMIT, "siblings": listed}).encode()
+                )
             elif not self.path.startswith(f"/{MODEL}/"):
                 code = "GatedRepo" if "gated" in self.path else "RepoNotFound"
                 self.send(404, b"{}", **{"X-Error-Code": code})
+            elif name not in files:
+                self.send(404, b"{}", **{"X-Error-Code": "EntryNotFound"})
+            elif part := self.headers["Range"]:
+                state.sent[name] += len(start := files[name][: int(part.partition("-")[2]) + 1])
+                self.send(206, start)
             elif self.command == "GET":
                 state.downloads[name] += 1
                 state.seen += [during()] if name == WEIGHTS else []
-                self.send(200, FILES[name])
+                state.sent[name] += len(files[name])
+                self.send(200, files[name])
             else:
-                self.send(200, FILES[name], ETag=hashlib.sha256(FILES[name]).hexdigest())
+                self.send(200, files[name], ETag=hashlib.sha256(files[name]).hexdigest())
 
         do_HEAD = do_GET
 

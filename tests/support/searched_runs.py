@@ -43,6 +43,10 @@ def kind_of(job):
     return job.server.processes[0].flags()["--kind"]
 
 
+def is_not_huge(job):
+    return kind_of(job) != "huge"
+
+
 def usually(job, point):
     """A result, or the failure that ends the job."""
     if job.kind == "eval":
@@ -57,12 +61,22 @@ class Searched:
     A point takes a fixed time, or if it is `timed` that of five requests for each user.
     """
 
-    def __init__(self, runs, recipe, measure=usually, max_jobs=None, timed=False, **options):
+    def __init__(
+        self,
+        runs,
+        recipe,
+        measure=usually,
+        max_jobs=None,
+        timed=False,
+        loads=is_not_huge,
+        **options,
+    ):
         cluster = {"backend": "local", "container": "none", "max_jobs": max_jobs}
+        cluster |= {"gpus_per_node": 8, **options.pop("profile", {})}
         sweep = infersweep.plan(recipe, cluster=cluster)._sweep
         self.run = create_run(sweep, runs, check=False, warn=list, **options)
         self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
-        self.timed = timed
+        self.timed, self.loads = timed, loads
         self.restart()
 
     def restart(self):
@@ -92,11 +106,11 @@ class Searched:
             storage.write(folder.progress, Progress(began, "measuring", point, began, at))
 
         for point in points_for(context, results):
-            report(point.id, ready=kind_of(job) != "huge")
+            report(point.id, ready=self.loads(job))
             if len(results) == points:
                 return self.backend.start(request)
             self.measured.append((job, point))
-            result = OOM if kind_of(job) == "huge" else self.measure(job, point)
+            result = self.measure(job, point) if self.loads(job) else OOM
             if isinstance(result, Failure):
                 failure = result
                 break

@@ -248,6 +248,7 @@ def test_a_setting_that_all_siblings_have(project):
 def test_every_rule_is_tested_and_documented():
     elsewhere = {"sibling-setting", "model-alias"}  # The last, and these, are in test_foreign.py.
     elsewhere |= {"image-unused"}  # in test_results.py
+    elsewhere |= {"model-fit"}  # in test_fit.py
     elsewhere |= {"left-out"}  # in test_traces.py
     elsewhere |= {"not-honoured", "repeated-key", "not-comparable", "assumed", "node-count"}
     assert {rule for rule, *_ in CASES + PROFILE_CASES} | elsewhere == set(RULES)

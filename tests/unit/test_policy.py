@@ -140,7 +140,8 @@ def test_a_fault_that_no_load_causes_ends_only_a_curve_that_has_never_worked():
 def test_a_leader_gets_the_repeat_that_it_lacks():
     search = search_of([Model()], top=8, measurements=3)
     trials = tuple(Trial(0, 8, Model().at(8), repeat=repeat) for repeat in (0, 2))
-    assert Policy(search, Knowledge(trials)).on("0") == Step(0, 8, repeat=1)
+    lighter = Trial(0, 2, Model().at(2))
+    assert Policy(search, Knowledge((lighter, *trials))).on("0") == Step(0, 8, repeat=1)
 
 
 def test_a_target_that_no_point_can_show_is_not_chased():

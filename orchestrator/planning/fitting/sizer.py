@@ -116,8 +116,11 @@ class Sized:
             engine.memory(worker.args),
         )
         revision = str(worker.args.get("revision") or "") or None
-        precision = None if use.weight_bytes else recipe.model.precision
-        model = self.sizer.checkpoint(recipe.model.id, revision, precision, bool(gpu))
+        model = self.sizer.checkpoint(recipe.model.id, revision, None, bool(gpu))
+        if model and (model.quantization or not use.weight_bytes):  # Else the engine quantizes it.
+            model = self.sizer.checkpoint(
+                recipe.model.id, revision, recipe.model.precision, bool(gpu)
+            )
         context = self.situation.demand.least_for(worker.role)
         return Fit(model, gpu, worker.parallelism, use, context) if model else None
 
