@@ -151,7 +151,9 @@ class Forecast:
         alike = [self._flow.splits.get(number, number) for number in numbers]
         # A worker that is not idle has at least one user.
         least = [self._curves[n].size.workers * (n in self._flow.splits) for n in numbers]
-        return replace(self._places(numbers, np.maximum(levels, least)), curve=np.array(alike, dtype=float))
+        return replace(
+            self._places(numbers, np.maximum(levels, least)), curve=np.array(alike, dtype=float)
+        )
 
     def _likeliest(self, curve: int, users: Array) -> Array:
         """The time for a token."""

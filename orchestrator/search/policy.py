@@ -24,8 +24,9 @@ from infersweep.orchestrator.search.standing import Contender, Standing
 
 # A pace is worth measuring from this chance to change the answer, or this while there is none.
 WORTH, WORTH_WITH_NO_ANSWER = 0.075, 0.005
-# On a curve with a peak it also is if it is expected to add this share of the leader's throughput.
-LONG_SHOT = 0.006
+# A peak may be narrow, and so unlikely to be at any one pace, but far above the leader. There, a
+# pace is worth measuring if it is expected to add this share of the leader's throughput.
+WORTH_AT_A_PEAK = 0.008
 # A leader that may be past a peak is compared with so many times fewer users.
 LIGHTER = 3
 
@@ -101,7 +102,8 @@ class Policy:
         ceiling, found = self.standing.ceilings[curve], {}
         own = self._search.curves[curve]
         is_guessed = own.writing.speed and not own.work.has_a_cliff
-        has_grounds = (ceiling.level and is_guessed) or own.hints or own.question in self._asked
+        is_foreseen = is_guessed or own.hints or own.question in self._asked
+        has_grounds = is_foreseen and not own.obstacle
         for prospect in self._prospects.of(curve, sorted(at)):
             for_budget = False
             if prospect.level >= ceiling.level:
@@ -175,10 +177,9 @@ class Policy:
         """No answer is given up before a server has missed the target at its lightest."""
         curve = self._search.curves[prospect.curve]
         if leader := self.standing.leader(curve.question):
-            # A peak may be narrow, and so unlikely to be at any one pace, but far above the leader.
-            is_promising = prospect.gain >= LONG_SHOT * leader.metrics[THROUGHPUT]
-            has_a_peak = self._prospects.has_a_peak(prospect.curve)
-            return prospect.chance >= WORTH or (has_a_peak and is_promising)
+            if self._prospects.has_a_peak(prospect.curve):
+                return prospect.gain >= WORTH_AT_A_PEAK * leader.metrics[THROUGHPUT]
+            return prospect.chance >= WORTH
         is_last_hope = self.standing.tried[prospect.curve] and prospect.level == curve.rungs[0]
         is_first = curve.question not in self._asked
         return bool(prospect.chance >= WORTH_WITH_NO_ANSWER or is_last_hope or is_first)

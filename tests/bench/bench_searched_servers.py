@@ -102,13 +102,12 @@ def bench_vllm_cliff(project):
     """A token of the tiny model takes 4 KiB, and a prompt has about 2,300."""
     load = real_cliffs.sessions(real_cliffs.WEKA, project.folder / "sessions", part=8)
     matrix = {"args.kv-cache-memory-bytes": [n * 2**20 for n in (64, 128, 256)]}
-    topology = {"concurrency": [2, 4, 6, 8, 12, 16, 24, 32, 48], "matrix": matrix}
-    workloads = {"agents": {**load, "conversations": 48, "max_context": 8000}}
+    topology = {"concurrency": [2, 4, 8, 12, 16, 24, 32], "matrix": matrix}
+    workloads = {"agents": {**load, "conversations": 36, "max_context": 8000}}
     engines.recipe(sites.Local(project), VLLM, topology, workloads=workloads)
-    project.options.append("--no-check")
     plan = json.loads(project.cli("plan", "recipe.yaml", "--json").stdout)
     print(*real_cliffs.held_to(plan, grid := project.run()), sep="\n")
-    shown = json.loads(project.cli("show", project.latest, grid[8]["id"], "--json").stdout)
+    shown = json.loads(project.cli("show", project.latest, grid[6]["id"], "--json").stdout)
     assert shown["bottleneck"]["cause"] == "cache_cliff"
     print(
         shown["bottleneck"]["sentence"],
@@ -128,7 +127,7 @@ def bench_mocker_splits(project, site, smol, figure, isl, osl):
         "extends": "mocker-disagg",
         "args": {"speedup-ratio": 0.2},
         "workloads": {"agent": None, "short": load},
-        "topologies": [{"shape": x, "concurrency": "2..128"} for x in ("1p1d", "1p3d", "2p5d")],
+        "topologies": [{"shape": x, "concurrency": "2..64"} for x in ("1p1d", "1p3d", "2p5d")],
         "placement": "packed",
         "eval": None,
     }

@@ -12,7 +12,7 @@ def sessions(source, folder, part=1):
     folder.mkdir(parents=True, exist_ok=True)
     for file in sorted(source.glob("*.json")):
         trace = json.loads(file.read_text())
-        trace |= {key: trace[key] // part for key in ("tool_tokens", "system_tokens")}
+        trace |= {"tool_tokens": 0, "system_tokens": 0}
         for request in trace["requests"]:
             request["in"] //= part
             request["hash_ids"] = request["hash_ids"][part - 1 :: part][: request["in"] // 64]

@@ -90,7 +90,7 @@ def test_plan_predicts_the_hits_and_the_offload_that_keeps_them(project):
         many["offload_tokens"] * TOKEN_BYTES / 2**30, abs=0.1
     )
     assert "predicted cache hits of w, of a possible 67%: 67% at 4, " in text
-    assert f"predicted offload to keep the possible hits: {many['offload_gib']} GiB at 40" in text
+    assert f"predicted offload to keep the possible hits: {many['offload_gib']:g} GiB at 40" in text
     offload = {"kv-offloading-size": 1.1 * many["offload_gib"]}
     assert previewed(project, trace, 60_000, [40], **offload)[0][0]["cache_hit_rate"] > 0.63
     assert previewed(project, trace, 60_000, [4], **{"enable-prefix-caching": False})[0] == [None]

@@ -54,7 +54,10 @@ def test_all_that_it_proposes_fits_the_budget_and_can_start(
 def test_one_gpu_needs_no_router_and_a_model_with_experts_gets_all_three_forms(tmp_path):
     (job,) = plan_of(tmp_path, QWEN_8B, gpus=1, **LOAD).jobs
     assert (job.topology, job.router, job.points[-1].concurrency) == ("agg tp1", "none", 512)
-    names = {job.topology for job in plan_of(tmp_path, MOE | BLOCKS, gpus=8, **LOAD).jobs}
+    names = {
+        job.topology
+        for job in plan_of(tmp_path, MOE | BLOCKS, gpus=8, target="median_intvty>30", **LOAD).jobs
+    }
     assert {"agg tp4", "agg tp4 ep4", "agg dp8 ep8"} <= names
     assert "agg tp8" not in names  # It would cut the blocks of an expert in two.
 

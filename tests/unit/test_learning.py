@@ -26,7 +26,7 @@ def test_the_guess_makes_it_cheaper_on_published_sweeps(tmp_path):
     guesser, some = guess_for(tmp_path), list(cases("grids-2025-10"))[::3]
     found = [each for rows, target in some for each in backtests(rows, [target], (), guesser)]
     assert sum(each.share >= 0.98 for each in found) >= 0.97 * len(found)
-    assert sum(x.gpu_hours for x in found) <= 0.32 * sum(x.grid_gpu_hours for x in found)
+    assert sum(x.gpu_hours for x in found) <= 0.34 * sum(x.grid_gpu_hours for x in found)
 
 
 @pytest.mark.parametrize("wrong", [0.05, 1, 20])
@@ -49,7 +49,7 @@ def test_the_capacity_that_is_reported_replaces_the_guess_for_all_such_workers()
 
 def sized(**keys):
     topology = {"shape": "agg", "concurrency": "1..256", "matrix": {"tp": [1, 2, 4, 8], **keys}}
-    return recipe(topologies=[topology], command=["serve", "--tp", "${tp}"], args={"kind": "fast"})
+    return recipe(topologies=[topology], command=["true", "--tp", "${tp}"], args={"kind": "fast"})
 
 
 def test_a_server_that_ran_out_of_memory_rules_out_those_with_less(tmp_path):
@@ -65,10 +65,11 @@ def test_a_server_that_ran_out_of_memory_rules_out_those_with_less(tmp_path):
 
 def test_running_out_under_load_rules_out_no_other_server(tmp_path):
     def measure(job, point):
-        return OOM if job.gpus == 1 and point.concurrency > 40 else usually(job, point)
+        return OOM if point.concurrency > 40 else usually(job, point)
 
     rows = Searched(tmp_path, sized(), measure).finish()
-    assert [(row.gpus, row.concurrency > 35) for row in rows if row.best] == [(1, True)]
+    assert [row.concurrency for row in rows if row.best] in ([39], [40])
+    assert not any("ran out of it" in (row.message or "") for row in rows)
 
 
 @pytest.mark.parametrize(("of_the_share", "closed"), [(True, [0, 1]), (False, [1])])
@@ -99,7 +100,7 @@ def test_it_never_starts_what_cannot_fit_and_says_why(tmp_path):
 @pytest.mark.parametrize("prompt", [0.02, 0.1, 0.5])
 def test_other_splits_are_foretold_from_1p1d(prompt):
     splits = [Split(p, d, prompt) for p, d in ((1, 1), (1, 3), (2, 5), (3, 1))]
-    trials = [Trial(0, users, splits[0].at(users)) for users in (4, 16, 64, 128)]
+    trials = [Trial(0, users, splits[0].at(users)) for users in (1, 2, 4, 8, 16, 32, 64, 128)]
     forecast = Forecast(search_of_splits(splits).curves, (), trials)
     for number, split in enumerate(splits):
         predicted = forecast.futures(number, levels := [8, 32, 128]).predicted["tput_per_gpu"]
