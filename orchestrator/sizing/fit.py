@@ -11,6 +11,10 @@ from infersweep.runners.launch import Parallelism
 
 # What a GPU holds beside weights and cache: for the engine itself, and for talking to others.
 RESERVE, FOR_OTHERS = 0.25 * GIB, 1.5 * GIB
+# What sampling takes for each word of the vocabulary, and each sequence.
+LOGIT_BYTES = 9
+# What is kept for each number of a step that goes to an expert.
+ROUTED_BYTES = 10
 # A refusal leaves this much room for an error in the weights, and in the GPU's memory.
 DOUBT = 0.02
 
@@ -135,8 +139,10 @@ class Fit:
 
     @property
     def _reserve(self) -> float:
-        """With the activations of its largest step."""
+        """With the activations of its largest step, or of sampling for its largest batch."""
         model = self.model.architecture
         inner = model.expert_size * max(1, model.chosen * model.experts) / self.tp
         step = self.use.step_tokens * self.use.float_bytes * (1.5 * inner + 2 * model.hidden)
-        return RESERVE + FOR_OTHERS * (self.sizes.gpus > 1) + step
+        logits = LOGIT_BYTES * self.use.sequences * model.size("vocab_size")
+        routed = ROUTED_BYTES * self.use.step_tokens * model.chosen * model.experts * model.hidden
+        return RESERVE + FOR_OTHERS * (self.sizes.gpus > 1) + max(step, logits) + routed

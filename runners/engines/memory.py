@@ -44,7 +44,7 @@ class MemoryUse:
     float_bytes: int = 2
     weight_bytes: float | None = None
     context: int = 0
-    sequences: int | None = None  # on each rank
+    sequences: int = 0  # for which it keeps room to sample
     offload_bytes: float = 0
     offload_ratio: float = 0
     shares_mlp: bool = False  # Its data-parallel ranks split all but attention.

@@ -109,7 +109,6 @@ def _memory(args: Args) -> MemoryUse:
         cache_share=amount(cache, "free_gpu_memory_fraction") or 0.9,
         step_tokens=number(args, "max-num-tokens", 8192),
         cache_tokens=number(cache, "max_tokens", 0) or None,
-        sequences=number(args, "max-batch-size", 0) or None,
         offload_bytes=number(cache, "host_cache_size", 0) * _gpus(args),
     )
 

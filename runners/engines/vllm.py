@@ -139,7 +139,7 @@ def _memory(args: Args) -> MemoryUse:
         cache_tokens=blocks * number(args, "block-size", 16) or None,
         cache_shards=number(args, "decode-context-parallel-size", number(args, "dcp")),
         context=number(args, "max-model-len", 0),
-        sequences=number(args, "max-num-seqs", 0) or None,
+        sequences=number(args, "max-num-seqs", 1024),
         offload_bytes=2**30 * (amount(args, "kv-offloading-size") or 0),
     )
 

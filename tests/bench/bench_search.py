@@ -160,7 +160,9 @@ def bench_candidates(figure, tmp_path, name):
 @pytest.mark.parametrize("setting", [{}, {"with_a_target": True}, {"told": False}], ids=str)
 @pytest.mark.parametrize("family", [cliffs.sigmoid, cliffs.queueing, cliffs.weka])
 def bench_cliffs(figure, family, setting):
-    tried = (cliffs.tried(family, x, seed, **setting) for x in (True, False) for seed in range(50))
+    tried = (
+        cliffs.tried(family, x, seed, **setting) for x in (True, False) for seed in range(100, 125)
+    )
     shares, points = np.array(list(tried)).T
     figure(f"{family.__name__} {setting}: 95% of the best", 100 * np.mean(shares >= 0.95), "%")
     figure("  the least share", 100 * shares.min(), "%")

@@ -105,7 +105,7 @@ def bench_vllm_cliff(project):
     topology = {"concurrency": [2, 4, 8, 12, 16, 24, 32], "matrix": matrix}
     workloads = {"agents": {**load, "conversations": 36, "max_context": 8000}}
     engines.recipe(sites.Local(project), VLLM, topology, workloads=workloads)
-    plan = json.loads(project.cli("plan", "recipe.yaml", "--json").stdout)
+    plan = json.loads(project.cli("plan", "recipe.yaml", "--json", *project.options).stdout)
     print(*real_cliffs.held_to(plan, grid := project.run()), sep="\n")
     shown = json.loads(project.cli("show", project.latest, grid[6]["id"], "--json").stdout)
     assert shown["bottleneck"]["cause"] == "cache_cliff"

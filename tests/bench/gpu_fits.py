@@ -12,7 +12,7 @@ FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size
 # What each shape changes in that of Qwen3-8B, and whether vLLM compiles it, as it does by default.
 SHAPES = {
     "8B": (QWEN, True),
-    "32B": (QWEN_32B, True),
+    "32B": (QWEN_32B, False),
     "32B in fp8": (QWEN_32B | {"quantization_config": FP8}, False),
     "30B with experts": (
         {
@@ -52,7 +52,8 @@ def sizes(bench, only=SHAPES):
         config.write_text(json.dumps(json.loads(config.read_text()) | keys))
         (job,) = bench.plan(recipe)["jobs"]
         with bench.serving(recipe) as url:
-            log = bench.ask("logs", "--process", "agg-0")
+            (file,) = bench.folder.glob("runs/latest/jobs/*/1/logs/agg-0.log")
+        log = file.read_text()
         if not url:
             yield f"sizes: {name} did not start: {log[-1500:]}"
             continue

@@ -1,6 +1,6 @@
 """Servers whose throughput collapses once their users' prompts outgrow the cache.
 
-The search was tuned on `sigmoid` alone. The other two families are there to judge it.
+The search was tuned on `sigmoid`, with seeds below 100. The other two families are to judge it.
 """
 
 import heapq
@@ -148,10 +148,14 @@ def search_on(servers, told, *targets, spans=((1, TOP),)):
     ).with_telling_traits()
 
 
+@cache
+def _drawn(family, is_sharp, seed):
+    return family(random.Random(f"{family.__name__} {is_sharp} {seed}"), is_sharp)
+
+
 def tried(family, is_sharp, seed, told=True, noise=0.01, with_a_target=False):
     """The share of the best that the search finds, and how many points it measures."""
-    draw = random.Random(f"{family.__name__} {is_sharp} {seed}")
-    servers = family(draw, is_sharp)
+    servers, draw = _drawn(family, is_sharp, seed), random.Random(seed)
     every = [s.at(users) for s in servers for users in set(between(1, TOP, True, 1.04))]
     least = 0
     if with_a_target:

@@ -21,7 +21,7 @@ from infersweep.runners.clients.conversations import Request
 from infersweep.runners.server.gauges import Gauges
 from support import cliffs
 from support.models import QWEN_8B, saved
-from support.project import SHARING_TRACE, needs_corpus, plan
+from support.project import SHARING_TRACE, plan
 from support.traffic import lines
 
 SPEED = Speed(fixed=0.01, each=1e-4, prompt=0.1)
@@ -108,11 +108,12 @@ def test_nothing_is_predicted_of_text_whose_tokens_are_not_known(project):
     assert previewed(project, trace, 60_000, [1])[0] == [None]
 
 
-@pytest.mark.parametrize("family", [cliffs.queueing, pytest.param(cliffs.weka, marks=needs_corpus)])
 @pytest.mark.parametrize("is_sharp", [True, False])
-def test_a_search_finds_the_peak(family, is_sharp):
-    share, points = cliffs.tried(family, is_sharp, seed=0)
-    assert (share >= 0.95, points <= 13) == (True, True)
+def test_a_search_finds_the_peak_in_a_dozen_points(is_sharp):
+    shares, points = zip(
+        *(cliffs.tried(cliffs.queueing, is_sharp, seed) for seed in range(3)), strict=True
+    )
+    assert (min(shares) >= 0.95, sum(points) <= 12 * 3) == (True, True)
 
 
 @pytest.mark.parametrize("load", [{"workload": "agents"}, {"isl": 1024, "osl": 256}])

@@ -76,6 +76,28 @@ def test_it_has_the_figures_that_vllm_gave_on_an_h100(keys, args, weights, token
     assert (fit.weights_gib, fit.kv_tokens) == pytest.approx((weights, tokens), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("keys", "weights", "tokens"),
+    [
+        (config("qwen3", 5120, 25600, 64, 64, 8, 151936), 61.03, 269_680),
+        (
+            MOE
+            | {
+                "hidden_size": 2048,
+                "num_hidden_layers": 48,
+                "num_attention_heads": 32,
+                "moe_intermediate_size": 768,
+            },
+            56.88,
+            751_856,
+        ),
+    ],
+)
+def test_it_has_those_of_larger_models_on_an_h200(keys, weights, tokens):
+    fit = fit_of(keys, gpu="h200")
+    assert (fit.weights_gib, fit.kv_tokens) == pytest.approx((weights, tokens), rel=0.005)
+
+
 @needs_corpus
 @pytest.mark.parametrize(
     ("name", "billions", "gigabytes"),
