@@ -53,8 +53,8 @@ class _Shapes:
     """Each array has an entry for each shape. `scale`, `knee` and `edge` are logarithms.
 
     Throughput is `scale` for each user, give or take its `doubt`, until it levels off at the `knee`
-    with some `bend`. Around the `edge` it loses its `depth` over some `width`, and may go on to
-    `sink`. The share `unreached` of the possible hits is lost at any pace.
+    with some `bend`. Around the `edge` it loses its `depth` over some `width`, and then
+    `is_flat` or rises on, and may `sink`. The share `unreached` of the possible hits is lost at any pace.
     """
 
     scale: Array
@@ -64,6 +64,7 @@ class _Shapes:
     edge: Array
     width: Array
     depth: Array
+    is_flat: Array
     sink: Array
     unreached: Array
 
@@ -72,10 +73,16 @@ class _Shapes:
         return np.asarray((1 + np.tanh((users[:, None] - self.edge) / self.width / 2)) / 2)
 
     def throughput(self, users: Array) -> Array:
-        at = users[:, None]
-        rising = at - np.logaddexp(0, self.bend * (at - self.knee)) / self.bend
+        def rising(at: Array) -> Array:
+            return np.asarray(at - np.logaddexp(0, self.bend * (at - self.knee)) / self.bend)
+
+        holding, past = rising(at := users[:, None]), self.past(users)
+        # What is left is a share of the curve, or else the rate at which it can read all prompts.
+        left = np.log1p(-self.depth) + np.where(
+            self.is_flat, np.minimum(0, rising(self.edge) - holding), 0
+        )
         sunk = self.sink * np.maximum(0, at - self.edge)
-        return np.asarray(self.scale + rising + np.log1p(-self.depth * self.past(users)) - sunk)
+        return np.asarray(self.scale + holding + np.log1p(past * np.expm1(left)) - sunk)
 
     def pick(self, index: object) -> "_Shapes":
         return _Shapes(*(column[index] for column in vars(self).values()))
@@ -152,7 +159,8 @@ class Peaks:
             bend=np.exp(between(-0.5, 1.2)),
             edge=edges,
             width=np.exp(between(math.log(0.01), math.log(0.5))),
-            depth=between(0.3, 0.92),
+            depth=between(0.05, 0.92),
+            is_flat=some(0.5),
             sink=some(0.3) * between(0, 1),
             unreached=some(0.2) * between(0, 0.9),
         )

@@ -26,7 +26,7 @@ from infersweep.orchestrator.search.standing import Contender, Standing
 WORTH, WORTH_WITH_NO_ANSWER = 0.075, 0.005
 # A peak may be narrow, and so unlikely to be at any one pace, but far above the leader. There, a
 # pace is worth measuring if it is expected to add this share of the leader's throughput.
-WORTH_AT_A_PEAK = 0.008
+WORTH_AT_A_PEAK = 0.006
 # A leader that may be past a peak is compared with so many times fewer users.
 LIGHTER = 3
 

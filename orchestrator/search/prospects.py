@@ -1,5 +1,6 @@
 """For each pace not yet tried: its chance to change the answer, and by how much it would."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -142,17 +143,28 @@ class Prospects:
         ceiling = self._standing.ceilings[curve]
         if ceiling.broke:
             return futures.meets & self._holds(curve, levels, ceiling.level)
-        if ceiling.queued or (self.has_a_peak(curve) and ceiling.reason and ceiling.level):
+        if self._is_past_the_cliff(curve, ceiling.level):  # The forecast has not seen that miss.
+            return futures.meets & self._holds(curve, levels, ceiling.level, within=2)
+        if ceiling.queued:
             holds = self._holds(curve, levels, ceiling.level)
             return np.where(np.arange(DRAWS + 1) % 4, holds, futures.meets)
         return futures.meets
 
-    def _holds(self, curve: int, levels: Sequence[float], high: float) -> NDArray[np.bool_]:
+    def _is_past_the_cliff(self, curve: int, level: float) -> bool:
+        own = self._search.curves[curve]
+        models = self._models(own.question, own.kind)
+        if not (models.peaks and 0 < level < math.inf):
+            return False
+        return models.peaks.is_past(Trial(models.numbers.index(curve), level))
+
+    def _holds(
+        self, curve: int, levels: Sequence[float], high: float, within: float = 8
+    ) -> NDArray[np.bool_]:
         """Whether each level is below an edge, drawn between the last pass and `high`."""
         passed = (level for level in self._standing.tried[curve] if 0 < level < high)
         own = self._search.curves[curve]
         # A first trial is chosen to beat the leader, so its server is unlikely to be far weaker.
-        likely = high / 8 if self._standing.contenders[own.question] else 0
+        likely = high / within if self._standing.contenders[own.question] else 0
         low = max(passed, default=max(likely, own.rungs[0] / 2))
         edges = low * (high / low) ** np.random.default_rng(SEED).random(DRAWS + 1)
         return np.asarray(np.less_equal.outer(levels, edges))

@@ -1,6 +1,6 @@
 """Servers whose throughput collapses once their users' prompts outgrow the cache.
 
-The search was tuned on `sigmoid`, with seeds below 100. The other two families are to judge it.
+The search was tuned on `sigmoid` and `weka`, with seeds below 200. `queueing` only judges it.
 """
 
 import heapq
