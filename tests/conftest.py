@@ -40,8 +40,9 @@ def nvml(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _no_hub(request, monkeypatch):
-    """The models of the quick tests are made up, so no hub is asked for their revisions."""
-    if request.path.relative_to(ROOT).parts[1] in ("unit", "sweeps"):
+    """The models of the quick tests are made up, so no hub is asked about them."""
+    is_quick = request.path.relative_to(ROOT).parts[1] in ("unit", "sweeps")
+    if is_quick or request.path.name == "test_docker.py":
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 

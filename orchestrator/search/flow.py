@@ -23,6 +23,8 @@ from infersweep.orchestrator.sizing.speed import PREFILL_SHARES
 BATCHES = np.geomspace(0.02, 16384, 160)
 # A prefill worker that has shown no limit is taken to manage so many times what it was asked for.
 HEADROOM = 3
+# A cache may be so many times as large as was guessed.
+ROOMIER = 1.5
 # Decode workers are full if this share of their requests is waiting.
 QUEUED = 0.2
 
@@ -75,12 +77,15 @@ class Flow:
         # For each curve that is one of several splits, the number of the first of those.
         self.splits = {number: members[0] for members in families(curves) for number in members}
         seen, self._full = defaultdict(list), dict[object, float]()
+        self._busiest = defaultdict[object, float](float)
         for trial in trials:
             curve, metrics = curves[trial.curve], trial.metrics
-            if not (trial.curve in self.splits and (users := answered(curve, metrics))):
+            users, worker = answered(curve, metrics) or 0, curve.writing.worker
+            self._busiest[worker] = max(self._busiest[worker], users / curve.writing.workers)
+            if not (trial.curve in self.splits and users):
                 continue
             if (queue := metrics.get(DECODE_QUEUE, 0)) >= QUEUED * (users + queue):
-                self._full[curve.writing.worker] = users / curve.writing.workers
+                self._full[worker] = users / curve.writing.workers
             rate = users * metrics[INTERACTIVITY] / curve.work.osl / curve.reading.workers
             holds = max(trial.level - users - queue, 0.01 * users) / curve.reading.workers
             seen[curve.reading.worker].append((holds, rate))
@@ -113,9 +118,13 @@ class Flow:
         return np.minimum(np.interp(levels, sent, users), most)
 
     def _most(self, curve: Curve) -> float:
+        """The users for whom it has room. A capacity that a trial has exceeded is not believed."""
         crew = curve.writing
         tokens = capacity_of(crew, self._curves, self._trials)
         fit = tokens / crew.user_tokens if tokens and crew.user_tokens else math.inf
+        fit *= ROOMIER if tokens == crew.kv_tokens else 1
+        if self._busiest[crew.worker] > fit:
+            fit = math.inf
         return crew.workers * max(1, self._full.get(crew.worker, fit))
 
     def _prefill(self, crew: Crew) -> _Prefill | None:

@@ -54,7 +54,7 @@ class _Shapes:
 
     Throughput is `scale` for each user, give or take its `doubt`, until it levels off at the `knee`
     with some `bend`. Around the `edge` it loses its `depth` over some `width`, and then
-    `is_flat` or rises on, and may `sink`. The share `unreached` of the possible hits is lost at any pace.
+    `is_flat` or rises on, and may `sink`. The share `unreached` of the possible hits is never had.
     """
 
     scale: Array

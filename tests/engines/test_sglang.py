@@ -38,6 +38,7 @@ def test_prefill_and_decode_behind_its_router(project, site):
     engines.recipe(site, SGLANG, {"shape": "1p1d", "decode": decode}, args, router="sglang")
     (row,) = project.run()
     assert "accepted by sglang 1.0.1, sglang-router 0.3.2" in project.output.stderr
+    assert row["metrics"]["kv_cache_tokens"] == row["metrics"]["prefill_kv_cache_tokens"] == 8192
     assert notes_of(row) == ["the decode workers report no KV transfers, so those were not checked"]
     assert engines.tools(project)["router"] == "sglang-router 0.3.2"
     site.assert_nothing_left()

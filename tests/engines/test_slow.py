@@ -36,6 +36,7 @@ def test_a_small_cache_and_too_few_sequences_are_told_apart_and_a_trace_loads(pr
     assert cramped["bottleneck"]["cause"] == "kv_cache"
     assert "preempted a request" in cramped["bottleneck"]["sentence"]
     assert max(filter(None, cramped["timeline"]["workers"]["agg-0"]["kv_usage"])) > 0.7
+    assert 1024 <= cramped["metrics"]["kv_cache_tokens"] <= 9 * 128
     assert narrow["bottleneck"]["cause"] == "prefill_queue"
     assert "No more than 2 ever ran at once" in narrow["bottleneck"]["sentence"]
 

@@ -124,3 +124,10 @@ def test_it_measures_1p1d_first_and_picks_among_the_splits(prompt, limit):
     assert course.starts[0].curve == 0
     assert len(course.starts) <= 5
     assert course.winners[0].metrics["tput_per_gpu"] >= 0.975 * true_best(splits, search)
+
+
+def test_a_guess_at_the_cache_that_is_far_too_small_does_not_hold_it_back():
+    crew = Crew(kv_tokens=4000, user_tokens=1000, speed=Speed(0.01, 0.0004, prompt=0))
+    search = with_crews(search_of([Model()], "median_intvty>20"), crew)
+    (winner,) = searched([Model()], search).winners
+    assert winner.metrics["tput_per_gpu"] >= 0.98 * true_best([Model()], search)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.search import Crew, Speed
@@ -48,7 +48,7 @@ class Sizer:
         self, model: str, revision: str | None, precision: str | None, asks: bool
     ) -> Checkpoint | None:
         if precision:
-            found = self.checkpoint(model, revision, None, asks)
+            found = self.checkpoint(model, revision, None, asks=asks)
             return found and found.labelled(precision)
         return checkpoint_of(model, self.cluster, revision, BRIEFLY * asks)
 
@@ -111,16 +111,12 @@ class Sized:
         engine = ENGINES[recipe.engine or "command"]
         if engine.simulated or "flags" in self.situation.topology.missing:
             return None
-        gpu, use = (
-            gpu_of(recipe.labels.get("hardware") or cluster.hardware, cluster),
-            engine.memory(worker.args),
-        )
-        revision = str(worker.args.get("revision") or "") or None
-        model = self.sizer.checkpoint(recipe.model.id, revision, None, bool(gpu))
+        gpu = gpu_of(recipe.labels.get("hardware") or cluster.hardware, cluster)
+        use, revision = engine.memory(worker.args), str(worker.args.get("revision") or "") or None
+        find = partial(self.sizer.checkpoint, recipe.model.id, revision, asks=bool(gpu))
+        model = find(None)
         if model and (model.quantization or not use.weight_bytes):  # Else the engine quantizes it.
-            model = self.sizer.checkpoint(
-                recipe.model.id, revision, recipe.model.precision, bool(gpu)
-            )
+            model = find(recipe.model.precision)
         context = self.situation.demand.least_for(worker.role)
         return Fit(model, gpu, worker.parallelism, use, context) if model else None
 
@@ -136,24 +132,18 @@ class Sized:
         if not (fit := self.fits.get(worker.role)):
             return crew
         if isinstance(load, FixedLoad):
-            return with_guesses(crew, fit, (load.prompt_length, load.osl))
-        return with_guesses(crew, fit, (self.reuse.isl, self.reuse.osl) if self.reuse else None)
+            isl = load.isl if self.keeps_prefixes else load.prompt_length
+            return with_guesses(crew, fit, (isl, load.osl))
+        lengths = (self.reuse.isl, self.reuse.osl) if self.reuse else None
+        return replace(with_guesses(crew, fit, lengths), user_tokens=None)  # Its users may think.
 
     def _kind(self, worker: Worker) -> str:
         """Its settings as they were typed, in which `${tp}` is the same for every size."""
         situation, recipe = self.situation, self.situation.recipe
         stack = situation.worker_layers(worker.role)
-        args = layers.merged(layer.args for layer in stack)
-        flags = {
-            flag: bool(value) if flag in SHARE_FLAGS else value for flag, value in args.items()
-        }
-        typed = repr(
-            (
-                sorted(flags.items()),
-                sorted(layers.merged(x.env for x in stack).items()),
-                recipe.command,
-            )
-        )
+        args, env = layers.merged(x.args for x in stack), layers.merged(x.env for x in stack)
+        args |= dict.fromkeys(args.keys() & SHARE_FLAGS)
+        typed = repr((sorted(args.items()), sorted(env.items()), recipe.command))
         users = situation.concurrency if "concurrency" in typed else None
         around = recipe.model.id, recipe.engine, recipe.image, recipe.setup, recipe.labels
         return digest(typed, users, situation.context, around, worker.parallelism.ep > 1)
