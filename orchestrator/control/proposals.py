@@ -20,7 +20,12 @@ from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import outline_sweep
 from infersweep.orchestrator.recipe.cluster import Cluster, LocalCluster, load_cluster
 from infersweep.orchestrator.runs.logs import count
-from infersweep.orchestrator.sizing.candidates import Need, can_serve, candidates, sizes_within
+from infersweep.orchestrator.sizing.candidates import (
+    Requirements,
+    can_serve,
+    candidates,
+    sizes_within,
+)
 from infersweep.orchestrator.sizing.fit import Fit
 from infersweep.orchestrator.sizing.hardware import GPU_TYPES
 from infersweep.orchestrator.sizing.weights import Checkpoint
@@ -72,7 +77,7 @@ def init(
     draft = _within_its_context(head, source, found)
     demand, reuse = draft.demand, draft.sized.reuse
     lengths = (reuse.isl, reuse.osl) if reuse else (demand.isl or 1, demand.osl or 1)
-    need = Need(
+    need = Requirements(
         *(budget, profile.gpus_per_node or budget, *lengths),
         reuse=reuse.possible if reuse else 0,
         targets=arguments.targets(limits),
@@ -83,7 +88,7 @@ def init(
         use = ENGINES[engine].memory({"enable-dp-attention": sizes.dp > 1})
         return Fit(found, gpu, sizes, use, demand.context or 0)
 
-    def fitting(need: Need) -> list[Fit]:
+    def fitting(need: Requirements) -> list[Fit]:
         return list(
             filter(can_serve, map(fit, sizes_within(need, bool(found.architecture.experts))))
         )

@@ -31,7 +31,7 @@ _UNEVEN_SPLITS = ((2, 3), (3, 2), (2, 5), (5, 2))
 
 
 @dataclass(frozen=True)
-class Need:
+class Requirements:
     """Requests have `isl` and `osl` tokens, and the share `reuse` of a prompt may be cached.
 
     An engine that `keeps_experts_whole` is usually run with ep beside its tp.
@@ -58,7 +58,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Layout:
     """Aggregated workers, or else decode workers behind `prefill` in each of the `splits`.
 
     No target can be met with more than so many `users`.
@@ -75,7 +75,7 @@ class _Option:
     """A worker that fits."""
 
     fit: Fit
-    need: Need
+    need: Requirements
 
     @property
     def gpus(self) -> int:
@@ -113,7 +113,7 @@ class _Option:
         return slowness * self.speed.prompt * self.fit.sizes.dp <= self.need.limit("_ttft")
 
 
-def sizes_within(need: Need, has_experts: bool) -> Iterator[Parallelism]:
+def sizes_within(need: Requirements, has_experts: bool) -> Iterator[Parallelism]:
     """Tensor parallelism, and for a model with experts those spread behind it or behind dp."""
     for gpus in (2**n for n in range(need.gpus.bit_length())):
         if gpus % math.ceil(gpus / need.gpus_per_node):
@@ -138,7 +138,7 @@ def can_serve(fit: Fit) -> bool:
     return fit.kv_tokens >= sizes.dp * fit.context
 
 
-def candidates(fits: Sequence[Fit], need: Need) -> list[Candidate]:
+def candidates(fits: Sequence[Fit], need: Requirements) -> list[Layout]:
     """Of workers that can serve, the smallest first. With no hope of the targets, the quickest."""
     options, stall = [_Option(fit, need) for fit in fits], 1 / need.osl
 
@@ -148,7 +148,7 @@ def candidates(fits: Sequence[Fit], need: Need) -> list[Candidate]:
     shares = _shares(options, aggregated)
     kept = [option for option, share in zip(options, shares, strict=True) if share >= CLOSE]
     found = [
-        Candidate(option.fit.sizes, _range_for(option, stall))
+        Layout(option.fit.sizes, _range_for(option, stall))
         for option in kept or [min(options, key=lambda option: option.speed.step(1))]
     ]
     return found + list(
@@ -179,7 +179,7 @@ def _for_prefill(options: Sequence[_Option]) -> _Option:
     return min(options, key=rank)
 
 
-def _disaggregated(options: Sequence[_Option], prefill: _Option) -> Iterator[Candidate]:
+def _disaggregated(options: Sequence[_Option], prefill: _Option) -> Iterator[Layout]:
     """A search cannot foresee one split from another under a trace, so that gets fewer."""
     need, reads = prefill.need, max(PREFILL_SHARES) / prefill.speed.prompt
     forms = {
@@ -212,7 +212,7 @@ def _disaggregated(options: Sequence[_Option], prefill: _Option) -> Iterator[Can
             dict.fromkeys([(1, 1), *([between[len(between) // 2]] if need.reuse else between)])
         )
         users = _range_for(decode, 0, max(workers for _, workers in chosen))
-        yield Candidate(decode.fit.sizes, users, prefill.fit.sizes, chosen)
+        yield Layout(decode.fit.sizes, users, prefill.fit.sizes, chosen)
 
 
 def _range_for(option: _Option, stall: float, workers: int = 1) -> int:

@@ -226,9 +226,8 @@ class _Play:
 
     def _admit(self, turn: _Turn) -> None:
         request, cached = self._request(turn), list(self._cache.cached(turn.runs))
-        if (
-            turn.number >= self._measured.start
-        ):  # An engine also counts those that hold the load up.
+        # An engine's count of a whole load also has the conversations that hold that up.
+        if turn.number in self._measured or self._reuse.measured:
             self._read += request.read
             is_endless = math.isinf(self._tokens)
             self._depths += ((is_endless and self._cache.depth(x), n) for x, n in cached if n)

@@ -6,7 +6,7 @@ from typing import Any
 
 from infersweep.orchestrator.planning.recipe_text import as_yaml
 from infersweep.orchestrator.runs.logs import one_line
-from infersweep.orchestrator.sizing.candidates import Candidate
+from infersweep.orchestrator.sizing.candidates import Layout
 from infersweep.runners.launch import Parallelism
 
 # For each engine: the router that comes from its own project, and how its prefix cache is put off.
@@ -24,7 +24,7 @@ _WHY = {
 _WHY_APART = "Prefill apart: no answer waits for others' prompts. The search picks the split."
 
 
-def proposal(head: Mapping[str, Any], found: Sequence[Candidate], remarks: Sequence[str]) -> str:
+def proposal(head: Mapping[str, Any], found: Sequence[Layout], remarks: Sequence[str]) -> str:
     """`head` has the keys of the recipe that do not follow from the candidates."""
     apart = [each for each in found if each.prefill]
     keys = {**head, **({"router": ROUTERS[head["engine"]]} if apart else {}), "search": "best"}
@@ -34,7 +34,7 @@ def proposal(head: Mapping[str, Any], found: Sequence[Candidate], remarks: Seque
     return f"{comments}{as_yaml(keys)}topologies:\n" + "".join(f"  {line}\n" for line in lines)
 
 
-def _aggregated(found: Sequence[Candidate]) -> Iterator[str]:
+def _aggregated(found: Sequence[Layout]) -> Iterator[str]:
     for (key, has_ep), why in _WHY.items():
         if own := [each for each in found if _form(each.sizes) == (key, has_ep)]:
             sizes, users = [each.sizes.gpus for each in own], max(each.users for each in own)
@@ -43,7 +43,7 @@ def _aggregated(found: Sequence[Candidate]) -> Iterator[str]:
             yield f"- {{shape: agg, {size}{', ep: true' * has_ep}, concurrency: 1..{users}}}"
 
 
-def _disaggregated(found: Candidate) -> str:
+def _disaggregated(found: Layout) -> str:
     assert found.prefill
     shapes = list(itertools.starmap("{}p{}d".format, found.splits))
     shape = f"matrix: {{shape: [{', '.join(shapes)}]}}" if shapes[1:] else f"shape: {shapes[0]}"
