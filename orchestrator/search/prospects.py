@@ -144,7 +144,8 @@ class Prospects:
         if ceiling.broke:
             return futures.meets & self._holds(curve, levels, ceiling.level)
         if self._is_past_the_cliff(curve, ceiling.level):  # The forecast has not seen that miss.
-            return futures.meets & self._holds(curve, levels, ceiling.level, within=2)
+            holds = self._holds(curve, levels, ceiling.level, within=2)
+            return np.where(np.arange(DRAWS + 1) % 2, holds, futures.meets)
         if ceiling.queued:
             holds = self._holds(curve, levels, ceiling.level)
             return np.where(np.arange(DRAWS + 1) % 4, holds, futures.meets)

@@ -161,7 +161,7 @@ def bench_candidates(figure, tmp_path, name):
 @pytest.mark.parametrize("family", [cliffs.sigmoid, cliffs.queueing, cliffs.weka])
 def bench_cliffs(figure, family, setting):
     tried = (
-        cliffs.tried(family, x, seed, **setting) for x in (True, False) for seed in range(200, 225)
+        cliffs.tried(family, x, seed, **setting) for x in (True, False) for seed in range(300, 325)
     )
     shares, points = np.array(list(tried)).T
     figure(f"{family.__name__} {setting}: 95% of the best", 100 * np.mean(shares >= 0.95), "%")

@@ -1,6 +1,6 @@
 """Servers whose throughput collapses once their users' prompts outgrow the cache.
 
-The search was tuned on `sigmoid` and `weka`, with seeds below 200. `queueing` only judges it.
+The search was tuned on seeds below 300, and on `queueing` only for how it meets a target.
 """
 
 import heapq
