@@ -41,7 +41,7 @@ class Architecture:
     def size(self, *names: str) -> int:
         """The first of these fields that is a number, or 0."""
         values = map(self.config.get, names)
-        return next((value for value in values if type(value) is int and value > 0), 0)
+        return next((int(x) for x in values if type(x) in (int, float) and x and 1 <= x < 2**53), 0)
 
     @property
     def hidden(self) -> int:
