@@ -148,16 +148,16 @@ def _within_its_context(head: dict[str, Any], cluster: Any, model: Checkpoint) -
     """A draft of the load. A trace that is longer than the model's context is cut to that."""
     recipe = {**head, "topologies": [{"shape": "agg", "concurrency": 1}]}
     (draft,) = outline_sweep(SweepOptions([recipe], cluster)).drafts
-    needed, longest = draft.demand.context or 0, model.architecture.longest_context
+    workload, longest = head["workloads"]["load"], model.architecture.longest_context
+    is_cut = "max_context" in workload
+    needed = (draft.demand.least_context if is_cut else draft.demand.context) or 0
     if not longest or needed <= longest:
         return draft
-    if (workload := head["workloads"]["load"])["type"] == "fixed":
-        message = (
-            f"a request and its template take {needed:,} tokens, and the model has {longest:,}"
-        )
-        raise refuse(Where("--isl"), f"{message}; shorten it")
-    workload["max_context"] = longest
-    return _within_its_context(head, cluster, model)
+    if "trace" in workload and not is_cut:
+        workload["max_context"] = longest
+        return _within_its_context(head, cluster, model)
+    message = f"a request takes up to {needed:,} tokens, and the model has {longest:,}; shorten it"
+    raise refuse(Where("--trace" if is_cut else "--isl"), message)
 
 
 def _remarks(fits: Sequence[Fit], gpus: int, cluster: Cluster, image: str | None) -> Iterator[str]:

@@ -67,6 +67,8 @@ def test_a_trace_keeps_the_cache_on_and_is_cut_to_the_models_context(project):
     keys = QWEN_8B | {"max_position_embeddings": 3000}
     (job,) = plan_of(project.folder, keys, gpus=1, trace=trace).jobs
     assert (job.server.caches, job.server.processes[0].flags()["--max-model-len"]) == (True, "3000")
+    with pytest.raises(infersweep.InputError, match="--trace: a request takes up to 2,819 tokens"):
+        plan_of(project.folder, keys | {"max_position_embeddings": 2000}, gpus=1, trace=trace)
 
 
 @pytest.mark.parametrize(
