@@ -127,7 +127,7 @@ def bench_mocker_splits(project, site, smol, figure, isl, osl):
         "extends": "mocker-disagg",
         "args": {"speedup-ratio": 0.2},
         "workloads": {"agent": None, "short": load},
-        "topologies": [{"shape": x, "concurrency": "2..64"} for x in ("1p1d", "1p3d", "2p5d")],
+        "topologies": [{"shape": x, "concurrency": "2..128"} for x in ("1p1d", "1p3d", "2p5d")],
         "placement": "packed",
         "eval": None,
     }
