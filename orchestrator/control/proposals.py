@@ -110,13 +110,13 @@ def _model_name(typed: str, cluster: Cluster) -> str:
 
 def _budget(gpus: int | None, cluster: Cluster) -> int:
     """No more than a job can have."""
-    nodes, most = min(filter(None, (cluster.nodes, cluster.max_nodes)), default=0), 0
+    most = 0
     if isinstance(cluster, LocalCluster):
         with swallowing(BackendError, doing="counting this machine's GPUs"):
             most = len(cluster.devices())
         gpus = most if gpus is None else gpus
     elif cluster.gpus_per_node:
-        most = nodes * cluster.gpus_per_node
+        most = (cluster.most_nodes or 0) * cluster.gpus_per_node
     if not gpus or gpus < 0:
         raise refuse(Where("--gpus"), "give the most GPUs that one server may have, such as 8")
     return min(gpus, most or MOST_GPUS)

@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from infersweep.backends.images import is_mutable
 from infersweep.backends.slurm.profile import given
@@ -88,9 +90,28 @@ def parallelism(subject: Subject) -> Found:
 
 def does_not_fit(subject: Subject) -> Found:
     cluster, nodes, label = subject.cluster, subject.launch.nodes, subject.situation.topology.label
-    most = min(filter(None, (cluster.nodes, cluster.max_nodes)), default=None)
+    most = cluster.most_nodes
     if most and nodes > most and cluster.backend != "local":
         yield (subject.topology, f"{label} needs {nodes} nodes, and the cluster allows {most}")
+
+
+def unfit(subjects: Sequence[Subject]) -> Iterator[tuple[Subject, str]]:
+    """A search leaves such servers out, with their twins, as long as it has another."""
+    recipes = defaultdict(list)
+    for subject in subjects:
+        recipes[subject.file.family].append((subject, _obstacle(subject)))
+    for own in recipes.values():
+        loads = [(each, why) for each, why in own if each.situation.kind == "benchmark"]
+        goes_on = own[0][0].recipe.search and not all(why for _, why in loads)
+        left_out = {each.drafts[0].label for each, why in loads if why and goes_on}
+        yield from (
+            (each, why) for each, why in own if why and each.drafts[0].label not in left_out
+        )
+
+
+def _obstacle(subject: Subject) -> str:
+    loads = {draft.demand.name: draft for draft in subject.drafts}.values()
+    return next(filter(None, (draft.sized.obstacle for draft in loads)), "")
 
 
 def mutable_image(subject: Subject) -> Found:

@@ -16,7 +16,7 @@ from infersweep.orchestrator.inputs.errors import (
     refuse,
     suggest,
 )
-from infersweep.orchestrator.lint import fits, secrets
+from infersweep.orchestrator.lint import launches, secrets
 from infersweep.orchestrator.lint.rules import CHECK_RULES, RULES, Rule, Severity
 from infersweep.orchestrator.lint.subject import Subject
 from infersweep.orchestrator.planning.drafts import Draft, make_drafts
@@ -96,7 +96,7 @@ def _raised(
     for subject in {id(subject.file): subject for subject in subjects}.values():
         for where, message in secrets.plain_secret(subject):
             yield subject.file, RULES["plain-secret"], where, message
-    for subject, message in fits.unfit(subjects):
+    for subject, message in launches.unfit(subjects):
         yield subject.file, RULES[sizer.RULE], subject.topology, message
     for file in files:
         for note in (*file.notes, *cluster.notes):

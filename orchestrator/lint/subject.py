@@ -58,11 +58,10 @@ class Subject:
     def topology(self) -> Where:
         return self.file.where("topologies", self.drafts[0].index)
 
-    @cached_property
+    @property
     def workers(self) -> list[Worker]:
         """One of each role."""
-        deployment = self.launch.deployment
-        return [worker for worker in deployment.workers if not worker.index] if deployment else []
+        return self.launch.workers
 
     def has_load(self, type: str) -> bool:
         return any(demand.load.type == type for demand in self.demands)

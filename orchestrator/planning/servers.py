@@ -44,6 +44,12 @@ class Launch:
     def router(self) -> str:
         return self.deployment.routing.type if self.deployment else "none"
 
+    @cached_property
+    def workers(self) -> list[Worker]:
+        """One of each role, with that which reads prompts first."""
+        every = self.deployment.workers if self.deployment else ()
+        return [worker for worker in every if not worker.index]
+
     @property
     def nodes(self) -> int:
         workers = self.deployment.workers if self.deployment else ()

@@ -75,6 +75,11 @@ class CommonKeys(Section, frozen=True):
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None
 
+    @property
+    def most_nodes(self) -> int | None:
+        """Those that one job can have, if the profile limits them."""
+        return min(filter(None, (self.nodes, self.max_nodes)), default=None)
+
 
 def _cache_folder(value: Any) -> Any:
     return NO_CACHE if str(value).lower() == NO_CACHE else str(path(value))

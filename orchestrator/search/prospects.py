@@ -61,7 +61,7 @@ class Prospects:
 
     def of(self, curve: int, levels: Sequence[float]) -> list[Prospect]:
         own = self._search.curves[curve]
-        forecasts = self._models(own.question, own.kind).forecasts
+        forecasts = self._models_of(curve).forecasts
         *hinted, alone = self._futures(curve, levels)
         chance, gain = self._weigh(curve, levels, alone)
         for futures in hinted:
@@ -92,12 +92,14 @@ class Prospects:
         return _Models(numbers, [Forecast(curves, targets, trials, x) for x in given], peaks)
 
     def has_a_peak(self, curve: int) -> bool:
+        return bool(self._models_of(curve).peaks)
+
+    def _models_of(self, curve: int) -> _Models:
         own = self._search.curves[curve]
-        return bool(self._models(own.question, own.kind).peaks)
+        return self._models(own.question, own.kind)
 
     def _futures(self, curve: int, levels: Sequence[float]) -> list[Futures]:
-        own = self._search.curves[curve]
-        models = self._models(own.question, own.kind)
+        models = self._models_of(curve)
         number = models.numbers.index(curve)
         found = [each.futures(number, levels) for each in models.forecasts]
         if not models.peaks:
@@ -152,8 +154,7 @@ class Prospects:
         return futures.meets
 
     def _is_past_the_cliff(self, curve: int, level: float) -> bool:
-        own = self._search.curves[curve]
-        models = self._models(own.question, own.kind)
+        models = self._models_of(curve)
         if not (models.peaks and 0 < level < math.inf):
             return False
         return models.peaks.is_past(Trial(models.numbers.index(curve), level))

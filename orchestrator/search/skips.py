@@ -89,20 +89,15 @@ def _spent(
     A trace's throughput also stays flat while its own pauses bound it, but its answers stay quick.
     """
     metrics = medians[level]
+    reached, seconds = metrics.get(THROUGHPUT, math.inf), metrics.get("mean_e2el", math.inf)
     for lower in sorted(each for each in medians if each < level):
-        has_fallen = metrics.get(THROUGHPUT, math.inf) < COLLAPSED * medians[lower].get(
-            THROUGHPUT, 0
-        )
+        has_fallen = reached < COLLAPSED * medians[lower].get(THROUGHPUT, 0)
         if has_fallen and (lost_hits(metrics) or 0) > (lost_hits(medians[lower]) or 0) + LOST:
             yield lower, "past the cache cliff"
-    for lower in (
-        each for half in _flat_from(level, medians) for each in _flat_from(half, medians)
-    ):
-        is_slower = metrics.get("mean_e2el", math.inf) >= SLOWER * medians[lower].get(
-            "mean_e2el", 0
-        )
-        if is_slower or not has_pauses:
-            yield lower, "saturated"
+    for half in _flat_from(level, medians):
+        for lower in _flat_from(half, medians):
+            if not has_pauses or seconds >= SLOWER * medians[lower].get("mean_e2el", 0):
+                yield lower, "saturated"
 
 
 def _flat_from(level: float, medians: Mapping[float, Metrics]) -> list[float]:

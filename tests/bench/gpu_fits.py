@@ -43,9 +43,8 @@ def _figure(pattern, log):
     return float(re.search(pattern, log)[1].replace(",", ""))
 
 
-def sizes(bench, only=SHAPES):
-    for name in only:
-        keys, compiles = SHAPES[name]
+def sizes(bench):
+    for name, (keys, compiles) in SHAPES.items():
         args = {**DUMMY, "enable-prefix-caching": False, "enforce-eager": not compiles}
         recipe = bench.recipe("8b", 1, 1024, 128, ["staggered"], engine="vllm", args=args)
         config = bench.folder / "8b/config.json"

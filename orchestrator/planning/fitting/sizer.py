@@ -64,7 +64,7 @@ class Sized:
     @cached_property
     def fits(self) -> Mapping[Role, Fit]:
         """Empty where no model is loaded, or its config is out of reach."""
-        found = ((worker.role, self._fit(worker)) for worker in self._workers)
+        found = ((worker.role, self._fit(worker)) for worker in self.launch.workers)
         return {role: fit for role, fit in found if fit}
 
     @property
@@ -78,7 +78,7 @@ class Sized:
 
     @cached_property
     def crews(self) -> dict[str, Crew]:
-        return {worker.role: self._crew(worker) for worker in self._workers}
+        return {worker.role: self._crew(worker) for worker in self.launch.workers}
 
     @property
     def reuse(self) -> Reuse | None:
@@ -98,13 +98,7 @@ class Sized:
     def keeps_prefixes(self) -> bool:
         """Whether it may, as far as its flags show."""
         is_on = ENGINES[self.situation.recipe.engine or "command"].caches_prefixes
-        return not (is_on and self._workers) or is_on(self._workers[0].args)
-
-    @property
-    def _workers(self) -> list[Worker]:
-        """One of each role, with that which reads prompts first."""
-        deployment = self.launch.deployment
-        return [worker for worker in deployment.workers if not worker.index] if deployment else []
+        return not (is_on and self.launch.workers) or is_on(self.launch.workers[0].args)
 
     def _fit(self, worker: Worker) -> Fit | None:
         recipe, cluster = self.situation.recipe, self.sizer.cluster
