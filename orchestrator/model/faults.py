@@ -40,6 +40,12 @@ class Fault(StrEnum):
     HOPELESS = "hopeless"
 
 
+# A server's flags can bring these on.
+OF_THE_FLAGS = (
+    *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.BAD_ARGUMENT, Fault.KERNEL_FAULT, Fault.CRASHED),
+    *(Fault.HUNG, Fault.KV_TRANSFER, Fault.CONTEXT_EXCEEDED, Fault.REQUEST_ERRORS),
+    *(Fault.LENGTH_MISMATCH, Fault.WARM_CACHE, Fault.THINKING_MISMATCH, Fault.SMALL_SHM),
+)
 _FAULT_OF_CAUSE = {
     Cause.TIME_LIMIT: Fault.TIME_LIMIT,
     Cause.NODE_FAILURE: Fault.BAD_NODE,

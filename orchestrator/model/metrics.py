@@ -3,7 +3,7 @@
 Names and units are InferenceX's. Token counts are the server's, so they include the chat template.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -160,3 +160,15 @@ def figure_text(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+# From this share of its prompts that a load repeats, a cache that gives way matters.
+MUCH_REUSE = 0.2
+# Past the cache cliff, at least this share of the possible hits is lost.
+LOST = 0.3
+
+
+def lost_hits(metrics: Mapping[str, float]) -> float | None:
+    """The share of the possible ones. None if that is not known, or few are possible."""
+    possible, rate = metrics.get(POSSIBLE_HIT_RATE, 0), metrics.get(HIT_RATE)
+    return None if rate is None or possible < MUCH_REUSE else max(0, 1 - rate / possible)

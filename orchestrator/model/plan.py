@@ -263,7 +263,7 @@ class Job:
     One with a `hold` has no points, and keeps its server up for that many seconds.
     `launch` is the part that its server has in the ids of its points. With `profiling` it has one
     point, of which it records traces and keeps no figures. It has a `hardware` of its own where
-    the profile's would be wrong.
+    the profile's would be wrong. It `is_variant` if a tuning has made it.
     """
 
     id: str
@@ -290,6 +290,7 @@ class Job:
     launch: str = ""
     profiling: Profiling | None = None
     hardware: str | None = None
+    is_variant: bool = False
 
     @property
     def nodes(self) -> int:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from infersweep.orchestrator.model.cliff import MUCH_REUSE
+from infersweep.orchestrator.model.metrics import MUCH_REUSE
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.model.tuning import Knob, Variant
 from infersweep.runners.pace import Pace
 
 BEST, FRONTIER = "best", "frontier"
@@ -111,7 +112,8 @@ class Curve:
     Curves with one `question` compete. `rungs` are the paces that the recipe lists, and `spans`
     the ranges in which the same server may be measured between them. `traits` are the settings
     in which servers may differ beside their size. `crews` are by role, and an `obstacle` says why
-    the server cannot start.
+    the server cannot start. A listed server may have `knobs` to tune, and one that has been made
+    with them is a `variant`.
     """
 
     job: str
@@ -126,6 +128,8 @@ class Curve:
     hints: tuple[Hint, ...] = ()
     crews: Mapping[str, Crew] = field(default_factory=dict)
     obstacle: str = ""
+    knobs: tuple[Knob, ...] = ()
+    variant: Variant | None = None
 
     @property
     def is_open(self) -> bool:
@@ -162,7 +166,8 @@ class Curve:
 class Search:
     """That of one recipe. A winner has met the targets in so many `measurements`.
 
-    `budget` is in GPU-hours. `twins` has, for each job, the jobs of its accuracy twins.
+    `budget` is in GPU-hours. `twins` has, for each job, the jobs of its accuracy twins. The
+    `unmade` variants were refused before they had a job.
     """
 
     recipe: str = ""
@@ -173,6 +178,16 @@ class Search:
     measurements: int = 2
     budget: float | None = None
     twins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    unmade: tuple[Variant, ...] = ()
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(curve.knobs for curve in self.curves)
+
+    @property
+    def listed(self) -> tuple[Curve, ...]:
+        """The curves of the recipe as it was written. They come first."""
+        return tuple(curve for curve in self.curves if not curve.variant)
 
     @cached_property
     def jobs(self) -> frozenset[str]:
@@ -192,7 +207,7 @@ class Trial:
 
     One with `trouble` rules out its own pace and the higher ones, and so all at level 0. Any
     metrics that it has are estimates, from a part of the load. Trouble is `lasting` if a lighter
-    load is unlikely to mend it.
+    load is unlikely to mend it. `start` is the number of the job's attempt that measured it.
     """
 
     curve: int
@@ -203,6 +218,7 @@ class Trial:
     point: str = ""
     repeat: int = 0
     lasting: bool = False
+    start: int = 0
 
 
 @dataclass(frozen=True)
@@ -222,7 +238,7 @@ class Knowledge:
     """`starts` are the seconds that servers took to get ready, and `spent` is in GPU-seconds.
 
     `closed` are the jobs that cannot be started, each with the reason. Those of them that ran out
-    of memory have their `shortages`.
+    of memory have their `shortages`, and the `unlucky` have failed in a way that no flag causes.
     """
 
     trials: tuple[Trial, ...] = ()
@@ -230,6 +246,7 @@ class Knowledge:
     spent: float = 0
     closed: Mapping[str, str] = field(default_factory=dict)
     shortages: tuple[Shortage, ...] = ()
+    unlucky: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

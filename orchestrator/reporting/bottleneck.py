@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from infersweep.orchestrator.model.cliff import LOST, lost_hits
 from infersweep.orchestrator.model.metrics import (
     HIT_RATE,
     KV_TOKENS,
+    LOST,
     POSSIBLE_HIT_RATE,
     PREFILL_KV_TOKENS,
+    lost_hits,
 )
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage

@@ -75,7 +75,7 @@ class Forecast:
         def of_latency(metric: str) -> GaussianProcess:
             with_tpot, belief = beliefs.LATENCIES[metric.rpartition("_")[2]]
             return fit(
-                belief, lambda t: _badness(metric, t.metrics) - (with_tpot and self._tpot_of(t))
+                belief, lambda t: badness(metric, t.metrics) - (with_tpot and self._tpot_of(t))
             )
 
         self._tpot = fit(
@@ -105,7 +105,7 @@ class Forecast:
             latencies[metric] = process.draw(at, deviates(number)) + with_tpot * tpot
         meets = np.full(tpot.shape, True)
         for target in self._targets:
-            limit = _badness(target.metric, {target.metric: target.value or math.ulp(0)})
+            limit = badness(target.metric, {target.metric: target.value or math.ulp(0)})
             bad = latencies[target.metric]
             meets &= bad <= limit if target.is_an_upper_bound_on_load else bad >= limit
         named = (INTERACTIVITY, *(target.metric for target in self._targets))
@@ -173,7 +173,7 @@ class Forecast:
         """Where answers came in bursts or as one token, only throughput shows it."""
         for metric in _TPOT_METRICS:
             if trial.metrics.get(metric):
-                return _badness(metric, trial.metrics)
+                return badness(metric, trial.metrics)
         if self._curves[trial.curve].is_open:
             return math.log(beliefs.USUAL_TPOT)
         return self._offered(trial.curve, self._served_in(trial)) - _log(
@@ -191,14 +191,14 @@ def _log(value: float | None) -> float:
     return math.log(value) if value and value > 0 else math.nan
 
 
-def _badness(metric: str, metrics: Metrics) -> float:
+def badness(metric: str, metrics: Metrics) -> float:
     """The metric on a logarithmic scale on which it grows with the load."""
     if metric == ATTAINMENT:
         return _log(1 - metrics.get(metric, math.nan) + FEW_MISSES)
     return _log(metrics.get(metric)) * (-1 if metric.endswith("_intvty") else 1)
 
 
-def _plain(metric: str, badness: Array) -> Array:
+def _plain(metric: str, bad: Array) -> Array:
     if metric == ATTAINMENT:
-        return (1 + FEW_MISSES - np.exp(badness)).clip(0, 1)
-    return np.exp(-badness if metric.endswith("_intvty") else badness)
+        return (1 + FEW_MISSES - np.exp(bad)).clip(0, 1)
+    return np.exp(-bad if metric.endswith("_intvty") else bad)

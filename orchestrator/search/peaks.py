@@ -12,8 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from infersweep.orchestrator.model.cliff import LOST, lost_hits
-from infersweep.orchestrator.model.metrics import HIT_RATE, THROUGHPUT
+from infersweep.orchestrator.model.metrics import HIT_RATE, LOST, THROUGHPUT, lost_hits
 from infersweep.orchestrator.model.search import Curve, Trial
 from infersweep.orchestrator.search.flow import capacity_of
 from infersweep.orchestrator.search.forecast import DRAWS, SEED

@@ -47,10 +47,10 @@ def curve_numbers(search: Search) -> dict[tuple[str, str, str], int]:
     return {(c.job, c.measure, c.kind): number for number, c in enumerate(search.curves)}
 
 
-def trial_of(curve: int, point: Point, result: Result) -> Trial:
+def trial_of(curve: int, point: Point, result: Result, start: int) -> Trial:
     level, failure = point.pace.level, result.failure
     trial, at = (
-        Trial(curve, level, point=point.id, repeat=point.repeat),
+        Trial(curve, level, point=point.id, repeat=point.repeat, start=start),
         f"{point.pace.kind} {level:.10g}",
     )
     if failure and failure.fault is Fault.HOPELESS:
@@ -74,3 +74,7 @@ def between(low: float, high: float, whole: bool, step: float = FINE) -> Iterato
 def levels_of(curve: Curve, step: float) -> list[float]:
     inner = (x for span in curve.spans for x in between(*span, not curve.is_open, step))
     return sorted({*curve.rungs, *inner})
+
+
+def level_near(curve: Curve, level: float) -> float:
+    return min(levels_of(curve, FINE), key=lambda each: abs(math.log(each / level)))

@@ -45,10 +45,16 @@ class Policy:
 
     def __init__(self, search: Search, known: Knowledge) -> None:
         self._search, self._known = search, known
-        self.standing = Standing(search, known)
-        self._prospects = Prospects(search, known.trials, self.standing)
         self._precedence = precedence(search.curves, known)
         self._worthwhile = cache(self._worthwhile_on)
+
+    @cached_property
+    def standing(self) -> Standing:
+        return Standing(self._search, self._known)
+
+    @cached_property
+    def _prospects(self) -> Prospects:
+        return Prospects(self._search, self._known.trials, self.standing)
 
     def on(self, job: str) -> Step | None:
         """What to measure on a server that is up. None frees its GPUs."""

@@ -9,8 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from infersweep.orchestrator.model.cliff import LOST, lost_hits
-from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.metrics import LOST, THROUGHPUT, lost_hits
 from infersweep.orchestrator.model.plan import Job, Point, Stop
 from infersweep.orchestrator.model.ranking import is_overloaded, median_of
 from infersweep.orchestrator.model.results import Metrics, Result

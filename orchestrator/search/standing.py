@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,7 +55,9 @@ class Ceiling:
 
 
 class Standing:
-    def __init__(self, search: Search, known: Knowledge) -> None:
+    """The curves with the numbers of the `losers` have no contenders."""
+
+    def __init__(self, search: Search, known: Knowledge, losers: Container[int] = ()) -> None:
         self._search = search
         self.tried: dict[int, dict[float, list[Trial]]] = defaultdict(lambda: defaultdict(list))
         for trial in known.trials:
@@ -66,7 +68,7 @@ class Standing:
             ceilings = self._ceilings(curve)
             self.ceilings[curve] = min(ceilings, key=lambda each: each.level, default=Ceiling())
             own = search.curves[curve]
-            for contender in self._contenders(curve):
+            for contender in () if curve in losers else self._contenders(curve):
                 if own.job not in known.closed or self.is_confirmed(contender):
                     self.contenders[own.question].append(contender)
         has_loaded = {search.curves[curve].job for curve in self.tried}

@@ -1,0 +1,134 @@
+"""The paces of one server of a tuning: where it starts, when it is left, and what it came to."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+from infersweep.orchestrator.model.search import Knowledge, Search
+from infersweep.orchestrator.model.tuning import Purpose, Variant
+from infersweep.orchestrator.search.points import FINE, level_near, levels_of
+from infersweep.orchestrator.search.policy import Policy, Step
+from infersweep.orchestrator.search.standing import Contender
+from infersweep.orchestrator.search.tuning.scores import Score, score_of
+from infersweep.orchestrator.search.tuning.tuner import Entrant
+
+# A server is left after one point if that puts it so far behind, as a logarithm.
+FAR_BEHIND = 0.5
+# A pace is as good as another that is no further off, as a logarithm.
+NEAR = 0.06
+# Within so many errors of the bar it may be on either side, and then gets up to so many points.
+ERRORS, MOST_POINTS = 2, 6
+
+
+class Candidacy:
+    """The curve of that number, which is searched as if it were the only one."""
+
+    def __init__(self, search: Search, known: Knowledge, number: int) -> None:
+        self._search, self._known, self.number = search, known, number
+        self.curve = search.curves[number]
+        self.trials = [trial for trial in known.trials if trial.curve == number]
+        own = replace(known, trials=tuple(replace(t, curve=0) for t in self.trials), shortages=())
+        self._alone = Policy(replace(search, curves=(self.curve,)), own)
+        self.starts = len({trial.start for trial in self.trials if trial.level})
+
+    @property
+    def best(self) -> Contender | None:
+        return self._alone.standing.leader(self.curve.question)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.best and self._alone.standing.is_confirmed(self.best))
+
+    @property
+    def trouble(self) -> str:
+        """What has ruled out its lowest pace that is ruled out."""
+        return self._alone.standing.ceilings[0].reason
+
+    @cached_property
+    def step(self) -> Step | None:
+        """What a variant is to measure next. It rests on its own trials, so it never flickers."""
+        variant = self.curve.variant
+        if not variant or self.curve.job in self._known.closed:
+            return None
+        if not self.trials:
+            return Step(self.number, variant.level)
+        if self.starts > 1 or not variant.bar:
+            score = self._score(variant.noise)
+            return self._closer(score) or self._as_the_answer(score)
+        return self._as_a_rival(variant)
+
+    def _as_a_rival(self, variant: Variant) -> Step | None:
+        """It needs only a score, unless a budget may not pay for a start to confirm it."""
+        if not (score := self._score(variant.noise)):
+            return None
+        lead, count = score.hope - math.log(variant.bar), len(self.trials)
+        is_wanted = variant.purpose is Purpose.WITHOUT or (count == 1 and lead > -FAR_BEHIND)
+        if (is_wanted or lead > 0) and (step := self._closer(score)):
+            return step
+        has_time = sum(trial.seconds for trial in self.trials) < (variant.patience or math.inf)
+        is_vague = score.error > self._search.tolerance / 2 and count < MOST_POINTS and has_time
+        if (is_vague and lead > -ERRORS * score.error) or (is_wanted and count == 1):
+            return self._at(score.level)
+        return self._as_the_answer(score) if lead > 0 and self._search.budget else None
+
+    def _as_the_answer(self, score: Score | None) -> Step | None:
+        """It needs a pace just within the targets, that meets them each time."""
+        if not (score and score.edge):
+            return self._own_step
+        ceiling, safe = self._alone.standing.ceilings[0].level, 1 - self._search.tolerance
+        below = [x for x in levels_of(self.curve, FINE) if x < ceiling and x <= score.edge]
+        if self.best and self.best.level >= safe * max(below, default=0):
+            return None if self.is_confirmed else self._at(self.best.level)
+        untried = set(below) - {trial.level for trial in self.trials}
+        is_left = untried and max(untried) > (self.best.level if self.best else 0)
+        return self._at(max(untried)) if is_left else self._own_step
+
+    def _closer(self, score: Score | None) -> Step | None:
+        """A pace nearer to its best, until one is near enough or it has had too many."""
+        if not score or len(self.trials) >= MOST_POINTS + 2:
+            return None
+        if not score.edge:
+            return step if (step := self._own_step) and not step.repeat else None
+        step = self._at(score.edge)
+        is_new = all(abs(math.log(step.level / t.level)) > NEAR for t in self.trials if t.level)
+        return step if is_new else None
+
+    def another(self) -> Step | None:
+        """Its first point on a new server."""
+        return self._at(self.best.level) if self.best else self._own_step
+
+    @property
+    def _own_step(self) -> Step | None:
+        step = self._alone.on(self.curve.job)
+        return step and replace(step, curve=self.number)
+
+    def _at(self, level: float) -> Step:
+        nearest = level_near(self.curve, level)
+        return Step(self.number, nearest, sum(trial.level == nearest for trial in self.trials))
+
+    def entrant(self, noise: float) -> Entrant:
+        variant = self.curve.variant
+        if self.step and self.starts < 2:
+            return Entrant()
+        if any(not trial.level for trial in self.trials):  # Its twin has missed the floor.
+            lossy = self._search.curves[variant.setup.base].knobs if variant else ()
+            keys = {knob.key for knob in lossy if knob.changes_answers}
+            tweaks = variant.setup.tweaks if variant else ()
+            return Entrant(failed=True, suspects=tuple(x for x in tweaks if x[0] in keys) or tweaks)
+        is_rechecked = self.starts > 1 or bool(variant and variant.purpose is Purpose.ANSWER)
+        is_lost = self.curve.job in self._known.closed and not (is_rechecked and self.is_confirmed)
+        has_no_pace = is_rechecked and not (self.best or self.step)
+        score = None if is_lost or has_no_pace else self._score(noise)
+        return Entrant(score, failed=not score, is_rechecked=is_rechecked)
+
+    def _score(self, noise: float) -> Score | None:
+        """If a later start falls well short of the first, the first is taken to have been lucky."""
+        last = max((trial.start for trial in self.trials), default=0)
+        of_all, of_the_last = (
+            score_of(self.curve, self._search.targets, trials, noise)
+            for trials in (self.trials, [trial for trial in self.trials if trial.start == last])
+        )
+        if not (of_all and of_the_last and self.curve.variant):
+            return of_all
+        was_lucky = of_the_last.value + ERRORS * of_the_last.error < of_all.value
+        return of_the_last if was_lucky else of_all

@@ -1,0 +1,116 @@
+"""The tuning for one workload: its servers, the next one to make, and its winner."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.model.tuning import Clue, Purpose, Setup, Variant
+from infersweep.orchestrator.search.points import level_near
+from infersweep.orchestrator.search.standing import Contender
+from infersweep.orchestrator.search.tuning.candidacy import Candidacy
+from infersweep.orchestrator.search.tuning.remedies import to_mend
+from infersweep.orchestrator.search.tuning.scores import noise_in
+from infersweep.orchestrator.search.tuning.tuner import Entrant, Pick, Tuner
+from infersweep.runners.engines.tunables import Lack
+
+# What bound the point of a trial. None if that is not known.
+Diagnose = Callable[[Trial], Clue | None]
+
+
+class Contest:
+    """`untuned` is the best point of the servers that the recipe lists."""
+
+    def __init__(
+        self, search: Search, known: Knowledge, question: str, untuned: Contender | None
+    ) -> None:
+        self._search, self._known, self._question, self.untuned = search, known, question, untuned
+        self._noise = noise_in(known.trials)
+        self.servers = {
+            curve.variant.setup if curve.variant else Setup(n): Candidacy(search, known, n)
+            for n, curve in enumerate(search.curves)
+            if curve.question == question
+        }
+        self.variants = [each for each in self.servers.values() if each.curve.variant]
+        self.starts = 1 + sum(max(1, each.starts) for each in self.variants)
+
+    @cached_property
+    def tuner(self) -> Tuner:
+        entrants = {setup: each.entrant(self._noise) for setup, each in self.servers.items()}
+        for setup in [each for each in entrants if not each.tweaks and not entrants[each].score]:
+            if self.untuned or not self._may_be_rescued(self.servers[setup]):
+                del entrants[setup]
+        unmade = (each.setup for each in self._search.unmade)
+        entrants |= {x: Entrant(failed=True) for x in unmade if Setup(x.base) in self.servers}
+        knobs = {setup.base: self._search.curves[setup.base].knobs for setup in self.servers}
+        return Tuner(knobs, entrants, self.starts, self._search.tolerance)
+
+    @property
+    def is_halted(self) -> bool:
+        """Whether it has nothing to start from, or the cluster has failed one of its servers."""
+        is_unlucky = any(each.curve.job in self._known.unlucky for each in self.variants)
+        return is_unlucky or not self.tuner.entrants
+
+    def to_try(self, diagnose: Diagnose) -> Pick | None:
+        """The server that a diagnosis calls for, or else that which is expected to teach most."""
+        tuner = self.tuner
+        if self.is_halted or not tuner.may_go_on:
+            return None
+        is_blind = not any(self.clues(setup, diagnose) for setup in tuner.scores)
+        mend = to_mend(tuner, lambda setup: self.clues(setup, diagnose))
+        return mend or tuner.to_explore(is_blind)
+
+    @property
+    def checks(self) -> Sequence[Pick]:
+        """They wait for the servers that may yet change the answer."""
+        pending = (self.servers[setup].curve.variant for setup in self.tuner.pending)
+        waits = any(each and each.purpose is not Purpose.WITHOUT for each in pending)
+        return () if self.is_halted or waits else self.tuner.checks
+
+    def clues(self, setup: Setup, diagnose: Diagnose) -> list[Clue]:
+        """Those of its best pace and of the next one up, with the plainest lack first."""
+        if not (server := self.servers.get(setup)):
+            return []
+        least = server.best.level if server.best else 0
+        latest = {trial.level: trial for trial in server.trials if trial.metrics}
+        clues = (diagnose(latest[level]) for level in sorted(x for x in latest if x >= least)[:2])
+        order = [*Lack, None]
+        return sorted(filter(None, clues), key=lambda x: order.index(x.want and x.want.lack))
+
+    def variant(self, pick: Pick) -> Variant:
+        """It starts at the pace of the server that is most like it, and has to beat the best."""
+        scores, curve = self.tuner.scores, self._search.curves[pick.setup.base]
+
+        def likeness(other: Setup) -> tuple[bool, int, float]:
+            differences = {key for key, _ in set(other.tweaks) ^ set(pick.setup.tweaks)}
+            return other.base == pick.setup.base, -len(differences), scores[other].value
+
+        near = scores[max(scores, key=likeness)].level if scores else curve.rungs[0]
+        is_a_rival = pick.purpose is not Purpose.ANSWER
+        return Variant(
+            pick.setup,
+            pick.purpose,
+            level=level_near(curve, near),
+            bar=max((score.throughput for score in scores.values() if is_a_rival), default=0),
+            noise=self._noise,
+            patience=statistics.median(self._known.starts) if self._known.starts else None,
+            evidence=pick.evidence,
+        )
+
+    @cached_property
+    def winner(self) -> Setup | None:
+        """None if no change is kept. If the answer could not be checked, the best that has been."""
+        tuner = self.tuner
+        least = self.untuned.metrics[THROUGHPUT] if self.untuned else 0
+        for setup in (tuner.answer, *tuner.fallbacks()) if tuner.scores else ():
+            if not setup.tweaks:
+                break
+            if (server := self.servers.get(setup)) and server.best and server.is_confirmed:
+                return setup if server.best.metrics[THROUGHPUT] > least else None
+        return None
+
+    def _may_be_rescued(self, listed: Candidacy) -> bool:
+        """Whether other flags may mend it: it has missed the targets, or run out of memory."""
+        is_short = any(each.job == listed.curve.job for each in self._known.shortages)
+        return is_short or any(trial.metrics for trial in listed.trials)

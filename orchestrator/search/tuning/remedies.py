@@ -1,0 +1,52 @@
+"""From what bound a server to the change that should mend it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from infersweep.orchestrator.model.tuning import Clue, Knob, Purpose, Setup, Want
+from infersweep.orchestrator.search.tuning.tuner import LIKELY, Pick, Tuner
+
+# No mend is expected to make up for more than this share of the best throughput.
+WITHIN_REACH = 0.4
+
+
+def to_mend(tuner: Tuner, clues_of: Callable[[Setup], Sequence[Clue]]) -> Pick | None:
+    """A value is not tried twice on one listed server, nor is its flag after it has lost."""
+    for parent in _parents(tuner):
+        tried = {x for setup in tuner.entrants if setup.base == parent.base for x in setup.tweaks}
+        for clue in clues_of(parent):
+            for knob in tuner.knobs[parent.base]:
+                value = clue.want and remedy(knob, dict(parent.tweaks).get(knob.key), clue.want)
+                if not value or (knob.key, value) in tried:
+                    continue
+                setup = parent.changed(knob.key, value)
+                if tuner.crashes.chance_to_work(setup) >= LIKELY or not tuner.scores:
+                    return Pick(setup, Purpose.MEND, clue.sentence)
+    return None
+
+
+def remedy(knob: Knob, value: str | None, want: Want) -> str | None:
+    """The nearest of its values that gives the server what it wants, or else the farthest."""
+    if not (sign := knob.mends.get(want.lack)):
+        return None
+    amounts = dict(zip(knob.values, knob.amounts, strict=True))
+    now = max(amounts.get(value or "", knob.usual), want.had * knob.counts)
+    further = sorted((sign * x, value) for value, x in amounts.items() if sign * x > sign * now)
+    enough = (each for each in further if not knob.counts or each[0] >= want.wants)
+    return next(enough, further[-1])[1] if further else None
+
+
+def _parents(tuner: Tuner) -> Iterator[Setup]:
+    """Of each listed server, the latest and the best that have come of it.
+
+    The latest counts though it has not gained, since one limit may only have laid bare the next.
+    """
+    if not tuner.scores:
+        yield from reversed(list(tuner.entrants))
+        return
+    values = {setup: score.value for setup, score in tuner.scores.items()}
+    best_first = sorted(values, key=values.__getitem__, reverse=True)
+    near = [x for x in best_first if values[x] >= values[best_first[0]] + math.log(WITHIN_REACH)]
+    for base in dict.fromkeys(setup.base for setup in near):
+        own = [setup for setup in near if setup.base == base]
+        yield from dict.fromkeys([own[0], max(own, key=list(values).index)])
