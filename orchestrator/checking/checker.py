@@ -52,8 +52,11 @@ def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdic
         if sweep.replan and (releases := checker.releases(asked)) != followed:
             sweep, followed = replace(sweep.replan(releases), cluster=sweep.cluster), dict(releases)
             asked = _questions(sweep)
-        checker.ask(asked)
+        offered = _of_auto(sweep)
+        checker.ask([*asked, *(question for own in offered.values() for question in own)])
     verdicts = checker.verdicts(asked)
+    refused = {name for name, own in offered.items() if checker.verdicts(own).problems}
+    sweep = replace(sweep, refused=refused)
     for case in clients.cases(sweep.files, sweep.jobs, sweep.cluster):
         say(f"checking {case.point.workload} with {case.client}")
         found = clients.judge(case, sweep.cluster)
@@ -81,7 +84,13 @@ def checked(
 
 
 def _questions(sweep: Sweep) -> list[Question]:
-    return list(questions(sweep.drafts, sweep.cluster, sweep.startable))
+    return list(questions(sweep.written, sweep.cluster, sweep.as_written))
+
+
+def _of_auto(sweep: Sweep) -> dict[object, list[Question]]:
+    """For each value of `tune: auto`. One that is refused is left out, and is nobody's fault."""
+    offered = (each for each in sweep.tryouts if not each.is_listed)
+    return {x.name: list(questions([x.draft], sweep.cluster, sweep.jobs_of([x]))) for x in offered}
 
 
 class Checker:

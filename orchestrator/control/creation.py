@@ -1,7 +1,7 @@
 """Makes a run of a planned sweep: its checks, its baseline, and the set-up of its searches."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,11 +23,14 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point, Profiling
 from infersweep.orchestrator.model.search import Search
 from infersweep.orchestrator.planning.commits import commits_of
+from infersweep.orchestrator.planning.drafts import Demands, Draft
 from infersweep.orchestrator.planning.planner import with_points
 from infersweep.orchestrator.planning.profilers import objection
 from infersweep.orchestrator.planning.recipe_text import without_pace
 from infersweep.orchestrator.planning.searches import searches_of
 from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.planning.tuning.variants import Seed
+from infersweep.orchestrator.reporting.tunings import scope_of
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import planned_rows
 from infersweep.orchestrator.results.sources import (
@@ -64,7 +67,9 @@ def create_run(
 ) -> RunFolder | None:
     """A run that is ready to be supervised. None if the sweep has no job."""
     # What cannot run is bad input, and `preflight` says so.
-    findings = [f for f in lint(sweep.files, sweep.cluster, sweep.drafts) if f.rule != "cannot-run"]
+    findings = [
+        f for f in lint(sweep.files, sweep.cluster, sweep.written) if f.rule != "cannot-run"
+    ]
     warn(findings)
     if errors := [each for each in findings if each.severity == "error"]:
         raise LintError(errors)
@@ -73,7 +78,7 @@ def create_run(
             "a profiled point has no figures to gate; remove `profiling`, or use a plain `run`"
         )
         raise refuse(traced[0].where("profiling"), message)
-    preflight(sweep.files, sweep.cluster, sweep.startable, runs)
+    preflight(sweep.files, sweep.cluster, sweep.as_written, runs)
     _check_budgets(sweep, runs)
     against = baseline_for(sweep, baseline, nightly) if baseline else None
     hints = read_prior(sweep, prior) if prior else None
@@ -159,14 +164,17 @@ def _good_nights(baseline: Path) -> list[Summary]:
 
 @dataclass(frozen=True)
 class SearchSetup:
-    """`candidates` has, for each search, the recipe of each curve."""
+    """`candidates` has, for each search, the recipe of each curve. One that tunes has `seeds`."""
 
     searches: tuple[Search, ...]
     candidates: dict[str, list[str]]
+    seeds: dict[str, list[Seed]]
 
     def freeze_in(self, run: RunFolder) -> None:
         if self.searches:
             storage.write(run.candidates, self.candidates, dict[str, list[str]])
+        if self.seeds:
+            storage.write(run.seeds, self.seeds, dict[str, list[Seed]])
 
 
 def read_prior(sweep: Sweep, paths: Sequence[Path]) -> list[Row]:
@@ -177,11 +185,25 @@ def read_prior(sweep: Sweep, paths: Sequence[Path]) -> list[Row]:
 
 def set_up_searches(sweep: Sweep, prior: Sequence[Row] | None, say: Say) -> SearchSetup:
     """`prior` is None if none was given."""
-    searches, candidates = [], {}
+    searches, candidates, seeds = [], {}, {}
     for search, drafts in searches_of(sweep):
         candidates[search.recipe] = list(map(without_pace, drafts))
+        if search.is_tuned:
+            seeds[search.recipe] = list(_seeds(search, drafts, sweep))
+        if drafts[0].file.recipe.tune:
+            say(scope_of(search))
         searches.append(search if prior is None else _hinted(search, sweep, prior, say))
-    return SearchSetup(tuple(searches), candidates)
+    return SearchSetup(tuple(searches), candidates, seeds)
+
+
+def _seeds(search: Search, drafts: Sequence[Draft], sweep: Sweep) -> Iterator[Seed]:
+    jobs = {job.id: job for job in sweep.jobs}
+    for curve, draft in zip(search.curves, drafts, strict=True):
+        twins = (
+            sweep.draft_of(p).demand for id in search.twins[curve.job] for p in jobs[id].points
+        )
+        demands = Demands((draft.demand,), tuple({each.name: each for each in twins}.values()))
+        yield Seed(without_pace(draft), demands, draft.file.recipe.engine_version)
 
 
 def _hinted(search: Search, sweep: Sweep, prior: Sequence[Row], say: Say) -> Search:

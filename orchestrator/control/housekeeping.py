@@ -108,7 +108,7 @@ def _set_aside(run: RunFolder, keep_summary: bool) -> Path:
 def _make_room(run: RunFolder) -> None:
     """Deletes the files that neither its rows nor its summary need."""
     run.report.unlink(missing_ok=True)
-    for job in (*run.manifest.jobs, *run.manifest.reserve):
+    for job in (*run.plan_now().jobs, *run.manifest.reserve):
         for attempt in run.attempts(job.id):
             for folder in (attempt.logs, attempt.artifacts(""), attempt.scratch):
                 shutil.rmtree(folder, ignore_errors=True)

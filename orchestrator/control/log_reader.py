@@ -22,7 +22,7 @@ def read_logs(run: RunFolder, job: str, process: str, tail: int, follow: bool) -
         if each.id.startswith(job) or any(point.id.startswith(job) for point in each.points)
     ]
     if not jobs:
-        known = [each.id for each in run.manifest.jobs]
+        known = [each.id for each in run.plan_now().jobs]
         raise refuse(Where(str(run.path)), f"has no job or point `{job}`; {suggest(job, known)}")
     reader = _LogFile(run, tail)
     while True:

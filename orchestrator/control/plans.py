@@ -58,7 +58,7 @@ class Plan:
     @cached_property
     def findings(self) -> list[Finding]:
         """What `infersweep lint` finds. `submit` adds the warnings of the engines' own checks."""
-        return lint(self._sweep.files, self._sweep.cluster, self._sweep.drafts)
+        return lint(self._sweep.files, self._sweep.cluster, self._sweep.written)
 
     @cached_property
     def estimate(self) -> Estimate:

@@ -43,8 +43,9 @@ class PointDetails:
     commands: Sequence[str]
 
     def to_dict(self) -> dict[str, Any]:
+        bound = self.bottleneck
         more = {
-            "bottleneck": self.bottleneck and asdict(self.bottleneck),
+            "bottleneck": bound and {"cause": bound.cause, "sentence": bound.sentence},
             "timeline": self.timeline and asdict(self.timeline),
             "commands": self.commands,
         }
@@ -107,7 +108,7 @@ class Snapshot:
         if format == "inferencex":
             if chosen:
                 raise refuse(Where("--columns"), "InferenceX's format has its own; choose another")
-            return exports.as_json(inferencex.export(self.run.manifest, rows))
+            return exports.as_json(inferencex.export(self.run.plan_now(), rows))
         if chosen:
             return exports.as_json({c.heading: c.value(row) for c in chosen} for row in rows)
         return exports.as_json(map(exports.public_fields, rows))

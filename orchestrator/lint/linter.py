@@ -71,7 +71,7 @@ def lint_recipes(options: SweepOptions) -> tuple[list[Finding], list[Problem]]:
     """It goes on past a recipe that cannot be read, and also returns the problems of those."""
     problems: list[Problem] = []
     outline = outline_sweep(options, problems)
-    return lint(outline.files, outline.cluster, outline.drafts), problems
+    return lint(outline.files, outline.cluster, outline.written), problems
 
 
 def finding_of(note: Remark) -> Finding:

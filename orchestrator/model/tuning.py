@@ -1,8 +1,9 @@
 """A tuning, as a run stores it. New fields need defaults, so that old runs still open."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from itertools import compress
 
 from infersweep.runners.engines.tunables import Lack
 
@@ -12,11 +13,12 @@ Tweak = tuple[str, str]
 
 @dataclass(frozen=True)
 class Want:
-    """What a point's server lacked. It `had` so many sequences or tokens, and `wants` so many."""
+    """What the workers of a role lack. Each `had` so many sequences or tokens, and `needs` more."""
 
     lack: Lack
+    role: str = "agg"
     had: float = 0
-    wants: float = 0
+    needs: float = 0
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,18 @@ class Knob:
 
     key: str
     values: tuple[str, ...]
+    role: str = ""  # of the workers that it reaches, if not all
     amounts: tuple[float, ...] = ()
     usual: float = 0
     mends: Mapping[Lack, int] = field(default_factory=dict)
     counts: bool = False
     explores: bool = True
     changes_answers: bool = False
+
+    def without(self, values: Container[str]) -> "Knob":
+        kept = [value not in values for value in self.values]
+        amounts = tuple(compress(self.amounts, kept))
+        return replace(self, values=tuple(compress(self.values, kept)), amounts=amounts)
 
 
 @dataclass(frozen=True)
@@ -66,12 +74,19 @@ class Purpose(StrEnum):
     WITHOUT = auto()  # It is the answer without one of its changes.
 
 
+REASONS = {
+    Purpose.EXPLORE: "No diagnosis calls for a change, so it explores.",
+    Purpose.ANSWER: "It has the changes that seem to gain, and no others.",
+    Purpose.WITHOUT: "It shows what one of the changes gives, by going without it.",
+}
+
+
 @dataclass(frozen=True)
 class Variant:
     """A server that a tuning has chosen to try, at first at that `level`.
 
     It is left if it falls short of the `bar`, in throughput for each GPU. While the `noise` leaves
-    that in doubt, its points may take `patience` seconds. `evidence` is the diagnosis that led to it.
+    that in doubt, its points may take `patience` seconds. `evidence` is a diagnosis that led to it.
     """
 
     setup: Setup
@@ -87,8 +102,8 @@ class Variant:
 class Kept:
     """A change in the answer, and the share of throughput that it adds to the server without it.
 
-    The `gain` may be off by the `margin`. It has none if it `is_needed` for any point to meet the targets,
-    or if that server was not measured.
+    The `gain` may be off by the `margin`. There is none if that server was not measured, or if the
+    change `is_needed` for any point to meet the targets.
     """
 
     change: str

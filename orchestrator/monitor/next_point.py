@@ -26,11 +26,11 @@ def points_for(context: Context, results: Mapping[str, Result]) -> Iterator[Poin
 
 
 def _searched(context: Context, briefing: Briefing) -> Iterator[Point]:
-    from infersweep.orchestrator.search.policy import Policy  # numpy is slow to import.
+    from infersweep.orchestrator.search.tuning.policy import policy_for  # numpy is slow to import.
 
     job, search = context.job, briefing.search
     yield briefing.first
-    while step := Policy(search, _known(RunFolder(context.folder.run), briefing)).on(job.id):
+    while step := policy_for(search, _known(RunFolder(context.folder.run), briefing)).on(job.id):
         point = point_on(job, search.curves[step.curve], step.level, step.repeat)
         context.save(context.folder.choice(point.id), point)
         yield point
@@ -45,7 +45,8 @@ def _known(run: RunFolder, briefing: Briefing) -> Knowledge:
         for attempt in _attempts(run, job, briefing.ended.get(job, 0)):
             for result in (each for each in attempt.results.values() if each.point not in told):
                 point = attempt.chosen[result.point]
-                trials.append(trial_of(numbers[job, point.measure, point.pace.kind], point, result))
+                curve = numbers[job, point.measure, point.pace.kind]
+                trials.append(trial_of(curve, point, result, attempt.number))
             starts += filter(None, [seconds_to_start(attempt)])
             spent += gpus * seconds_held(attempt, now)
     return replace(known, trials=tuple(trials), starts=tuple(starts), spent=spent)

@@ -31,6 +31,14 @@ OPEN_LOOP_TWIN_USERS = 32
 
 
 @dataclass(frozen=True)
+class Demands:
+    """Those of a recipe's workloads, and of its accuracy twins."""
+
+    loads: tuple[Demand, ...]
+    twins: tuple[Demand, ...] = ()
+
+
+@dataclass(frozen=True)
 class Draft:
     """A point with no id and no processes yet. `index` is its topology's place in the recipe.
 
@@ -80,8 +88,12 @@ def make_drafts(
     cluster: Cluster,
     selection: Selection | None = None,
     problems: list[Problem] | None = None,
+    known: Demands | None = None,
 ) -> list[Draft]:
-    """All that is wrong with the input is refused here, or noted in `problems` if it is given."""
+    """All that is wrong with the input is refused here, or noted in `problems` if it is given.
+
+    With `known` loads, no trace and no task is read.
+    """
     selection = selection or Selection()
     _check_size(files, selection)
     drafts, named, read = [], labels.labels_of(files), cache(read_trace)
@@ -93,7 +105,8 @@ def make_drafts(
     for file in files:
         with collecting(problems):
             launcher = Launcher(file, cluster)
-            for index, situation, demand, pace in situations(file, selection, read):
+            demands = known or _demands(file, read)
+            for index, situation, demand, pace in _situations(file, selection, demands):
                 choices = _choices(file, situation)
                 if not is_first(file, _question(file, situation, choices)):
                     continue
@@ -175,13 +188,17 @@ def _check_filters(
         raise refuse(Where(files[0].source), "the filters leave no point; loosen them")
 
 
-def situations(
-    file: RecipeFile, selection: Selection, read: Reader
+def _demands(file: RecipeFile, read: Reader) -> Demands:
+    loads = [workloads.demand(file, name, read) for name in file.recipe.workloads]
+    return Demands(tuple(loads), tuple(tasks.demands(file)))
+
+
+def _situations(
+    file: RecipeFile, selection: Selection, known: Demands
 ) -> Iterator[tuple[int, Situation, Demand, Pace]]:
     """For each selected point: its topology's index, its situation, its load and its pace."""
     recipe = file.recipe
-    demands = {name: workloads.demand(file, name, read) for name in recipe.workloads}
-    evals = list(tasks.demands(file))
+    demands = {demand.name: demand for demand in known.loads}
     for index, topology in enumerate(recipe.topologies):
         own, paces = (
             [demands[name] for name in topology.workloads or demands],
@@ -194,7 +211,7 @@ def situations(
         ]
         longest = max(own, key=lambda demand: demand.context or math.inf)
         users = max(filter(None, (pace.concurrency for pace in paces)), default=None)
-        for demand in evals:
+        for demand in known.twins:
             room = demand.context or 0
             context = longest.context and max(longest.context, room)
             twin = Situation(recipe, topology, longest, users, "eval", context, room)

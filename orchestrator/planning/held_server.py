@@ -23,6 +23,7 @@ def held(sweep: Sweep, topology: str | None, seconds: float) -> Sweep:
     return replace(
         sweep,
         drafts=[draft],
+        tryouts=(),
         jobs=[holding],
         replan=replan and (lambda releases: held(replan(releases), topology, seconds)),
     )

@@ -16,12 +16,19 @@ from infersweep.orchestrator.recipe.settings import folder_of
 from infersweep.runners.pace import Pace
 
 MAX_FLOW_ITEMS = 6
-_OF_THE_SWEEP = ("extends", "search", "matrix", "exclude", "stop_at_saturation")
+_OF_THE_SWEEP = ("extends", "search", "tune", "matrix", "exclude", "stop_at_saturation")
 _PACES = ("concurrency", "request_rate", "max_concurrency")
 
 
 def as_yaml(recipe: Any) -> str:
     return str(yaml.serialize(_node(recipe), Dumper=yaml.SafeDumper, width=120, allow_unicode=True))
+
+
+def as_line(value: Any) -> str:
+    """One value, as it would stand in a list between brackets."""
+    listed = yaml.SequenceNode("tag:yaml.org,2002:seq", [_node(value)], flow_style=True)
+    text = yaml.serialize(listed, Dumper=yaml.SafeDumper, width=2**30, allow_unicode=True)
+    return str(text).strip()[1:-1]
 
 
 def _node(value: Any) -> yaml.Node:

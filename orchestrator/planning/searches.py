@@ -12,10 +12,12 @@ from infersweep.orchestrator.model.identity import digest
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.search import BEST, USUAL_REUSE, Curve, Search, Work
 from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.model.tuning import Knob
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.fitting.sizer import Sized
 from infersweep.orchestrator.planning.servers import Launcher
 from infersweep.orchestrator.planning.sweep import Sweep
+from infersweep.orchestrator.planning.tuning.knobs import knobs_of, name_of
 from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.search.points import between
 from infersweep.runners.launch import Worker
@@ -79,17 +81,30 @@ class _Planner:
             message = f"{min(others)} has the same accuracy twin; run the two apart"
             raise refuse(self._sweep.draft_of(jobs[0].points[0]).file.where("search"), message)
         drawn = [each for job in servers for each in self._curves(job, recipe.search.goal)]
+        twins = _twins(servers, [job for job in jobs if job.kind == "eval"])
+        curves = (replace(c, knobs=self._knobs(d, bool(twins[c.job]))) for c, d in drawn)
         search = Search(
             recipe=name,
-            curves=tuple(curve for curve, _ in drawn),
+            curves=tuple(curves),
             targets=tuple(map(parse_target, recipe.target)),
             goal=recipe.search.goal,
             tolerance=recipe.search.tolerance,
             measurements=max(2, recipe.repeats),
             budget=recipe.search.budget,
-            twins=_twins(servers, [job for job in jobs if job.kind == "eval"]),
+            twins=twins,
         )
         yield search.with_telling_traits(), [draft for _, draft in drawn]
+
+    def _knobs(self, draft: Draft, has_twins: bool) -> tuple[Knob, ...]:
+        """Without the values that the engine's parser has refused."""
+        found = []
+        for knob in knobs_of(draft, self._sweep.selection, has_twins):
+            refused = [
+                x for x in knob.values if name_of(draft, (knob.key, x)) in self._sweep.refused
+            ]
+            if not refused or len(refused) < len(knob.values):
+                found.append(knob.without(refused))
+        return tuple(found)
 
     def _curves(self, job: Job, goal: str) -> Iterator[tuple[Curve, Draft]]:
         groups = defaultdict(list)

@@ -1,12 +1,12 @@
 """From what is asked for to a planned sweep."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from infersweep.backends.errors import swallowing
-from infersweep.orchestrator.inputs.errors import InputError, Problem
+from infersweep.orchestrator.inputs.errors import InputError, Problem, collecting
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.planning.commits import snapshot
@@ -14,6 +14,7 @@ from infersweep.orchestrator.planning.drafts import Draft, make_drafts
 from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.planner import make_plan, plan_drafts, without
 from infersweep.orchestrator.planning.selection import Selection, parse_selection
+from infersweep.orchestrator.planning.tuning.knobs import Tryout, tryouts_of
 from infersweep.orchestrator.recipe.cluster import Cluster, load_cluster
 from infersweep.orchestrator.recipe.loader import load_recipes
 from infersweep.orchestrator.recipe.rehearsal import rehearsal
@@ -25,12 +26,18 @@ Releases = Mapping[tuple[str, str], str]
 
 @dataclass(frozen=True)
 class Outline:
-    """A sweep as far as the linter needs it."""
+    """A sweep as far as the linter needs it. `tryouts` stand for the values of its tunings."""
 
     files: Sequence[RecipeFile]
     cluster: Cluster
     selection: Selection
     drafts: Sequence[Draft]
+    tryouts: Sequence[Tryout]
+
+    @property
+    def written(self) -> list[Draft]:
+        """The drafts, and one for each value that a tuning lists."""
+        return [*self.drafts, *(each.draft for each in self.tryouts if each.is_listed)]
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Sweep(Outline):
     """A planned sweep. `repeats` counts the load points that are the same as an earlier one.
 
     With `only_changes`, it lacks the points that an earlier commit had. The twins in `reserve` run
-    only for a server with the best point.
+    only for a server with the best point. `refused` names the tryouts that an engine has refused.
     """
 
     jobs: Sequence[Job]
@@ -46,6 +53,7 @@ class Sweep(Outline):
     repeats: int = 0
     only_changes: bool = False
     reserve: Sequence[Job] = ()
+    refused: Container[object] = ()
 
     @cached_property
     def _by_name(self) -> dict[Coordinates, Draft]:
@@ -63,6 +71,16 @@ class Sweep(Outline):
     @property
     def startable(self) -> list[Job]:
         return [job for job in self.jobs if not self.obstacle_of(job)]
+
+    @property
+    def as_written(self) -> list[Job]:
+        """The jobs that can start, and one for each value that a tuning lists."""
+        return [*self.startable, *self.jobs_of(each for each in self.tryouts if each.is_listed)]
+
+    def jobs_of(self, tryouts: Iterable[Tryout]) -> list[Job]:
+        """They are only for checks, and never run."""
+        drafts = (each.draft for each in tryouts if not each.draft.sized.obstacle)
+        return [job for draft in drafts for job in plan_drafts([draft], self.cluster, False).jobs]
 
 
 def outline_sweep(options: SweepOptions, problems: list[Problem] | None = None) -> Outline:
@@ -83,7 +101,19 @@ def outline_sweep(options: SweepOptions, problems: list[Problem] | None = None) 
     cluster = load_cluster(options.cluster, files[0].recipe.gpus_per_node)
     if options.rehearse:
         files, cluster = [rehearsal(file) for file in files], _for_rehearsal(cluster)
-    return Outline(files, cluster, selection, make_drafts(files, cluster, selection, problems))
+    return _outline(files, cluster, selection, problems)
+
+
+def _outline(
+    files: Sequence[RecipeFile],
+    cluster: Cluster,
+    selection: Selection,
+    problems: list[Problem] | None = None,
+) -> Outline:
+    drafts, tryouts = make_drafts(files, cluster, selection, problems), list[Tryout]()
+    with collecting(problems):
+        tryouts += tryouts_of(drafts, selection)
+    return Outline(files, cluster, selection, drafts, tryouts)
 
 
 def plan_sweep(options: SweepOptions) -> Sweep:
@@ -93,9 +123,7 @@ def plan_sweep(options: SweepOptions) -> Sweep:
     def planned(releases: Releases | None) -> Sweep:
         outline = read
         if releases:
-            files = _following(read.files, releases)
-            drafts = make_drafts(files, read.cluster, read.selection)
-            outline = replace(read, files=files, drafts=drafts)
+            outline = _outline(_following(read.files, releases), read.cluster, read.selection)
         plan = plan_drafts(outline.drafts, outline.cluster, options.isolate)
         if (ref := options.changed_since) is not None:
             plan = without(plan, _ids_at(ref, options, outline, releases))

@@ -1,6 +1,7 @@
-"""The entries of a `matrix`: which keys vary, and over what."""
+"""The entries of a `matrix` or of `tune`: which keys vary, and over what."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,12 @@ from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
 UNVARYING = (
     *("version", "name", "description", "extends", "waive", "timeouts", "retries", "repeats"),
     *("eval", "target", "stop_at_saturation", "matrix", "exclude", "kinds", "missing"),
-    *("topologies", "concurrency", "request_rate", "max_concurrency", "search"),
+    *("topologies", "concurrency", "request_rate", "max_concurrency", "search", "tune"),
+)
+# These change only how a server runs the same model, in the same image.
+_TUNABLE = re.compile(
+    r"(roles\.\w+\.|prefill\.|decode\.|router\.)?(args|env)\..+|router\.replicas"
+    r"|((prefill|decode)\.)?[tpde]p|placement|dp_launch|mooncake\.config\..+"
 )
 
 Place = tuple[str, ...]
@@ -49,6 +55,22 @@ def axes_of(owner: Table, index: int | None, topologies: int) -> Iterator[Axis]:
         fix = "write it like {args.max-num-seqs: [64, 256]}"
         raise refuse(locate(owner, ["matrix"]), f"`matrix` is a mapping; {fix}")
     return (axis_of(each, index, topologies) for each in flat(matrix) if each.value is not None)
+
+
+def tuned_axes(root: Table, topologies: int = sys.maxsize) -> Iterator[Axis]:
+    """Those that `tune` lists. `topologies` is their number, where that has to be checked."""
+    listed = flat(root["tune"]) if isinstance(root.get("tune"), Table) else ()
+    for change in (change for change in listed if change.value is not None):
+        for key in map(str.strip, change.key.split(",")):
+            if not _TUNABLE.fullmatch(".".join(place_of(key.split(".")))):
+                is_a_key = key.partition(".")[0] in {*Recipe.model_fields, *Topology.model_fields}
+                fix = "move it to `matrix`" if is_a_key else f"for a flag, write `args.{key}`"
+                message = f"`tune` changes only flags, variables and sizes, and not `{key}`; {fix}"
+                raise refuse(change.where, message)
+        if re.search(r"\$\{[^}]*concurrency", spelled(change.value)):
+            message = "a tuned server is measured at several concurrencies; list plain values"
+            raise refuse(change.where, message)
+        yield axis_of(change, None, topologies)
 
 
 def axis_of(change: KeyChange, index: int | None, topologies: int) -> Axis:

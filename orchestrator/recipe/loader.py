@@ -180,7 +180,7 @@ def check_references(files: Sequence[RecipeFile]) -> None:
         recipe = file.recipe
         for index, topology in enumerate(recipe.topologies):
             check(topology.workloads, list(recipe.workloads), "topologies", index, "workloads")
-            _check_topology(file, index)
+            check_topology(file, index)
         for index, override in enumerate(recipe.overrides):
             when = ("overrides", index, "when")
             check(override.when.topology, labels, *when, "topology")
@@ -192,7 +192,7 @@ def check_references(files: Sequence[RecipeFile]) -> None:
         )
 
 
-def _check_topology(file: RecipeFile, index: int) -> None:
+def check_topology(file: RecipeFile, index: int) -> None:
     recipe, topology = file.recipe, file.recipe.topologies[index]
     own = (recipe.workloads[name] for name in topology.workloads or recipe.workloads)
     if not topology.paces() and not all(workload.speeds for workload in own):

@@ -17,10 +17,12 @@ from infersweep.orchestrator.recipe.axes import (
     axis_of,
     flat,
     in_force,
+    tuned_axes,
     with_settings,
 )
 from infersweep.orchestrator.recipe.cells import IN_THE_TOPOLOGY, Cell, Choice, place_of, spelled
 from infersweep.orchestrator.recipe.changes import KeyChange, changed
+from infersweep.orchestrator.recipe.sections import asks_for_tuning
 from infersweep.orchestrator.recipe.topologies import Topology
 
 MAX_CELLS = 10_000
@@ -35,8 +37,10 @@ def has_topologies(root: Table) -> bool:
 
 
 def has_cells(root: Table) -> bool:
+    """A tuning makes cells of its own, from a recipe for each topology."""
     parts = [root, *root["topologies"]]
-    return any(any(map(part.get, _OWN_KEYS)) or is_pattern(part.get("shape")) for part in parts)
+    varies = (any(map(part.get, _OWN_KEYS)) or is_pattern(part.get("shape")) for part in parts)
+    return any(varies) or asks_for_tuning(root.get("tune"))
 
 
 def expand(
@@ -48,6 +52,7 @@ def expand(
     for index, topology in enumerate(topologies):
         written += axes_of(topology, index, len(topologies))
     typed = [axis_of(change, None, len(topologies)) for change in added]
+    _check_tuned(list(tuned_axes(root, len(topologies))), [*written, *typed])
     general = _exclusions(root, [*written, *typed], topologies)
     count, family = 0, object()
     for index, topology in enumerate(topologies):
@@ -62,6 +67,17 @@ def expand(
             yield doc, Cell(family, index, choices)
     if not count:
         raise refuse(locate(root, ["exclude"]), "`exclude` leaves no combination; remove an entry")
+
+
+def _check_tuned(tuned: Sequence[Axis], varied: Sequence[Axis]) -> None:
+    for number, axis in enumerate(tuned):
+        for other in (*varied, *tuned[:number]):
+            meet = None in (axis.topology, other.topology) or axis.topology == other.topology
+            if meet and axis.places & other.places:
+                first = axis.values[0][0]
+                raise refuse(
+                    first.where, f"`{first.key}` is in `tune` or `matrix` already; keep one"
+                )
 
 
 def _alone(root: Table, topology: Table) -> Table:
@@ -123,7 +139,7 @@ def _combinations(
         shape = next(
             (c.value for c in choices if c.place == ("shape",)), alone["topologies"][0].get("shape")
         )
-        choices = [choice for choice in choices if _has_its_role(choice, str(shape))]
+        choices = [choice for choice in choices if has_its_role(choice, str(shape))]
         if (name := spelled([[choice.key, choice.value] for choice in choices])) in seen:
             continue
         seen.add(name)
@@ -135,7 +151,7 @@ def _combinations(
                 yield split
 
 
-def _has_its_role(choice: Choice, shape: str) -> bool:
+def has_its_role(choice: Choice, shape: str) -> bool:
     """A key of the decode workers is no part of an aggregated topology, and the reverse."""
     role = next((step for step in choice.place if step != "roles"), "")
     return role not in (("prefill", "decode") if "agg" in shape.lower() else ("agg",))

@@ -24,13 +24,17 @@ from infersweep.orchestrator.inputs.values import (
     one_of,
 )
 from infersweep.orchestrator.model.metrics import ATTAINMENT
+from infersweep.orchestrator.model.search import BEST
 from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.recipe.cells import Cell
 from infersweep.orchestrator.recipe.sections import (
+    AUTO,
     NOTHING,
     Eval,
     ProfilingSection,
     SearchSection,
+    Tune,
+    asks_for_tuning,
     unless_off,
 )
 from infersweep.orchestrator.recipe.settings import Argv, Settings
@@ -339,6 +343,11 @@ class Recipe(Layer, frozen=True):
         description="`best`, `frontier` or a mapping. It chooses which servers to start and which "
         "paces to measure, between the listed ones too",
     )
+    tune: Tune = Field(
+        default=None,
+        description="`auto`, or keys as for `matrix`, each with the values to try. The search then "
+        "goes on to change them, and runs only a few of their combinations",
+    )
     profiling: Annotated[ProfilingSection | None, AfterValidator(unless_off)] = Field(
         default=None,
         description="`torch`, `nsys` or a mapping. Load points are then traced, not measured",
@@ -354,6 +363,28 @@ class Recipe(Layer, frozen=True):
         if isinstance(data, Table) and data.get("command") and not data.get("engine"):
             return Table(data.where, [*data.items(), ("engine", "command")])
         return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_search(cls, data: Any) -> Any:
+        is_tuned = isinstance(data, Table) and asks_for_tuning(data.get("tune"))
+        if is_tuned and data.get("search") is None:
+            return Table(data.where, [*data.items(), ("search", BEST)])
+        return data
+
+    @model_validator(mode="after")
+    def _can_be_tuned(self) -> Self:
+        if not (self.tune and self.search):
+            return self
+        if self.search.goal != BEST:
+            raise BadKey("tune", "a tuning looks for one best point; remove it, or use a `matrix`")
+        if self.endpoint:
+            raise BadKey("tune", "an `endpoint` is already up, so it cannot be tuned; remove one")
+        if self.tune == AUTO and self.engine and not ENGINES[self.engine].tunables:
+            known = " and ".join(name for name, engine in ENGINES.items() if engine.tunables)
+            fix = "list the keys, like {args.max-batch-size: [64, 256]}"
+            raise BadKey("tune", f"`auto` knows only the flags of {known}; {fix}")
+        return self
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:

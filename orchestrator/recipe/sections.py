@@ -1,4 +1,4 @@
-"""The `eval`, `search` and `profiling` sections of a recipe."""
+"""The `eval`, `search`, `tune` and `profiling` sections of a recipe."""
 
 import re
 from typing import Annotated, Any, ClassVar, Self
@@ -28,7 +28,7 @@ from infersweep.orchestrator.recipe.cells import place_of
 from infersweep.orchestrator.recipe.settings import Settings
 from infersweep.runners.profilers import TOOLS, TORCH
 
-NOTHING = "none"
+NOTHING, AUTO = "none", "auto"
 _SWITCHES = switches(BEST, NOTHING)
 _USUAL = Profiling()
 
@@ -129,6 +129,27 @@ class SearchSection(Section, frozen=True):
     budget: GpuHours | None = Field(
         default=None, description="The most GPU-hours to spend. One point may overrun it"
     )
+
+
+def asks_for_tuning(typed: Any) -> bool:
+    return bool(typed) and str(typed).lower() not in (NOTHING, "false", "no", "off")
+
+
+def _tune(typed: Any) -> Any:
+    if not asks_for_tuning(typed):
+        return None
+    if isinstance(typed, dict):
+        return typed
+    if str(typed).lower() not in (AUTO, "true", "yes", "on"):
+        raise ValueError("write `auto`, or a mapping like {args.max-num-seqs: [64, 256]}")
+    return AUTO
+
+
+Tune = Annotated[
+    str | dict[str, Any] | None,
+    PlainValidator(_tune),
+    WithJsonSchema({"anyOf": [{"enum": [AUTO, NOTHING]}, {"type": "object"}]}),
+]
 
 
 class Steps(Section, frozen=True):

@@ -7,6 +7,7 @@ from infersweep.orchestrator.model import ranking
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.reporting import tunings
 from infersweep.orchestrator.results.points import (
     best_of,
     contests,
@@ -31,7 +32,7 @@ OUTCOMES = ("measured", "failed", "stopped early", "never started", "not decided
 
 def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
     """What each search that has ended tried, spent and left in doubt."""
-    for search in run.manifest.searches:
+    for search in run.plan_now().searches:
         own = [state for state in states if state.job.id in search.jobs]
         if not (answer := own[0].answer):
             continue
@@ -40,7 +41,7 @@ def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
         # A point that has failed in one repeat, and was measured in another, has failed.
         outcomes = {row.key: row for row in sorted(rows, key=lambda row: row.status != Status.OK)}
         counts = Counter(row.outcome_in_search for row in outcomes.values())
-        listed = sum(len(curve.rungs) for curve in search.curves)
+        listed = sum(len(curve.rungs) for curve in search.listed)
         added = f" and {len(outcomes) - listed} that it added" * (len(outcomes) > listed)
         tally = ", ".join(f"{counts[name]} {name}" for name in OUTCOMES if counts[name])
         name = f" of {search.recipe}" * (len(run.manifest.searches) > 1)
@@ -51,6 +52,7 @@ def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
             said += f": {spent / answer.grid:.0%} of an estimated {amount_of(answer.grid)}"
             said += " for all the listed points"
         yield said
+        yield from (line for tuning in answer.tunings for line in tunings.lines_of(tuning))
         yield from answer.doubts
         yield from (f"a recipe for just the best point: {run.path / x}" for x in answer.recipes)
 

@@ -16,8 +16,10 @@ from infersweep.orchestrator.model.metrics import (
 )
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.timeline import Series, Timeline, Track, Usage
+from infersweep.orchestrator.model.tuning import Want
 from infersweep.orchestrator.monitor.judging.evidence import STARVED
 from infersweep.orchestrator.monitor.judging.notes import sent_too_late
+from infersweep.runners.engines.tunables import Lack
 
 # Requests have queued if they spent this share of their time in the server waiting.
 QUEUED = 0.2
@@ -39,6 +41,10 @@ SPENT = 0.85
 # GPUs wait if they work for less of the time than this. Where they cannot be read, they wait if
 # the workers hold less than this share of the requests that are in flight.
 WORKING, HELD = 0.85, 0.7
+# Decode stalls if its p99 gap between tokens is so many times the median.
+STALLED = 4
+# A worker that is at a limit should get so many times as much, since its load will rise too.
+ROOM = 4
 
 
 class BottleneckCause(StrEnum):
@@ -54,10 +60,14 @@ class BottleneckCause(StrEnum):
 
 @dataclass(frozen=True)
 class Bottleneck:
-    """It has no `cause` where the evidence shows none, and its sentence then says why."""
+    """It has no `cause` where the evidence shows none, and its sentence then says why.
+
+    It has a `want` if a flag may mend it.
+    """
 
     cause: BottleneckCause | None
     sentence: str
+    want: Want | None = None
 
 
 def bottleneck_of(
@@ -73,7 +83,7 @@ def bottleneck_of(
     found = (
         _idle_worker(seen)
         or _cache_cliff(seen, metrics, users)
-        or _kv_cache(seen, metrics.get("requests", 0))
+        or _kv_cache(seen, metrics)
         or _frontend(timeline.processes if timeline else {}, seen, metrics)
         or _queue(seen)
         or _client(notes, metrics)
@@ -149,10 +159,16 @@ def _cache_cliff(
         f"Bound by the cache cliff: the cache hit {metrics[HIT_RATE]:.0%} of the prompts, where "
         f"the load allows {metrics[POSSIBLE_HIT_RATE]:.0%}, since {sign}. Serve fewer users, give "
         "it a larger cache, or offload that to host memory.",
+        _more_cache(readers[0].role if readers else "agg", metrics),
     )
 
 
-def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:
+def _more_cache(role: str, metrics: Mapping[str, float]) -> Want:
+    tokens = metrics.get(PREFILL_KV_TOKENS if role == "prefill" else KV_TOKENS, 0)
+    return Want(Lack.CACHE, role, tokens, ROOM * tokens)
+
+
+def _kv_cache(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottleneck | None:
     full = [worker for worker in workers if worker.has_no_room]
     preempting, signs = [worker for worker in workers if worker.preemptions], []
     if (share := _queued_share(full, workers)) >= QUEUED:
@@ -162,11 +178,14 @@ def _kv_cache(workers: Sequence[_Worker], requests: float) -> Bottleneck | None:
             f"waited ({share:.0%} of their time in the server)"
         )
     count = sum(worker.preemptions for worker in preempting)
-    if count and (signs or count >= PREEMPTED * requests):
+    if count and (signs or count >= PREEMPTED * metrics.get("requests", 0)):
         signs.append(f"{_names(preempting)} preempted a request {count:.0f} time(s)")
     remedy = "Give it more memory or more GPUs, or lower the load."
     sentence = f"Bound by the KV cache: {', and '.join(signs)}. {remedy}"
-    return Bottleneck(BottleneckCause.KV_CACHE, sentence) if signs else None
+    if not signs:
+        return None
+    want = _more_cache((full or preempting)[0].role, metrics)
+    return Bottleneck(BottleneckCause.KV_CACHE, sentence, want)
 
 
 def _frontend(
@@ -190,11 +209,11 @@ def _frontend(
             "`tokenizer-worker-num`."
         )
     facts = f"{what}{name} used {min(1, shares[name]):.0%} of the CPU that it can, while {sign}"
-    return (
-        Bottleneck(BottleneckCause.FRONTEND, f"Bound by the frontend: {facts}. {remedy}")
-        if waits
-        else None
+    sentence, want = (
+        f"Bound by the frontend: {facts}. {remedy}",
+        Want(Lack.FRONTEND, processes[name].role),
     )
+    return Bottleneck(BottleneckCause.FRONTEND, sentence, want) if waits else None
 
 
 def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
@@ -211,14 +230,15 @@ def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
     )
     if used := _known(value for worker in own for value in worker.track.kv_usage):
         facts += f", in at most {max(used):.0%} of its cache"
-    remedy = _MORE_FOR[role]
+    remedy, want = _MORE_FOR[role], None if role == "decode" else Want(Lack.PREFILL, role)
     if all(worker.is_at_its_limit for worker in own) and role != "prefill":
         most = max(worker.track.most_running or 0 for worker in own)
         remedy = f"No more than {most:.0f} ever ran at once, so raise the limit on sequences."
+        want = Want(Lack.SEQUENCES, role, most, max(ROOM * most, (waiting + running) / len(own)))
     if role == "decode":
-        return Bottleneck(BottleneckCause.DECODE, f"Bound by decode: {facts}. {remedy}")
+        return Bottleneck(BottleneckCause.DECODE, f"Bound by decode: {facts}. {remedy}", want)
     return Bottleneck(
-        BottleneckCause.PREFILL_QUEUE, f"Bound by the prefill queue: {facts}. {remedy}"
+        BottleneckCause.PREFILL_QUEUE, f"Bound by the prefill queue: {facts}. {remedy}", want
     )
 
 
@@ -247,12 +267,19 @@ def _phase(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottlene
             "time went by before its first token, though hardly any queued at a worker.",
         )
     batch = _mean(worker.running for worker in workers if worker.role != "prefill")
-    return Bottleneck(
-        BottleneckCause.DECODE,
+    sentence = (
         f"Bound by decode: {1 - first:.0%} of a request's time came after its first token, at "
         f"{1000 * metrics['mean_tpot']:.1f} ms a token with {batch:.1f} running on a worker, and "
-        "hardly any queued.",
+        "hardly any queued."
     )
+    usual, longest = metrics.get("median_itl", 0), metrics.get("p99_itl", 0)
+    if not (longest > STALLED * usual > 0 and batch >= BUSY and workers[0].role == "agg"):
+        return Bottleneck(BottleneckCause.DECODE, sentence)
+    sentence += (
+        f" One gap between tokens in a hundred was {longest / usual:.0f} times the usual, so it "
+        "may stall on prompts. Try fewer tokens in a step."
+    )
+    return Bottleneck(BottleneckCause.DECODE, sentence, Want(Lack.SMOOTH_DECODE))
 
 
 def _unknown(why: str) -> Bottleneck:

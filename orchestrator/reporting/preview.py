@@ -17,6 +17,7 @@ from infersweep.orchestrator.reporting.commands import (
     submissions,
     without_secrets,
 )
+from infersweep.orchestrator.reporting.tunings import scope_of
 from infersweep.orchestrator.runs.logs import count, printable
 from infersweep.orchestrator.runs.provenance import tidy
 
@@ -48,10 +49,12 @@ class Preview:
         if taken := sum(point.id in reused for job in sweep.jobs for point in job.points):
             lines.append(f"{count(taken, 'point')} would be reused")
         lines.append(_cost(self._estimate))
-        if searches_of(sweep):
+        if searches := [search for search, _ in searches_of(sweep)]:
             lines.append(
                 "that is for the whole grid; its search measures only what can change the answer"
             )
+        for search in (search for search in searches if search.is_tuned):
+            lines.append(f"{scope_of(search)}. Its servers come on top of these")
         if sweep.reserve and any(job.kind == "benchmark" for job in sweep.jobs):
             lines.append("if a combination with no accuracy twin leads, it gets one as well")
         for job in sweep.jobs:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.faults import OF_THE_FLAGS, Fault
 from infersweep.orchestrator.model.notes import Note
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Size
@@ -119,6 +119,7 @@ class Row:
     targets: tuple[Target, ...] = ()
     floor: float | None = None
     in_reserve: bool = False  # It is a twin that runs only while its server has the best point.
+    is_variant: bool = False  # A tuning has made its server.
     repeats: tuple[Metrics, ...] = ()  # Only a row that stands for several has them.
 
     @cached_property
@@ -145,7 +146,8 @@ class Row:
     @property
     def is_evidence(self) -> bool:
         """Whether it failed in a way that a search is there to find out."""
-        return self.is_searched and self.fault in (Fault.GPU_OOM, Fault.ACCURACY)
+        expected = OF_THE_FLAGS if self.is_variant else (Fault.GPU_OOM, Fault.ACCURACY)
+        return self.is_searched and self.fault in expected
 
     @property
     def outcome_in_search(self) -> str:

@@ -246,6 +246,7 @@ def _fields(
         "osl": load.osl if load.type == "fixed" else None,
         "start": None if load.type == "eval" else load.start,
         "search": state.search,
+        "is_variant": job.is_variant,
         "predicted": predicted,
         "skipped_for": skip,
         "traces": tuple(f"{artifacts}/{trace}" for trace in result.traces),

@@ -19,7 +19,7 @@ from infersweep.orchestrator.model.timeline import Timeline
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.provenance import tool_versions
-from infersweep.orchestrator.runs.records import FORMAT_VERSION, Answer, Manifest
+from infersweep.orchestrator.runs.records import FORMAT_VERSION, Addition, Answer, Manifest
 from infersweep.orchestrator.runs.upgrades import with_coordinates, with_terms
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import Files, files_of
@@ -147,6 +147,31 @@ class RunFolder:
             return manifest
         return replace(manifest, jobs=with_terms(with_coordinates(manifest.jobs)))
 
+    def plan_now(self) -> Manifest:
+        """The plan, with all that its tunings have added so far."""
+        additions = self.additions()
+        return self.manifest.with_additions(additions) if additions else self.manifest
+
+    def additions(self) -> list[Addition]:
+        """Each is read once, since none ever changes."""
+        read = self._additions
+        for number in itertools.count(len(read)):
+            if not (addition := storage.read(self._addition(number), Addition)):
+                break
+            read[number] = addition
+        return list(read.values())
+
+    def add(self, addition: Addition) -> None:
+        (path := self._addition(len(self.additions()))).parent.mkdir(exist_ok=True)
+        storage.write(path, addition)
+
+    @cached_property
+    def _additions(self) -> dict[int, Addition]:
+        return {}
+
+    def _addition(self, earlier: int) -> Path:
+        return self.path / "variants" / f"{earlier + 1}.json"
+
     @property
     def plan(self) -> Path:
         return self.path / "plan.json"
@@ -202,6 +227,11 @@ class RunFolder:
     def candidates(self) -> Path:
         """For each search, the recipe of each curve, which lacks only a pace."""
         return self.path / "candidates.json"
+
+    @property
+    def seeds(self) -> Path:
+        """For each search that tunes, what it makes the variants of each curve from."""
+        return self.path / "seeds.json"
 
     @property
     def answers(self) -> Path:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from infersweep.orchestrator.model.faults import Failure, Fault
+from infersweep.orchestrator.model.faults import OF_THE_FLAGS, Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.search import Knowledge, Search, Shortage, Trial
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
@@ -17,23 +17,29 @@ from infersweep.runners.server.signatures import SMALL_SHARE_TEXTS
 def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
     """`states` are those of its jobs and their twins, by id."""
     numbers, trials, closed = curve_numbers(search), list(_wrong_answers(search, states)), {}
-    shortages = {}
+    shortages, unlucky = {}, set()
     for state in (state for state in states.values() if state.job.kind == "benchmark"):
         for point in state.job.points:
             status, result = outcome_of(state, point)
             if status is Status.CANCELLED:
                 closed[state.job.id] = "its job was cancelled"
+                unlucky.add(state.job.id)
             elif result.failure and (why := _of_the_server(state, point, result.failure.fault)):
                 closed[state.job.id] = why
+                if result.failure.fault not in OF_THE_FLAGS:
+                    unlucky.add(state.job.id)
                 if result.failure.fault is Fault.GPU_OOM:
                     shortages[state.job.id] = _shortage(state.job, result.failure)
             elif status is Status.OK or result.failure:
                 curve = numbers[state.job.id, point.measure, point.pace.kind]
-                trials.append(trial_of(curve, point, result))
+                start = max((each.number for each in state.attempts_at(point)), default=0)
+                trials.append(trial_of(curve, point, result, start))
     attempts = (attempt for state in states.values() for attempt in state.attempts)
     starts = tuple(filter(None, map(seconds_to_start, attempts)))
     spent = spent_by(states.values())
-    return Knowledge(tuple(trials), starts, spent, closed, tuple(shortages.values()))
+    return Knowledge(
+        tuple(trials), starts, spent, closed, tuple(shortages.values()), tuple(sorted(unlucky))
+    )
 
 
 def spent_by(states: Collection[JobState]) -> float:

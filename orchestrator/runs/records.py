@@ -1,7 +1,7 @@
 """What the files of a run folder hold. New fields need defaults, so that old runs still open."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -12,11 +12,12 @@ from infersweep.orchestrator.model.basis import Basis
 from infersweep.orchestrator.model.faults import Failure
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.model.search import Knowledge, Search, Unmeasured
+from infersweep.orchestrator.model.search import Curve, Knowledge, Search, Unmeasured
+from infersweep.orchestrator.model.tuning import Tuning, Variant
 from infersweep.orchestrator.recipe.cluster import Cluster
 
 # It goes up when an earlier release would misread a run, and so has to refuse it.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def _as_it_ran(stored: Any) -> Any:
@@ -153,6 +154,31 @@ class Answer:
     recipes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
     grid: float | None = None
+    tunings: tuple[Tuning, ...] = ()
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A variant that the search of a recipe has added to the plan.
+
+    Its `jobs` are its own and then its twins', and its `text` is a recipe that lacks only a pace.
+    One that has met with a `refusal` has none of these, and no curve.
+    """
+
+    recipe: str
+    variant: Variant
+    curve: Curve | None = None
+    jobs: tuple[Job, ...] = ()
+    text: str = ""
+    refusal: str = ""
+
+    def added_to(self, search: Search) -> Search:
+        if search.recipe != self.recipe:
+            return search
+        if not self.curve:
+            return replace(search, unmade=(*search.unmade, self.variant))
+        twins = {**search.twins, self.curve.job: tuple(job.id for job in self.jobs[1:])}
+        return replace(search, curves=(*search.curves, self.curve), twins=twins)
 
 
 @dataclass(frozen=True)
@@ -173,3 +199,11 @@ class Manifest:
     commits: Mapping[str, str] = field(default_factory=dict)
     searches: tuple[Search, ...] = ()
     reserve: tuple[Job, ...] = ()
+
+    def with_additions(self, additions: Iterable[Addition]) -> "Manifest":
+        """The variants of two workloads may have the same twin."""
+        jobs, searches = {job.id: job for job in self.jobs}, self.searches
+        for addition in additions:
+            jobs |= {job.id: job for job in addition.jobs if job.id not in jobs}
+            searches = tuple(map(addition.added_to, searches))
+        return replace(self, jobs=tuple(jobs.values()), searches=searches)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infersweep.orchestrator.model.faults import Fault
+from infersweep.orchestrator.model.faults import OF_THE_FLAGS, Fault
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.runs.records import Ending
 from infersweep.orchestrator.runs.state import Attempt, JobState
@@ -66,6 +66,12 @@ def points_to_retry(state: JobState, ending: Ending) -> tuple[str, ...]:
         return _ids(unfinished)  # It is getting somewhere, so this costs nothing of the budget.
     if ending.cancelled and last.folder.dismissed.exists():
         return _ids(unfinished)  # Its search may yet want them.
+    if (
+        state.job.is_variant
+        and fault in OF_THE_FLAGS
+        and not any(a.results for a in state.attempts)
+    ):
+        return ()  # Its tuning learns from that.
     if fault is Fault.GPU_OOM:
         return _ids(_below_the_oom(unfinished, last))
     spent = [each for each in earlier if not _only_carried_on(each)]

@@ -57,7 +57,7 @@ class Attempt:
             return assignment.request
         # Enough to follow it and to cancel it.
         path, run = self.folder.path, RunFolder(self.folder.run).manifest.id
-        name = request_name(run, path.parent.name, int(path.name))
+        name = request_name(run, path.parent.name, self.number)
         return JobRequest(name, str(path.relative_to(self.folder.run)), "", (), 0, run=run)
 
     @property
@@ -68,6 +68,10 @@ class Attempt:
     @property
     def live(self) -> bool:
         return self.receipt is not None and self.ending is None
+
+    @property
+    def number(self) -> int:
+        return int(self.folder.path.name)
 
     @property
     def was_tried(self) -> bool:
@@ -219,11 +223,12 @@ def _with_chosen(job: Job, chosen: Sequence[Point]) -> Job:
 
 
 def read_states(run: RunFolder) -> list[JobState]:
-    manifest = run.manifest
+    answers = run.read_answers()  # First, since an answer is written after all that it rests on.
+    manifest = run.plan_now()
     goals = {job: search.goal for search in manifest.searches for job in search.jobs}
     jobs = (*manifest.jobs, *(job for job in manifest.reserve if _is_called_up(run, job)))
     states = [JobState(job, manifest.reused, search=goals.get(job.id)) for job in jobs]
-    note_answers(run, states)  # First, since an answer is written after all that it rests on.
+    note_answers(answers, states)
     folders = [run.attempts(state.job.id) for state in states]
     # Read after the attempts are listed, since a doubt is written before its attempt.
     doubts = storage.read_if_whole(run.doubts, dict[str, int]) or {}
@@ -255,8 +260,7 @@ def _ending_before(following: AttemptFolder) -> Ending:
     return Ending(following.assignment.stat().st_mtime, retry=again)
 
 
-def note_answers(run: RunFolder, states: Sequence[JobState]) -> None:
-    answers = run.read_answers() if run.manifest.searches else {}
+def note_answers(answers: Mapping[str, Answer], states: Sequence[JobState]) -> None:
     reasons = {name: {id: str(x) for id, x in own.left.items()} for name, own in answers.items()}
     for state in (state for state in states if state.search):
         state.answer, state.skipped = (

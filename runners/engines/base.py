@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from infersweep.runners.engines.memory import MemoryUse
+from infersweep.runners.engines.tunables import Tunable
 from infersweep.runners.launch import Args, Deployment, Program, Seat, Worker
 from infersweep.runners.profilers import Profiler
 
@@ -44,6 +45,15 @@ class Engine:
     # The release that an image's name shows, where what is derived depends on that.
     release_in: Callable[[str], str | None] | None = None
     profiler: Profiler | None = None
+    tunables: tuple[Tunable, ...] = ()
+
+    def objection(self, args: Args) -> str | None:
+        """Why it would refuse these flags together, though its parser takes each."""
+        for tunable in self.tunables:
+            value = number(args, tunable.flag, 0)
+            if value > number(args, tunable.at_most, value):
+                return f"`{tunable.flag}` may not be above `{tunable.at_most}`"
+        return None
 
 
 ADDRESS_FLAGS = {"host": "the allocation", "port": "the allocation"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from infersweep.runners import flags
-from infersweep.runners.engines import base, thinking
+from infersweep.runners.engines import base, thinking, tunables
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.engines.memory import MemoryUse, amount, common_use
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
@@ -145,6 +145,7 @@ ENGINE = Engine(
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),
     package="sglang",
+    tunables=tunables.SGLANG,
     memory=_memory,
     release_in=release_in,
     profiler=Profiler(request=_profiler_request, key_variable="SGLANG_ADMIN_API_KEY"),

@@ -10,8 +10,8 @@ from infersweep.runners.launch import Deployment, Worker
 from infersweep.runners.releases import before
 
 _OF_THE_ANSWERS = re.compile(
-    r"dtype|quant|torchao|overrides?\b|(^|[-_])(fp8|fp4|int8|int4)([-_]|$)|sliding|sparsity"
-    r"|accept-thresh|chat-template|rope|revision",
+    r"dtype|quant|torchao|hf-overrides|override-(args|generation)|sliding-window|sparsity"
+    r"|accept-thresh|chat-template|rope-|revision|load-format",
     re.I,
 )
 
@@ -38,6 +38,7 @@ class Tunable:
     `usual` is the engine's own value, roughly. A flag that `explores` is also tried with no
     diagnosis. It is left alone where one of its `rivals`, a flag or a variable, is set. One with a
     `unit`, tokens or bytes, sizes the cache, and its values are shares of what the load can fill.
+    The engine refuses a value above that of the flag `at_most`.
     """
 
     flag: str
@@ -50,6 +51,7 @@ class Tunable:
     on_gpus: bool | None = None  # only with them, or only without
     rivals: tuple[str, ...] = ()
     unit: str = ""
+    at_most: str = ""
     suits: Callable[[Deployment, Worker], bool] = lambda *_: True
 
     def is_for(self, deployment: Deployment, worker: Worker, has_gpus: bool) -> bool:
@@ -81,7 +83,7 @@ _VLLM_CACHE = (
 
 # Of the flags that mend one lack, the first is tried first.
 VLLM = (
-    Tunable("max-num-seqs", _SEQUENCES, {Lack.SEQUENCES: 1}),
+    Tunable("max-num-seqs", _SEQUENCES, {Lack.SEQUENCES: 1}, at_most="max-num-batched-tokens"),
     Tunable("gpu-memory-utilization", (0.95,), _CACHE, 0.92, on_gpus=True, rivals=_VLLM_CACHE),
     Tunable(
         "kv-cache-memory-bytes",

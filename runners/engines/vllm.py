@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from infersweep.runners import flags
-from infersweep.runners.engines import base, thinking
+from infersweep.runners.engines import base, thinking, tunables
 from infersweep.runners.engines.base import Engine, number
 from infersweep.runners.engines.memory import MemoryUse, amount, common_use
 from infersweep.runners.launch import OWN_HEALTH, Args, Deployment, Program, Seat, Worker
@@ -180,5 +180,6 @@ ENGINE = Engine(
     caches_prefixes=_caches_prefixes,
     memory=_memory,
     package="vllm",
+    tunables=tunables.VLLM,
     profiler=Profiler(flags=_profiler_flags, request=lambda _: {}),
 )

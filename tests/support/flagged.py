@@ -46,7 +46,7 @@ def graded(draw):
 
 
 def chained(draw):
-    """It is as fast as the slowest of three stages, each with a flag. Two more flags add to that."""
+    """It is as fast as the slowest of three stages, each with a flag. Two more add to that."""
     flags = draw.sample(range(FLAGS), 5)
     stages = [
         [draw.gauss(0, 0.1) + draw.gauss(0.2 * bool(n), 0.2) for n in range(VALUES)]

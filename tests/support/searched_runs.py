@@ -12,7 +12,7 @@ from infersweep.orchestrator.monitor.next_point import points_for
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.basis import basis_now
-from infersweep.orchestrator.runs.folder import AttemptFolder
+from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Assignment, Ending, Progress
 from support.runs import MemoryBackend
 from support.searching import WORK, Model
@@ -58,7 +58,8 @@ def usually(job, point):
 class Searched:
     """`measured` has each point that a monitor took up, with its job.
 
-    A point takes a fixed time, or if it is `timed` that of five requests for each user.
+    A point takes a fixed time, or if it is `timed` that of five requests for each user. A job that
+    never `loads` has the failure `unloaded`.
     """
 
     def __init__(
@@ -69,6 +70,8 @@ class Searched:
         max_jobs=None,
         timed=False,
         loads=is_not_huge,
+        timeline=lambda job, point: None,
+        unloaded=OOM,
         **options,
     ):
         cluster = {"backend": "local", "container": "none", "max_jobs": max_jobs}
@@ -76,14 +79,14 @@ class Searched:
         sweep = infersweep.plan(recipe, cluster=cluster)._sweep
         self.run = create_run(sweep, runs, check=False, warn=list, **options)
         self.backend, self.measure, self.measured = MemoryBackend(self.run.path), measure, []
-        self.timed, self.loads = timed, loads
+        self.timed, self.loads, self.timeline, self.unloaded = timed, loads, timeline, unloaded
         self.restart()
 
     def restart(self):
-        self.supervisor = Supervisor(self.run, self.backend)
+        self.supervisor = Supervisor(RunFolder(self.run.path), self.backend)
 
     def finish(self):
-        for _ in range(60):
+        for _ in range(200):
             self.supervisor.step()
             if self.supervisor.finished:
                 return read_rows(self.run)
@@ -110,10 +113,13 @@ class Searched:
             if len(results) == points:
                 return self.backend.start(request)
             self.measured.append((job, point))
-            result = self.measure(job, point) if self.loads(job) else OOM
+            result = self.measure(job, point) if self.loads(job) else self.unloaded
             if isinstance(result, Failure):
                 failure = result
                 break
+            if timeline := self.timeline(job, point):
+                folder.artifacts(point.id).mkdir(parents=True)
+                storage.write(folder.artifacts(point.id) / "timeline.json", timeline)
             seconds = POINT_SECONDS
             if self.timed and job.kind == "benchmark":
                 seconds = 2 + 5 * result.metrics["median_e2el"]

@@ -6,6 +6,7 @@ from statistics import median
 
 from infersweep.orchestrator.model.plan import Point
 from infersweep.orchestrator.model.search import Search, Unmeasured
+from infersweep.orchestrator.model.tuning import Tuning
 from infersweep.orchestrator.planning.recipe_text import with_pace
 from infersweep.orchestrator.results.run_rows import job_rows, pending_points
 from infersweep.orchestrator.runs import storage
@@ -16,11 +17,16 @@ from infersweep.orchestrator.runs.state import JobState
 from infersweep.orchestrator.search.points import point_on
 from infersweep.orchestrator.search.policy import Policy
 from infersweep.orchestrator.search.standing import Contender
+from infersweep.orchestrator.search.tuning.contest import Diagnose
+from infersweep.orchestrator.search.tuning.outcome import outcome_of
+from infersweep.orchestrator.search.tuning.policy import TunedPolicy
 
 States = Mapping[str, JobState]
 
 
-def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> None:
+def conclude(
+    run: RunFolder, search: Search, states: States, policy: Policy, diagnose: Diagnose
+) -> None:
     winners, recipes, doubts = list[str](), list[str](), list(_fallen(search, states, policy))
     for leader in policy.standing.leaders():
         curve = search.curves[leader.curve]
@@ -31,7 +37,8 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
             continue
         winners += (trial.point for trial in leader.trials)
         recipes += _write_recipe(run, search, leader.curve, point)
-    if policy.is_short_of_budget:
+    tuned = policy if isinstance(policy, TunedPolicy) else None
+    if policy.is_short_of_budget or (tuned and tuned.is_cut_short(diagnose)):
         doubts.append("the budget ran out, so a point that was not measured may be better")
     failed = {row.job for state in states.values() for row in job_rows(state) if row.is_a_setback}
     if winners and (lost := failed.intersection(curve.job for curve in search.curves)):
@@ -41,9 +48,18 @@ def conclude(run: RunFolder, search: Search, states: States, policy: Policy) -> 
         winners=tuple(winners),
         recipes=tuple(recipes),
         doubts=tuple(doubts),
-        grid=_grid_cost(run, search, states, policy),
+        grid=None if tuned else _grid_cost(run, search, states, policy),
+        tunings=tuple(_tunings(tuned, states, diagnose) if tuned else ()),
     )
     storage.write(run.answers, {**run.read_answers(), search.recipe: answer}, dict[str, Answer])
+
+
+def _tunings(policy: TunedPolicy, states: States, diagnose: Diagnose) -> Iterator[Tuning]:
+    labels = {id: state.job.topology for id, state in states.items()}
+    for contest in policy.contests:
+        curve = next(iter(contest.servers.values())).curve
+        workload = point_on(states[curve.job].job, curve, curve.rungs[0]).workload
+        yield outcome_of(contest, workload, labels, diagnose)
 
 
 def _grid_cost(run: RunFolder, search: Search, states: States, policy: Policy) -> float | None:
@@ -72,7 +88,7 @@ def _grid_cost(run: RunFolder, search: Search, states: States, policy: Policy) -
 
 def _fallen(search: Search, states: States, policy: Policy) -> Iterator[str]:
     """Their first rows meet the target, and would seem to beat the winner."""
-    for number, curve in enumerate(search.curves):
+    for number, curve in enumerate(search.listed):
         ceiling = policy.standing.ceilings[number].level
         if len(policy.standing.tried[number].get(ceiling, ())) > 1 and ceiling:
             point = point_on(job := states[curve.job].job, curve, ceiling)
@@ -120,7 +136,7 @@ def _write_recipe(run: RunFolder, search: Search, curve: int, point: Point) -> I
     number = questions.index((search.recipe, search.curves[curve].question)) + 1
     workload = re.sub(r"[^\w.-]+", "-", point.workload)[:50]
     name = f"best-{number}-{workload}.yaml" if len(questions) > 1 else "best.yaml"
-    storage.write_bytes(
-        run.path / name, with_pace(texts[search.recipe][curve], point.pace).encode()
-    )
+    added = (each.text for each in run.additions() if each.curve and each.recipe == search.recipe)
+    text = [*texts[search.recipe], *added][curve]
+    storage.write_bytes(run.path / name, with_pace(text, point.pace).encode())
     yield name

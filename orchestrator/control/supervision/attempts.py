@@ -54,6 +54,9 @@ class Assigner:
         shun = tuple(sorted(state.nodes(slice(max(state.doubts.values(), default=0)))))
         request = replace(request, exclude=self.bad_nodes(), behind=sum(others), shun=shun)
         request = replace(request, withheld=self._secrets)
+        if order.briefing and job.is_variant:  # It is planned with only the first of its points.
+            limits = (self._time_limits[curve.job] for curve in order.briefing.search.listed)
+            request = replace(request, time_limit=max(limits))
         attempt.folder.make()
         if state.search:
             _choose(order, attempt)
@@ -120,7 +123,7 @@ def reopen(run: RunFolder, states: Sequence[JobState], failed: bool) -> None:
     if searches := {state.job.recipe for state, points in due if points and state.answer}:
         kept = {name: own for name, own in run.read_answers().items() if name not in searches}
         storage.write(run.answers, kept, dict[str, Answer])
-        note_answers(run, states)
+        note_answers(kept, states)
     for state, points in due:
         for attempt, ids in _by_attempt(state, points):
             if attempt.ending:

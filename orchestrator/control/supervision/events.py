@@ -10,8 +10,8 @@ from infersweep.orchestrator.runs.logs import one_line
 class Event:
     """Something that happened in a run. Its `str` is a line for a log.
 
-    `type` is submitted, waiting, progress, point, ended, flagged, regression or stopping. `job` is
-    empty where it is about the whole run, and `point` is the id of the point that it is about.
+    `type` is submitted, waiting, progress, point, ended, tuning, flagged, regression or stopping.
+    `job` is empty where it is about the whole run, and `point` is the id of its point, if any.
     """
 
     type: str

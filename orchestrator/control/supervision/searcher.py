@@ -1,15 +1,19 @@
 """Steers one recipe's search: which server to start, which to let go, and when it is over."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
+from functools import partial
 
 from infersweep.backends.base import Submission
-from infersweep.orchestrator.control.supervision import answers
+from infersweep.orchestrator.control.supervision import answers, variants
 from infersweep.orchestrator.control.supervision.attempts import Order
+from infersweep.orchestrator.control.supervision.events import Event
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.ranking import frontier
 from infersweep.orchestrator.model.search import FRONTIER, Search
+from infersweep.orchestrator.model.tuning import Variant
 from infersweep.orchestrator.planning.drafts import OPEN_LOOP_TWIN_USERS
+from infersweep.orchestrator.reporting import tunings
 from infersweep.orchestrator.results.run_rows import pending_points
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.knowledge import knowledge_of, spent_by
@@ -18,15 +22,22 @@ from infersweep.orchestrator.runs.state import JobState, note_answers
 from infersweep.orchestrator.search.points import moved, point_on
 from infersweep.orchestrator.search.policy import Policy, Step
 from infersweep.orchestrator.search.standing import Contender
+from infersweep.orchestrator.search.tuning.policy import TunedPolicy, policy_for
 from infersweep.runners.pace import Pace
 
 
 class Searcher:
-    def __init__(self, run: RunFolder, search: Search, states: Sequence[JobState]) -> None:
-        self._run, self._search = run, search
+    """It adds the jobs of a tuning's variants to `states`, which are those of the whole run."""
+
+    def __init__(
+        self, run: RunFolder, search: Search, states: list[JobState], tell: Callable[[Event], None]
+    ) -> None:
+        self._run, self._search, self._all, self._tell = run, search, states, tell
         self._states = {state.job.id: state for state in states if state.job.id in search.jobs}
+        self._clue = partial(variants.clue_of, run, self._states)
         self._seen: object = None
         self._decided: Policy | None = None
+        self._had_none: Policy | None = None
         self._overrun: str | None = None  # the point that may end after the budget has
 
     @property
@@ -46,8 +57,8 @@ class Searcher:
                 yield order
                 continue
             if not self._live:
-                answers.conclude(self._run, self._search, self._states, self._policy)
-                note_answers(self._run, list(self._states.values()))
+                answers.conclude(self._run, self._search, self._states, self._policy, self._clue)
+                note_answers(self._run.read_answers(), list(self._states.values()))
             return
 
     def dismissed(self) -> Iterator[Submission]:
@@ -78,7 +89,7 @@ class Searcher:
     def _policy(self) -> Policy:
         seen = [(len(a.results), a.ending) for s in self._states.values() for a in s.attempts]
         if not self._decided or seen != self._seen:
-            self._decided = Policy(self._search, knowledge_of(self._search, self._states))
+            self._decided = policy_for(self._search, knowledge_of(self._search, self._states))
             self._seen = seen
         return self._decided
 
@@ -86,13 +97,37 @@ class Searcher:
         """Others are tried before a leader is confirmed, and that before its twin is run."""
         if self._is_over_budget:
             return None
-        policy, live = self._policy, self._live
-        step = policy.to_start(busy={state.job.id for state in live})
-        if not step and any(state.job.kind == "benchmark" for state in live):
+        busy = {state.job.id for state in self._live}
+        step = self._policy.to_start(busy)
+        while not step and (variant := self._variant(busy)):
+            self._add(variant)
+            step = self._policy.to_start(busy)
+        if not step and any(state.job.kind == "benchmark" for state in self._live):
             return None
-        if step := step or policy.to_confirm():
+        if step := step or self._policy.to_confirm():
             return self._to_measure(step)
         return next(self._twins(), None)
+
+    def _variant(self, busy: Container[str]) -> Variant | None:
+        """It is asked at every step while a server is up, and so remembers when it had none."""
+        policy = self._policy
+        if not isinstance(policy, TunedPolicy) or self._had_none is policy:
+            return None
+        variant = policy.to_make(busy, self._clue)
+        self._had_none = None if variant else policy
+        return variant
+
+    def _add(self, variant: Variant) -> None:
+        addition = variants.addition_for(self._run, self._search, self._states, variant)
+        self._run.add(addition)
+        self._search, self._decided = addition.added_to(self._search), None
+        for job in (job for job in addition.jobs if job.id not in self._states):
+            self._states[job.id] = JobState(
+                job, self._run.manifest.reused, search=self._search.goal
+            )
+            self._all.append(self._states[job.id])
+        id = addition.curve.job if addition.curve else ""
+        self._tell(Event("tuning", id, tunings.announcement(addition)))
 
     def _to_measure(self, step: Step) -> Order:
         curve, states = self._search.curves[step.curve], self._states
@@ -119,13 +154,14 @@ class Searcher:
     def _borne(self, job: Job, twin: Point, finalist: Contender) -> Point:
         """A twin is planned for its topology's highest concurrency, which the server may not bear.
 
-        Nor is it to crawl along at a winner's very low one.
+        A variant's is planned for the first pace of that server. Neither is to crawl along at
+        a winner's very low one.
         """
         has_broken = self._policy.standing.ceilings[finalist.curve].broke
         users = int(max(finalist.level, 1 if has_broken else OPEN_LOOP_TWIN_USERS))
-        if self._search.curves[finalist.curve].is_open or users >= twin.pace.level:
-            return twin
-        return moved(job, twin, Pace(users))
+        curve = self._search.curves[finalist.curve]
+        most = curve.rungs[-1] if curve.variant else twin.pace.level
+        return twin if curve.is_open else moved(job, twin, Pace(int(min(users, most))))
 
     def _finalists(self) -> Iterator[Contender]:
         standing = self._policy.standing

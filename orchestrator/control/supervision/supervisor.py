@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +52,7 @@ class Supervisor:
         self._news: list[JobState] = []
         self._waits = WaitLimits(self.states)
         self._assigner = Assigner(run, self.states)
-        self._searchers = _searchers(run, self.states)
+        self._searchers = _searchers(run, self.states, self.tell)
         self._unsure = self._adopt()
         self._canary = cheapest(self.states) if run.manifest.fail_fast else None
         self._settled: list[bool] = []
@@ -289,11 +289,13 @@ class Supervisor:
         self.listener(event)
 
 
-def _searchers(run: RunFolder, states: Sequence[JobState]) -> list["Searcher"]:
+def _searchers(
+    run: RunFolder, states: list[JobState], tell: Callable[[Event], None]
+) -> list["Searcher"]:
     if not run.manifest.searches:
         return []
     from infersweep.orchestrator.control.supervision.searcher import (
         Searcher,  # numpy is slow to import.
     )
 
-    return [Searcher(run, search, states) for search in run.manifest.searches]
+    return [Searcher(run, search, states, tell) for search in run.plan_now().searches]

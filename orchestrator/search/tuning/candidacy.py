@@ -12,8 +12,6 @@ from infersweep.orchestrator.search.standing import Contender
 from infersweep.orchestrator.search.tuning.scores import Score, score_of
 from infersweep.orchestrator.search.tuning.tuner import Entrant
 
-# A server is left after one point if that puts it so far behind, as a logarithm.
-FAR_BEHIND = 0.5
 # A pace is as good as another that is no further off, as a logarithm.
 NEAR = 0.06
 # Within so many errors of the bar it may be on either side, and then gets up to so many points.
@@ -62,21 +60,21 @@ class Candidacy:
         if not (score := self._score(variant.noise)):
             return None
         lead, count = score.hope - math.log(variant.bar), len(self.trials)
-        is_wanted = variant.purpose is Purpose.WITHOUT or (count == 1 and lead > -FAR_BEHIND)
+        is_wanted = variant.purpose is Purpose.WITHOUT or count == 1
         if (is_wanted or lead > 0) and (step := self._closer(score)):
             return step
         has_time = sum(trial.seconds for trial in self.trials) < (variant.patience or math.inf)
         is_vague = score.error > self._search.tolerance / 2 and count < MOST_POINTS and has_time
-        if (is_vague and lead > -ERRORS * score.error) or (is_wanted and count == 1):
+        if (is_vague and lead > -ERRORS * score.error) or count == 1:
             return self._at(score.level)
         return self._as_the_answer(score) if lead > 0 and self._search.budget else None
 
     def _as_the_answer(self, score: Score | None) -> Step | None:
         """It needs a pace just within the targets, that meets them each time."""
-        if not (score and score.edge):
+        if not (score and score.is_bound):
             return self._own_step
         ceiling, safe = self._alone.standing.ceilings[0].level, 1 - self._search.tolerance
-        below = [x for x in levels_of(self.curve, FINE) if x < ceiling and x <= score.edge]
+        below = [x for x in levels_of(self.curve, FINE) if x < ceiling and x <= score.aim]
         if self.best and self.best.level >= safe * max(below, default=0):
             return None if self.is_confirmed else self._at(self.best.level)
         untried = set(below) - {trial.level for trial in self.trials}
@@ -87,9 +85,7 @@ class Candidacy:
         """A pace nearer to its best, until one is near enough or it has had too many."""
         if not score or len(self.trials) >= MOST_POINTS + 2:
             return None
-        if not score.edge:
-            return step if (step := self._own_step) and not step.repeat else None
-        step = self._at(score.edge)
+        step = self._at(score.aim)
         is_new = all(abs(math.log(step.level / t.level)) > NEAR for t in self.trials if t.level)
         return step if is_new else None
 
@@ -114,7 +110,7 @@ class Candidacy:
             lossy = self._search.curves[variant.setup.base].knobs if variant else ()
             keys = {knob.key for knob in lossy if knob.changes_answers}
             tweaks = variant.setup.tweaks if variant else ()
-            return Entrant(failed=True, suspects=tuple(x for x in tweaks if x[0] in keys) or tweaks)
+            return Entrant(failed=True, suspects=tuple(x for x in tweaks if x[0] in keys))
         is_rechecked = self.starts > 1 or bool(variant and variant.purpose is Purpose.ANSWER)
         is_lost = self.curve.job in self._known.closed and not (is_rechecked and self.is_confirmed)
         has_no_pace = is_rechecked and not (self.best or self.step)

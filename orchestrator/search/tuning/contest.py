@@ -11,7 +11,7 @@ from infersweep.orchestrator.search.points import level_near
 from infersweep.orchestrator.search.standing import Contender
 from infersweep.orchestrator.search.tuning.candidacy import Candidacy
 from infersweep.orchestrator.search.tuning.remedies import to_mend
-from infersweep.orchestrator.search.tuning.scores import noise_in
+from infersweep.orchestrator.search.tuning.scores import APART, noise_in
 from infersweep.orchestrator.search.tuning.tuner import Entrant, Pick, Tuner
 from infersweep.runners.engines.tunables import Lack
 
@@ -69,12 +69,14 @@ class Contest:
         return () if self.is_halted or waits else self.tuner.checks
 
     def clues(self, setup: Setup, diagnose: Diagnose) -> list[Clue]:
-        """Those of its best pace and of the next one up, with the plainest lack first."""
+        """Those of its best pace and of one well above that, with the plainest lack first."""
         if not (server := self.servers.get(setup)):
             return []
         least = server.best.level if server.best else 0
         latest = {trial.level: trial for trial in server.trials if trial.metrics}
-        clues = (diagnose(latest[level]) for level in sorted(x for x in latest if x >= least)[:2])
+        levels = sorted(level for level in latest if level >= least)
+        above = [level for level in levels if level >= APART * levels[0]][:1] or levels[1:][-1:]
+        clues = (diagnose(latest[level]) for level in (*levels[:1], *above))
         order = [*Lack, None]
         return sorted(filter(None, clues), key=lambda x: order.index(x.want and x.want.lack))
 

@@ -16,7 +16,7 @@ Suspect = frozenset[tuple[str, str | None]]
 
 
 class Crashes:
-    """Each of the `failed` has the changes that alone can be to blame, if those are known."""
+    """Each of the `failed` has the changes that are to blame, if those are known."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Crashes:
     ) -> None:
         self._keys, self._failed = keys, failed
         self._cleared = {suspect for setup in worked for suspect in self._suspects(setup)}
-        lineups = [
+        lineups: list[list[Suspect]] = [
             [frozenset([tweak]) for tweak in known]
             or [each for each in self._suspects(setup) if each not in self._cleared]
             for setup, known in failed.items()

@@ -18,8 +18,8 @@ from infersweep.orchestrator.search.tuning.scores import Score
 SPREADS = {0.001: 0.45, 0.04: 0.35, 0.2: 0.2}
 # That of a pair, as a share of the two keys' own.
 TIES = {0.05: 0.4, 0.2: 0.4, 0.6: 0.2}
-# That between the servers that a recipe lists.
-OF_THE_BASES = 0.3
+# That between the servers that a recipe lists, and that of a key's effects from one to another.
+OF_THE_BASES, ELSEWHERE = 0.3, 0.08
 GUESSES, SWEEPS, SEED = 24, 4, 0
 
 TINY = 1e-9
@@ -32,6 +32,7 @@ class Effects:
         self, keys: Sequence[str], scores: Mapping[Setup, Score], pending: Sequence[Setup] = ()
     ) -> None:
         self._keys, self._codes = keys, dict[str | None, int]()
+        self._home = max(scores, key=lambda setup: (not setup.tweaks, scores[setup].value)).base
         values = np.array([score.value for score in scores.values()])
         self._middle = float(np.median(values))
         errors = np.array([score.error for score in scores.values()])
@@ -60,7 +61,7 @@ class Effects:
         """What measuring each is expected to add, by showing that rivals beat the leader or not."""
         at, compared = self._coded(trials), self._coded([leader, *rivals])
         means, bearing = self._posterior(compared)[0], self._posterior(at)[1]
-        prior = _covariance(self._guesses, _alike(at[:1], at[:1]))[:, 0]
+        prior = _covariance(self._guesses, _planes(at.T[..., None], at.T[..., None]))[..., 0]
         spread = np.sqrt(prior - (bearing**2).sum(axis=-1) + self._usual_error**2)
         ties = self._among(compared, at)
         # How far the measurement is apt to move the belief in each rival's lead.
@@ -88,26 +89,38 @@ class Effects:
         for setup in setups:
             values = map(dict(setup.tweaks).get, self._keys)
             rows.append(
-                [setup.base, *(self._codes.setdefault(x, len(self._codes)) for x in values)]
+                [
+                    setup.base - self._home,
+                    *(self._codes.setdefault(x, len(self._codes)) for x in values),
+                ]
             )
         return np.array(rows)
 
 
 def _alike(rows: NDArray[np.int_], columns: NDArray[np.int_]) -> Array:
-    """For each key, whether each row has the value that each column has."""
-    return np.asarray(rows.T[:, :, None] == columns.T[:, None, :], dtype=float)
+    return _planes(rows.T[:, :, None], columns.T[:, None, :])
+
+
+def _planes(these: NDArray[np.int_], those: NDArray[np.int_]) -> Array:
+    """For the base and each key, whether two servers have the same.
+
+    A last plane counts the keys that they share on any base but the best, which has the code 0.
+    """
+    same = np.asarray(these == those, dtype=float)
+    return np.concatenate([same, [same[0] * (these[0] != 0) * same[1:].sum(axis=0)]])
 
 
 def _covariance(guesses: Array, alike: Array) -> Array:
     """A guess has the spread of each key, and then the tie."""
-    spreads, tie = guesses[:, :-1], guesses[:, -1, None, None]
-    single = np.tensordot(spreads**2, alike, 1)
-    return np.asarray(1 + single + tie**2 * (np.tensordot(spreads, alike, 1) ** 2 - single) / 2)
+    spreads, tie, same = guesses[:, :-1], guesses[:, -1, None, None], alike[:-1]
+    single = np.tensordot(spreads**2, same, 1)
+    paired = tie**2 * (np.tensordot(spreads, same, 1) ** 2 - single) / 2
+    return np.asarray(1 + single + paired + ELSEWHERE**2 * alike[-1])
 
 
 def _guesses(alike: Array, values: Array, errors: Array) -> Array:
     """Draws them by Gibbs sampling, in one chain each."""
-    draw, priors = np.random.default_rng(SEED), [*[SPREADS] * (len(alike) - 1), TIES]
+    draw, priors = np.random.default_rng(SEED), [*[SPREADS] * (len(alike) - 2), TIES]
     first = [draw.choice(list(prior), GUESSES, p=list(prior.values())) for prior in priors]
     guesses = np.column_stack([np.full(GUESSES, OF_THE_BASES), *first])
     for column, prior in list(enumerate(priors, 1)) * SWEEPS:
@@ -131,5 +144,5 @@ def _likelihoods(covariances: Array, values: Array) -> Array:
 
 
 def _below(z: Array) -> Array:
-    """The normal distribution's share below so many deviations, to four places."""
-    return (1 + np.tanh(math.sqrt(2 / math.pi) * z * (1 + 0.044715 * z**2))) / 2
+    """The normal distribution's share below so many deviations, to three places."""
+    return np.asarray(1 + np.tanh(math.sqrt(2 / math.pi) * z * (1 + 0.044715 * z**2))) / 2

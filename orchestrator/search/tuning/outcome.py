@@ -4,16 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from infersweep.orchestrator.model.metrics import THROUGHPUT
-from infersweep.orchestrator.model.tuning import Kept, Purpose, Setup, Tuning, Tweak, Waypoint
+from infersweep.orchestrator.model.tuning import REASONS, Kept, Setup, Tuning, Tweak, Waypoint
 from infersweep.orchestrator.search.standing import Contender
 from infersweep.orchestrator.search.tuning.candidacy import ERRORS, Candidacy
 from infersweep.orchestrator.search.tuning.contest import Contest, Diagnose
-
-_REASONS = {
-    Purpose.EXPLORE: "No diagnosis called for it, so it was found by exploring.",
-    Purpose.ANSWER: "It has the changes that seemed to gain, and no others.",
-    Purpose.WITHOUT: "It shows what one of the changes gives, by going without it.",
-}
 
 
 def outcome_of(
@@ -46,7 +40,10 @@ def _kept(contest: Contest, winner: Setup, tweak: Tweak) -> Kept:
     variants = (each.curve.variant for each in contest.variants)
     first = next(each for each in variants if each and tweak in each.setup.tweaks)
     # A server that mends has one change of its own, and its others have been tried before.
-    change, evidence = ": ".join(tweak), first.evidence or _REASONS[Purpose.EXPLORE]
+    change, evidence = (
+        ": ".join(tweak),
+        first.evidence or "No diagnosis called for it, so it was found by exploring.",
+    )
     if not (pair := contest.tuner.contrast(winner, tweak[0])):
         return Kept(change, evidence)
     having, without = map(contest.tuner.scores.get, pair)
@@ -64,7 +61,7 @@ def _kept(contest: Contest, winner: Setup, tweak: Tweak) -> Kept:
 
 def _waypoint(server: Candidacy, label: str) -> Waypoint:
     variant, throughput = server.curve.variant, _throughput(server.best)
-    why = variant.evidence or _REASONS[variant.purpose] if variant else "It is the recipe's own."
+    why = variant.evidence or REASONS[variant.purpose] if variant else "It is the recipe's own."
     trouble = "" if throughput else server.trouble or "it was not measured"
     return Waypoint(server.curve.job, label, why, throughput, trouble)
 

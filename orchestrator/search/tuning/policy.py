@@ -1,6 +1,6 @@
 """A search that goes on to tune: first the recipe as it is written, and then its variants."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -84,9 +84,6 @@ class TunedPolicy(Policy):
     @property
     def is_short_of_budget(self) -> bool:
         return self._listed.is_short_of_budget
-
-    def seconds_for(self, curve: int, levels: Sequence[float]) -> list[float]:
-        return self._listed.seconds_for(curve, levels)
 
     def left(self, curve: int, at: Iterable[float]) -> dict[float, Unmeasured]:
         if not self._search.curves[curve].variant:

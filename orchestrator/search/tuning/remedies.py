@@ -27,12 +27,12 @@ def to_mend(tuner: Tuner, clues_of: Callable[[Setup], Sequence[Clue]]) -> Pick |
 
 def remedy(knob: Knob, value: str | None, want: Want) -> str | None:
     """The nearest of its values that gives the server what it wants, or else the farthest."""
-    if not (sign := knob.mends.get(want.lack)):
+    if not (sign := knob.mends.get(want.lack)) or knob.role not in ("", want.role):
         return None
     amounts = dict(zip(knob.values, knob.amounts, strict=True))
     now = max(amounts.get(value or "", knob.usual), want.had * knob.counts)
     further = sorted((sign * x, value) for value, x in amounts.items() if sign * x > sign * now)
-    enough = (each for each in further if not knob.counts or each[0] >= want.wants)
+    enough = (each for each in further if not knob.counts or each[0] >= want.needs)
     return next(enough, further[-1])[1] if further else None
 
 

@@ -28,23 +28,24 @@ SLOPE, DOUBT, LEAST_SLOPE = 0.5, 0.25, 0.1
 # A curve leaves its straight line by this, times the square of the distance.
 BEND = 0.15
 # A line is read at no more than so many times the pace that it is fitted around, or that part.
-REACH = 3
-# It holds up to a trial at no more than so many times the best pace, or else up to a miss.
-CLOSE = 1.5
+REACH = 2.5
+# Throughput has levelled off if a pace so many times lighter than the best has this share of it.
+APART, FLAT = 1.3, 0.95
 
 
 @dataclass(frozen=True)
 class Score:
     """It is reached at that `level`. At a pace above all that were tried, it may reach `hope`.
 
-    A target is expected to give way at the `edge`, if it does within the range of paces.
+    `aim` is the pace that would show that. It `is_bound` if a target is to give way there.
     """
 
     value: float
     error: float
     level: float
     hope: float
-    edge: float | None = None
+    aim: float
+    is_bound: bool = False
 
     @property
     def throughput(self) -> float:
@@ -77,18 +78,23 @@ def score_of(
     broke = min((t.level for t in trials if t.trouble and not t.metrics), default=math.inf)
     trials = [t for t in trials if t.level < broke and t.metrics.keys() >= names]
     passed = [t for t in trials if not t.trouble and all_met(targets, t.metrics)]
-    lightest = min((trial.level for trial in trials), default=0)
-    if not passed and lightest <= curve.rungs[0]:
+    if not passed and min((trial.level for trial in trials), default=0) <= curve.rungs[0]:
         return None
-    best = max(passed, key=lambda trial: trial.metrics[THROUGHPUT]).level if passed else lightest
-    missed = (t.level for t in trials if t.level > best and t not in passed)
-    close = (trial.level for trial in trials if trial.level <= CLOSE * best)
-    seen = max(min(missed, default=0), *close)
-    top = min(broke, max([*curve.rungs, *(high for _, high in curve.spans)]))
-    rough = _read(targets, trials, noise, best, seen, top)
-    if not rough.edge:
-        return rough if seen <= CLOSE * best else _read(targets, trials, noise, best, best, top)
-    return _read(targets, trials, noise, rough.level, seen, top)
+    best = max(passed, key=_throughput) if passed else min(trials, key=lambda trial: trial.level)
+    seen = max(trial.level for trial in trials if trial.level < APART * best.level)
+    others = (t for t in passed if not 1 / APART < t.level / best.level < APART)
+    if any(t.level > best.level or _throughput(t) > FLAT * _throughput(best) for t in others):
+        return _read(targets, trials, noise, best.level, seen, seen)
+    top = min(math.sqrt(broke * best.level), max([*curve.rungs, *(x for _, x in curve.spans)]))
+    rough = _read(targets, trials, noise, best.level, seen, top)
+    missed = min((t.level for t in trials if t.level > best.level and t not in passed), default=0)
+    if not rough.is_bound:
+        return rough
+    return _read(targets, trials, noise, min(rough.aim, max(seen, missed)), max(seen, missed), top)
+
+
+def _throughput(trial: Trial) -> float:
+    return trial.metrics[THROUGHPUT]
 
 
 def _read(
@@ -101,7 +107,7 @@ def _read(
 ) -> Score:
     """From lines around the `centre`. They hold up to the level `seen`, and may up to the `top`."""
     steps = np.log([trial.level / centre for trial in trials])
-    throughput = _fitted(steps, [math.log(t.metrics[THROUGHPUT]) for t in trials], noise)
+    throughput = _fitted(steps, [math.log(_throughput(trial)) for trial in trials], noise)
     edge, vagueness = math.inf, 0.0
     for target in (target for target in targets if target.is_an_upper_bound_on_load):
         limit = badness(target.metric, {target.metric: target.value or math.ulp(0)})
@@ -117,7 +123,8 @@ def _read(
         error=math.hypot(*doubts, rise * vagueness * binds),
         level=centre * math.exp(reached),
         hope=throughput.height + rise * max(reached, min(edge, reach)),
-        edge=centre * math.exp(edge) if edge < reach else None,
+        aim=centre * math.exp(min(edge, reach)),
+        is_bound=edge < reach,
     )
 
 

@@ -21,6 +21,8 @@ STRIDE, DRAWN = 8, 400
 VIABLE = 0.2
 # With nothing that works, so many servers are tried.
 RESCUES = 4
+# Of the servers that a recipe lists, so many are explored.
+MOST_BASES = 3
 # A change has to add this share of the tolerance, and a server that is yet to be started this.
 OF_A_CHANGE, OF_A_NEW_SERVER = 0.3, 0.4
 # A change is kept from this chance that it gains. Before it is tried without, from this.
@@ -33,7 +35,7 @@ FEWEST_STARTS = 12
 class Entrant:
     """A server that was made. It has a `score` or has `failed`, unless it is yet to be measured.
 
-    `suspects` are the changes that alone can have made it fail, if those are known. It
+    `suspects` are changes that are known to have made it fail, and that no answer may have. It
     `is_rechecked` if it has been started since it was found to be good.
     """
 
@@ -71,6 +73,8 @@ class Tuner:
         self.scores = {setup: each.score for setup, each in entrants.items() if each.score}
         failed = {setup: each.suspects for setup, each in entrants.items() if each.failed}
         self.crashes = Crashes(self._keys, self.scores, failed)
+        barred = {tweak for suspects in failed.values() for tweak in suspects}
+        self._sound = [setup for setup in self.scores if barred.isdisjoint(setup.tweaks)]
         self.pending = [setup for setup in entrants if setup not in {*self.scores, *failed}]
 
     @property
@@ -88,13 +92,22 @@ class Tuner:
         if not self.scores:
             return self._rescue()
         leader, works = self._leader, self.crashes.chance_to_work
-        fresh = [each for each in self._around(leader, blindly) if each not in self.entrants]
-        rivals = [each for each in self._steps(leader, blindly) if works(each) >= VIABLE]
+        others = [each for each in self._runners_up() if each.base != leader.base]
+        steps = [step for each in (leader, *others) for step in self._steps(each, blindly)]
+        rivals = [each for each in dict.fromkeys(steps) if each != leader and works(each) >= VIABLE]
+        around = (x for each in (leader, *others[:1]) for x in self._around(each, blindly))
+        fresh = [each for each in dict.fromkeys([*rivals, *around]) if each not in self.entrants]
         if not (fresh and rivals):
             return None
         merits = self._effects.lessons(fresh, leader, rivals) * list(map(works, fresh))
         is_worth_it = merits.max() >= WORTH * self._tolerance
         return Pick(fresh[merits.argmax()], Purpose.EXPLORE) if is_worth_it else None
+
+    def _runners_up(self) -> list[Setup]:
+        """The best that has come of each of the best few listed servers."""
+        best_first = sorted(self._sound, key=lambda each: -self.scores[each].value)
+        firsts = {setup.base: setup for setup in reversed(best_first)}
+        return [setup for setup in best_first if firsts[setup.base] == setup][:MOST_BASES]
 
     def _rescue(self) -> Pick | None:
         """No server has worked, so it is the one that is least like them."""
@@ -108,7 +121,7 @@ class Tuner:
         """The measured servers that surely beat the recipe's, with the best first."""
         listed = [each for each in self.scores if not each.tweaks]
         bar = max(listed, key=lambda each: self.scores[each].value, default=None)
-        better = [x for x in self.scores if not bar or self._effects.chance(x, bar) >= SURE]
+        better = [x for x in self._sound if not bar or self._effects.chance(x, bar) >= SURE]
         merits = dict(zip(better, self._merits(better), strict=True)) if better else {}
         return sorted(better, key=merits.__getitem__, reverse=True)
 
@@ -126,7 +139,7 @@ class Tuner:
         best = self._pruned(self._leader)
         if len(list(self._checks_of(best))) <= self._starts_left:
             return best
-        rivals = list(dict.fromkeys([best, *map(self._pruned, self.scores)]))
+        rivals = list(dict.fromkeys([best, *map(self._pruned, self._sound)]))
         merits = dict(zip(rivals, self._effects.expected(rivals), strict=True))
         close = (each for each in rivals if merits[each] >= merits[best] - self._tolerance)
 
@@ -177,8 +190,8 @@ class Tuner:
     @cached_property
     def _leader(self) -> Setup:
         """The server of the most merit, among those whose values have all been seen to work."""
-        worked = {tweak for setup in self.scores for tweak in setup.tweaks}
-        rivals, leader = list(self.scores), None
+        worked = {tweak for setup in self._sound for tweak in setup.tweaks}
+        rivals, leader = self._sound or list(self.scores), None
         while leader != (leader := rivals[self._merits(rivals).argmax()]):
             steps = (each for each in self._steps(leader, True) if worked >= set(each.tweaks))
             rivals = [leader, *(x for x in steps if self.crashes.chance_to_work(x) >= LIKELY)]
@@ -190,7 +203,7 @@ class Tuner:
             OF_A_CHANGE * len(each.tweaks) + OF_A_NEW_SERVER * (each not in self.scores)
             for each in setups
         ]
-        return self._effects.expected(setups) - self._tolerance * np.array(prices)
+        return np.asarray(self._effects.expected(setups) - self._tolerance * np.array(prices))
 
     def _steps(self, setup: Setup, blindly: bool) -> Iterator[Setup]:
         """The servers that differ from it in one key, or in the listed server."""
@@ -200,11 +213,9 @@ class Tuner:
             yield Setup(base, tuple(tweak for tweak in setup.tweaks if tweak in known))
 
     def _changes(self, setup: Setup, blindly: bool) -> Iterator[tuple[str, str | None]]:
-        tried, own = {tweak for each in self.entrants for tweak in each.tweaks}, dict(setup.tweaks)
-        for knob in self.knobs[setup.base]:
-            is_open = blindly or knob.explores
-            values = [value for value in knob.values if is_open or (knob.key, value) in tried]
-            yield from ((knob.key, x) for x in (None, *values) if x != own.get(knob.key))
+        own = dict(setup.tweaks)
+        for knob in (knob for knob in self.knobs[setup.base] if blindly or knob.explores):
+            yield from ((knob.key, x) for x in (None, *knob.values) if x != own.get(knob.key))
 
     def _around(self, setup: Setup, blindly: bool) -> list[Setup]:
         """Itself, all that are one step away, and some that are more."""
