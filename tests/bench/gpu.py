@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -221,7 +222,22 @@ def export(bench):
         yield f"export: {metric} is {now:.5g}, {now / then - 1:+.1%} from the winner's {then:.5g}"
 
 
-PARTS = {"sweep": sweep, "export": export, **gpu_fits.PARTS}
+def tune(bench, users="1..512"):
+    keys = vllm() | {"target": "median_intvty>50", "tune": "auto"}
+    recipe = bench.recipe("0.6b", users, 1024, 128, starts=STARTS[:1], **keys)
+    said = bench.ask("run", recipe, *bench.options[:-1])
+    print(said, flush=True)
+    lines = said[said.index("the tuning for") :].splitlines()
+    yield from (f"tune, {users}: {line}" for line in lines[:-1])
+
+
+PARTS = {
+    "sweep": sweep,
+    "export": export,
+    "tune": tune,
+    "tune-64": partial(tune, users="1..64"),
+    **gpu_fits.PARTS,
+}
 
 
 def main():

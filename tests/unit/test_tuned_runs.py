@@ -321,7 +321,7 @@ def test_each_diagnosis_chooses_the_next_server(tmp_path):
     ]
     evidence = {kept.change.partition(":")[0]: kept.evidence for kept in outcome(search).kept}
     assert len(evidence) == 3
-    assert "No more than 8 ever ran at once" in evidence["args.max-num-seqs"]
+    assert "No more than 32 ever ran at once" in evidence["args.max-num-seqs"]
     assert "Bound by the KV cache" in evidence["args.gpu-memory-utilization"]
     assert "Bound by the frontend" in evidence["args.api-server-count"]
     assert outcome(search).after == pytest.approx(FAST.at(49)["tput_per_gpu"], rel=0.02)
