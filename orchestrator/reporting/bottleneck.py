@@ -36,8 +36,8 @@ SOME = 0.5
 LEAST_SLICES = 3
 # A cache may have dropped prefixes once its users' prompts come to this share of it.
 CROWDED = 0.5
-# A frontend has no CPU left from this share of its limit on.
-SPENT = 0.85
+# A frontend has no CPU left from this share of its limit on, and little from this.
+SPENT, STRAINED = 0.85, 0.7
 # GPUs wait if they work for less of the time than this. Where they cannot be read, they wait if
 # the workers hold less than this share of the requests that are in flight.
 WORKING, HELD = 0.85, 0.7
@@ -96,7 +96,7 @@ def bottleneck_of(
         return _unknown(f"no queue depth was reported by {_names(silent)}")
     if seen != workers:
         return _unknown("the point was too short for its workers' gauges to show it")
-    return _phase(seen, metrics)
+    return _with_what_looms(_phase(seen, metrics), timeline.processes)
 
 
 class _Worker:
@@ -191,12 +191,12 @@ def _kv_cache(workers: Sequence[_Worker], metrics: Mapping[str, float]) -> Bottl
 def _frontend(
     processes: Mapping[str, Usage], workers: Sequence[_Worker], metrics: Mapping[str, float]
 ) -> Bottleneck | None:
-    shares = {name: _mean(usage.frontend) for name, usage in processes.items()}
-    if not shares or shares[name := max(shares, key=shares.__getitem__)] < SPENT:
+    name, share = _busiest_frontend(processes)
+    if share < SPENT:
         return None
     held, sent = sum(worker.held for worker in workers), metrics.get("mean_concurrency", 0)
-    if "gpu_busy" in metrics:
-        busy = _mean(processes[name].gpu_busy) or metrics["gpu_busy"]
+    if "gpu_busy" in metrics or _known(processes[name].gpu_busy):
+        busy = _mean(processes[name].gpu_busy) or metrics.get("gpu_busy", 0)
         waits, sign = busy < WORKING, f"the GPUs were {busy:.0%} busy"
     else:
         waits = bool(workers) and held < HELD * sent and _queued_share(workers, workers) < QUEUED
@@ -208,12 +208,30 @@ def _frontend(
             "Give it more processes, with vLLM's `api-server-count` or SGLang's "
             "`tokenizer-worker-num`."
         )
-    facts = f"{what}{name} used {min(1, shares[name]):.0%} of the CPU that it can, while {sign}"
+    facts = f"{what}{name} used {min(1, share):.0%} of the CPU that it can, while {sign}"
     sentence, want = (
         f"Bound by the frontend: {facts}. {remedy}",
         Want(Lack.FRONTEND, processes[name].role),
     )
     return Bottleneck(BottleneckCause.FRONTEND, sentence, want) if waits else None
+
+
+def _busiest_frontend(processes: Mapping[str, Usage]) -> tuple[str, float]:
+    shares = ((name, _mean(usage.frontend)) for name, usage in processes.items())
+    return max(shares, key=lambda each: each[1], default=("", 0))
+
+
+def _with_what_looms(found: Bottleneck, processes: Mapping[str, Usage]) -> Bottleneck:
+    """A frontend delays tokens before it leaves the GPUs waiting."""
+    name, share = _busiest_frontend(processes)
+    if share < STRAINED or not found.cause:
+        return found
+    said = (
+        f"The frontend of {name} used {min(1, share):.0%} of the CPU that it can, and may be next."
+    )
+    return Bottleneck(
+        found.cause, f"{found.sentence} {said}", Want(Lack.FRONTEND, processes[name].role)
+    )
 
 
 def _queue(workers: Sequence[_Worker]) -> Bottleneck | None:
