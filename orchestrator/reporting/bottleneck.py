@@ -27,8 +27,9 @@ QUEUED = 0.2
 FULL = 0.9
 # Preemptions matter from this share of the requests on.
 PREEMPTED = 0.05
-# A worker is at its limit of sequences if it runs this share of the most that it ever ran.
-AT_ITS_LIMIT = 0.9
+# A worker is at its limit of sequences if it runs this share of the most that it ever ran. Of a
+# few, the one that has just ended is a large share, so this will do if no more than one is missing.
+AT_ITS_LIMIT, AT_A_SMALL_LIMIT = 0.9, 0.7
 # Beside an idle worker, the busiest holds at least so many requests.
 BUSY = 2
 # A slice has a queue if so many requests waited in it, on average.
@@ -120,7 +121,8 @@ class _Worker:
     @property
     def is_at_its_limit(self) -> bool:
         most = self.track.most_running or 0
-        return self.while_queued(self.track.running) >= AT_ITS_LIMIT * most > 0
+        nearly = min(AT_ITS_LIMIT * most, max(most - 1, AT_A_SMALL_LIMIT * most))
+        return self.while_queued(self.track.running) >= nearly > 0
 
 
 def _idle_worker(workers: Sequence[_Worker]) -> Bottleneck | None:

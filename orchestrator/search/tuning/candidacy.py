@@ -16,6 +16,8 @@ from infersweep.orchestrator.search.tuning.tuner import Entrant
 NEAR = 0.06
 # Within so many errors of the bar it may be on either side, and then gets up to so many points.
 ERRORS, MOST_POINTS = 2, 6
+# It needs no more once its error is this share of the tolerance.
+VAGUE = 0.6
 
 
 class Candidacy:
@@ -64,7 +66,7 @@ class Candidacy:
         if (is_wanted or lead > 0) and (step := self._closer(score)):
             return step
         has_time = sum(trial.seconds for trial in self.trials) < (variant.patience or math.inf)
-        is_vague = score.error > self._search.tolerance / 2 and count < MOST_POINTS and has_time
+        is_vague = score.error > VAGUE * self._search.tolerance and count < MOST_POINTS and has_time
         if (is_vague and lead > -ERRORS * score.error) or count == 1:
             return self._at(score.level)
         return self._as_the_answer(score) if lead > 0 and self._search.budget else None

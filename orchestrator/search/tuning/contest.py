@@ -58,7 +58,9 @@ class Contest:
         if self.is_halted or not tuner.may_go_on:
             return None
         is_blind = not any(self.clues(setup, diagnose) for setup in tuner.scores)
-        mend = to_mend(tuner, lambda setup: self.clues(setup, diagnose))
+        made = filter(None, (each.curve.variant for each in self.variants))
+        mended = [variant.setup for variant in made if variant.purpose is Purpose.MEND]
+        mend = to_mend(tuner, mended, lambda setup: self.clues(setup, diagnose))
         return mend or tuner.to_explore(is_blind)
 
     @property

@@ -145,4 +145,4 @@ def _likelihoods(covariances: Array, values: Array) -> Array:
 
 def _below(z: Array) -> Array:
     """The normal distribution's share below so many deviations, to three places."""
-    return np.asarray(1 + np.tanh(math.sqrt(2 / math.pi) * z * (1 + 0.044715 * z**2))) / 2
+    return np.asarray(0.5 + np.tanh(math.sqrt(2 / math.pi) * z * (1 + 0.044715 * z**2)) / 2)

@@ -10,9 +10,14 @@ from infersweep.orchestrator.search.tuning.tuner import LIKELY, Pick, Tuner
 WITHIN_REACH = 0.4
 
 
-def to_mend(tuner: Tuner, clues_of: Callable[[Setup], Sequence[Clue]]) -> Pick | None:
-    """A value is not tried twice on one listed server, nor is its flag after it has lost."""
-    for parent in _parents(tuner):
+def to_mend(
+    tuner: Tuner, mended: Sequence[Setup], clues_of: Callable[[Setup], Sequence[Clue]]
+) -> Pick | None:
+    """`mended` are the servers that diagnoses have led to so far, in order.
+
+    A value is not tried twice on one listed server, nor is its flag after it has lost.
+    """
+    for parent in _parents(tuner, mended):
         tried = {x for setup in tuner.entrants if setup.base == parent.base for x in setup.tweaks}
         for clue in clues_of(parent):
             for knob in tuner.knobs[parent.base]:
@@ -36,10 +41,10 @@ def remedy(knob: Knob, value: str | None, want: Want) -> str | None:
     return next(enough, further[-1])[1] if further else None
 
 
-def _parents(tuner: Tuner) -> Iterator[Setup]:
-    """Of each listed server, the latest and the best that have come of it.
+def _parents(tuner: Tuner, mended: Sequence[Setup]) -> Iterator[Setup]:
+    """Of each listed server, the best that has come of it, and the one that was last mended.
 
-    The latest counts though it has not gained, since one limit may only have laid bare the next.
+    That counts though it has not gained, since one limit may only have laid bare the next.
     """
     if not tuner.scores:
         yield from reversed(list(tuner.entrants))
@@ -49,4 +54,4 @@ def _parents(tuner: Tuner) -> Iterator[Setup]:
     near = [x for x in best_first if values[x] >= values[best_first[0]] + math.log(WITHIN_REACH)]
     for base in dict.fromkeys(setup.base for setup in near):
         own = [setup for setup in near if setup.base == base]
-        yield from dict.fromkeys([own[0], max(own, key=list(values).index)])
+        yield from dict.fromkeys([own[0], *[setup for setup in mended if setup in own][-1:]])
