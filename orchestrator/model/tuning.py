@@ -115,7 +115,7 @@ class Kept:
 
 @dataclass(frozen=True)
 class Waypoint:
-    """One server of a tuning, with its most throughput within the targets or else its trouble."""
+    """One server of a tuning, with its score as a throughput, or else its trouble."""
 
     job: str
     label: str

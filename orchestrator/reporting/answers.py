@@ -30,7 +30,9 @@ from infersweep.orchestrator.runs.state import JobState
 OUTCOMES = ("measured", "failed", "stopped early", "never started", "not decided")
 
 
-def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
+def search_lines(
+    run: RunFolder, states: Sequence[JobState], with_tunings: bool = True
+) -> Iterator[str]:
     """What each search that has ended tried, spent and left in doubt."""
     for search in run.plan_now().searches:
         own = [state for state in states if state.job.id in search.jobs]
@@ -52,7 +54,8 @@ def search_lines(run: RunFolder, states: Sequence[JobState]) -> Iterator[str]:
             said += f": {spent / answer.grid:.0%} of an estimated {amount_of(answer.grid)}"
             said += " for all the listed points"
         yield said
-        yield from (line for tuning in answer.tunings for line in tunings.lines_of(tuning))
+        for tuning in answer.tunings if with_tunings else ():
+            yield from tunings.lines_of(tuning)
         yield from answer.doubts
         yield from (f"a recipe for just the best point: {run.path / x}" for x in answer.recipes)
 

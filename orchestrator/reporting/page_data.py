@@ -13,7 +13,8 @@ from infersweep.orchestrator.history.regression.gate import as_typed, pairs_acro
 from infersweep.orchestrator.history.summaries import by_day, is_day
 from infersweep.orchestrator.model.metrics import METRICS, metric_called
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.reporting import verdict
+from infersweep.orchestrator.model.tuning import Tuning
+from infersweep.orchestrator.reporting import tunings, verdict
 from infersweep.orchestrator.reporting.answers import search_lines
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.orchestrator.results.points import (
@@ -50,6 +51,7 @@ class RunFacts:
     created: float
     gpu_time: GpuTime
     searched: Sequence[str]
+    tunings: Sequence[Tuning]
     comparison: Comparison | None
     accepted: str | None
     commands: Mapping[str, Mapping[str, Mapping[str, str]]]  # by job, point and process
@@ -60,7 +62,8 @@ class RunFacts:
             run.path,
             run.manifest.created,
             gpu_time(states),
-            list(search_lines(run, states)),
+            list(search_lines(run, states, with_tunings=False)),
+            [each for answer in run.read_answers().values() for each in answer.tunings],
             verdict_of(run, states),
             acceptance_of(run),
             {state.job.id: commands_of(state) for state in states},
@@ -97,10 +100,21 @@ def _run(facts: RunFacts) -> dict[str, Any]:
         "created": timestamp(facts.created),
         "time": asdict(facts.gpu_time),
         "searched": facts.searched,
+        "tunings": list(map(_tuning, facts.tunings)),
         "verdict": comparison and comparison.verdict,
         "headline": comparison and verdict.headline(comparison, facts.accepted),
         "opening": opening,
         "lines": list(verdict.lines(comparison))[:-1] if comparison else [],
+    }
+
+
+def _tuning(tuning: Tuning) -> dict[str, Any]:
+    kept = [(each.change, tunings.worth_of(each), each.evidence) for each in tuning.kept]
+    return {
+        "headline": tunings.headline(tuning),
+        "kept": kept,
+        "remarks": tuning.remarks,
+        "path": [asdict(each) | {"is_the_answer": each.job == tuning.job} for each in tuning.path],
     }
 
 

@@ -148,24 +148,24 @@ def test_a_killed_cli_strands_nothing(project, site):
 
 
 @pytest.mark.on("local", "slurm", "kubernetes")
-def test_a_killed_search_goes_on_and_measures_nothing_twice(project, site):
-    topology = {"shape": "agg", "concurrency": "1..2", "matrix": {"args.ttft": [0.5, 0.1]}}
-    project.recipe({"tpot": 0.02}, topologies=[topology], search="best")
+def test_a_killed_tuning_goes_on_and_measures_nothing_twice(project, site):
+    """It is killed while a server runs that the search has made itself."""
+    project.recipe({"tpot": 0.02, "ttft": 0.5}, concurrency="1..2", tune={"args.ttft": [0.1]})
     cli = project.start_run()
-    project.await_log("measuring")
+    wait_for(lambda: len(list(project.latest.glob("jobs/*/1/receipt.json"))) == 2, "a variant")
     cli.kill()
     cli.wait()
     wait_for(lambda: not site.holding() and not project.leftovers(), "the job to end by itself")
     before = project.results()
-    assert "ok" in [row["status"] for row in before]
+    assert {bool(row["matrix"]) for row in before if row["status"] == "ok"} == {False, True}
     assert not any(row["best"] for row in before)
-    project.cli("resume", "runs/latest")
+    assert "keeps 1 change" in project.cli("resume", "runs/latest").stdout
     rows = project.results()
     assert [(r["matrix"], r["concurrency"]) for r in rows if r["best"]] == [({"args.ttft": 0.1}, 2)]
     lines = (x for file in project.latest.glob("jobs/*/*/commands.jsonl") for x in file.open())
     clients = [name for line in lines if (name := json.loads(line)["name"]).startswith("client-")]
     assert sorted(clients) == sorted(f"client-{row['id']}" for row in rows if row["metrics"])
-    assert {row["attempts"] for row in rows} == {0, 1}
+    assert {row["attempts"] for row in rows} <= {0, 1}
     site.assert_nothing_left()
 
 

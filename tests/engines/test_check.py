@@ -2,10 +2,15 @@
 
 import socket
 import subprocess
+from dataclasses import replace
 
 import psutil
+import pytest
 
-from infersweep.runners.engines import mooncake
+import infersweep
+from infersweep.orchestrator.checking.checker import check
+from infersweep.runners.engines import ENGINES, mooncake
+from infersweep.runners.engines.tunables import Tunable
 from infersweep.runners.launch import Store
 from support import engines
 from support.engines import SGLANG, VLLM, line_of
@@ -20,12 +25,14 @@ def test_vllm_and_its_router_refuse_what_is_misspelt(project, site):
         "decode": {"args": {"compilation-config": {"cudagraph_mod": "NONE"}}},
     }
     env = {"VLLM_ATTENTION_BACKEND": "FLASHINFER"}
-    path = engines.recipe(site, VLLM, topology, env=env, router=router)
+    tune = {"decode.args.stream-interval": [4, "often"]}
+    path = engines.recipe(site, VLLM, topology, env=env, router=router, tune=tune)
     said = project.finish(project.start_run(), status=2).stderr
     for typed, message in {
         "max-num-sequences": "vllm 0.31.0+cpu has no flag `--max-num-sequences`; "
         "the nearest is `--max-num-seqs`",
         "compilation-config": "vllm 0.31.0+cpu rejects its command: argument --compilation-config",
+        "often": "vllm 0.31.0+cpu rejects its command: argument --stream-interval",
         "polcy": "vllm-router 0.1.17 has no flag `--polcy`; the nearest is `--policy`",
         "VLLM_ATTENTION": "warning: vllm 0.31.0+cpu does not read `VLLM_ATTENTION_BACKEND`",
     }.items():
@@ -52,6 +59,25 @@ def test_sglang_refuses_what_it_has_removed_and_a_good_verdict_is_kept(project, 
     assert f"FAIL recipe.yaml:{line_of(path, 'cuda-graph')}: sglang 1.0.1 rejects" in said
     assert "use --disable-decode-cuda-graph" in said
     assert f"FAIL recipe.yaml:{line_of(path, 'CUDA_IPC')}: sglang 1.0.1 refuses" in said
+
+
+@pytest.mark.parametrize("name", ["vllm", "sglang"])
+def test_the_engines_take_every_value_of_auto(project, site, monkeypatch, name):
+    """On a GPU and on a CPU, and one flag that no release has is left out."""
+    engine = {"engine": name, "args": {}, "env": {"vllm": VLLM, "sglang": SGLANG}[name]["env"]}
+    made_up = Tunable("no-such-flag", (1,), explores=True)
+    table = (*ENGINES[name].tunables, made_up)
+    monkeypatch.setitem(ENGINES, name, replace(ENGINES[name], tunables=table))
+    keys = {"matrix": {"labels.hardware": ["cpu", "gpu"]}, "tune": "auto"}
+    keys["eval"] = {"tasks": "inferencex-gsm8k", "min_score": 0.5, "max_tokens": 64}
+    path = engines.recipe(site, engine, {"concurrency": "1..2048"}, **keys)
+    sweep = infersweep.plan(project.folder / path, cluster=site.keys, kind="benchmark")._sweep
+    sweep, verdicts = check(sweep, project.folder / "runs")
+    assert not verdicts.problems
+    assert {each.tweak[0] for each in sweep.tryouts} == {f"args.{each.flag}" for each in table}
+    assert [each.tweak[0] for each in sweep.tryouts if each.name in sweep.refused] == [
+        "args.no-such-flag"
+    ]
 
 
 def test_transformers_accepts_the_quickstart_and_blames_only_what_is_misspelt(project, site):

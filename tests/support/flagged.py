@@ -5,6 +5,7 @@ None where the server does not start.
 """
 
 import itertools
+import math
 import random
 
 FLAGS, VALUES = 8, 3
@@ -59,6 +60,52 @@ def chained(draw):
 def idle(draw):
     """No flag matters."""
     return lambda x: 0
+
+
+# The tuning's numbers were chosen on the families above, and never on those below.
+
+
+def lone(draw):
+    """One flag can nearly double it. Two others matter a little, and interact with the first."""
+    first, *others = _some_values(draw, 3)
+    mains = _mains(draw, [0.05 * (flag in dict(others)) for flag in range(FLAGS)])
+    mains[first[0]][first[1]] = draw.uniform(0.3, 0.64)
+    return _additive(mains, [(first, other, draw.gauss(0, 0.05)) for other in others])
+
+
+def even(draw):
+    """All eight flags matter alike, and four pairs interact."""
+    pairs = [(*_some_values(draw, 2), draw.gauss(0, 0.04)) for _ in range(4)]
+    return _additive(_mains(draw, [0.1] * FLAGS), pairs)
+
+
+def ridged(draw):
+    """Four flags have a best value, and that of two of them moves with one of the others."""
+    flags, bests = draw.sample(range(FLAGS), 4), [draw.uniform(0, 2) for _ in range(4)]
+
+    def speed(x):
+        a, b, c, d = (x[flag] - best for flag, best in zip(flags, bests, strict=True))
+        return -0.08 * ((a - b / 2) ** 2 + b**2 + (c + d / 2) ** 2 + d**2)
+
+    return speed
+
+
+def staged(draw):
+    """A request spends time in three stages, and two flags scale each stage's."""
+    flags, factors = draw.sample(range(FLAGS), 6), _mains(draw, [0.3] * FLAGS)
+    stages = [(draw.uniform(0.2, 1), flags[n : n + 2]) for n in (0, 2, 4)]
+    return lambda x: (
+        -math.log(sum(time * math.exp(sum(factors[f][x[f]] for f in own)) for time, own in stages))
+    )
+
+
+def paired(draw):
+    """Two values gain only together, and each loses a little alone. Two other flags matter."""
+    *pair, (one, _), (other, _) = _some_values(draw, 4)
+    mains = _mains(draw, [0.12 * (flag in (one, other)) for flag in range(FLAGS)])
+    for flag, value in pair:
+        mains[flag][value] = -0.02
+    return _additive(mains, [(*pair, 0.16)])
 
 
 def server_of(family, seed):

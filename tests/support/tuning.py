@@ -42,9 +42,12 @@ def search_with(knobs, *targets, bases=1, **settings):
     return replace(search, curves=tuple(replace(c, knobs=tuple(knobs)) for c in search.curves))
 
 
-def tuned(search, server, noise=0, start_noise=0, seed=0, diagnose=lambda model, level: None):
+def tuned(
+    search, server, noise=0, start_noise=0, seed=0, diagnose=lambda model, level: None, starts=None
+):
     """`server` gives the model of a listed server with some values, or None if it cannot start."""
-    draw, known, starts, up, luck = random.Random(seed), Knowledge(), [], "", 1
+    draw, known, up, luck = random.Random(seed), Knowledge(), "", 1
+    starts = [] if starts is None else starts
 
     def model_of(number):
         variant = search.curves[number].variant
@@ -65,11 +68,11 @@ def tuned(search, server, noise=0, start_noise=0, seed=0, diagnose=lambda model,
             step, up = policy.to_confirm(), ""
         if not step:
             return Tuned(search, known, starts)
-        curve, model = search.curves[step.curve], model_of(step.curve)
+        curve = search.curves[step.curve]
         if curve.job != up:
             starts.append(curve.variant and curve.variant.setup)
             up, luck = curve.job, math.exp(draw.gauss(0, start_noise))
-        if not model:
+        if not (model := model_of(step.curve)):
             known, up = replace(known, closed={**known.closed, up: "it did not start"}), ""
             continue
         metrics = noisy(faster(model, luck).at(step.level), noise, draw)

@@ -11,7 +11,7 @@ import pytest
 
 import infersweep
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.results import Result
+from infersweep.orchestrator.model.results import METHOD, Result
 from infersweep.orchestrator.recipe.cluster import load_cluster
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.retries import RESPONSES
@@ -212,3 +212,27 @@ def test_a_matrix_with_holes_pairs_only_one_topology_and_says_why_a_value_has_no
         "4": ("", "failed"),
         "5": ("", "not measured"),
     }
+
+
+def test_a_tuning_shows_its_path_and_what_it_keeps(tmp_path, visit):
+    def measure(job, point):
+        model = searched_runs.FAST if searched_runs.kind_of(job) == "<b>" else searched_runs.SLOW
+        return Result(point.id, None, model.at(point.concurrency), method=METHOD)
+
+    keys = {"args": {"kind": "slow"}, "tune": {"args.kind": ["huge", "<b>"]}}
+    recipe = searched_runs.recipe(topologies=[{"shape": "agg", "concurrency": "1..256"}], **keys)
+    searched = searched_runs.Searched(tmp_path, recipe, measure)
+    (best,) = (row for row in searched.finish() if row.best)
+    infersweep.report(searched.run.path).write(out := tmp_path / "report.html")
+    report = visit(out)
+    assert "keeps 1 change" in report.text("#tuning")
+    (kept,) = report.rows("#tuning table >> nth=0")
+    assert (kept["Change"], kept["Effect"][:6]) == ("args.kind: <b>", "gives ")
+    drawn = report.page.evaluate(
+        "document.querySelector('#tuning .chart').data.map((each) => [each.name, each.y])"
+    )
+    heights = dict(drawn)
+    assert (len(heights["Measured"]), heights["No answer"]) == (2, [0])
+    assert heights["Kept"] == [pytest.approx(best.metrics["tput_per_gpu"], rel=0.02)]
+    assert report.best() == round(best.metrics["tput_per_gpu"], 1)
+    report.page.locator("#tuning-section").screenshot(path="/tmp/tuning.png")

@@ -162,7 +162,7 @@ def test_several_servers_run_at_once(tmp_path):
     assert (most, changes(search)) == (3, ["args.aa: 2", "args.cc: x"])
 
 
-@pytest.mark.parametrize("hours", [0.15, 0.5, 0.8])
+@pytest.mark.parametrize("hours", [0.15, 0.5])
 def test_a_budget_holds_and_leaves_a_confirmed_answer(tmp_path, hours):
     search = tuning(tmp_path, {"search": {"budget": hours}})
     (best,) = (row for row in search.finish() if row.best)

@@ -46,8 +46,11 @@ def _status(row: Row) -> Text:
 
 
 def points_table(rows: Sequence[Row], width: int = PIPE_WIDTH) -> Table:
-    """The table of rows of one kind. If it is too wide, the matrix is shown only in the label."""
-    table = _points(rows, columns.of_the_matrix(rows))
+    """The table of rows of one kind. If it is too wide, the matrix is shown only in the label.
+
+    The values of a tuning always are.
+    """
+    table = _points(rows, columns.of_the_matrix([row for row in rows if not row.is_variant]))
     fits = width >= PIPE_WIDTH or Console(width=PIPE_WIDTH).measure(table).maximum <= width
     return table if fits else _points(rows, ())
 

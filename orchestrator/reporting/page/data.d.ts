@@ -87,10 +87,28 @@ interface Point extends Candidate {
   replaces: number | null;
 }
 
+/** One server of a tuning. Its `throughput` is fitted to its points. */
+interface Waypoint {
+  label: string;
+  why: string;
+  throughput: number | null;
+  trouble: string;
+  is_the_answer: boolean;
+}
+
+interface Tuning {
+  headline: string;
+  /** Each change, what it gives, and the evidence that led to it. */
+  kept: [string, string, string][];
+  remarks: string[];
+  path: Waypoint[];
+}
+
 interface RunFacts {
   created: string;
   time: Figures;
   searched: string[];
+  tunings: Tuning[];
   verdict: "passed" | "worse" | "unsure" | "not_judged" | null;
   headline: string | null;
   /** Empty unless it has failed its gate. */

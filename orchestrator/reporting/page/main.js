@@ -11,6 +11,7 @@ import { bestOf, POINTS } from "./points.js";
 import { drawSearch, drawTime } from "./spending.js";
 import { drawAccuracy, drawTable } from "./tables.js";
 import { drawTrend } from "./trend.js";
+import { drawTunings } from "./tuning.js";
 import { choose, link, targetsFor, View } from "./view.js";
 
 // Picking a point or sorting leaves the charts, and their zoom, alone.
@@ -34,6 +35,7 @@ function draw() {
   });
   once("table", [choices, params.get("sort")], () => drawTable(view, targets));
   once("time", look, drawTime);
+  once("tunings", look, drawTunings);
   once("charts", [choices, look], () => {
     drawFrontier(view, targets, best);
     drawScaling(view, targets);

@@ -9,23 +9,24 @@ from infersweep.orchestrator.model.tuning import Purpose, Variant
 from infersweep.orchestrator.search.points import FINE, level_near, levels_of
 from infersweep.orchestrator.search.policy import Policy, Step
 from infersweep.orchestrator.search.standing import Contender
-from infersweep.orchestrator.search.tuning.scores import Score, score_of
+from infersweep.orchestrator.search.tuning.scores import ERRORS, Score, score_of
 from infersweep.orchestrator.search.tuning.tuner import Entrant
 
 # A pace is as good as another that is no further off, as a logarithm.
 NEAR = 0.06
-# Within so many errors of the bar it may be on either side, and then gets up to so many points.
-ERRORS, MOST_POINTS = 2, 6
+# A server that may be on either side of the bar gets up to so many points.
+MOST_POINTS = 8
 # It needs no more once its error is this share of the tolerance.
-VAGUE = 0.6
+VAGUE = 0.55
 
 
 class Candidacy:
     """The curve of that number, which is searched as if it were the only one."""
 
     def __init__(self, search: Search, known: Knowledge, number: int) -> None:
-        self._search, self._known, self.number = search, known, number
+        self._search, self.number = search, number
         self.curve = search.curves[number]
+        self.is_closed = self.curve.job in known.closed
         self.trials = [trial for trial in known.trials if trial.curve == number]
         own = replace(known, trials=tuple(replace(t, curve=0) for t in self.trials), shortages=())
         self._alone = Policy(replace(search, curves=(self.curve,)), own)
@@ -48,7 +49,7 @@ class Candidacy:
     def step(self) -> Step | None:
         """What a variant is to measure next. It rests on its own trials, so it never flickers."""
         variant = self.curve.variant
-        if not variant or self.curve.job in self._known.closed:
+        if not variant or self.is_closed:
             return None
         if not self.trials:
             return Step(self.number, variant.level)
@@ -114,13 +115,13 @@ class Candidacy:
             tweaks = variant.setup.tweaks if variant else ()
             return Entrant(failed=True, suspects=tuple(x for x in tweaks if x[0] in keys))
         is_rechecked = self.starts > 1 or bool(variant and variant.purpose is Purpose.ANSWER)
-        is_lost = self.curve.job in self._known.closed and not (is_rechecked and self.is_confirmed)
+        is_lost = self.is_closed and not (is_rechecked and self.is_confirmed)
         has_no_pace = is_rechecked and not (self.best or self.step)
         score = None if is_lost or has_no_pace else self._score(noise)
         return Entrant(score, failed=not score, is_rechecked=is_rechecked)
 
     def _score(self, noise: float) -> Score | None:
-        """If a later start falls well short of the first, the first is taken to have been lucky."""
+        """The last start counts for half, or alone if it shows that the first was lucky."""
         last = max((trial.start for trial in self.trials), default=0)
         of_all, of_the_last = (
             score_of(self.curve, self._search.targets, trials, noise)
@@ -129,4 +130,8 @@ class Candidacy:
         if not (of_all and of_the_last and self.curve.variant):
             return of_all
         was_lucky = of_the_last.value + ERRORS * of_the_last.error < of_all.value
-        return of_the_last if was_lucky else of_all
+        return (
+            of_the_last
+            if was_lucky
+            else replace(of_all, value=(of_all.value + of_the_last.value) / 2)
+        )

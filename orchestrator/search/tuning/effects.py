@@ -20,6 +20,8 @@ SPREADS = {0.001: 0.45, 0.04: 0.35, 0.2: 0.2}
 TIES = {0.05: 0.4, 0.2: 0.4, 0.6: 0.2}
 # That between the servers that a recipe lists, and that of a key's effects from one to another.
 OF_THE_BASES, ELSEWHERE = 0.3, 0.08
+# That between two starts of one server, beyond what its score allows for.
+JITTERS = {0.0: 0.7, 0.02: 0.3}
 GUESSES, SWEEPS, SEED = 24, 4, 0
 
 TINY = 1e-9
@@ -62,7 +64,8 @@ class Effects:
         at, compared = self._coded(trials), self._coded([leader, *rivals])
         means, bearing = self._posterior(compared)[0], self._posterior(at)[1]
         prior = _covariance(self._guesses, _planes(at.T[..., None], at.T[..., None]))[..., 0]
-        spread = np.sqrt(prior - (bearing**2).sum(axis=-1) + self._usual_error**2)
+        scatter = _scatter(self._guesses, np.array([self._usual_error]))[:, 0]
+        spread = np.sqrt(prior - (bearing**2).sum(axis=-1) + scatter)
         ties = self._among(compared, at)
         # How far the measurement is apt to move the belief in each rival's lead.
         shift = (np.abs(ties[:, 1:] - ties[:, :1]) / spread[:, None]).clip(min=TINY)
@@ -76,7 +79,9 @@ class Effects:
 
     def _condition(self, values: Array, errors: Array) -> None:
         covariance = _covariance(self._guesses, _alike(self._seen, self._seen))
-        self._whiten = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(errors**2)))
+        self._whiten = np.linalg.inv(
+            np.linalg.cholesky(covariance + _scatter(self._guesses, errors))
+        )
         self._white = self._whiten @ values[..., None]
 
     def _posterior(self, at: NDArray[np.int_]) -> tuple[Array, Array]:
@@ -111,22 +116,26 @@ def _planes(these: NDArray[np.int_], those: NDArray[np.int_]) -> Array:
 
 
 def _covariance(guesses: Array, alike: Array) -> Array:
-    """A guess has the spread of each key, and then the tie."""
-    spreads, tie, same = guesses[:, :-1], guesses[:, -1, None, None], alike[:-1]
+    """A guess has the spread of each key, and then the tie and the jitter."""
+    spreads, tie, same = guesses[:, :-2], guesses[:, -2, None, None], alike[:-1]
     single = np.tensordot(spreads**2, same, 1)
     paired = tie**2 * (np.tensordot(spreads, same, 1) ** 2 - single) / 2
     return np.asarray(1 + single + paired + ELSEWHERE**2 * alike[-1])
 
 
+def _scatter(guesses: Array, errors: Array) -> Array:
+    return np.asarray(np.eye(len(errors)) * (errors**2 + guesses[:, -1, None, None] ** 2))
+
+
 def _guesses(alike: Array, values: Array, errors: Array) -> Array:
     """Draws them by Gibbs sampling, in one chain each."""
-    draw, priors = np.random.default_rng(SEED), [*[SPREADS] * (len(alike) - 2), TIES]
+    draw, priors = np.random.default_rng(SEED), [*[SPREADS] * (len(alike) - 2), TIES, JITTERS]
     first = [draw.choice(list(prior), GUESSES, p=list(prior.values())) for prior in priors]
     guesses = np.column_stack([np.full(GUESSES, OF_THE_BASES), *first])
     for column, prior in list(enumerate(priors, 1)) * SWEEPS:
         options = np.repeat(guesses, len(prior), axis=0)
         options[:, column] = np.tile(list(prior), GUESSES)
-        fits = _likelihoods(_covariance(options, alike) + np.diag(errors**2), values)
+        fits = _likelihoods(_covariance(options, alike) + _scatter(options, errors), values)
         odds = fits.reshape(GUESSES, -1) + np.log(list(prior.values()))
         guesses[:, column] = np.array(list(prior))[(odds + draw.gumbel(size=odds.shape)).argmax(1)]
     return guesses

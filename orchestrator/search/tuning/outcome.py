@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.tuning import REASONS, Kept, Setup, Tuning, Tweak, Waypoint
 from infersweep.orchestrator.search.standing import Contender
-from infersweep.orchestrator.search.tuning.candidacy import ERRORS, Candidacy
+from infersweep.orchestrator.search.tuning.candidacy import Candidacy
 from infersweep.orchestrator.search.tuning.contest import Contest, Diagnose
+from infersweep.orchestrator.search.tuning.scores import ERRORS, Score
 
 
 def outcome_of(
@@ -19,7 +20,8 @@ def outcome_of(
     before = _throughput(contest.untuned)
     after = _throughput(server.best if server and contest.winner else contest.untuned)
     kept = [_kept(contest, winner, tweak) for tweak in winner.tweaks] if winner else []
-    started = (x for x in contest.servers.values() if x.trials or x.curve.variant)
+    started = {s: x for s, x in contest.servers.items() if x.trials or x.is_closed}
+    scores = contest.tuner.scores
     return Tuning(
         workload=workload,
         job=server.curve.job if server else "",
@@ -27,7 +29,7 @@ def outcome_of(
         after=after,
         starts=contest.starts,
         kept=tuple(sorted(kept, key=lambda each: (not each.is_needed, -(each.gain or 0)))),
-        path=tuple(_waypoint(each, labels[each.curve.job]) for each in started),
+        path=tuple(_waypoint(x, labels[x.curve.job], scores.get(s)) for s, x in started.items()),
         remarks=tuple(dict.fromkeys(_held_back(contest, winner, diagnose) if winner else ())),
     )
 
@@ -59,11 +61,12 @@ def _kept(contest: Contest, winner: Setup, tweak: Tweak) -> Kept:
     )
 
 
-def _waypoint(server: Candidacy, label: str) -> Waypoint:
-    variant, throughput = server.curve.variant, _throughput(server.best)
+def _waypoint(server: Candidacy, label: str, score: Score | None) -> Waypoint:
+    variant = server.curve.variant
     why = variant.evidence or REASONS[variant.purpose] if variant else "It is the recipe's own."
-    trouble = "" if throughput else server.trouble or "it was not measured"
-    return Waypoint(server.curve.job, label, why, throughput, trouble)
+    if not score:
+        return Waypoint(server.curve.job, label, why, None, server.trouble or "it was not measured")
+    return Waypoint(server.curve.job, label, why, score.throughput)
 
 
 def _held_back(contest: Contest, winner: Setup, diagnose: Diagnose) -> Iterator[str]:

@@ -79,7 +79,8 @@ class TunedPolicy(Policy):
 
     def is_cut_short(self, diagnose: Diagnose) -> bool:
         """Whether the budget has kept it from a server that it wants."""
-        return any(each.to_try(diagnose) or each.checks for each in self.contests)
+        wanted = (each.to_try(diagnose) or each.checks for each in self.contests)
+        return bool(self._search.budget) and any(wanted)
 
     @property
     def is_short_of_budget(self) -> bool:

@@ -1,13 +1,17 @@
 """From what bound a server to the change that should mend it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from infersweep.orchestrator.model.tuning import Clue, Knob, Purpose, Setup, Want
+from infersweep.orchestrator.search.tuning.scores import ERRORS
 from infersweep.orchestrator.search.tuning.tuner import LIKELY, Pick, Tuner
+from infersweep.runners.engines.tunables import Lack
 
 # No mend is expected to make up for more than this share of the best throughput.
 WITHIN_REACH = 0.4
+# A mend that has lost may only have laid bare one of these.
+LIMITS = (Lack.SEQUENCES, Lack.CACHE)
 
 
 def to_mend(
@@ -17,9 +21,9 @@ def to_mend(
 
     A value is not tried twice on one listed server, nor is its flag after it has lost.
     """
-    for parent in _parents(tuner, mended):
+    for parent, lacks in _parents(tuner, mended):
         tried = {x for setup in tuner.entrants if setup.base == parent.base for x in setup.tweaks}
-        for clue in clues_of(parent):
+        for clue in (each for each in clues_of(parent) if each.want and each.want.lack in lacks):
             for knob in tuner.knobs[parent.base]:
                 value = clue.want and remedy(knob, dict(parent.tweaks).get(knob.key), clue.want)
                 if not value or (knob.key, value) in tried:
@@ -41,17 +45,20 @@ def remedy(knob: Knob, value: str | None, want: Want) -> str | None:
     return next(enough, further[-1])[1] if further else None
 
 
-def _parents(tuner: Tuner, mended: Sequence[Setup]) -> Iterator[Setup]:
-    """Of each listed server, the best that has come of it, and the one that was last mended.
+def _parents(tuner: Tuner, mended: Sequence[Setup]) -> Iterator[tuple[Setup, Container[Lack]]]:
+    """Of each listed server, the best that has come of it and the last that was mended.
 
-    That counts though it has not gained, since one limit may only have laid bare the next.
+    Each comes with the lacks that are worth mending in it.
     """
     if not tuner.scores:
-        yield from reversed(list(tuner.entrants))
+        yield from ((setup, tuple(Lack)) for setup in reversed(list(tuner.entrants)))
         return
     values = {setup: score.value for setup, score in tuner.scores.items()}
     best_first = sorted(values, key=values.__getitem__, reverse=True)
     near = [x for x in best_first if values[x] >= values[best_first[0]] + math.log(WITHIN_REACH)]
     for base in dict.fromkeys(setup.base for setup in near):
         own = [setup for setup in near if setup.base == base]
-        yield from dict.fromkeys([own[0], *[setup for setup in mended if setup in own][-1:]])
+        yield own[0], tuple(Lack)
+        for last in [setup for setup in mended if setup in own][-1:]:
+            has_lost = values[last] + ERRORS * tuner.scores[last].error < values[own[0]]
+            yield last, LIMITS if has_lost else tuple(Lack)

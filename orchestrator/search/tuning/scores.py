@@ -21,6 +21,8 @@ from infersweep.orchestrator.search.gaussian import Array
 
 # The noise of a measurement until some are repeated, and as how many repeats that counts.
 USUAL_NOISE, CONVICTION = 0.02, 2
+# A score may be off by so many of its errors.
+ERRORS = 2
 # Two starts of one server differ by this much.
 OF_A_START = 0.007
 # Throughput and latency are each expected to grow by this power of the pace, give or take.

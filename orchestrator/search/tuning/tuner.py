@@ -26,7 +26,7 @@ MOST_BASES = 3
 # A change has to add this share of the tolerance, and a server that is yet to be started this.
 OF_A_CHANGE, OF_A_NEW_SERVER = 0.3, 0.4
 # A change is kept from this chance that it gains. Before it is tried without, from this.
-SURE, LIKELY = 0.85, 0.6
+SURE, LIKELY = 0.8, 0.6
 # The tuning of few values may still take so many starts.
 FEWEST_STARTS = 12
 
@@ -127,8 +127,9 @@ class Tuner:
 
     @cached_property
     def checks(self) -> list[Pick]:
-        """What is left to do before the answer stands."""
-        return list(self._checks_of(self.answer)) if self.scores else []
+        """What is left to do before the answer stands. The last start is kept for that itself."""
+        due = self._checks_of(self.answer) if self.scores else ()
+        return [each for each in due if each.purpose is Purpose.ANSWER or self._starts_left > 1]
 
     @cached_property
     def answer(self) -> Setup:
@@ -143,8 +144,10 @@ class Tuner:
         merits = dict(zip(rivals, self._effects.expected(rivals), strict=True))
         close = (each for each in rivals if merits[each] >= merits[best] - self._tolerance)
 
-        def overrun(setup: Setup) -> tuple[int, float]:
-            return max(self._starts_left, len(list(self._checks_of(setup)))), -merits[setup]
+        def overrun(setup: Setup) -> tuple[bool, int, float]:
+            purposes = [each.purpose for each in self._checks_of(setup)]
+            is_too_late = Purpose.ANSWER in purposes and self._starts_left < 1
+            return is_too_late, max(self._starts_left, len(purposes)), -merits[setup]
 
         return min(close, key=overrun)
 
@@ -179,7 +182,7 @@ class Tuner:
         if not self.crashes.chance_to_work(setup.changed(key, None)):
             return 0
         if not (pair := self.contrast(setup, key)):
-            return LIKELY - self._chance(setup, key)
+            return (LIKELY if self._starts_left > 1 else SURE) - self._chance(setup, key)
         having, without = (self.scores.get(each) for each in pair)
         has_gained = not (having and without) or having.value > without.value
         return SURE - has_gained * self._chance(setup, key)
