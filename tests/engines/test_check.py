@@ -25,7 +25,7 @@ def test_vllm_and_its_router_refuse_what_is_misspelt(project, site):
         "decode": {"args": {"compilation-config": {"cudagraph_mod": "NONE"}}},
     }
     env = {"VLLM_ATTENTION_BACKEND": "FLASHINFER"}
-    tune = {"decode.args.stream-interval": [4, "often"]}
+    tune = {"prefill.args.stream-interval": [4, "often"]}
     path = engines.recipe(site, VLLM, topology, env=env, router=router, tune=tune)
     said = project.finish(project.start_run(), status=2).stderr
     for typed, message in {
@@ -61,7 +61,7 @@ def test_sglang_refuses_what_it_has_removed_and_a_good_verdict_is_kept(project, 
     assert f"FAIL recipe.yaml:{line_of(path, 'CUDA_IPC')}: sglang 1.0.1 refuses" in said
 
 
-@pytest.mark.parametrize("name", ["vllm", "sglang"])
+@pytest.mark.parametrize("name", [pytest.param("vllm", marks=pytest.mark.full_range), "sglang"])
 def test_the_engines_take_every_value_of_auto(project, site, monkeypatch, name):
     """On a GPU and on a CPU, and one flag that no release has is left out."""
     engine = {"engine": name, "args": {}, "env": {"vllm": VLLM, "sglang": SGLANG}[name]["env"]}
