@@ -1,7 +1,7 @@
 """`make bench-gpu` holds the default load to a plain client, and our predictions to vLLM.
 
 The models have the shapes of Qwen3-8B and Qwen3-0.6B, SmolLM2's vocabulary and dummy weights, so
-that nothing large is downloaded. It takes about 45 minutes on one H100 with real vLLM.
+that nothing large is downloaded. It takes about 75 minutes on one H100 with real vLLM.
 """
 
 import argparse

@@ -235,4 +235,3 @@ def test_a_tuning_shows_its_path_and_what_it_keeps(tmp_path, visit):
     assert (len(heights["Measured"]), heights["No answer"]) == (2, [0])
     assert heights["Kept"] == [pytest.approx(best.metrics["tput_per_gpu"], rel=0.02)]
     assert report.best() == round(best.metrics["tput_per_gpu"], 1)
-    report.page.locator("#tuning-section").screenshot(path="/tmp/tuning.png")

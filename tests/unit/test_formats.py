@@ -112,7 +112,17 @@ def test_version_5(project):
     assert f"  {row['image_digest']} " in project.cli("export").stdout
 
 
-@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4", "v5"])
+def test_version_6(project):
+    """A tuning that keeps one value, and has met a crash with the other."""
+    shutil.copytree(FORMATS / "v6", project.latest)
+    rows = project.results()
+    assert [row["matrix"] for row in rows if row["best"]] == [{"args.cc": "x"}]
+    assert [row["matrix"] for row in rows if row["fault"]] == [{"args.cc": "y"}]
+    assert "- args.cc: x gives" in project.cli("resume").stdout
+    assert "--cc x" in project.cli("export").stdout
+
+
+@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4", "v5", "v6"])
 def test_a_stored_summary_has_the_keys_that_its_run_gets_today(name):
     """Later nights find their history by these texts."""
     run = RunFolder.open(FORMATS / name)

@@ -59,6 +59,7 @@ function drawPath(chart, path) {
     text: steps.map((step) => `<b>${plain(step.label)}</b><br>${lines(step.trouble || step.why)}`),
     hovertemplate: "%{text}<extra></extra>",
     mode: "markers",
+    cliponaxis: false,
     marker,
   });
   const measured = path.filter((step) => step.throughput);
