@@ -224,6 +224,39 @@ def test_a_rate_is_tuned_too(tmp_path):
     assert (best.matrix, best.request_rate) == ({"args.cc": "x"}, pytest.approx(19.5, abs=0.5))
 
 
+@pytest.mark.parametrize("pace", [{"request_rate": "1..64"}, {"concurrency": "1..64"}])
+def test_a_server_that_leaves_no_figures_at_the_leaders_pace_is_tried_lower(tmp_path, pace):
+    """It is overloaded there, or is stopped early with no throughput, as under a trace."""
+
+    def measure(job, point):
+        flags, level = flags_of(job), point.pace.level
+        most = 10 * (1 + 2 * ("cc" in flags)) * (1 + ("bb" in flags))
+        if level <= most or point.request_rate:
+            metrics = {"tput_per_gpu": 100 * level, "median_intvty": 50}
+            return Result(point.id, None, metrics, method=METHOD, overloaded=level > most)
+        return Result(point.id, Failure(Fault.HOPELESS, "stopped"), {"median_intvty": 5})
+
+    keys = {"topologies": [{"shape": "agg", **pace}], "tune": {"args.cc": ["x"], "args.bb": [2]}}
+    search = tuning(tmp_path, keys, measure)
+    search.finish()
+    assert [(kept.change, 1 + kept.gain) for kept in outcome(search).kept] == [
+        ("args.cc: x", pytest.approx(3, rel=0.12)),
+        ("args.bb: 2", pytest.approx(2, rel=0.12)),
+    ]
+
+
+def test_a_model_that_always_misses_the_floor_gets_few_twins(tmp_path):
+    def measure(job, point):
+        wrong = Result(point.id, Failure(Fault.ACCURACY, "too low"), {"score": 0.1})
+        return wrong if job.kind == "eval" else by_its_flags(job, point)
+
+    rows = tuning(tmp_path, {"eval": EVAL}, measure).finish()
+    assert (sum(row.attempts for row in rows if row.is_twin), any(r.best for r in rows)) == (
+        3,
+        False,
+    )
+
+
 def test_a_winner_that_misses_the_floor_gives_up_the_flag_that_can_change_answers(tmp_path):
     def measure(job, point):
         is_lossy = "kv-cache-dtype" in flags_of(job)

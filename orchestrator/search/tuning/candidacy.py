@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from infersweep.orchestrator.model.search import Knowledge, Search
-from infersweep.orchestrator.model.tuning import Purpose, Variant
+from infersweep.orchestrator.model.tuning import Purpose, Setup, Tweak, Variant
 from infersweep.orchestrator.search.points import FINE, level_near, levels_of
 from infersweep.orchestrator.search.policy import Policy, Step
 from infersweep.orchestrator.search.standing import Contender
@@ -18,6 +18,8 @@ NEAR = 0.06
 MOST_POINTS = 8
 # It needs no more once its error is this share of the tolerance.
 VAGUE = 0.55
+# After a pace that leaves no figures comes this share of it, and then ever less.
+LIGHTER = 0.7
 
 
 class Candidacy:
@@ -41,6 +43,17 @@ class Candidacy:
         return bool(self.best and self._alone.standing.is_confirmed(self.best))
 
     @property
+    def misses_the_floor(self) -> bool:
+        return any(not trial.level for trial in self.trials)
+
+    @property
+    def risky_tweaks(self) -> tuple[Tweak, ...]:
+        """Those that are known to change answers."""
+        setup = self.curve.variant.setup if self.curve.variant else Setup(self.number)
+        keys = {knob.key for knob in self._search.curves[setup.base].knobs if knob.changes_answers}
+        return tuple(tweak for tweak in setup.tweaks if tweak[0] in keys)
+
+    @property
     def trouble(self) -> str:
         """What has ruled out its lowest pace that is ruled out."""
         return self._alone.standing.ceilings[0].reason
@@ -61,7 +74,7 @@ class Candidacy:
     def _as_a_rival(self, variant: Variant) -> Step | None:
         """It needs only a score, unless a budget may not pay for a start to confirm it."""
         if not (score := self._score(variant.noise)):
-            return None
+            return self._lighter(MOST_POINTS if variant.purpose is Purpose.WITHOUT else 2)
         lead, count = score.hope - math.log(variant.bar), len(self.trials)
         is_wanted = variant.purpose is Purpose.WITHOUT or count == 1
         if (is_wanted or lead > 0) and (step := self._closer(score)):
@@ -92,6 +105,14 @@ class Candidacy:
         is_new = all(abs(math.log(step.level / t.level)) > NEAR for t in self.trials if t.level)
         return step if is_new else None
 
+    def _lighter(self, most_points: int) -> Step | None:
+        """Its pace has left no figures. A crash counts as two points, since it costs a start."""
+        count, last = len(self.trials), min(self.trials, key=lambda trial: trial.level)
+        has_crashed = not (last.metrics or self.curve.is_open)
+        if count + has_crashed >= most_points or last.lasting or last.level <= self.curve.rungs[0]:
+            return None
+        return self._at(last.level * LIGHTER**count)
+
     def another(self) -> Step | None:
         """Its first point on a new server."""
         return self._at(self.best.level) if self.best else self._own_step
@@ -103,17 +124,15 @@ class Candidacy:
 
     def _at(self, level: float) -> Step:
         nearest = level_near(self.curve, level)
-        return Step(self.number, nearest, sum(trial.level == nearest for trial in self.trials))
+        made = {trial.repeat for trial in self.trials if trial.level == nearest}
+        return Step(self.number, nearest, min(set(range(len(made) + 1)) - made))
 
     def entrant(self, noise: float) -> Entrant:
         variant = self.curve.variant
         if self.step and self.starts < 2:
             return Entrant()
-        if any(not trial.level for trial in self.trials):  # Its twin has missed the floor.
-            lossy = self._search.curves[variant.setup.base].knobs if variant else ()
-            keys = {knob.key for knob in lossy if knob.changes_answers}
-            tweaks = variant.setup.tweaks if variant else ()
-            return Entrant(failed=True, suspects=tuple(x for x in tweaks if x[0] in keys))
+        if self.misses_the_floor:
+            return Entrant(failed=True, suspects=self.risky_tweaks)
         is_rechecked = self.starts > 1 or bool(variant and variant.purpose is Purpose.ANSWER)
         is_lost = self.is_closed and not (is_rechecked and self.is_confirmed)
         has_no_pace = is_rechecked and not (self.best or self.step)
@@ -129,9 +148,6 @@ class Candidacy:
         )
         if not (of_all and of_the_last and self.curve.variant):
             return of_all
-        was_lucky = of_the_last.value + ERRORS * of_the_last.error < of_all.value
-        return (
-            of_the_last
-            if was_lucky
-            else replace(of_all, value=(of_all.value + of_the_last.value) / 2)
-        )
+        if of_the_last.value + ERRORS * of_the_last.error < of_all.value:
+            return of_the_last
+        return replace(of_all, value=(of_all.value + of_the_last.value) / 2)

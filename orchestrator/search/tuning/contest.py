@@ -17,6 +17,8 @@ from infersweep.runners.engines.tunables import Lack
 
 # What bound the point of a trial. None if that is not known.
 Diagnose = Callable[[Trial], Clue | None]
+# After so many twins that miss the floor for no known reason, no change is kept.
+MISSES = 2
 
 
 class Contest:
@@ -48,9 +50,14 @@ class Contest:
 
     @property
     def is_halted(self) -> bool:
-        """Whether it has nothing to start from, or the cluster has failed one of its servers."""
+        """Whether it has nothing to start from, or has met with what no flag can mend."""
         is_unlucky = any(each.curve.job in self._known.unlucky for each in self.variants)
-        return is_unlucky or not self.tuner.entrants
+        return is_unlucky or self._answers_wrongly or not self.tuner.entrants
+
+    @property
+    def _answers_wrongly(self) -> bool:
+        """Whether its twins keep missing the floor, with no change to blame for that."""
+        return sum(x.misses_the_floor and not x.risky_tweaks for x in self.variants) >= MISSES
 
     def to_try(self, diagnose: Diagnose) -> Pick | None:
         """The server that a diagnosis calls for, or else that which is expected to teach most."""
@@ -107,7 +114,9 @@ class Contest:
         """None if no change is kept. If the answer could not be checked, the best that has been."""
         tuner = self.tuner
         least = self.untuned.metrics[THROUGHPUT] if self.untuned else 0
-        for setup in (tuner.answer, *tuner.fallbacks()) if tuner.scores else ():
+        for setup in (
+            (tuner.answer, *tuner.fallbacks()) if tuner.scores and not self._answers_wrongly else ()
+        ):
             if not setup.tweaks:
                 break
             if (server := self.servers.get(setup)) and server.best and server.is_confirmed:

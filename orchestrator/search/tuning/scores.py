@@ -77,7 +77,9 @@ def score_of(
 ) -> Score | None:
     """None if no trial has the figures, or if the lightest pace has missed a target."""
     names = {THROUGHPUT, *(target.metric for target in targets)}
-    broke = min((t.level for t in trials if t.trouble and not t.metrics), default=math.inf)
+    broke = min(
+        (t.level for t in trials if t.trouble and names - t.metrics.keys()), default=math.inf
+    )
     trials = [t for t in trials if t.level < broke and t.metrics.keys() >= names]
     passed = [t for t in trials if not t.trouble and all_met(targets, t.metrics)]
     if not passed and min((trial.level for trial in trials), default=0) <= curve.rungs[0]:
