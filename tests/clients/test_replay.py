@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.orchestrator.inputs import shipped
-from support.project import SHARING_TRACE, noted
+from support.project import CORPUS, SHARING_TRACE, needs_corpus, noted
 
 DEMO = str(shipped.RECIPES / "traces/demo")
 
@@ -106,3 +106,17 @@ def test_a_request_that_outlives_a_timed_replay_is_noted(sweep):
     workload = replay(DEMO, client_args={"benchmark-grace-period": 0.5}, **keys)
     (row,) = sweep(workloads={"w": workload}, concurrency=2)
     assert noted(row, "request(s) were still open at the end")
+
+
+@needs_corpus
+def test_the_corpus_traces_replay(project):
+    quick = {"type": "replay", "think_time": False, "max_osl": 4}
+    lines = (CORPUS / "traces/mooncake-conversation-first-1000.jsonl").read_text().splitlines()
+    project.write("moon.jsonl", "\n".join(lines[:60]))
+    weka = {**quick, "trace": str(CORPUS / "traces/weka")}
+    project.recipe(concurrency=4, workloads={"a": weka, "b": {**quick, "trace": "moon.jsonl"}})
+    weka, mooncake = (row["metrics"] for row in project.run())
+    assert (weka["requests"], mooncake["requests"]) == (67, 60)
+    assert project.logs("client-*").count("dataset cache HIT") == 2
+    mean = sum(json.loads(line)["input_length"] for line in lines[:60]) / 60
+    assert mooncake["mean_isl"] == pytest.approx(mean, rel=0.01)

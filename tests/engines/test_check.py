@@ -32,7 +32,7 @@ def test_vllm_and_its_router_refuse_what_is_misspelt(project, site):
         "max-num-sequences": "vllm 0.31.0+cpu has no flag `--max-num-sequences`; "
         "the nearest is `--max-num-seqs`",
         "compilation-config": "vllm 0.31.0+cpu rejects its command: argument --compilation-config",
-        "often": "vllm 0.31.0+cpu rejects its command: argument --stream-interval",
+        "stream-interval": "vllm 0.31.0+cpu rejects its command: argument --stream-interval",
         "polcy": "vllm-router 0.1.17 has no flag `--polcy`; the nearest is `--policy`",
         "VLLM_ATTENTION": "warning: vllm 0.31.0+cpu does not read `VLLM_ATTENTION_BACKEND`",
     }.items():

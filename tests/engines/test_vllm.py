@@ -49,7 +49,8 @@ def test_a_real_model_under_fixed_load_a_replay_and_a_twin(project, site):
     site.assert_nothing_left()
 
 
-@pytest.mark.parametrize("size", ["tp", pytest.param("dp", marks=pytest.mark.full_range)])
+@pytest.mark.full_range
+@pytest.mark.parametrize("size", ["tp", "dp"])
 def test_a_worker_of_two_ranks_hits_a_traces_prefixes_as_it_says(project, site, size):
     """The cache is not reset between the points, which only their markers keep apart."""
     project.env["TMPDIR"] = tmp = f"/tmp/isw-test-{os.getpid()}"

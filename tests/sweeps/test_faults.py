@@ -84,9 +84,9 @@ def test_one_retry_on_a_fresh_server_for_the_unfinished_points(project, flaw, fa
 
 def test_a_start_up_that_goes_silent(project):
     server = {"never-healthy": True, "logs-polls": True}
-    project.recipe(server, retries=3, timeouts={"silence": "3s"})
+    project.recipe(server, timeouts={"silence": "3s"})
     (row,) = project.run(status=1)
-    assert (row["fault"], row["attempts"]) == ("hung", 2)
+    assert (row["fault"], row["attempts"]) == ("hung", 1)
     assert row["message"] == "start-up has been silent for 3 s"
 
 

@@ -104,20 +104,6 @@ def test_the_recorded_command_sends_the_same_prompts_from_a_cold_start(project, 
 
 
 @needs_corpus
-def test_the_corpus_traces_replay(project):
-    quick = {"type": "replay", "think_time": False, "max_osl": 4}
-    lines = (CORPUS / "traces/mooncake-conversation-first-1000.jsonl").read_text().splitlines()
-    project.write("moon.jsonl", "\n".join(lines[:60]))
-    weka = {**quick, "trace": str(CORPUS / "traces/weka")}
-    project.recipe(concurrency=4, workloads={"a": weka, "b": {**quick, "trace": "moon.jsonl"}})
-    weka, mooncake = (row["metrics"] for row in project.run())
-    assert (weka["requests"], mooncake["requests"]) == (67, 60)
-    assert project.logs("client-*").count("dataset cache HIT") == 2
-    mean = sum(json.loads(line)["input_length"] for line in lines[:60]) / 60
-    assert mooncake["mean_isl"] == pytest.approx(mean, rel=0.01)
-
-
-@needs_corpus
 def test_bundled_gsm8k_by_name(project):
     """The server always says 18."""
     files = {"test": "test.jsonl", "train": "train-first-100.jsonl"}

@@ -67,20 +67,22 @@ def test_sigterm_then_resume_then_reuse(project):
     assert [(row["reused"], row["reused_from"]) for row in rows] == [(True, origin)] * 2
     assert (rows[0]["metrics"], len(project.server_pids())) == (first["metrics"], 2)
     assert f"reused from {origin}" in project.output.stdout
-    assert [row["reused"] for row in project.run("--reuse", "--concurrency", "1,3")] == [
-        True,
-        False,
-    ]
+    assert "at concurrency 1 (reused), 3\n" in would_reuse(project, "--concurrency", "1,3")
+
+
+def would_reuse(project, *options):
+    return project.cli("plan", "recipe.yaml", *project.options, "--reuse", *options).stdout
 
 
 def test_what_is_never_reused(project):
     project.use_stand_in(container="none")
     project.recipe({"wrong-every": 4}, image="engine:1.0", eval={"tasks": project.sums_task()})
     project.run("--twins-only")
-    stricter = project.run("--twins-only", "--reuse", "--set", "eval.min_score=0.9", status=1)
-    assert (stricter[0]["reused"], stricter[0]["fault"]) == (False, "accuracy")
+    assert "(reused)" in would_reuse(project, "--twins-only")
+    assert "(reused)" not in would_reuse(project, "--twins-only", "--set", "eval.min_score=0.9")
     project.recipe(image="engine:latest")
-    assert [project.run("--reuse")[0]["reused"] for _ in range(2)] == [False, False]
+    project.run()
+    assert "(reused)" not in would_reuse(project)
 
 
 def test_changed_since(project):

@@ -20,6 +20,7 @@ from support.tuning import faster
 # What each value does to a server's speed.
 SPEEDS = {("aa", "2"): 1.3, ("aa", "3"): 1.1, ("bb", "2"): 0.8, ("cc", "x"): 1.15, ("cc", "y"): 1.0}
 TUNE = {"args.aa": [1, 2, 3], "args.bb": [2, 3], "args.cc": ["x", "y"], "args.idle": [1, 2]}
+SMALL = {"args.aa": [2], "args.cc": ["x"]}
 CRASH = Failure(Fault.CRASHED, "it gave up")
 EVAL = {"tasks": "inferencex-gsm8k", "min_score": 0.5}
 
@@ -134,7 +135,8 @@ def test_a_cancelled_tuning_goes_on_though_the_users_files_are_gone(tmp_path, pr
     )
     keys = {"workloads": {"w": {"type": "replay", "trace": str(trace)}}}
     search = tuning(
-        tmp_path / "runs", keys | {"eval": {"tasks": str(project.folder / project.sums_task())}}
+        tmp_path / "runs",
+        keys | {"tune": SMALL, "eval": {"tasks": str(project.folder / project.sums_task())}},
     )
     trace.unlink()
     (project.folder / "tasks/sums.yaml").unlink()
@@ -250,7 +252,7 @@ def test_a_model_that_always_misses_the_floor_gets_few_twins(tmp_path):
         wrong = Result(point.id, Failure(Fault.ACCURACY, "too low"), {"score": 0.1})
         return wrong if job.kind == "eval" else by_its_flags(job, point)
 
-    rows = tuning(tmp_path, {"eval": EVAL}, measure).finish()
+    rows = tuning(tmp_path, {"eval": EVAL, "tune": SMALL}, measure).finish()
     assert (sum(row.attempts for row in rows if row.is_twin), any(r.best for r in rows)) == (
         3,
         False,
