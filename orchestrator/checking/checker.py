@@ -47,12 +47,11 @@ class Verdicts:
 def check(sweep: Sweep, runs: Path, say: Say = _log.info) -> tuple[Sweep, Verdicts]:
     """The sweep is planned again where the engine turns out to be another release."""
     checker = Checker(sweep.cluster, runs, say)
-    asked, followed = _questions(sweep), dict[RecipeKey, str]()
+    asked, offered, followed = _questions(sweep), _of_auto(sweep), dict[RecipeKey, str]()
     for _ in range(2):  # The release may be known beforehand, or only from the first answers.
         if sweep.replan and (releases := checker.releases(asked)) != followed:
             sweep, followed = replace(sweep.replan(releases), cluster=sweep.cluster), dict(releases)
-            asked = _questions(sweep)
-        offered = _of_auto(sweep)
+            asked, offered = _questions(sweep), _of_auto(sweep)
         checker.ask([*asked, *(question for own in offered.values() for question in own)])
     verdicts = checker.verdicts(asked)
     refused = {name for name, own in offered.items() if checker.verdicts(own).problems}

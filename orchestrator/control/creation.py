@@ -189,21 +189,23 @@ def set_up_searches(sweep: Sweep, prior: Sequence[Row] | None, say: Say) -> Sear
     for search, drafts in searches_of(sweep):
         candidates[search.recipe] = list(map(without_pace, drafts))
         if search.is_tuned:
-            seeds[search.recipe] = list(_seeds(search, drafts, sweep))
+            seeds[search.recipe] = list(_seeds(search, drafts, candidates[search.recipe], sweep))
         if drafts[0].file.recipe.tune:
             say(scope_of(search))
         searches.append(search if prior is None else _hinted(search, sweep, prior, say))
     return SearchSetup(tuple(searches), candidates, seeds)
 
 
-def _seeds(search: Search, drafts: Sequence[Draft], sweep: Sweep) -> Iterator[Seed]:
+def _seeds(
+    search: Search, drafts: Sequence[Draft], texts: Sequence[str], sweep: Sweep
+) -> Iterator[Seed]:
     jobs = {job.id: job for job in sweep.jobs}
-    for curve, draft in zip(search.curves, drafts, strict=True):
+    for curve, draft, text in zip(search.curves, drafts, texts, strict=True):
         twins = (
             sweep.draft_of(p).demand for id in search.twins[curve.job] for p in jobs[id].points
         )
         demands = Demands((draft.demand,), tuple({each.name: each for each in twins}.values()))
-        yield Seed(without_pace(draft), demands, draft.file.recipe.engine_version)
+        yield Seed(text, demands, draft.file.recipe.engine_version)
 
 
 def _hinted(search: Search, sweep: Sweep, prior: Sequence[Row], say: Say) -> Search:

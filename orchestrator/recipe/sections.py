@@ -132,7 +132,12 @@ class SearchSection(Section, frozen=True):
 
 
 def asks_for_tuning(typed: Any) -> bool:
-    return bool(typed) and str(typed).lower() not in (NOTHING, "false", "no", "off")
+    return bool(typed) and _tune_word(typed) != NOTHING
+
+
+def _tune_word(typed: Any) -> str:
+    word = str(typed).lower()
+    return switches(AUTO, NOTHING).get(word, word)
 
 
 def _tune(typed: Any) -> Any:
@@ -140,7 +145,7 @@ def _tune(typed: Any) -> Any:
         return None
     if isinstance(typed, dict):
         return typed
-    if str(typed).lower() not in (AUTO, "true", "yes", "on"):
+    if _tune_word(typed) != AUTO:
         raise ValueError("write `auto`, or a mapping like {args.max-num-seqs: [64, 256]}")
     return AUTO
 

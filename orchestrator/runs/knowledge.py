@@ -1,7 +1,7 @@
 """What a run's files tell its search."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from infersweep.orchestrator.model.faults import OF_THE_FLAGS, Failure, Fault
 from infersweep.orchestrator.model.plan import Job, Point
@@ -9,12 +9,12 @@ from infersweep.orchestrator.model.search import Knowledge, Search, Shortage, Tr
 from infersweep.orchestrator.runs.gpu_time import seconds_held, seconds_to_start
 from infersweep.orchestrator.runs.outcomes import outcome_of
 from infersweep.orchestrator.runs.records import Status
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.state import JobState, States
 from infersweep.orchestrator.search.points import OF_THE_LOAD, curve_numbers, trial_of
 from infersweep.runners.server.signatures import SMALL_SHARE_TEXTS
 
 
-def knowledge_of(search: Search, states: Mapping[str, JobState]) -> Knowledge:
+def knowledge_of(search: Search, states: States) -> Knowledge:
     """`states` are those of its jobs and their twins, by id."""
     numbers, trials, closed = curve_numbers(search), list(_wrong_answers(search, states)), {}
     shortages, unlucky = {}, set()
@@ -64,7 +64,7 @@ def _shortage(job: Job, failure: Failure) -> Shortage:
     return Shortage(job.id, role, any(text in said for text in SMALL_SHARE_TEXTS))
 
 
-def _wrong_answers(search: Search, states: Mapping[str, JobState]) -> Iterator[Trial]:
+def _wrong_answers(search: Search, states: States) -> Iterator[Trial]:
     twins = (state for state in states.values() if state.job.kind == "eval")
     failures = (
         (s.job.id, outcome_of(s, point)[1].failure) for s in twins for point in s.job.points

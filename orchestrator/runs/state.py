@@ -211,6 +211,10 @@ class JobState:
         return results
 
 
+# By the ids of their jobs.
+States = Mapping[str, JobState]
+
+
 def _with_chosen(job: Job, chosen: Sequence[Point]) -> Job:
     """Each load's points stay in the order of their paces. A twin takes the planned one's place."""
     points = {p.measure if job.kind == "eval" else p.id: p for p in (*job.points, *chosen)}

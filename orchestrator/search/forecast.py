@@ -105,7 +105,7 @@ class Forecast:
             latencies[metric] = process.draw(at, deviates(number)) + with_tpot * tpot
         meets = np.full(tpot.shape, True)
         for target in self._targets:
-            limit = badness(target.metric, {target.metric: target.value or math.ulp(0)})
+            limit = limit_of(target)
             bad = latencies[target.metric]
             meets &= bad <= limit if target.is_an_upper_bound_on_load else bad >= limit
         named = (INTERACTIVITY, *(target.metric for target in self._targets))
@@ -196,6 +196,11 @@ def badness(metric: str, metrics: Metrics) -> float:
     if metric == ATTAINMENT:
         return _log(1 - metrics.get(metric, math.nan) + FEW_MISSES)
     return _log(metrics.get(metric)) * (-1 if metric.endswith("_intvty") else 1)
+
+
+def limit_of(target: Target) -> float:
+    """On the scale of `badness`."""
+    return badness(target.metric, {target.metric: target.value or math.ulp(0)})
 
 
 def _plain(metric: str, bad: Array) -> Array:

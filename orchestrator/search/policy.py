@@ -264,10 +264,14 @@ class Policy:
         return self._search.curves[contender.curve].job
 
 
+def step_after(trials: Iterable[Trial], curve: int, level: float) -> Step:
+    """The first repeat of that pace which they lack. Those of an earlier run may have gaps."""
+    made = {trial.repeat for trial in trials if trial.level == level}
+    return Step(curve, level, min(set(range(len(made) + 1)) - made))
+
+
 def _again(leader: Contender) -> Step:
-    """The repeats that an earlier run has given it may have gaps."""
-    made = {trial.repeat for trial in leader.trials}
-    return Step(leader.curve, leader.level, min(set(range(len(made) + 1)) - made))
+    return step_after(leader.trials, leader.curve, leader.level)
 
 
 @dataclass(frozen=True)

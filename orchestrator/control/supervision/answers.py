@@ -1,7 +1,7 @@
 """Records what a search has come to, and writes a recipe for each winner."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from statistics import median
 
 from infersweep.orchestrator.model.plan import Point
@@ -13,15 +13,13 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import seconds_held
 from infersweep.orchestrator.runs.records import Answer, Status
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.state import States
 from infersweep.orchestrator.search.points import point_on
 from infersweep.orchestrator.search.policy import Policy
 from infersweep.orchestrator.search.standing import Contender
 from infersweep.orchestrator.search.tuning.contest import Diagnose
 from infersweep.orchestrator.search.tuning.outcome import outcome_of
 from infersweep.orchestrator.search.tuning.policy import TunedPolicy
-
-States = Mapping[str, JobState]
 
 
 def conclude(

@@ -1,6 +1,6 @@
 """What a tuning needs of a run: the diagnoses of its points, and a job for each variant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from infersweep.orchestrator.checking.preflight import preflight
@@ -17,11 +17,9 @@ from infersweep.orchestrator.results.run_rows import point_row
 from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder, timeline_in
 from infersweep.orchestrator.runs.records import Addition
-from infersweep.orchestrator.runs.state import JobState
+from infersweep.orchestrator.runs.state import States
 from infersweep.orchestrator.search.points import point_on
 from infersweep.runners.engines import ENGINES
-
-States = Mapping[str, JobState]
 
 
 def clue_of(run: RunFolder, states: States, trial: Trial) -> Clue | None:

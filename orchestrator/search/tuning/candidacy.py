@@ -7,7 +7,7 @@ from functools import cached_property
 from infersweep.orchestrator.model.search import Knowledge, Search
 from infersweep.orchestrator.model.tuning import Purpose, Setup, Tweak, Variant
 from infersweep.orchestrator.search.points import FINE, level_near, levels_of
-from infersweep.orchestrator.search.policy import Policy, Step
+from infersweep.orchestrator.search.policy import Policy, Step, step_after
 from infersweep.orchestrator.search.standing import Contender
 from infersweep.orchestrator.search.tuning.scores import ERRORS, Score, score_of
 from infersweep.orchestrator.search.tuning.tuner import Entrant
@@ -123,9 +123,7 @@ class Candidacy:
         return step and replace(step, curve=self.number)
 
     def _at(self, level: float) -> Step:
-        nearest = level_near(self.curve, level)
-        made = {trial.repeat for trial in self.trials if trial.level == nearest}
-        return Step(self.number, nearest, min(set(range(len(made) + 1)) - made))
+        return step_after(self.trials, self.number, level_near(self.curve, level))
 
     def entrant(self, noise: float) -> Entrant:
         variant = self.curve.variant

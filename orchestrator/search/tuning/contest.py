@@ -27,7 +27,7 @@ class Contest:
     def __init__(
         self, search: Search, known: Knowledge, question: str, untuned: Contender | None
     ) -> None:
-        self._search, self._known, self._question, self.untuned = search, known, question, untuned
+        self._search, self._known, self.untuned = search, known, untuned
         self._noise = noise_in(known.trials)
         self.servers = {
             curve.variant.setup if curve.variant else Setup(n): Candidacy(search, known, n)
@@ -113,10 +113,10 @@ class Contest:
     def winner(self) -> Setup | None:
         """None if no change is kept. If the answer could not be checked, the best that has been."""
         tuner = self.tuner
+        if self._answers_wrongly or not tuner.scores:
+            return None
         least = self.untuned.metrics[THROUGHPUT] if self.untuned else 0
-        for setup in (
-            (tuner.answer, *tuner.fallbacks()) if tuner.scores and not self._answers_wrongly else ()
-        ):
+        for setup in (tuner.answer, *tuner.fallbacks()):
             if not setup.tweaks:
                 break
             if (server := self.servers.get(setup)) and server.best and server.is_confirmed:

@@ -8,7 +8,7 @@ from infersweep.orchestrator.search.tuning.scores import ERRORS
 from infersweep.orchestrator.search.tuning.tuner import LIKELY, Pick, Tuner
 from infersweep.runners.engines.tunables import Lack
 
-# No mend is expected to make up for more than this share of the best throughput.
+# A server with less than this share of the best throughput is not worth mending.
 WITHIN_REACH = 0.4
 # A mend that has lost may only have laid bare one of these.
 LIMITS = (Lack.SEQUENCES, Lack.CACHE)

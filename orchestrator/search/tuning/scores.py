@@ -16,7 +16,7 @@ from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.ranking import all_met
 from infersweep.orchestrator.model.search import Curve, Trial
 from infersweep.orchestrator.model.targets import Target
-from infersweep.orchestrator.search.forecast import badness
+from infersweep.orchestrator.search.forecast import badness, limit_of
 from infersweep.orchestrator.search.gaussian import Array
 
 # The noise of a measurement until some are repeated, and as how many repeats that counts.
@@ -114,7 +114,7 @@ def _read(
     throughput = _fitted(steps, [math.log(_throughput(trial)) for trial in trials], noise)
     edge, vagueness = math.inf, 0.0
     for target in (target for target in targets if target.is_an_upper_bound_on_load):
-        limit = badness(target.metric, {target.metric: target.value or math.ulp(0)})
+        limit = limit_of(target)
         excess = _fitted(steps, [badness(target.metric, t.metrics) - limit for t in trials], noise)
         slope = max(LEAST_SLOPE, excess.slope)
         edge, vagueness = min((edge, vagueness), (-excess.height / slope, excess.error / slope))
