@@ -4,10 +4,13 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from infersweep.runners import json_files
 from infersweep.runners.clients import traces
+from infersweep.runners.drivers.mixes import Lengths
 from infersweep.runners.pace import Pace
 
 # For a client that is only checked or prepared, and sends nothing.
@@ -16,6 +19,9 @@ NO_SERVER = "http://127.0.0.1:1"
 RATE_SECONDS = 60
 # Where a recipe gives no length, a point ends once its figures are known this well.
 USUAL_PRECISION = 0.03
+
+# The most that a chat template adds for one more turn.
+TURN_TOKENS = 32
 
 Start = Literal["staggered", "together"]
 
@@ -86,6 +92,12 @@ class Traffic:
 
 @dataclass(frozen=True, kw_only=True)
 class FixedLoad(Traffic):
+    """`isl` and `osl` are those of one turn. Where they have distributions, they are the means.
+
+    A conversation has `conversation_turns`, with `think_seconds` between them, and takes the next
+    of the `adapters`.
+    """
+
     type: Literal["fixed"] = "fixed"
     isl: int
     osl: int
@@ -94,10 +106,45 @@ class FixedLoad(Traffic):
     warmup_per_user: int
     prefix_length: int = 0
     duration: float | None = None
+    isl_distribution: Lengths | None = None
+    osl_distribution: Lengths | None = None
+    conversation_turns: int = 1
+    think_seconds: float = 0
+    adapters: tuple[str, ...] = ()
 
     @property
     def prompt_length(self) -> int:
         return self.prefix_length + self.isl
+
+    @property
+    def inputs(self) -> Lengths:
+        return self.isl_distribution or self._up_to(self.isl)
+
+    @property
+    def outputs(self) -> Lengths:
+        return self.osl_distribution or self._up_to(self.osl)
+
+    @property
+    def has_distributions(self) -> bool:
+        return bool(self.isl_distribution or self.osl_distribution)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its requests are all of one kind, as those of InferenceX are."""
+        return not (self.has_distributions or self.conversation_turns > 1)
+
+    @property
+    def longest_prompt(self) -> int:
+        """That of a conversation's last turn."""
+        history = (self.conversation_turns - 1) * (self.inputs.most + self.outputs.most)
+        return self.prefix_length + history + self.inputs.most
+
+    @property
+    def mean_history(self) -> float:
+        return (self.conversation_turns - 1) * (self.isl + self.osl) / 2
+
+    def _up_to(self, tokens: int) -> Lengths:
+        return Lengths(max(1, int(tokens * self.range_ratio)), tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +153,8 @@ class ReplayLoad(Traffic):
 
     `cache_bust` is what may share a prefix. `starts` are the shares of a conversation between
     which the scenario joins it. A file of prompts has `requests_per_user`. One pass through a trace
-    has `turns` requests within `span` seconds, where that is known.
+    has `turns` requests within `span` seconds, where that is known. A file of prompts `is_uneven`
+    if some of its answers need not have its `osl`.
     """
 
     type: Literal["replay"] = "replay"
@@ -125,11 +173,40 @@ class ReplayLoad(Traffic):
     stamped: bool = False  # It is played at its timestamps.
     turns: int = 0
     span: float = 0
+    is_uneven: bool = False
 
     @property
     def osl(self) -> int | None:
-        """The length of every answer, which only a file of prompts has."""
+        """The length of an answer, which only a file of prompts may have."""
         return self.files.excerpt.osl if self.files and self.files.excerpt else None
+
+    @property
+    def is_of_prompts(self) -> bool:
+        return bool(self.files and self.files.excerpt and self.files.excerpt.format == "prompts")
+
+
+@dataclass(frozen=True)
+class LoadClass:
+    """One load of a mix, with its `share` of the requests.
+
+    A conversation has so many `turns`, on average.
+    """
+
+    name: str
+    share: float
+    load: Annotated[FixedLoad | ReplayLoad, Field(discriminator="type")]
+    turns: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixLoad(Traffic):
+    """The mix says how its classes are paced and measured. Each has its own body and goodput."""
+
+    type: Literal["mix"] = "mix"
+    classes: tuple[LoadClass, ...]
+    requests_per_user: int
+    warmup_per_user: int
+    duration: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,16 +222,55 @@ class EvalLoad:
     body: Mapping[str, Any] = field(default_factory=dict)
 
 
-Load = FixedLoad | ReplayLoad | EvalLoad
+Benchmark = FixedLoad | ReplayLoad | MixLoad
+Load = Benchmark | EvalLoad
 
 
-def planned_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
+def class_names(load: Load) -> tuple[str, ...]:
+    return tuple(each.name for each in load.classes) if isinstance(load, MixLoad) else ()
+
+
+def parts_of(load: Load) -> list[FixedLoad | ReplayLoad]:
+    """The loads of a mix's classes, or else the load itself. A twin has none."""
+    if isinstance(load, MixLoad):
+        return [each.load for each in load.classes]
+    return [] if isinstance(load, EvalLoad) else [load]
+
+
+def trace_in(load: Load) -> ReplayLoad | None:
+    """The load that has conversations of its own lengths, if it or one of its classes is one."""
+    replays = (part for part in parts_of(load) if isinstance(part, ReplayLoad))
+    return next((part for part in replays if not part.is_of_prompts), None)
+
+
+def answer_length(load: Benchmark) -> int | None:
+    """None unless every request asks for the same, or for a `range_ratio` of it."""
+    if isinstance(load, FixedLoad):
+        return load.osl if load.is_plain else None
+    return load.osl if isinstance(load, ReplayLoad) and not load.is_uneven else None
+
+
+def mean_lengths(load: Load) -> tuple[int, int] | None:
+    """Of a request's input and output. None where only a file or a server can tell."""
+    if isinstance(load, FixedLoad):
+        return round(load.prompt_length + load.mean_history), load.osl
+    if not isinstance(load, MixLoad):
+        return None
+    read = written = 0.0
+    for each in load.classes:
+        if not (own := mean_lengths(each.load)):
+            return None
+        read, written = read + each.share * own[0], written + each.share * own[1]
+    return round(read), round(written)
+
+
+def planned_requests(load: Benchmark, pace: Pace) -> int | None:
     """How many are measured, at most. None where the server's speed decides it, or a trace's."""
     usual = _usual_requests(load, pace)
     return max(usual, load.tail_requests) if usual and load.elastic else usual
 
 
-def _usual_requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int | None:
+def _usual_requests(load: Benchmark, pace: Pace) -> int | None:
     if load.requests:
         return max(load.requests, pace.concurrency or 0)
     if pace.concurrency:
@@ -171,9 +287,15 @@ def has_a_window(load: Traffic, pace: Pace) -> bool:
     return load.is_staggered and not pace.speed
 
 
-def busy_users(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
-    """Those who always have a request in flight. A trace's users think, and a rate's wait."""
-    return (pace.concurrency or 0) if load.osl and not pace.request_rate else 0
+def think_seconds(load: Load) -> float:
+    """The longest pause of a conversation that is made up."""
+    return max((x.think_seconds for x in parts_of(load) if isinstance(x, FixedLoad)), default=0)
+
+
+def busy_users(load: Benchmark, pace: Pace) -> int:
+    """Those who always have a request in flight. Some users think, and those of a rate wait."""
+    has_pauses = is_a_trace(load) or think_seconds(load) or pace.request_rate
+    return 0 if has_pauses else pace.concurrency or 0
 
 
 def planned_seconds(load: Load, pace: Pace) -> float | None:
@@ -185,15 +307,17 @@ def planned_seconds(load: Load, pace: Pace) -> float | None:
     return (planned_requests(load, pace) or 0) / pace.level if pace.is_open else load.duration
 
 
-def files_of(load: Load) -> Files | None:
-    return None if isinstance(load, FixedLoad) else load.files
+def files_of(load: Load) -> list[Files]:
+    readers = [load] if isinstance(load, EvalLoad) else parts_of(load)
+    return [each.files for each in readers if not isinstance(each, FixedLoad) and each.files]
 
 
 @dataclass(frozen=True)
 class Destination:
     """The server that a client measures. An endpoint `is_up` before it is first asked.
 
-    `point_timeout` is for a whole point. `targets` has the limits of each metric that one names.
+    `point_timeout` is for a whole point. `targets` has the limits of each metric that one names,
+    by the class of a mix. Those of the whole load are under the empty name.
     """
 
     url: str
@@ -207,16 +331,22 @@ class Destination:
     session_header: str | None = None
     power_urls: tuple[str, ...] = ()
     point_timeout: float = 7200
-    targets: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    targets: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)
     disaggregated: bool = False
     counts_chunks: bool = False  # It bundles tokens, and can say how many are in each chunk.
+    adapter_prefix: str = ""  # what stands before an adapter's name in a request
 
 
 def is_a_trace(load: Load) -> bool:
-    """Whether it has conversations of its own lengths, and is no file of prompts."""
-    return isinstance(load, ReplayLoad) and not load.osl
+    return trace_in(load) is not None
+
+
+def has_conversations(load: Load) -> bool:
+    """Whether it may have pauses, and histories for a cache to keep."""
+    made_up = (part for part in parts_of(load) if isinstance(part, FixedLoad))
+    return is_a_trace(load) or any(part.conversation_turns > 1 for part in made_up)
 
 
 def is_unmarked(load: Load) -> bool:
     """Whether its prompts can hit what an earlier point has left in the cache."""
-    return isinstance(load, ReplayLoad) and load.cache_bust == "none"
+    return any(isinstance(x, ReplayLoad) and x.cache_bust == "none" for x in parts_of(load))

@@ -25,7 +25,7 @@ from infersweep.runners import json_files
 from infersweep.runners.clients import client, lm_eval, traces
 from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.drivers import standby
-from infersweep.runners.loads import NO_SERVER, EvalLoad, FixedLoad, ReplayLoad, files_of
+from infersweep.runners.loads import NO_SERVER, Benchmark, EvalLoad, files_of, is_a_trace, trace_in
 from infersweep.runners.server.signatures import exceptions
 
 PATIENCE_SECONDS = 600  # A data set may have to be downloaded.
@@ -65,7 +65,7 @@ def cases(files: Sequence[RecipeFile], jobs: Sequence[Job], cluster: Cluster) ->
         case = Case(by_source[job.source, job.recipe], job, point)
         if isinstance(load, EvalLoad):
             found.setdefault(point.measure, case)
-        elif load.args or load.env or load.type == "replay":
+        elif load.args or load.env or load.type == "replay" or is_a_trace(load):
             given = (server.trust_remote_code, server.session_header)
             found.setdefault((point.measure, point.pace.kind, *given), case)
         elif may_have_other_aiperf or _is_in_doubt(server.tokenizer):
@@ -92,7 +92,7 @@ def judge(case: Case, cluster: Cluster) -> Problem | Remark | None:
     with tempfile.TemporaryDirectory(prefix="isw-", ignore_cleanup_errors=True) as tmp:
         dry_run, load = _DryRun(case, cluster, Path(tmp)), case.point.load
         try:
-            if files := files_of(load):
+            for files in files_of(load):
                 files.copy_into(Path(tmp))
             return dry_run.task(load) if isinstance(load, EvalLoad) else dry_run.traffic(load)
         except (subprocess.TimeoutExpired, OSError) as error:
@@ -107,7 +107,7 @@ class _DryRun:
         self._python, self._as_in_the_job = here or sys.executable, bool(here)
         self._target = replace(case.job.destination(NO_SERVER), headers={})
 
-    def traffic(self, load: FixedLoad | ReplayLoad) -> Problem | Remark | None:
+    def traffic(self, load: Benchmark) -> Problem | Remark | None:
         case, destination, tmp = self._case, self._target, self._tmp
         driver, folder = aiperf.driver(load, destination, tmp), Path(destination.tokenizer)
         if _is_in_doubt(destination.tokenizer):
@@ -165,17 +165,17 @@ class _DryRun:
             timeout=PATIENCE_SECONDS,
         )
         output = Secrets(self._cluster.secrets).mask(done.stdout) or f"status {done.returncode}"
-        if files := files_of(self._case.point.load):
+        for files in files_of(self._case.point.load):
             output = output.replace(str(self._tmp / files.folder), files.root)
         return output if done.returncode else None
 
 
-def _line_of(refusal: client.BadInput, load: FixedLoad | ReplayLoad) -> Where | None:
+def _line_of(refusal: client.BadInput, load: Benchmark) -> Where | None:
     """The place of the bad record in the file as the user saved it."""
     if not refusal.file:
         return None
-    path, files = Path(refusal.file), files_of(load)
-    if files and files.excerpt:
+    path, trace = Path(refusal.file), trace_in(load)
+    if trace and (files := trace.files) and files.excerpt:
         lines = (turn.line for turn, _ in traces.turns_played(path, files.excerpt))
     else:
         lines = (line for line, _ in json_files.items(path))

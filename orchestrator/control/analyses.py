@@ -17,13 +17,14 @@ from infersweep.orchestrator.history.regression.comparison import OTHER_START, C
 from infersweep.orchestrator.history.regression.shifts import SURE_REPEATS
 from infersweep.orchestrator.history.summaries import Summary, is_day
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
-from infersweep.orchestrator.model.metrics import METRICS, THROUGHPUT
+from infersweep.orchestrator.model.metrics import THROUGHPUT, is_ours, metric_called
 from infersweep.orchestrator.model.prices import parse_prices
+from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.answers import view_answers
 from infersweep.orchestrator.reporting.page_data import RunFacts
 from infersweep.orchestrator.reporting.report import may_replace, write_html
-from infersweep.orchestrator.results.points import best_of, distinct_rows, views_of
+from infersweep.orchestrator.results.points import best_of, distinct_rows, targets_for, views_of
 from infersweep.orchestrator.results.rows import Row
 from infersweep.orchestrator.results.run_rows import read_rows
 from infersweep.orchestrator.results.sources import can_take_a_baseline, load_rows, load_table
@@ -57,13 +58,13 @@ class Report:
         A target is written as in a recipe, such as `p99_ttft<2s`. The row's `metrics` are the
         median of the point's repeats.
         """
-        limits = arguments.targets(targets)
-        winners = {view: best_of(points, limits) for view, points in views_of(self._rows).items()}
+        limits, views = self._targets(targets), views_of(self._rows).items()
+        winners = {view: best_of(points, targets_for(points, limits)) for view, points in views}
         return {view: exports.as_dicts([row])[0] if row else None for view, row in winners.items()}
 
     def answers(self, targets: str | Iterable[str] = ()) -> list[str]:
         """The same as sentences, which also say why no point is best, as `report --target` does."""
-        return list(view_answers(self._rows, arguments.targets(targets)))
+        return list(view_answers(self._rows, self._targets(targets)))
 
     def write(self, out: StrPath | None = None, targets: str | Iterable[str] = ()) -> Path:
         """Write an `.html` page, or the frontier as `.png` or `.svg`, and return its path.
@@ -80,8 +81,17 @@ class Report:
 
                 write_frontier(path, self._rows)
             else:
-                write_html(path, self._rows, self._runs, arguments.targets(targets))
+                write_html(path, self._rows, self._runs, self._targets(targets))
         return path
+
+    def _targets(self, typed: str | Iterable[str]) -> list[Target]:
+        """One on a misspelt class would quietly hold nothing back."""
+        targets = arguments.targets(typed)
+        names = {name for row in self._rows for name in (row.workload, *row.class_names)}
+        for name in filter(None, {target.load_class for target in targets} - names):
+            message = f"`{name}` is no workload or class of these results; {suggest(name, names)}"
+            raise refuse(Where("--target"), message)
+        return targets
 
 
 def report(sources: Paths, *, price: Price = None) -> Report:
@@ -214,8 +224,8 @@ def _check_nights(nights: Sequence[Summary], metrics: Sequence[str]) -> None:
         if not is_day(night.date):
             found = f"the `date` {night.date}" if night.date else "no `date`"
             raise refuse(Where(night.run), f"a row has {found}; give each one, like 2026-06-14")
-    known = {name for night in nights for name in night.metrics if name in METRICS}
-    known = {name for name in known if METRICS[name].better}
+    known = {name for night in nights for name in night.metrics if is_ours(name)}
+    known = {name for name in known if metric_called(name).better}
     for name in (name for name in metrics if name not in known):
         raise refuse(Where("--metric"), f"these nights have no `{name}`; {suggest(name, known)}")
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from infersweep.orchestrator.checking.checker import Say, Warn, checked, unless_waived, with_digests
 from infersweep.orchestrator.checking.downloads import Meter, download_models
@@ -43,7 +44,7 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import RunFolder
 from infersweep.orchestrator.runs.gpu_time import start_key
 from infersweep.orchestrator.runs.state import JobState
-from infersweep.runners.loads import FixedLoad
+from infersweep.runners.loads import MixLoad, files_of
 
 _log = logging.getLogger(__name__)
 
@@ -252,7 +253,12 @@ def create_profiler_run(run: RunFolder, job: Job, point: Point, profiling: Profi
 
 def _from_the_run(point: Point, run: RunFolder) -> Point:
     """The point with the run's own copy of its trace, since the original may have changed."""
-    if isinstance(point.load, FixedLoad) or not (files := point.load.files):
-        return point
-    kept = replace(files, root=str(run.path / files.folder), parsed=())
-    return replace(point, load=replace(point.load, files=kept))
+
+    def kept(load: Any) -> Any:
+        if isinstance(load, MixLoad):
+            return replace(load, classes=tuple(replace(x, load=kept(x.load)) for x in load.classes))
+        for files in files_of(load):
+            load = replace(load, files=replace(files, root=str(run.path / files.folder), parsed=()))
+        return load
+
+    return replace(point, load=kept(point.load))

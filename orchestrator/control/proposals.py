@@ -58,6 +58,10 @@ def init(
     """
     source = None if cluster is None else arguments.source(cluster)
     profile, limits = load_cluster(source), arguments.several(target)
+    if any(each.load_class for each in arguments.targets(limits)):
+        raise refuse(
+            Where("--target"), "the recipe has one load; name a plain latency, like p99_ttft"
+        )
     if any(each.metric == ATTAINMENT for each in arguments.targets(limits)):
         raise refuse(Where("--target"), f"{ATTAINMENT} needs a `goodput`; name a latency instead")
     if (engine := engine.lower()) not in ROUTERS:

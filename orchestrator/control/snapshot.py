@@ -130,7 +130,7 @@ class Snapshot:
 
     def requests(self, name: str) -> list[dict[str, Any]]:
         _, row = self.find(name)
-        follower = Follower(self.run.path / (row.artifacts or ""))
+        follower = Follower(self.run.path / (row.artifacts or ""), classes=row.class_names)
         follower.catch_up()
         if not follower.records:
             why = "it is an accuracy twin" if row.is_twin else f"it is {row.status}"

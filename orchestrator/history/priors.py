@@ -46,9 +46,9 @@ def hinted(
     questions, curves, used = defaultdict(list), list(search.curves), []
     for number, curve in enumerate(curves):
         questions[curve.question].append(number)
-    kept = (THROUGHPUT, INTERACTIVITY, *(target.metric for target in search.targets))
     settings = settings_in(prior)
-    for numbers in questions.values():
+    for question, numbers in questions.items():
+        kept = (THROUGHPUT, INTERACTIVITY, *(x.metric for x in search.targets_in(question)))
         wanted, offers = examples[numbers[0]], []
         for points in (points for points in settings if _has_the_load(points[0], wanted)):
             hints = {n: _hints(curves[n], examples[n], points, kept) for n in numbers}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -101,6 +101,23 @@ def latency(value: Any) -> float:
     if not match[2] and float(match[1]) >= 10:
         raise ValueError(f"`{value}` has no unit; write {value}ms or {value}s")
     return float(match[1]) / (1000 if match[2] == "ms" else 1)
+
+
+def shares(value: Any) -> dict[str, float]:
+    """Weights by name, as shares of their sum. Those of zero are left out."""
+    if not isinstance(value, Mapping):
+        raise ValueError("expected a weight for each; write it like {chat: 70%, long: 30%}")
+    typed = {name: str(weight).strip() for name, weight in value.items() if weight is not None}
+    for text in typed.values():
+        if not re.fullmatch(r"\d{0,9}\.?\d{1,9} ?%?", text):
+            raise ValueError(f"`{text[:60]}` is no weight; write it like 70% or 7")
+    weights = {name: float(text.rstrip("% ")) for name, text in typed.items()}
+    total, percents = sum(weights.values()), sum(text.endswith("%") for text in typed.values())
+    if percents and (percents < len(typed) or abs(total - 100) > 1):
+        raise ValueError("percentages must add up to 100%; mend them, or write plain weights")
+    if not total:
+        raise ValueError("nothing has a weight; give one more than zero")
+    return {name: round(weight / total, 9) for name, weight in weights.items() if weight}
 
 
 def price(value: Any) -> float:
@@ -215,6 +232,11 @@ Rates = Annotated[
     WithJsonSchema({"anyOf": [_RATE_SCHEMA, {"type": "array", "items": _RATE_SCHEMA}]}),
 ]
 Latency = Annotated[float, BeforeValidator(latency), WithJsonSchema(_RATE_SCHEMA)]
+Shares = Annotated[
+    dict[str, float],
+    PlainValidator(shares),
+    WithJsonSchema({"type": "object", "additionalProperties": _RATE_SCHEMA}),
+]
 Price = Annotated[float, BeforeValidator(price), WithJsonSchema(_RATE_SCHEMA)]
 ShapeName = Annotated[Shape, PlainValidator(shape), WithJsonSchema({"type": "string"})]
 LocalPath = Annotated[Path, PlainValidator(path), WithJsonSchema({"type": "string"})]

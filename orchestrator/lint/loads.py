@@ -1,12 +1,25 @@
 """Rules for whether a load can answer what is asked of it, and for what it passes to aiperf."""
 
+import itertools
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.orchestrator.model.metrics import ATTAINMENT
-from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.model.targets import Target, bearing_on, parse_target
 from infersweep.runners.clients.aiperf import command as aiperf
-from infersweep.runners.loads import Destination, EvalLoad, FixedLoad, ReplayLoad, planned_requests
+from infersweep.runners.loads import (
+    Benchmark,
+    Destination,
+    EvalLoad,
+    MixLoad,
+    ReplayLoad,
+    Traffic,
+    class_names,
+    parts_of,
+    planned_requests,
+)
 from infersweep.runners.pace import Pace
 
 _ANY_SERVER = Destination("", "", "", False, 0)
@@ -29,22 +42,29 @@ _UNFIT = {
 
 def few_requests(subject: Subject) -> Found:
     """Its words name no point, so that all topologies come to one finding."""
-    for text in subject.recipe.target:
-        target = parse_target(text)
-        for draft in subject.drafts:
-            load, name = draft.demand.load, draft.demand.name
-            where = subject.file.where("workloads", name)
-            if isinstance(load, EvalLoad):
-                continue
-            if target.metric == ATTAINMENT and not load.goodput:
-                yield where, f"{name} has no `goodput`, so it never meets `{text}`; give it one"
-            elif 0 < _requests(load, draft.pace) < target.requests_needed:
-                needed = target.requests_needed
+    for text, draft in itertools.product(subject.recipe.target, subject.drafts):
+        load, name = draft.demand.load, draft.demand.name
+        if isinstance(load, EvalLoad):
+            continue
+        where = subject.file.where("workloads", name)
+        for target in bearing_on([parse_target(text)], name, class_names(load)):
+            share, parts = _meant(load, target)
+            if target.base == ATTAINMENT and not any(part.goodput for part in parts):
+                own = target.load_class or name
+                yield where, f"{own} has no `goodput`, so it never meets `{text}`; give it one"
+            elif 0 < share * _requests(load, draft.pace) < (needed := target.requests_needed):
                 said = f"some points of {name} have too few requests to decide `{text}`"
                 yield where, f"{said}, which takes {needed}; give it more"
 
 
-def _requests(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
+def _meant(load: Benchmark, target: Target) -> tuple[float, Sequence[Traffic]]:
+    """The share of the requests that a target is on, and their loads."""
+    classes = load.classes if isinstance(load, MixLoad) else ()
+    own = next((each for each in classes if each.name == target.load_class), None)
+    return (own.share, [own.load]) if own else (1, parts_of(load))
+
+
+def _requests(load: Benchmark, pace: Pace) -> int:
     """0 if that is not known beforehand."""
     whole = load.turns if isinstance(load, ReplayLoad) and not load.duration else 0
     return planned_requests(load, pace) or whole
@@ -54,6 +74,17 @@ def left_out(subject: Subject) -> Found:
     for demand in subject.demands:
         for note in demand.notes:
             yield subject.file.where("workloads", demand.name, "trace"), note.text
+
+
+def unknown_adapter(subject: Subject) -> Found:
+    if not (flag := subject.engine.adapter_flag):
+        return
+    served, worker = subject.launch.blank.served_name, subject.workers[-1]
+    words = {served, *re.split(r"""[\s"'=,{}\[\]]+""", str(worker.args.get(flag)))}
+    for demand in subject.demands:
+        for name, where in demand.adapters.items():
+            if name.removeprefix(f"{served}:") not in words:
+                yield where, f"`{name}` is neither the model {served} nor an adapter in `{flag}`"
 
 
 def throttled_schedule(subject: Subject) -> Found:

@@ -3,6 +3,7 @@
 from infersweep.orchestrator.lint.subject import Found, Subject
 from infersweep.runners.engines import speculation, thinking
 from infersweep.runners.launch import Worker
+from infersweep.runners.loads import Load, parts_of
 
 _ON_OFF = {True: "on", False: "off", None: "unset"}
 _PINS = (speculation.CONFIG, speculation.SGLANG_LENGTH, speculation.TRTLLM_ACCEPTED)
@@ -101,9 +102,17 @@ def parsers_incomplete(subject: Subject) -> Found:
         yield from _unpartnered(subject)
 
 
+def _shares_nothing(load: Load) -> bool:
+    parts = parts_of(load)
+    return bool(parts) and all(
+        part.type == "fixed" and not (part.prefix_length or part.mean_history) for part in parts
+    )
+
+
 def prefix_caching(subject: Subject) -> Found:
     caches = subject.engine.caches_prefixes
-    unshared = any(d.load.type == "fixed" and not d.load.prefix_length for d in subject.demands)
+    loads = (draft.demand.load for draft in subject.drafts)
+    unshared = any(_shares_nothing(load) for load in loads)
     # A decode worker is handed its prompts, so only the first role matters.
     for worker in subject.workers[:1] if caches and unshared else ():
         if caches and caches(worker.args):

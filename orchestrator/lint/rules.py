@@ -67,6 +67,13 @@ RULES = {
             launches.dynamo_lacks_flag,
         ),
         Rule(
+            "adapter-unknown",
+            "error",
+            "The server would refuse every request for it.",
+            "load it there, or take the name out",
+            loads.unknown_adapter,
+        ),
+        Rule(
             "context-short",
             "error",
             "The longest requests would be refused.",

@@ -8,7 +8,7 @@ from infersweep.orchestrator.inputs.document import where_of
 from infersweep.orchestrator.inputs.errors import Where
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.layers import Situation
-from infersweep.orchestrator.planning.loads.workloads import Demand
+from infersweep.orchestrator.planning.loads.demands import Demand
 from infersweep.orchestrator.planning.servers import Launch
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile
@@ -40,7 +40,9 @@ class Subject:
 
     @cached_property
     def demands(self) -> list[Demand]:
-        return list({draft.demand.name: draft.demand for draft in self.drafts}.values())
+        """Those of its loads. A mix stands for its classes."""
+        whole = {draft.demand.name: draft.demand for draft in self.drafts}.values()
+        return [part for demand in whole for part in demand.parts or [demand]]
 
     @property
     def file(self) -> RecipeFile:

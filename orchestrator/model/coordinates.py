@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 MAX_SHOWN = 40
+_OF_A_WORKLOAD = re.compile(r"(?:^|\.)workloads\.([^.]+)\.")
 
 # The settings of a topology, by their dotted keys.
 Facts = Mapping[str, str]
@@ -34,7 +36,9 @@ class Coordinates:
     @property
     def server(self) -> str:
         """The label as its twin has it: without the values of a matrix over the workload."""
-        return self.topology.partition(f" {self.workload}.")[0] if self.matrix else self.topology
+        names = (_OF_A_WORKLOAD.search(key) for key, _ in self.matrix)
+        first = next(filter(None, names), None)
+        return self.topology.partition(f" {first[1]}.")[0] if first else self.topology
 
     @property
     def matrix_values(self) -> dict[str, Any]:

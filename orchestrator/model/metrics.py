@@ -4,8 +4,9 @@ Names and units are InferenceX's. Token counts are the server's, so they include
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache
 
 THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 ATTAINMENT = "slo_attainment"
@@ -151,9 +152,37 @@ _PUBLISHED = (
 _KNOWN = METRICS | {metric.name: metric for metric in _PUBLISHED}
 
 
+@cache
 def metric_called(name: str) -> Metric:
     """A task or a published row may have any figure. Of an unknown one, no direction is assumed."""
+    load_class, base = split_class(name)
+    if load_class:
+        return replace(METRICS[base], name=name, title=f"{METRICS[base].title} of {load_class}")
     return _KNOWN.get(name) or Metric(name, name.replace("_", " "), "", _FLAT, "")
+
+
+@cache
+def split_class(name: str) -> tuple[str, str]:
+    """The class that a metric such as `chat.p99_ttft` is of, if any, and the rest of its name."""
+    dots = (at for at, letter in enumerate(name) if letter == "." and at)
+    at = next((at for at in dots if name[at + 1 :].lower() in METRICS), None)
+    return ("", name) if at is None else (name[:at], name[at + 1 :].lower())
+
+
+def is_ours(name: str) -> bool:
+    """Whether it is in the table, for a whole load or for a class."""
+    return split_class(name)[1] in METRICS
+
+
+def of_class(load_class: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    """One class's metrics by their plain names. The empty name gives those of the whole load."""
+    parts = ((split_class(name), value) for name, value in metrics.items())
+    return {base: value for (own, base), value in parts if own == load_class}
+
+
+def for_class(load_class: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    """The reverse."""
+    return {f"{load_class}.{name}": value for name, value in metrics.items()}
 
 
 def figure_text(value: float | None) -> str:

@@ -15,11 +15,11 @@ from infersweep.orchestrator.model import names
 from infersweep.orchestrator.model.coordinates import Coordinates
 from infersweep.orchestrator.model.notes import StoredNote
 from infersweep.orchestrator.model.search import Size
-from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.model.targets import Target, bearing_on
 from infersweep.runners import loads
 from infersweep.runners.drivers.headers import variables_in
 from infersweep.runners.launch import Parallelism, url_of
-from infersweep.runners.loads import Load, planned_seconds
+from infersweep.runners.loads import Load, MixLoad, class_names, planned_seconds
 from infersweep.runners.pace import Pace
 from infersweep.runners.profilers import TORCH, Capture
 
@@ -106,6 +106,7 @@ class Server:
     reset_path: str | None = None
     caches: bool | None = None  # whether it caches prefixes, where its flags show that
     headers: Mapping[str, str] = field(default_factory=dict)
+    adapter_prefix: str = ""  # what stands before an adapter's name in a request
 
     @property
     def request_headers(self) -> dict[str, str]:
@@ -171,6 +172,9 @@ class Criteria:
     thinking: bool | None = None
     every_filter: bool = False  # has to reach `min_score`
     most_input: int | None = None  # tokens, where the input of `longest` is only a low guess
+    context: int | None = None  # that was made to fit it
+    models: tuple[str, ...] = ()  # the adapters that its requests name
+    classes: tuple["Criteria", ...] = ()  # of each class of a mix, in order
 
     def loosened(self, other: "Criteria") -> "Criteria":
         """The criteria that a measurement meets if it meets either."""
@@ -181,6 +185,7 @@ class Criteria:
             max_empty_rate=max(self.max_empty_rate, other.max_empty_rate),
             max_cache_hit=max(self.max_cache_hit, other.max_cache_hit),
             min_score=min(filter(None, floors)) if all(floors) else None,
+            classes=tuple(map(Criteria.loosened, self.classes, other.classes)),
         )
 
 
@@ -192,6 +197,11 @@ class Stop:
     targets: tuple[Target, ...]
     saturation: bool
     repeats: int
+
+    def for_load(self, workload: str, load: Load) -> "Stop":
+        if not any(target.load_class for target in self.targets):
+            return self
+        return replace(self, targets=bearing_on(self.targets, workload, class_names(load)))
 
 
 @dataclass(frozen=True)
@@ -232,6 +242,13 @@ class Point:
     @property
     def pace(self) -> Pace:
         return Pace(self.concurrency, self.request_rate, self.speed)
+
+    def classes(self) -> dict[str, "Point"]:
+        """Each class of a mix, as if it were a point of its own."""
+        if not isinstance(self.load, MixLoad):
+            return {}
+        parts = zip(self.load.classes, self.criteria.classes, strict=True)
+        return {own.name: replace(self, load=own.load, criteria=asked) for own, asked in parts}
 
 
 @dataclass(frozen=True)
@@ -317,7 +334,8 @@ class Job:
 
     def names_of(self, point: Point) -> list[tuple[Coordinates, Terms]]:
         """Each name of one of its points, with what is asked of the point under that name."""
-        terms = point.terms or itertools.repeat(Terms(point.criteria, self.stop))
+        stop = self.stop and self.stop.for_load(point.workload, point.load)
+        terms = point.terms or itertools.repeat(Terms(point.criteria, stop))
         return list(zip(self.coordinates_of(point), terms, strict=False))
 
     @property
@@ -339,9 +357,7 @@ class Job:
 
     def destination(self, url: str) -> loads.Destination:
         """The server as its clients see it, as far as that is known before it is placed."""
-        server, limits = self.server, defaultdict(list)
-        for target in dict.fromkeys(target for stop in self.stops for target in stop.targets):
-            limits[target.metric].append(target.value)
+        server = self.server
         return loads.Destination(
             url=url,
             model=server.served_name,
@@ -352,9 +368,16 @@ class Job:
             is_up=not server.processes,
             session_header=server.session_header,
             point_timeout=self.deadlines.point,
-            targets=dict(limits),
             disaggregated="prefill" in self.pools,
+            adapter_prefix=server.adapter_prefix,
         )
+
+    def limits_of(self, point: Point) -> dict[str, dict[str, list[float]]]:
+        """Those of its targets under all of its names, by class and metric."""
+        limits: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for target in dict.fromkeys(x for _, terms in self.names_of(point) for x in terms.targets):
+            limits[target.load_class][target.base].append(target.value)
+        return dict(limits)
 
     def point_deadline(self, point: Point) -> float:
         return self.deadlines.point + (planned_seconds(point.load, point.pace) or 0)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from infersweep.orchestrator.model.metrics import MUCH_REUSE
-from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.model.targets import Target, bearing_on
 from infersweep.orchestrator.model.tuning import Knob, Variant
 from infersweep.runners.pace import Pace
 
@@ -113,7 +113,7 @@ class Curve:
     the ranges in which the same server may be measured between them. `traits` are the settings
     in which servers may differ beside their size. `crews` are by role, and an `obstacle` says why
     the server cannot start. A listed server may have `knobs` to tune, and one that has been made
-    with them is a `variant`.
+    with them is a `variant`. Its load is the `workload`, which may be a mix of `classes`.
     """
 
     job: str
@@ -130,6 +130,8 @@ class Curve:
     obstacle: str = ""
     knobs: tuple[Knob, ...] = ()
     variant: Variant | None = None
+    workload: str = ""
+    classes: tuple[str, ...] = ()
 
     @property
     def is_open(self) -> bool:
@@ -193,6 +195,12 @@ class Search:
     def jobs(self) -> frozenset[str]:
         """The ids of those that run only if the search wants them."""
         return frozenset(curve.job for curve in self.curves).union(*self.twins.values())
+
+    def targets_of(self, curve: Curve) -> tuple[Target, ...]:
+        return bearing_on(self.targets, curve.workload, curve.classes)
+
+    def targets_in(self, question: str) -> tuple[Target, ...]:
+        return self.targets_of(next(each for each in self.curves if each.question == question))
 
     def with_telling_traits(self) -> Self:
         """The search, without the traits that all of its curves share."""

@@ -29,7 +29,7 @@ def request_for(job: Job, cluster: Cluster, run_id: str, attempt: int) -> JobReq
         )
         for p in job.server.processes
     )
-    files = filter(None, (files_of(point.load) for point in job.points))
+    files = (files for point in job.points for files in files_of(point.load))
     phases = job.deadlines.startup + job.hold + sum(map(job.point_deadline, job.points))
     own = [name for name in (*job.server.secrets, *_in_scripts(job)) if name in os.environ]
     return JobRequest(

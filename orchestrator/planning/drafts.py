@@ -7,12 +7,13 @@ from functools import cache, cached_property
 
 from infersweep.orchestrator.inputs.errors import Problem, Where, collecting, refuse, suggest
 from infersweep.orchestrator.model.coordinates import Coordinates
+from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning import labels
 from infersweep.orchestrator.planning.fitting.sizer import Sized, Sizer
 from infersweep.orchestrator.planning.layers import Situation
 from infersweep.orchestrator.planning.loads import tasks, workloads
+from infersweep.orchestrator.planning.loads.demands import Demand
 from infersweep.orchestrator.planning.loads.traces import Reader, read_trace
-from infersweep.orchestrator.planning.loads.workloads import Demand
 from infersweep.orchestrator.planning.selection import Selection
 from infersweep.orchestrator.planning.servers import Launch, Launcher
 from infersweep.orchestrator.recipe.cells import Choice, spelled
@@ -20,7 +21,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.recipe.workloads import Workload
 from infersweep.runners.clients.aiperf import command as aiperf
-from infersweep.runners.loads import EvalLoad, ReplayLoad, planned_requests
+from infersweep.runners.loads import EvalLoad, ReplayLoad, class_names, planned_requests
 from infersweep.runners.pace import Pace
 
 MAX_POINTS = 100_000
@@ -79,8 +80,10 @@ class Draft:
 
 
 def _choices(file: RecipeFile, situation: Situation) -> list[Choice]:
-    workload = situation.demand.name if situation.kind == "benchmark" else None
-    return file.cell.bearing_on(workload) if file.cell else []
+    if not file.cell or situation.kind != "benchmark":
+        return file.cell.bearing_on() if file.cell else []
+    name = situation.demand.name
+    return file.cell.bearing_on(name, *file.recipe.workloads[name].of)
 
 
 def make_drafts(
@@ -190,6 +193,13 @@ def _check_filters(
 
 def _demands(file: RecipeFile, read: Reader) -> Demands:
     loads = [workloads.demand(file, name, read) for name in file.recipe.workloads]
+    names = {own for each in loads for own in (each.name, *class_names(each.load))}
+    for number, target in enumerate(map(parse_target, file.recipe.target)):
+        if target.load_class and target.load_class not in names:
+            said = f"`{target.load_class}` is no workload or class of this recipe"
+            raise refuse(
+                file.where("target", number), f"{said}; {suggest(target.load_class, names)}"
+            )
     return Demands(tuple(loads), tuple(tasks.demands(file)))
 
 

@@ -60,7 +60,7 @@ def recorded(choice: Choice) -> str:
 
 
 def _of_the_server(file: RecipeFile, topology: Topology) -> Iterator[str]:
-    for choice in file.cell.bearing_on(None) if file.cell else ():
+    for choice in file.cell.bearing_on() if file.cell else ():
         if topology.name or not _IN_THE_SIZES.fullmatch(".".join(choice.place)):
             yield _setting(choice)
 

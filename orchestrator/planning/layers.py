@@ -8,7 +8,7 @@ from typing import Any
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.document import merge
 from infersweep.orchestrator.model.names import ROUTER, WORKER, late
-from infersweep.orchestrator.planning.loads.workloads import Demand
+from infersweep.orchestrator.planning.loads.demands import Demand
 from infersweep.orchestrator.recipe.schema import Recipe
 from infersweep.orchestrator.recipe.settings import resolve
 from infersweep.orchestrator.recipe.topologies import Layer, Override, RouterLayer, Topology, When

@@ -124,7 +124,7 @@ def _jobs(
         profiled = _profiling(draft)
         alone = isolate or profiled  # nsys records once in the life of a server.
         shared = first if alone else (launch, situation.kind, *situation.topology.missing)
-        criteria = demand.criteria
+        criteria = replace(demand.criteria, context=demand.context)
         if server.simulated:  # Its answers are random, so nothing is asked of them.
             criteria = replace(criteria, max_empty_rate=1, min_score=None, thinking=None)
         is_repeated = situation.kind == "benchmark" and not profiled

@@ -9,10 +9,12 @@ import yaml
 from infersweep.orchestrator.inputs import document
 from infersweep.orchestrator.inputs.document import Text, where_of
 from infersweep.orchestrator.inputs.errors import Where
+from infersweep.orchestrator.model.targets import parse_target
 from infersweep.orchestrator.planning import folds
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.loads.tasks import is_task_file
 from infersweep.orchestrator.recipe.settings import folder_of
+from infersweep.runners.loads import class_names
 from infersweep.runners.pace import Pace
 
 MAX_FLOW_ITEMS = 6
@@ -62,6 +64,12 @@ def without_pace(draft: Draft) -> str:
     given = _anchored(draft)
     recipe = _without(given, *_OF_THE_SWEEP, "overrides")
     recipe["topologies"] = [_without(given["topologies"][draft.index], *_PACES, "workloads")]
+    if len(recipe["workloads"]) > 1:
+        recipe["topologies"][0]["workloads"] = [draft.demand.name]
+    names = ("", draft.demand.name, *class_names(draft.demand.load))
+    targets = draft.file.recipe.target
+    if others := [text for text in targets if parse_target(text).load_class not in names]:
+        recipe["target"] = [text for text in targets if text not in others]
     if recipe.get("eval"):
         recipe["eval"] = _without(recipe["eval"], "for_each")
     if overrides := list(_overrides(draft, given.get("overrides") or ())):
@@ -80,7 +88,7 @@ def _overrides(draft: Draft, typed: Sequence[dict[str, Any]]) -> Iterator[dict[s
 
 def with_pace(text: str, pace: Pace) -> str:
     recipe = document.parse(text, Where(""))
-    (topology,), (workload,) = recipe["topologies"], recipe["workloads"].values()
+    (topology,), (workload, *_) = recipe["topologies"], recipe["workloads"].values()
     if pace.speed:
         workload["speed"] = [pace.speed]
     if pace.request_rate:
@@ -104,9 +112,10 @@ def _anchored(draft: Draft) -> dict[str, Any]:
     given["model"] = (
         {**given["model"], **model} if isinstance(given["model"], dict) else model["id"]
     )
-    name = draft.demand.name
-    files = recipe.workloads[name].model_dump(include={"file", "trace"}, exclude_none=True)
-    given["workloads"] = {name: given["workloads"][name] | {k: str(v) for k, v in files.items()}}
+    typed, given["workloads"] = given["workloads"], {}
+    for name in (draft.demand.name, *recipe.workloads[draft.demand.name].of):
+        files = recipe.workloads[name].model_dump(include={"file", "trace"}, exclude_none=True)
+        given["workloads"][name] = typed[name] | {key: str(path) for key, path in files.items()}
     if recipe.eval:
         given["eval"] = {**given["eval"], "tasks": list(map(_task, recipe.eval.tasks))}
     if recipe.command:

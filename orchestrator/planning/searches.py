@@ -21,7 +21,14 @@ from infersweep.orchestrator.planning.tuning.knobs import knobs_of, name_of
 from infersweep.orchestrator.runs.provenance import model_of
 from infersweep.orchestrator.search.points import between
 from infersweep.runners.launch import Worker
-from infersweep.runners.loads import EvalLoad, FixedLoad, planned_seconds
+from infersweep.runners.loads import (
+    EvalLoad,
+    FixedLoad,
+    class_names,
+    mean_lengths,
+    planned_seconds,
+    trace_in,
+)
 
 # What a load that ends by itself usually takes, with its warm-up and its end.
 STEADY_ROUNDS = 5
@@ -47,10 +54,15 @@ def work_of(point: Point, sized: Sized) -> Work:
     work = Work(
         rounds=STEADY_ROUNDS if load.elastic else rounds, seconds=planned_seconds(load, point.pace)
     )
-    if isinstance(load, FixedLoad):
-        return replace(work, isl=load.prompt_length, osl=load.osl)
+    if isinstance(load, FixedLoad):  # A whole conversation warms up, and another is measured.
+        work = replace(work, rounds=max(work.rounds, 2 * load.conversation_turns))
+    if lengths := mean_lengths(load):
+        work = replace(work, isl=lengths[0], osl=lengths[1])
+    if isinstance(load, FixedLoad) and load.mean_history:
+        return replace(work, reuse=load.mean_history / work.isl * sized.keeps_prefixes)
     if not (reuse := sized.reuse):
-        return work if load.osl else replace(work, reuse=USUAL_REUSE * sized.keeps_prefixes)
+        is_replayed = load is trace_in(load)
+        return replace(work, reuse=USUAL_REUSE * sized.keeps_prefixes) if is_replayed else work
     work = replace(work, isl=reuse.isl, osl=reuse.osl, reuse=reuse.possible * sized.keeps_prefixes)
     if work.has_a_cliff and not sized.obstacle and (caches := sized.caches):
         return replace(work, cliff=reuse.cliff(caches) * reuse.isl / caches.tokens)
@@ -131,6 +143,8 @@ class _Planner:
                 traits=_traits(job, draft),
                 crews=draft.sized.crews,
                 obstacle=draft.sized.obstacle,
+                workload=points[0].workload,
+                classes=class_names(points[0].load),
             )
             yield curve, draft
 

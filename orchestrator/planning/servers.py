@@ -78,6 +78,7 @@ class Launcher:
             tokenizer=cluster.models.get(tokenizer, tokenizer),
             key_variable=recipe.api_key_env,
             headers=_client_headers(recipe) | recipe.headers,
+            adapter_prefix=f"{named}:" * self._engine.adapters_follow_the_model,
         )
         self._built: dict[str, Launch] = {}
         if self._router.type not in self._engine.routers:
@@ -218,7 +219,8 @@ class Launcher:
 
 def _client_headers(recipe: Recipe) -> dict[str, str]:
     """Those that every workload gives aiperf. The server may well want them of probes and twins."""
-    given = (resolve_now(own.client_args).get("header") for own in recipe.workloads.values())
+    senders = (own for own in recipe.workloads.values() if own.client_args or not own.of)
+    given = (resolve_now(own.client_args).get("header") for own in senders)
     listed = (own if isinstance(own, list | tuple) else [own] for own in given)
     shared = set.intersection(*(set(map(str, own)) for own in listed))
     pairs = (text.partition(":") for text in sorted(shared) if re.match(r"[\w-]+:", text))

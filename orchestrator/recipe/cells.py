@@ -55,6 +55,6 @@ class Cell:
     topology: int
     choices: tuple[Choice, ...]
 
-    def bearing_on(self, workload: str | None) -> list[Choice]:
-        """Those of the server, and of that workload."""
-        return [each for each in self.choices if each.workload in (None, workload)]
+    def bearing_on(self, *workloads: str) -> list[Choice]:
+        """Those of the server, and of these workloads."""
+        return [each for each in self.choices if each.workload in (None, *workloads)]

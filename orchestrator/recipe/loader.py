@@ -181,6 +181,13 @@ def check_references(files: Sequence[RecipeFile]) -> None:
         for index, topology in enumerate(recipe.topologies):
             check(topology.workloads, list(recipe.workloads), "topologies", index, "workloads")
             check_topology(file, index)
+        unmixed = [name for name, workload in recipe.workloads.items() if not workload.of]
+        for name, workload in recipe.workloads.items():
+            if nested := workload.of.keys() & recipe.workloads.keys() - set(unmixed):
+                message = f"`{min(nested)}` is a mix itself; list its workloads here"
+                raise refuse(file.where("workloads", name, "of"), message)
+            for member in workload.of:
+                check([member], unmixed, "workloads", name, "of", member)
         for index, override in enumerate(recipe.overrides):
             when = ("overrides", index, "when")
             check(override.when.topology, labels, *when, "topology")

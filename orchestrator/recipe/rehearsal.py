@@ -26,7 +26,7 @@ def rehearsal(file: RecipeFile) -> RecipeFile:
     short = stand_in.workloads["short"].model_copy(
         update={"requests_per_user": 1, "warmup_per_user": 0}
     )
-    loads = {"fixed": short, "prompts": short, "replay": stand_in.workloads["agent"]}
+    loads = {"replay": stand_in.workloads["agent"]}
     own = recipe.router or Router(type="dynamo")
     rehearsed = Recipe.model_construct(
         version=recipe.version,
@@ -36,7 +36,7 @@ def rehearsal(file: RecipeFile) -> RecipeFile:
         router=Router(type="dynamo", replicas=own.replicas, affinity=own.affinity),
         placement=recipe.placement,
         gpus_per_node=recipe.gpus_per_node,
-        workloads={name: loads[workload.type] for name, workload in recipe.workloads.items()},
+        workloads={name: loads.get(own.type, short) for name, own in recipe.workloads.items()},
         topologies=tuple(map(_bare, recipe.topologies)),
         eval=recipe.eval and stand_in.eval,
         timeouts=recipe.timeouts,

@@ -331,8 +331,9 @@ class Recipe(Layer, frozen=True):
     )
     target: Several[Annotated[str, AfterValidator(_target)]] = Field(
         default=(),
-        description="Limits such as `p99_ttft<2s` or `slo_attainment>99%`. When a point misses "
-        "one, the higher paces of that topology and workload are skipped",
+        description="Limits such as `p99_ttft<2s` or `slo_attainment>99%`, or for one workload or "
+        "class `chat.p99_ttft<2s`. When a point misses one, the higher paces "
+        "of that topology and workload are skipped",
     )
     stop_at_saturation: bool = Field(
         default=False,
@@ -388,7 +389,7 @@ class Recipe(Layer, frozen=True):
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
-        asked = any(parse_target(each).metric == ATTAINMENT for each in self.target)
+        asked = any(parse_target(each).base == ATTAINMENT for each in self.target)
         if asked and not any(workload.goodput for workload in self.workloads.values()):
             raise BadKey("target", f"`{ATTAINMENT}` needs limits; give the workload a `goodput`")
         return self

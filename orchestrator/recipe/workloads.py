@@ -1,11 +1,14 @@
 """The `workloads` of a recipe."""
 
-from typing import Annotated, Self, get_args
+import re
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     Field,
     NonNegativeInt,
+    PlainValidator,
     PositiveInt,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -15,25 +18,49 @@ from infersweep.orchestrator.inputs.values import (
     Fraction,
     Latency,
     LocalPath,
+    Name,
     Rates,
+    Several,
+    Shares,
     one_of,
+    seconds,
+    switches,
 )
+from infersweep.orchestrator.recipe.lengths import Length
 from infersweep.orchestrator.recipe.settings import Env, Settings
 from infersweep.runners.clients.aiperf.command import SCENARIO
 from infersweep.runners.clients.trace_formats import FORMATS
+from infersweep.runners.drivers.mixes import Lengths
 from infersweep.runners.loads import Start
 
 _COUNTS = ("requests_per_user", "warmup_per_user", "precision")
 _KEYS_OF_TYPE = {
-    "fixed": ("isl", "osl", "range_ratio", "prefix_length", "max_cache_hit", *_COUNTS),
+    "fixed": (
+        *("isl", "osl", "range_ratio", "prefix_length", "max_cache_hit"),
+        *("turns", "think_time", "adapters", *_COUNTS),
+    ),
     "replay": (
         *("trace", "format", "dataset", "conversations", "pace", "speed", "time_unit"),
         *("scenario", "think_time", "max_osl", "max_context", "cache_bust"),
     ),
     "prompts": ("file", "osl", "max_context", "cache_bust", *_COUNTS),
+    "mix": ("of", *_COUNTS),
 }
 # The shape of the gamma distribution of the gaps between requests.
 _BURSTINESS = {"poisson": 1.0, "constant": None, "bursty": 0.25}
+
+
+def _pause(typed: Any) -> bool | float:
+    """Seconds, or whether to keep a trace's own."""
+    text = str(typed).strip().lower()
+    if switch := (switches("on", "off") | {"0": "off", "0s": "off", "0ms": "off"}).get(text):
+        return switch == "on"
+    return seconds(text[:-2]) / 1000 if re.fullmatch(r"[\d.]+ ?ms", text) else seconds(text)
+
+
+Pause = Annotated[
+    bool | float, PlainValidator(_pause), WithJsonSchema({"type": ["boolean", "string", "number"]})
+]
 
 
 class Goodput(Section, frozen=True):
@@ -51,18 +78,32 @@ class Goodput(Section, frozen=True):
 
 
 class Workload(Section, frozen=True):
-    """Fixed-length load, the replay of a trace, or prompts of one's own."""
+    """Fixed-length load, the replay of a trace, prompts of one's own, or a mix of those."""
 
     type: Annotated[str, *one_of(_KEYS_OF_TYPE)] = Field(
         description="`fixed` sends prompts of a set length, `replay` plays conversations back, "
-        "and `prompts` sends your own"
+        "`prompts` sends your own, and `mix` sends other workloads together"
+    )
+    of: Shares = Field(
+        default={},
+        description="Mix, required: each workload's share of requests: `{chat: 70%, long: 30%}`",
     )
 
-    isl: PositiveInt = Field(
-        default=0, description="Fixed, required: the input tokens of each request"
+    isl: Length = Field(
+        default=0,
+        description="Fixed, required: the input tokens of each request, or the new ones of each "
+        "turn. It may be a distribution, such as `512..2048` or `{median: 512, p99: 8192}`",
     )
-    osl: PositiveInt = Field(
-        default=0, description="Fixed and prompts, required: the output tokens of each request"
+    osl: Length = Field(
+        default=0,
+        description="Fixed, required: the output tokens, written as `isl` is. Prompts: those of "
+        "each answer. Unset, the model ends each answer by itself",
+    )
+    turns: PositiveInt = Field(
+        default=1, le=1000, description="Fixed: the requests of a conversation, whose history grows"
+    )
+    adapters: Several[Name] = Field(
+        default=(), description="Fixed: LoRA adapters, which conversations take in turn"
     )
     range_ratio: Fraction = Field(
         default=1,
@@ -76,19 +117,19 @@ class Workload(Section, frozen=True):
     )
     requests_per_user: PositiveInt | None = Field(
         default=None,
-        description="Fixed and prompts: the measured requests for each unit of concurrency. With "
+        description="All but replay: the measured requests for each unit of concurrency. With "
         "no length at all, a point ends once its figures are known, or with `start: together` "
         "after 10",
     )
     warmup_per_user: NonNegativeInt | None = Field(
         default=None,
-        description="Fixed and prompts: the requests before those, which are not measured. At a "
+        description="All but replay: the requests before those, which are not measured. At a "
         "rate, for each request a second. Unset, it is 1, or 2 with `start: together` and no "
         "`precision`",
     )
     precision: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
         default=None,
-        description="Fixed and prompts: end a point once its figures are known this well, such as "
+        description="All but replay: end a point once its figures are known this well, such as "
         "`1%`. Its length is then only a limit",
     )
     max_cache_hit: Fraction = Field(
@@ -140,8 +181,10 @@ class Workload(Section, frozen=True):
         default=None,
         description="Replay: `inferencex-agentx-mvp` or `none`. Unset, it is used where it suits",
     )
-    think_time: bool = Field(
-        default=True, description="Replay: keep the trace's pauses between turns"
+    think_time: Pause = Field(
+        default=True,
+        description="Replay: whether to keep the trace's pauses between turns. Fixed: the pause "
+        "before each later turn, such as `5s`. Unset, there is none",
     )
     max_osl: PositiveInt | None = Field(
         default=None, description="Replay: cap each answer at this many tokens"
@@ -195,6 +238,10 @@ class Workload(Section, frozen=True):
         return self.speed or ((1.0,) if self.pace == "timestamps" else ())
 
     @property
+    def think_seconds(self) -> float:
+        return 0 if isinstance(self.think_time, bool) else self.think_time
+
+    @property
     def gap_shape(self) -> float | None:
         return self.burstiness or _BURSTINESS[self.arrival]
 
@@ -213,13 +260,38 @@ class Workload(Section, frozen=True):
         return self
 
     @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        is_drawn = any(isinstance(each, Lengths) for each in (self.isl, self.osl))
+        if is_drawn and self.type == "prompts":
+            raise BadKey("osl", "prompts take one `osl`; give each line its own `max_tokens`")
+        if is_drawn and self.range_ratio < 1:
+            raise BadKey("range_ratio", "a length is a distribution already; remove one of them")
+        return self
+
+    @model_validator(mode="after")
+    def _has_pauses_of_its_type(self) -> Self:
+        if self.type == "replay" and self.think_seconds not in (0, 1):
+            raise BadKey("think_time", "a trace has its own pauses; write true or false")
+        if self.type != "fixed" or "think_time" not in self.model_fields_set:
+            return self
+        if self.think_time is True:
+            raise BadKey(
+                "think_time", "a fixed workload has no pauses of its own; write it like 5s"
+            )
+        if self.think_seconds and self.turns == 1:
+            raise BadKey("think_time", "this is the pause between turns; add `turns`, or remove it")
+        return self
+
+    @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
         for other, keys in _KEYS_OF_TYPE.items():
             for key in keys:
                 if key in self.model_fields_set and key not in _KEYS_OF_TYPE[self.type]:
                     raise BadKey(key, f"`{key}` belongs to a {other} workload; remove it")
-        if self.type == "prompts" and not (self.file and self.osl):
-            raise BadKey("type", "prompts need a `file` and an `osl`; add them")
+        if self.type == "prompts" and not self.file:
+            raise BadKey("type", "prompts need a `file`; add it")
+        if self.type == "mix" and not self.of:
+            raise BadKey("type", "a mix needs its workloads; add `of: {chat: 70%, long: 30%}`")
         if self.type == "fixed" and not (self.isl and self.osl):
             raise BadKey("type", "a fixed workload needs `isl` and `osl`; add them")
         if self.type == "replay" and bool(self.trace) == bool(self.dataset):

@@ -14,6 +14,7 @@ from infersweep.orchestrator.results.points import (
     is_untried,
     latest,
     medians,
+    targets_for,
     unverified_leader,
     views_of,
     without_spared_repeats,
@@ -83,10 +84,11 @@ def run_answers(rows: Sequence[Row]) -> Iterator[str]:
         yield from _unverified(points, targets)
 
 
-def view_answers(rows: Sequence[Row], targets: Sequence[Target]) -> Iterator[str]:
+def view_answers(rows: Sequence[Row], asked: Sequence[Target]) -> Iterator[str]:
     """Sentences for each model and load of any results, from the latest ones."""
     is_history = len(latest(rows)) < len(rows)
     for view, points in views_of(rows).items():
+        targets = targets_for(points, asked)
         if winner := best_of(points, targets):
             names = ", ".join(filter(None, (winner.system, winner.recipe, winner.topology)))
             said = f"{achievement(winner.metrics)}, by {names} at {winner.pace}"

@@ -14,7 +14,12 @@ from matplotlib.ticker import PercentFormatter
 from infersweep.orchestrator.history.backtest import Backtest
 from infersweep.orchestrator.history.priors import server_of
 from infersweep.orchestrator.history.regression.trend import Line
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.metrics import (
+    INTERACTIVITY,
+    METRICS,
+    THROUGHPUT,
+    metric_called,
+)
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.results.points import (
     curve_names,
@@ -116,7 +121,9 @@ def write_trend(path: Path, lines: Sequence[Line]) -> None:
     with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(11, 5 * max(1, len(panels))), layout="constrained")
         for index, (metric, own) in enumerate(panels.items(), 1):
-            _draw_trend(figure.add_subplot(len(panels), 1, index, title=METRICS[metric].title), own)
+            _draw_trend(
+                figure.add_subplot(len(panels), 1, index, title=metric_called(metric).title), own
+            )
         if path.suffix.lower() in (".png", ".svg"):
             figure.savefig(path, dpi=120)
             return

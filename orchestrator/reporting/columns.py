@@ -3,13 +3,20 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
 
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
-from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.metrics import (
+    ATTAINMENT,
+    INTERACTIVITY,
+    METRICS,
+    THROUGHPUT,
+    split_class,
+)
+from infersweep.orchestrator.model.targets import bearing_on
 from infersweep.orchestrator.results.rows import PUBLIC_FIELDS, Row
 
 _GROUPS = ("metrics", "sizes", "matrix", "labels")
@@ -71,23 +78,46 @@ def of_the_pace(rows: Sequence[Row]) -> list[Column]:
     return [column for column in columns if any(map(column.value, rows))]
 
 
-def of_the_load(rows: Sequence[Row]) -> Iterator[Column]:
+def class_rows(rows: Sequence[Row]) -> list[Row]:
+    """A row for each class of each mix, with the class's own name, metrics and targets."""
+    return [
+        replace(
+            row,
+            workload=f"{row.workload}: {name}",
+            metrics=metrics,
+            targets=bearing_on((x for x in row.targets if x.load_class), name),
+        )
+        for row in rows
+        for name, metrics in row.classes.items()
+    ]
+
+
+def of_the_classes(rows: Sequence[Row]) -> list[Column]:
+    """For `class_rows`."""
+    names = (*of_fields("topology"), Column("class", partial(_field, "workload")))
+    count = _figure("requests", "requests", 1, ",.0f")
+    return [*names, *of_the_pace(rows), count, *of_the_load(rows, "p99_ttft")]
+
+
+def of_the_load(rows: Sequence[Row], *more: str) -> Iterator[Column]:
     """Each says which statistic it is. Those that the targets name are among them.
 
     A headline figure is followed by its margin.
     """
     given = (name for name in _SHOWN if any(name in row.metrics for row in rows))
     targeted = (target.metric for row in rows for target in row.targets)
-    named = (THROUGHPUT, INTERACTIVITY, "median_ttft", *targeted, *given)
+    named = (THROUGHPUT, INTERACTIVITY, "median_ttft", *more, *targeted, *given)
     for name in dict.fromkeys(named):
-        level, _, kind = name.partition("_")
+        load_class, base = split_class(name)
+        level, _, kind = base.partition("_")
         latency = (
             f"{level} {kind.upper()} ms",
             1000,
             ",.1f" if kind in ("tpot", "itl") else ",.0f",
         )
         statistic = (f"{level} tok/s/user", 1, ",.1f") if kind == "intvty" else latency
-        yield _figure(name, *_SHOWN.get(name, statistic))
+        heading, scale, spec = _SHOWN.get(base, statistic)
+        yield _figure(name, f"{load_class} {heading}".lstrip(), scale, spec)
         if any(f"{name}_margin" in row.metrics for row in rows):
             yield _figure(f"{name}_margin", "±%", 100, ".1f")
 

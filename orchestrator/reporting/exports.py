@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from infersweep.orchestrator.model.metrics import of_class
 from infersweep.orchestrator.model.notes import NoteCode
 from infersweep.orchestrator.reporting import columns
 from infersweep.orchestrator.reporting.columns import Column
@@ -33,7 +34,10 @@ def status_text(row: Row) -> str:
 
 def public_fields(row: Row) -> dict[str, Any]:
     notes = {"notes": [n.text for n in row.notes], "note_codes": [n.code for n in row.notes]}
-    return {name: getattr(row, name) for name in PUBLIC_FIELDS} | notes
+    parts = {"classes": row.classes} | (
+        {"metrics": of_class("", row.metrics)} if row.classes else {}
+    )
+    return {name: getattr(row, name) for name in PUBLIC_FIELDS} | notes | parts
 
 
 def as_dicts(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -109,8 +113,13 @@ def as_markdown(rows: Sequence[Row], chosen: Sequence[Column] = ()) -> str:
             lambda row: "; ".join(filter(None, (row.message, *map(str, row.notes), row.spread))),
         ),
     )
-    cells = ([column.text(row) for column in shown] for row in rows)
-    return markdown_table([column.heading for column in shown], cells)
+    tables = [(rows, shown)]
+    if not chosen and (classes := columns.class_rows(rows)):
+        tables.append((classes, [*columns.of_fields("recipe"), *columns.of_the_classes(classes)]))
+    return "\n".join(
+        markdown_table([c.heading for c in own], ([c.text(row) for c in own] for row in lines))
+        for lines, own in tables
+    )
 
 
 def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

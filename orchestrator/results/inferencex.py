@@ -35,7 +35,7 @@ _FILTERS = {
     "exact_match,flexible-extract": "em_flexible",
     "exact_match_stderr,flexible-extract": "em_flexible_se",
 }
-_NESTED = ("coordinates", "matrix", "traffic")
+_NESTED = ("coordinates", "matrix", "traffic", "classes")
 _MOMENT = TypeAdapter(datetime)
 
 
@@ -83,6 +83,7 @@ class _Point(BaseModel, defer_build=True, coerce_numbers_to_str=True, str_strip_
     accuracy: Accuracy | None = None
     search: str | None = None
     unconfirmed: bool = False
+    classes: tuple[str, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -249,6 +250,7 @@ def _row_of(point: _Point, source: str) -> Row:
         accuracy=point.accuracy,
         search=point.search,
         unconfirmed=point.unconfirmed,
+        class_names=point.classes,
     )
 
 
@@ -395,6 +397,8 @@ def _exported(job: Job, row: Row) -> dict[str, Any]:
         metrics |= {name: row.metrics[ours] for ours, name in names if ours in row.metrics}
     else:
         theirs |= {"isl": row.isl, "osl": row.osl}
+    if load.type == "mix":
+        theirs |= {"workload": row.workload, "classes": list(row.class_names)}
     if load.type == "replay":
         theirs["workload"], metrics = row.workload, _as_agentic(metrics, row.gpus)
     theirs |= {"conc": row.concurrency, "image": row.image, "metrics": metrics, "date": row.date}

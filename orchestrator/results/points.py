@@ -9,12 +9,16 @@ from typing import Any
 from infersweep.orchestrator.model import coordinates, ranking
 from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
-from infersweep.orchestrator.model.targets import Target
+from infersweep.orchestrator.model.targets import Target, bearing_on
 from infersweep.orchestrator.results.rows import TOGETHER, Row, Skip
 from infersweep.orchestrator.runs.records import Status
 
 # A point is skipped because a lower one has missed a target, so its earlier result is outdated too.
 _DECIDED = (Status.OK, Status.FAILED, Status.SKIPPED)
+# No published load has any of these.
+_UNPUBLISHED = (
+    *("prefix_length", "conversation_turns", "isl_distribution", "osl_distribution", "adapters"),
+)
 
 
 def medians(rows: Iterable[Row]) -> list[Row]:
@@ -61,6 +65,11 @@ def _spread(repeats: Sequence[Metrics], median: Metrics) -> str:
         low, *_, high = sorted(metrics[name] for metrics in repeats)
         parts.append(f"{median[name]:,.1f} {METRICS[name].unit} ({low:,.1f} to {high:,.1f})")
     return f"median of {len(repeats)} repeats: {', '.join(parts)}"
+
+
+def targets_for(points: Sequence[Row], targets: Sequence[Target]) -> tuple[Target, ...]:
+    """Those that bear on the points of one view."""
+    return bearing_on(targets, points[0].workload, points[0].class_names)
 
 
 def best_of(points: Iterable[Row], targets: Sequence[Target]) -> Row | None:
@@ -158,7 +167,7 @@ def _with_adopted_loads(rows: Sequence[Row]) -> list[Row]:
 
 
 def _is_cold(row: Row) -> bool:
-    return "prefix_length" not in dict(row.traffic)
+    return dict(row.traffic).keys().isdisjoint(_UNPUBLISHED)
 
 
 def question_of(row: Row) -> Hashable:

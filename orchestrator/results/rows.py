@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from infersweep.orchestrator.model.faults import OF_THE_FLAGS, Fault
+from infersweep.orchestrator.model.metrics import of_class
 from infersweep.orchestrator.model.notes import Note
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Size
@@ -120,11 +121,16 @@ class Row:
     floor: float | None = None
     in_reserve: bool = False  # It is a twin that runs only while its server has the best point.
     is_variant: bool = False  # A tuning has made its server.
+    class_names: tuple[str, ...] = ()  # of a mix. Their metrics go by names like `chat.p99_ttft`.
     repeats: tuple[Metrics, ...] = ()  # Only a row that stands for several has them.
 
     @cached_property
     def pace(self) -> Pace:
         return Pace(self.concurrency, self.request_rate, self.speed)
+
+    @property
+    def classes(self) -> dict[str, Metrics]:
+        return {name: of_class(name, self.metrics) for name in self.class_names if self.metrics}
 
     @property
     def is_twin(self) -> bool:

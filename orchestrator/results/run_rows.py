@@ -9,7 +9,7 @@ from typing import Any
 from infersweep.orchestrator.model.coordinates import Coordinates, fingerprint
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.identity import digest
-from infersweep.orchestrator.model.metrics import THROUGHPUT
+from infersweep.orchestrator.model.metrics import THROUGHPUT, of_class
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job, Point, Terms
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
@@ -33,17 +33,20 @@ from infersweep.orchestrator.runs.provenance import (
 )
 from infersweep.orchestrator.runs.records import Status
 from infersweep.orchestrator.runs.state import JobState, read_states
-from infersweep.runners.loads import Load
+from infersweep.runners.loads import Load, class_names
 
 # These change what a load asks of its server. Its other fields say how it is measured,
 # or follow from the engine.
 _TRAFFIC = (
     *("prefix_length", "range_ratio", "burstiness", "source", "files", "scenario"),
-    *("think_time", "max_osl", "max_context", "cache_bust", "starts"),
+    *("think_time", "max_osl", "max_context", "cache_bust", "starts", "classes", "adapters"),
+    *("isl_distribution", "osl_distribution", "conversation_turns", "think_seconds"),
 )
 # These are in a row's other fields, or follow from the rest.
-_TOLD_ELSEWHERE = ("type", "isl", "osl", "start", "elastic", "tail_requests", "turns", "span")
-_USUAL = {"range_ratio": 1, "burstiness": 1}
+_TOLD_ELSEWHERE = (
+    *("type", "isl", "osl", "start", "elastic", "tail_requests", "turns", "span", "is_uneven"),
+)
+_USUAL = {"range_ratio": 1, "burstiness": 1, "conversation_turns": 1}
 
 
 def read_rows(
@@ -245,6 +248,7 @@ def _fields(
         "isl": load.prompt_length if load.type == "fixed" else None,
         "osl": load.osl if load.type == "fixed" else None,
         "start": None if load.type == "eval" else load.start,
+        "class_names": class_names(load),
         "search": state.search,
         "is_variant": job.is_variant,
         "predicted": predicted,
@@ -273,8 +277,8 @@ def _of_the_second(
 
 
 def _undecided(terms: Terms, metrics: Metrics) -> Iterator[Note]:
-    sent = metrics.get("requests", math.inf)
     for target in terms.targets:
+        sent = of_class(target.load_class, metrics).get("requests", math.inf)
         if sent < target.requests_needed and target.metric in metrics:
             few = f"{sent:.0f} requests are too few to decide the target on {target.metric}"
             yield Note(NoteCode.TOO_FEW_REQUESTS, f"{few}, which takes {target.requests_needed}")

@@ -109,7 +109,7 @@ class RunFolder:
             run = cls(_new_folder(runs.resolve()))
             every_job = (*jobs, *options.get("reserve", ()))
             loads = (point.load for job in every_job for point in job.points)
-            for files in dict.fromkeys(filter(None, map(files_of, loads))):
+            for files in dict.fromkeys(each for load in loads for each in files_of(load)):
                 run._keep(files)
             for write in parts:
                 write(run)

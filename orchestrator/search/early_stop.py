@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.metrics import ATTAINMENT, INTERACTIVITY, THROUGHPUT, split_class
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.targets import Target
 from infersweep.runners.clients.aiperf.figures import QUANTILES
@@ -24,7 +24,7 @@ _TYPICAL = [
 class EarlyVerdict:
     """Judges a running point. `users` is 0 in an open loop; `planned` is None in a timed load.
 
-    The requests of an `even` load are all alike.
+    The requests of an `even` load are all alike. Each of a mix's `classes` is judged on its own.
     """
 
     users: int
@@ -33,6 +33,7 @@ class EarlyVerdict:
     targets: Sequence[Target]
     goodput: Mapping[str, float]
     even: bool
+    classes: Mapping[str, "EarlyVerdict"] = field(default_factory=dict)
 
     def hopeless(
         self, timings: Sequence[Timing], window: MeasuredRange
@@ -50,6 +51,9 @@ class EarlyVerdict:
 
     def _is_lost(self, target: Target, measured: Sequence[Timing]) -> bool:
         """Whether so many requests have missed already that the target cannot be met."""
+        if name := target.load_class:
+            whole = replace(target, metric=target.base)
+            return self.classes[name]._is_lost(whole, _of_class(name, measured))
         if not self.planned:
             return False
         if target.metric == ATTAINMENT:
@@ -78,16 +82,23 @@ class EarlyVerdict:
     def _statistics(self, timings: Sequence[Timing], names: Sequence[str]) -> dict[str, float]:
         found = {}
         for name in names:
-            if name == ATTAINMENT:
-                found[name] = sum(map(self._is_good, timings)) / len(timings)
-            elif latencies := _latencies(timings, name):
-                share = QUANTILES.get(name.partition("_")[0])
+            load_class, base = split_class(name)
+            own = _of_class(load_class, timings)
+            if base == ATTAINMENT and own:
+                found[name] = sum(map(self._is_good, own)) / len(own)
+            elif latencies := _latencies(own, base):
+                share = QUANTILES.get(base.partition("_")[0])
                 seconds = float(np.quantile(latencies, share) if share else np.mean(latencies))
                 found[name] = 1 / seconds if name.endswith("_intvty") else seconds
         return found
 
     def _is_good(self, timing: Timing) -> bool:
-        return all(timing.latencies.get(name, 0) <= most for name, most in self.goodput.items())
+        limits = self.classes.get(timing.load_class, self).goodput
+        return all(timing.latencies.get(name, 0) <= most for name, most in limits.items())
+
+
+def _of_class(name: str, timings: Sequence[Timing]) -> list[Timing]:
+    return [each for each in timings if name in ("", each.load_class)]
 
 
 def _latencies(timings: Sequence[Timing], metric: str) -> list[float]:

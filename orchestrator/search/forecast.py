@@ -193,7 +193,7 @@ def _log(value: float | None) -> float:
 
 def badness(metric: str, metrics: Metrics) -> float:
     """The metric on a logarithmic scale on which it grows with the load."""
-    if metric == ATTAINMENT:
+    if metric.endswith(ATTAINMENT):
         return _log(1 - metrics.get(metric, math.nan) + FEW_MISSES)
     return _log(metrics.get(metric)) * (-1 if metric.endswith("_intvty") else 1)
 
@@ -204,6 +204,6 @@ def limit_of(target: Target) -> float:
 
 
 def _plain(metric: str, bad: Array) -> Array:
-    if metric == ATTAINMENT:
+    if metric.endswith(ATTAINMENT):
         return (1 + FEW_MISSES - np.exp(bad)).clip(0, 1)
     return np.exp(-bad if metric.endswith("_intvty") else bad)

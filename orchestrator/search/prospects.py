@@ -79,7 +79,7 @@ class Prospects:
         return [Prospect(curve, *row) for row in rows]
 
     def _models_for(self, question: str, kind: str) -> _Models:
-        every, targets = self._search.curves, self._search.targets
+        every, targets = self._search.curves, self._search.targets_in(question)
         numbers = [n for n, c in enumerate(every) if (c.question, c.kind) == (question, kind)]
         curves = [every[number] for number in numbers]
         own = (trial for trial in self._trials if trial.metrics and trial.curve in numbers)

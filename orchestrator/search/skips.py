@@ -13,7 +13,7 @@ from infersweep.orchestrator.model.metrics import LOST, THROUGHPUT, lost_hits
 from infersweep.orchestrator.model.plan import Job, Point, Stop
 from infersweep.orchestrator.model.ranking import is_overloaded, median_of
 from infersweep.orchestrator.model.results import Metrics, Result
-from infersweep.runners.loads import is_a_trace
+from infersweep.runners.loads import has_conversations
 
 # Saturation takes two such steps running: published curves climb again after one.
 LEAST_GAIN = 0.05
@@ -31,7 +31,7 @@ def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str
     needed = set(results)
     for job in jobs:
         for point in job.points:
-            for stop in {terms.stop for terms in point.terms} or {job.stop}:
+            for stop in {terms.stop for _, terms in job.names_of(point)}:
                 if stop:
                     curves[stop, point.measure, point.pace.kind, _caching(job, point)].append(point)
                 else:
@@ -48,8 +48,8 @@ def skipped(jobs: Iterable[Job], results: Mapping[str, Result]) -> dict[str, str
 
 
 def _caching(job: Job, point: Point) -> str:
-    """Under a trace, a pace says nothing of a server with another cache, or with offload."""
-    if not is_a_trace(point.load):
+    """With conversations, a pace says nothing of a server with another cache, or with offload."""
+    if not has_conversations(point.load):
         return ""
     settings = (each for p in job.server.processes for each in (*p.flags().items(), *p.env.items()))
     return repr([each for each in settings if not _OF_THE_BATCH.search(each[0].lower())])
@@ -73,7 +73,7 @@ def _end(
             if target.metric in metrics and not target.met_by(metrics):
                 return level, target.miss(metrics, at)
         for lower, how in (
-            _spent(level, medians, is_a_trace(points[0].load)) if stop.saturation else ()
+            _spent(level, medians, has_conversations(points[0].load)) if stop.saturation else ()
         ):
             gain = metrics[THROUGHPUT] / medians[lower][THROUGHPUT] - 1
             return level, f"{how}: {gain:+.0%} throughput from {kind} {lower:.10g} to {level:.10g}"

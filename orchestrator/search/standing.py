@@ -10,6 +10,7 @@ from infersweep.orchestrator.model import ranking
 from infersweep.orchestrator.model.metrics import ATTAINMENT, THROUGHPUT
 from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.search import Knowledge, Search, Trial
+from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.search.loading import ruled_out
 from infersweep.runners.pace import Pace
 
@@ -78,7 +79,7 @@ class Standing:
             if reason := known.closed.get(own.job) or foreseen:
                 self.ceilings[number] = Ceiling(0, reason)
         self._leaders = {
-            question: ranking.best(rivals, search.targets)
+            question: ranking.best(rivals, search.targets_in(question))
             for question, rivals in self.contenders.items()
         }
 
@@ -100,7 +101,7 @@ class Standing:
         lowest, most = min(own), own[leader.level]
         is_held_down = any(
             not target.met_by({target.metric: leader.metrics[target.metric] * slack})
-            for target in self._search.targets
+            for target in self._targets(leader.curve)
             for slack in (SLACK, 1 / SLACK)
         )
         has_fallen = any(x < RISE * most for level, x in own.items() if level > leader.level)
@@ -108,13 +109,16 @@ class Standing:
             return None
         return lowest
 
+    def _targets(self, curve: int) -> Sequence[Target]:
+        return self._search.targets_of(self._search.curves[curve])
+
     def _ceilings(self, curve: int) -> Iterator[Ceiling]:
         trials = [trial for own in self.tried[curve].values() for trial in own]
         whole = [trial for trial in trials if not trial.trouble]
         for trial in (trial for trial in trials if trial.trouble):
             level = 0 if trial.lasting and not whole else trial.level
             yield Ceiling(level, trial.trouble, not trial.metrics, self._queued(trial))
-        for target in self._search.targets:
+        for target in self._targets(curve):
             judged = [trial for trial in whole if target.metric in trial.metrics]
             if len(whole) >= PATIENCE and not judged:
                 yield Ceiling(0, f"its points have no {target.metric}")
@@ -125,7 +129,7 @@ class Standing:
                 )
 
     def _queued(self, trial: Trial) -> bool:
-        missed = [each.metric for each in self._search.targets if not each.met_by(trial.metrics)]
+        missed = [x.metric for x in self._targets(trial.curve) if not x.met_by(trial.metrics)]
         return bool(missed) and all(name.endswith(("_ttft", ATTAINMENT)) for name in missed)
 
     def _contenders(self, number: int) -> Iterator[Contender]:
@@ -133,5 +137,5 @@ class Standing:
         for level, trials in sorted(self.tried[number].items()):
             point = Contender(number, level, trials, curve.pace_at(level), curve.size.gpus)
             is_open_to_it = level < self.ceilings[number].level and THROUGHPUT in point.metrics
-            if is_open_to_it and ranking.meets(point, self._search.targets):
+            if is_open_to_it and ranking.meets(point, self._targets(number)):
                 yield point

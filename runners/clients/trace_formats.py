@@ -1,4 +1,4 @@
-"""The formats of traces and of files of prompts, each read as a stream of turns."""
+"""The formats of traces, each read as a stream of turns."""
 
 import json
 import math
@@ -23,16 +23,22 @@ _TELLING = {
     **dict.fromkeys(("input_length", "text_input", "messages", "payload"), "mooncake"),
 }
 FORMATS = ("weka", "mooncake", "bailian", "azure", "burstgpt", "sharegpt")
-_PROMPT_KEYS = ("prompt", "text", "messages")
-_LIMITS = ("max_completion_tokens", "max_tokens")
+LIMITS = ("max_completion_tokens", "max_tokens")
 # A line's other keys, such as an id or a reference answer, are no part of its request.
 _REQUEST_FIELDS = (
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call"),
     *("response_format", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "n"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty", "logprobs", "top_logprobs"),
-    *("reasoning_effort", "chat_template_kwargs", "priority"),
+    *("reasoning_effort", "chat_template_kwargs", "priority", "ignore_eos", "min_tokens"),
+    *("guided_grammar", "json_schema", "regex", "ebnf", "stop_token_ids", "lora_path"),
+    *("mm_processor_kwargs", "add_generation_prompt", "continue_final_message", "documents"),
 )
+# The room for an image, a sound or a video. Only the model knows how many tokens it makes of one.
+MEDIA_TOKENS = 4096
+# In JSON, where a quote within a text has a backslash before it.
+_MEDIA = re.compile(r'"type": "(?:input_)?(?:image|audio|video)(?:_url)?"')
+_MEDIA_DATA = re.compile(r'"(?:url|data|image|image_url)": "[^"]*"')
 _ASKING, _ANSWERING = ("human", "user"), ("gpt", "chatgpt", "assistant", "bing", "bard")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
 
@@ -44,6 +50,7 @@ class Turn:
     `read` are its own prompt's tokens. They come on top of the `history` of its `session`, if that
     is kept. `literal` names the key that holds its text, if it has any, and `read` is then a guess.
     It `is_reworded` if aiperf would not understand its line, and has fields that are `unsent`.
+    Its images and the like may take `media` tokens more. A prompt may name its `load_class`.
     """
 
     line: int
@@ -58,6 +65,8 @@ class Turn:
     failed: bool = False
     is_reworded: bool = False
     unsent: tuple[str, ...] = ()
+    media: int = 0
+    load_class: str | None = None
 
 
 def detect(file: Path) -> str:
@@ -91,13 +100,19 @@ def length(request: Any, key: str, file: Path, line: int) -> int:
     return value
 
 
-def _guess(content: Any, fields: Mapping[str, Any] | None = None) -> int:
-    """Guesses its number of tokens. With no tokenizer at hand, the guess is generous."""
+def guess(content: Any, fields: Mapping[str, Any] | None = None) -> int:
+    """Guesses the tokens of its text. With no tokenizer at hand, the guess is generous."""
     tools = (fields or {}).get("tools")
-    return len(json.dumps(content)) // 2 + (_guess(tools) if tools else 0)
+    return len(_MEDIA_DATA.sub("", json.dumps(content))) // 2 + (guess(tools) if tools else 0)
 
 
-def _request_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+def media_tokens(content: Any) -> int:
+    return (
+        0 if isinstance(content, str) else MEDIA_TOKENS * len(_MEDIA.findall(json.dumps(content)))
+    )
+
+
+def request_fields(entry: Mapping[str, Any]) -> dict[str, Any]:
     return {name: entry[name] for name in _REQUEST_FIELDS if entry.get(name) not in (None, [])}
 
 
@@ -130,7 +145,7 @@ def _mooncake(file: Path) -> Iterator[Turn]:
         request = _in_aiperfs_words(typed)
         literal = next((k for k in ("text_input", "messages", "payload") if request.get(k)), None)
         if literal:
-            read = _guess(request[literal], typed)
+            read = guess(request[literal], typed)
         else:
             read = length(request, "input_length", file, line)
         written = length({"output_length": 0, **request}, "output_length", file, line)
@@ -143,19 +158,20 @@ def _mooncake(file: Path) -> Iterator[Turn]:
             literal=literal,
             is_reworded=request != typed,
             unsent=("model",) if typed.get("model") else (),
+            media=media_tokens(request[literal]) if literal else 0,
         )
 
 
 def _in_aiperfs_words(typed: Mapping[str, Any]) -> dict[str, Any]:
     """It takes every timestamp for milliseconds, and passes over the keys that it does not know."""
-    request, fields = dict(typed), _request_fields(typed)
+    request, fields = dict(typed), request_fields(typed)
     if "messages" in request:
         fields.pop("tools", None)
     if fields:
         request = {key: value for key, value in request.items() if key not in fields}
         request["extra"] = {**fields, **(request.get("extra") or {})}
     if not request.get("output_length") and (
-        limit := next(filter(None, map(typed.get, _LIMITS)), 0)
+        limit := next(filter(None, map(typed.get, LIMITS)), 0)
     ):
         request["output_length"] = limit
     stamp = _number(request.get("timestamp")) or 0
@@ -235,40 +251,11 @@ def _sharegpt(file: Path) -> Iterator[Turn]:
             system = text if sender == "system" else system
             if sender in _ANSWERING and question and text and isinstance(text, str):
                 question, system = f"{system}\n\n{question}" if system else question, ""
-                session, read, written = f"c{number}", _guess(question), _guess(text)
+                session, read, written = f"c{number}", guess(question), guess(text)
                 texts = {"session_id": session, "text_input": question, "recorded_answer": text}
                 record = {**texts, "output_length": written}
                 yield Turn(line, record, read, written, None, session, True, literal="text_input")
             question = text if sender in _ASKING and isinstance(text, str) else None
-
-
-def _prompts(file: Path) -> Iterator[Turn]:
-    for line, entry in _prompt_entries(file):
-        content = next(filter(None, map(entry.get, _PROMPT_KEYS)), None)
-        chat = isinstance(content, list) and all(
-            isinstance(m, dict) and "role" in m for m in content
-        )
-        if not (chat or (isinstance(content, str) and content.strip())):
-            fix = 'give it a "prompt" or "text", or "messages" that each have a "role"'
-            raise BadTrace(file, line, f"this holds no prompt; {fix}")
-        if isinstance(system := entry.get("system"), str) and system:
-            own: Any = content if chat else [{"role": "user", "content": content}]
-            content, chat = [{"role": "system", "content": system}, *own], True
-        key, extra = "messages" if chat else "text_input", _request_fields(entry)
-        record = {key: content, **({"extra": extra} if extra else {})}
-        unsent = tuple(name for name in (*_LIMITS, "model") if entry.get(name))
-        yield Turn(line, record, _guess(content, extra), 0, literal=key, unsent=unsent)
-
-
-def _prompt_entries(file: Path) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    if json_files.is_json(file):
-        for line, value in json_files.items(file):
-            yield line, value if isinstance(value, dict) else {"prompt": value}
-    elif column := next((key for key in _PROMPT_KEYS[:2] if csv_files.header(file, [key])), None):
-        yield from ((line, {column: text}) for line, (text,) in csv_files.rows(file, [column]))
-    else:
-        formats = "JSON Lines, a JSON list or CSV, with a `prompt`, `text` or `messages` for each"
-        raise BadTrace(file, 1, f"this is no file of prompts; give {formats}")
 
 
 READERS: dict[str, Callable[[Path], Iterator[Turn]]] = {
@@ -277,5 +264,4 @@ READERS: dict[str, Callable[[Path], Iterator[Turn]]] = {
     "azure": lambda file: _table(file, COLUMNS["azure"]),
     "burstgpt": lambda file: _table(file, COLUMNS["burstgpt"]),
     "sharegpt": _sharegpt,
-    "prompts": _prompts,
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.runners import json_files
-from infersweep.runners.clients import trace_formats
-from infersweep.runners.clients.trace_formats import COLUMNS, READERS, Turn, is_date
+from infersweep.runners.clients import prompt_files, trace_formats
+from infersweep.runners.clients.trace_formats import COLUMNS, Turn, is_date
 
 BadTrace = json_files.BadJson
 MOONCAKE_BLOCK, BAILIAN_BLOCK = 512, 16
@@ -18,6 +18,9 @@ LOADERS = {
     **dict.fromkeys(("mooncake", "sharegpt", "prompts"), "mooncake"),
     **dict.fromkeys(COLUMNS, "burst_gpt"),
 }
+READERS = {**trace_formats.READERS, "prompts": prompt_files.read}
+# The class of the prompts that name none, where others do.
+OTHER_CLASS = "other"
 _BURSTGPT_ROW = "{timestamp:.6f},{input_length},{output_length}\n"
 
 
@@ -25,8 +28,9 @@ _BURSTGPT_ROW = "{timestamp:.6f},{input_length},{output_length}\n"
 class Excerpt:
     """The part of a file that a load plays: the first `conversations`, up to the time `until`.
 
-    A conversation ends before a request of over `longest` tokens. Answers have `osl` tokens, or are
-    capped at `max_osl`. A Mooncake trace may have its timestamps `in_seconds`.
+    A conversation ends before a request of over `longest` tokens. Answers are capped at `max_osl`,
+    and a prompt with no length gets `osl`. A Mooncake trace may have its timestamps `in_seconds`.
+    Of a file of prompts, it may be `only` one class.
     """
 
     format: str
@@ -36,6 +40,30 @@ class Excerpt:
     osl: int | None = None
     max_osl: int | None = None
     in_seconds: bool = False
+    only: str | None = None
+
+
+@dataclass
+class Variety:
+    """How requests with text of their own differ, and the most room that one's `media` need.
+
+    `classes` counts them by name, and `models` has the first line that names each. `lengths` are
+    those of their answers, with 0 for no limit. Some answers may `end_by_themselves`.
+    """
+
+    classes: Counter[str | None] = field(default_factory=Counter)
+    models: dict[str, int] = field(default_factory=dict)
+    lengths: set[int] = field(default_factory=set)
+    end_by_themselves: bool = False
+    media: int = 0
+
+    def add(self, turn: Turn) -> None:
+        self.classes[turn.load_class] += 1
+        if "model" in turn.record and not turn.unsent:
+            self.models.setdefault(turn.record["model"], turn.line)
+        self.lengths.add(turn.written)
+        self.end_by_themselves |= prompt_files.ends_by_itself(turn.record.get("extra") or {})
+        self.media = max(self.media, turn.media)
 
 
 @dataclass(frozen=True)
@@ -62,6 +90,7 @@ class Extent:
     is_reworded: bool = False
     moments: int = 0
     is_dated: bool = False
+    variety: Variety = field(default_factory=Variety)
 
 
 def measure(
@@ -84,7 +113,7 @@ def measure(
 
 
 def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
-    left_out, unsent = Counter[str](), Counter[str]()
+    left_out, unsent, variety = Counter[str](), Counter[str](), Variety()
     conversations = requests = isl = osl = context = moments = 0
     first = last = verbatim = unstamped = None
     guessed = is_reworded = False
@@ -98,6 +127,8 @@ def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
         context = max(context, history + turn.read + turn.written)
         guessed, is_reworded = guessed or bool(turn.literal), is_reworded or turn.is_reworded
         unsent.update(turn.unsent)
+        if turn.literal:
+            variety.add(turn)
         verbatim = verbatim or (turn.line if turn.literal == "payload" else None)
         if turn.at is None:
             unstamped = unstamped or (turn.line if opens else None)
@@ -111,7 +142,8 @@ def extent(file: Path, excerpt: Excerpt, block: int) -> Extent:
     span = (last or 0) - (first or 0)
     sizes = (conversations, isl, osl, context)
     found = Extent(*sizes, verbatim, requests, span, unstamped, guessed, left_out, unsent)
-    return replace(found, is_reworded=is_reworded, moments=moments, is_dated=is_date(first or 0))
+    found = replace(found, is_reworded=is_reworded, variety=variety)
+    return replace(found, moments=moments, is_dated=is_date(first or 0))
 
 
 def start_of(file: Path, excerpt: Excerpt) -> float:
@@ -199,7 +231,11 @@ def _turns(file: Path, excerpt: Excerpt) -> Iterator[Turn]:
         if excerpt.in_seconds and turn.at and not is_date(turn.at):
             at = 1000 * turn.at
             turn = replace(turn, at=at, record={**turn.record, "timestamp": 1000 * at})
-        written = excerpt.osl or min(turn.written, excerpt.max_osl or turn.written)
+        if excerpt.only not in (None, turn.load_class or OTHER_CLASS):
+            continue
+        if excerpt.osl and prompt_files.ends_by_itself(extra := turn.record.get("extra", {})):
+            turn = replace(turn, record={**turn.record, "extra": {"ignore_eos": False, **extra}})
+        written = min(turn.written, excerpt.max_osl or turn.written) or excerpt.osl or 0
         if written != turn.written:
             turn = replace(turn, written=written, record={**turn.record, "output_length": written})
         yield turn

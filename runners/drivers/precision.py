@@ -7,7 +7,8 @@ blocks gives each figure's margin. Both sides import this module.
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,7 @@ class PrecisionJudge:
     It may have neither. `targets` has the limits of each metric that a target names. A judge that
     is `strict` holds every figure to the `precision`. Any other is content with a metric that is
     clearly on one side of its limit, and does not wait for a server that only wanders.
+    Each of the `classes` of a mix has `targets` and a `goodput` of its own.
     """
 
     users: int = 0
@@ -60,6 +62,7 @@ class PrecisionJudge:
     targets: Mapping[str, Sequence[float]] = field(default_factory=dict)
     goodput: Mapping[str, float] = field(default_factory=dict)
     strict: bool = False
+    classes: Sequence[Mapping[str, Any]] = ()
 
     def unsettled(self, requests: Columns) -> int:
         """How many of the first ones met a server that was still warming up."""
@@ -85,6 +88,8 @@ class PrecisionJudge:
             headlines.append("mean_e2el")
         estimates = {name: self.estimate(name, requests) for name in (*headlines, *self.targets)}
         if not all(self._decides(name, estimates[name]) for name in self.targets):
+            return False
+        if not all(self._decides_class(number, whole) for number in range(len(self.classes))):
             return False
         return self._only_wanders(whole) or all(self._is_close(estimates[x]) for x in headlines)
 
@@ -122,6 +127,22 @@ class PrecisionJudge:
             return self._is_close(estimate)
         is_clear = not any(estimate.low <= limit <= estimate.high for limit in self.targets[name])
         return is_clear or (name != ATTAINMENT and self._is_close(estimate))
+
+    def _decides_class(self, number: int, whole: Mapping[str, Array]) -> bool:
+        own = replace(self, users=0, rate=None, classes=(), **self.classes[number])
+        requests = {name: x[whole["class"] == number].tolist() for name, x in whole.items()}
+        return all(own._decides(name, own.estimate(name, requests)) for name in own.targets)
+
+    def _attainment(self, block: Mapping[str, Array]) -> float:
+        """In a mix, it is of the classes that have limits."""
+        limited = [(block["class"] == n, own["goodput"]) for n, own in enumerate(self.classes)]
+        late = [
+            np.any([block[latency][own] > most for latency, most in limits.items()], axis=0)
+            for own, limits in limited or [(slice(None), self.goodput)]
+            if limits
+        ]
+        judged = np.concatenate([np.empty(0), *late])
+        return 1 - float(judged.mean()) if judged.size else math.nan
 
     def _only_wanders(self, whole: Mapping[str, Array]) -> bool:
         """Where many requests are all alike, their scatter is that of the server's own speed.
@@ -168,8 +189,7 @@ class PrecisionJudge:
         if name == THROUGHPUT:
             return float(block["tokens"].sum()) / (self._time(block) or math.nan)
         if name == ATTAINMENT:
-            late = [block[latency] > most for latency, most in self.goodput.items()]
-            return 1 - float(np.any(late, axis=0).mean())
+            return self._attainment(block)
         if not (seconds := _latencies(name, block)).size:
             return math.nan
         typical = seconds.mean() if name.startswith("mean") else np.quantile(seconds, _share(name))

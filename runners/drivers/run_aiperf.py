@@ -12,18 +12,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import aiperf_open_loop
-import aiperf_patches
-import aiperf_prompts
-import aiperf_window
+import mixes
 import open_loop
 import standby
 import window
+from patched import aiperf_mix, aiperf_open_loop, aiperf_patches, aiperf_window
 
 # Each reaches aiperf's processes in a variable.
 OWN_OPTIONS = {
     open_loop.OPTION: aiperf_open_loop.VARIABLE,
-    aiperf_prompts.OPTION: aiperf_prompts.VARIABLE,
+    mixes.OPTION: aiperf_mix.VARIABLE,
     window.OPTION: aiperf_window.VARIABLE,
 }
 
@@ -86,6 +84,7 @@ def run(argv: list[str]) -> None:
 def _profile(argv: list[str]) -> None:
     from aiperf.cli import app
 
+    aiperf_mix.prepare()
     os.environ["INFERSWEEP_POINT_TAG"] = uuid.uuid4().hex[:8]
     app(argv)
 

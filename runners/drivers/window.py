@@ -16,8 +16,9 @@ from typing import Protocol
 # The driver's own option, and the file among a point's artifacts that says where the window is.
 OPTION, LEDGER = "--infersweep-window", "window.jsonl"
 
-# What is kept of each request. Times are in seconds, and `tokens` are of both directions.
-COLUMNS = ("start", "tokens", "ttft", "tpot", "e2el")
+# What is kept of each request. Times are in seconds, `tokens` are of both directions, and `class`
+# is a number.
+COLUMNS = ("start", "tokens", "ttft", "tpot", "e2el", "class")
 # The warm-up waits for a slow request until this many rounds of others have ended.
 OVERTAKEN = 3
 # An open loop has filled the server once a round adds less than this share of requests to it.
@@ -49,7 +50,8 @@ class WindowPlan:
 
     A closed loop warms up for `warmup` requests, and an open one fills the server for at most
     `filling` seconds. The window then holds `requests`, or lasts `seconds`. From `least` requests
-    on, if that is set, it closes as soon as its figures are precise.
+    on, if that is set, it closes as soon as its figures are precise. It opens only once each of so
+    many `classes` has had a whole conversation. In a round, each user sends so many `turns`.
 
     The window of a load that `settles` leaves out a slow beginning, and grows by as much. If it is
     `elastic`, the user gave no length, and it grows no further than to its `least`. Neither goes
@@ -62,6 +64,8 @@ class WindowPlan:
     requests: int | None = None
     seconds: float | None = None
     least: int = 0
+    classes: int = 0
+    turns: int = 1
     settles: bool = False
     elastic: bool = False
     patience: float = math.inf
@@ -80,7 +84,8 @@ class Window:
 
     def __init__(self, plan: WindowPlan, judge: Judge) -> None:
         self._plan, self._judge = plan, judge
-        self._round = plan.users or 1
+        self._round = plan.users * plan.turns or 1
+        self._unserved = set(range(plan.classes))
         self.first: int | None = None
         self.last: int | None = None
         self.closes, self.is_early = 0.0, False
@@ -100,7 +105,7 @@ class Window:
 
     @property
     def is_warm(self) -> bool:
-        return self._warmup.is_over and self.sent >= self._plan.warmup
+        return self._warmup.is_over and self.sent >= self._plan.warmup and not self._unserved
 
     @property
     def opens(self) -> float:
@@ -126,6 +131,10 @@ class Window:
         while self._ended < self.sent and self._ended not in self._in_flight:
             self._ended += 1
         self.look(now)
+
+    def has_served(self, load_class: int) -> None:
+        """A whole conversation of that class is over, or has failed."""
+        self._unserved.discard(load_class)
 
     def played(self, last: int, now: float) -> None:
         """The conversations that were to be measured are over, with the request before `last`."""

@@ -33,6 +33,9 @@ class Engine:
     simulated: bool = False
     # Requests must name the model as its command line does, be that a path.
     named_by_source: bool = False
+    # The flag that lists its LoRA adapters, and whether a request names one as MODEL:ADAPTER.
+    adapter_flag: str | None = None
+    adapters_follow_the_model: bool = False
     context_flag: str | None = None
     # Where a POST empties its prefix cache, if it has such a route.
     reset_path: Callable[[Worker], str | None] = lambda _: None

@@ -141,6 +141,8 @@ ENGINE = Engine(
         for suffix in ("", "-size")
     },
     reset_path=lambda _: "/flush_cache?timeout=3",
+    adapter_flag="lora-paths",
+    adapters_follow_the_model=True,
     context_flag="context-length",
     gpus=_gpus,
     caches_prefixes=lambda args: not args.get("disable-radix-cache"),

@@ -175,6 +175,7 @@ ENGINE = Engine(
     },
     aliases={"tp": SIZE_FLAGS[0], "pp": SIZE_FLAGS[1], "dp": SIZE_FLAGS[2]},
     reset_path=_reset_path,
+    adapter_flag="lora-modules",
     context_flag="max-model-len",
     gpus=_gpus,
     caches_prefixes=_caches_prefixes,

@@ -1,5 +1,6 @@
 """The few requests that infersweep itself makes of a server."""
 
+import copy
 import logging
 import socket
 import ssl
@@ -7,11 +8,13 @@ import time
 import uuid
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import httpx
 
 from infersweep.runners.drivers import headers
+from infersweep.runners.drivers.mixes import model_name
 from infersweep.runners.loads import Destination
 from infersweep.runners.server import counters, gauges
 from infersweep.runners.server.errors import NotReady, Refused, ServerError
@@ -33,6 +36,13 @@ class Api:
 
     def close(self) -> None:
         self._http.close()
+
+    def with_model(self, name: str) -> "Api":
+        """The same connections, for an adapter of a server that is up."""
+        other, own = copy.copy(self), self._destination
+        model = model_name(name, own.model, own.adapter_prefix)
+        other._destination = replace(own, model=model, is_up=True)
+        return other
 
     def get(self, url: str, also: Container[int] = ()) -> httpx.Response:
         try:

@@ -41,6 +41,17 @@ def too_long(api: Api, isl: int, osl: int, timeout: float) -> str | None:
     return None if answered else "the stream ended with no token"
 
 
+def refuses_model(api: Api, name: str, timeout: float) -> str | None:
+    """What the entry point says, if it has no such adapter. Other failures are left to the load."""
+    try:
+        api.with_model(name).complete(timeout)
+    except Refused as error:
+        return str(error)
+    except NotReady as error:
+        _log.info("the probe of an adapter failed: %s", error)
+    return None
+
+
 def cuts_at(api: Api, isl: int, timeout: float) -> int | None:
     """The tokens that the server has read of so long a prompt, if it has dropped the others."""
     try:

@@ -84,7 +84,7 @@ class Simulation:
 
 
 def figures_of(requests, users):
-    columns = {n: [request.figures[n] for request in requests] for n in window.COLUMNS[1:]}
+    columns = {n: [request.figures[n] for request in requests] for n in window.COLUMNS[1:-1]}
     return {
         "tput_per_gpu": users * sum(columns["tokens"]) / sum(columns["e2el"]),
         "median_intvty": 1 / statistics.median(columns["tpot"]),

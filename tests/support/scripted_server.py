@@ -27,6 +27,8 @@ def options():
     add("--host", default="127.0.0.1")
     add("--port", type=int, required=True)
     add("--ttft", type=float, default=0.0)
+    add("--ttft-each", type=float, default=0.0, help="more for each token of the prompt")
+    add("--adapters", nargs="+", help="refuse any other model than these and scripted/model")
     add("--tpot", type=float, default=os.environ.get("SCRIPTED_TPOT", "0"))
     add("--tpot-each", type=float, default=0.0, help="more for each of aiperf's being answered")
     add("--slow-after", type=int, help="take twice as long after so many of aiperf's requests")
@@ -140,6 +142,8 @@ class Server:
         body = await request.json()
         if args.closes_port and is_load(request):
             os.execvp("sleep", ["sleep", "infinity"])
+        if args.adapters and body["model"] not in (*args.adapters, "scripted/model"):
+            return web.json_response({"error": f"{body['model']} does not exist"}, status=404)
         self.in_flight += 1
         self.loads += is_load(request)
         # A probe that overlaps a request at concurrency 1 must not set a flaw off.
@@ -164,7 +168,8 @@ class Server:
             if args.served and is_load(request):
                 with args.served.open("a") as file:
                     times = {key: request.get(key) for key in ("came", "began")}
-                    print(json.dumps({**times, "ended": time.time()}), file=file)
+                    told = {"ended": time.time(), "user": body.get("user")}
+                    print(json.dumps(times | told), file=file)
             return response
         finally:
             self.in_flight -= 1
@@ -203,10 +208,11 @@ class Server:
             Path(os.environ["TRACE_FILE"]).write_text("a trace")
         if args.fail_every and measured and self.streamed % args.fail_every == 0:
             return web.json_response({"error": "scripted failure"}, status=500)
-        due = time.monotonic() + args.ttft
+        due = time.monotonic() + args.ttft + args.ttft_each * read
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for index in range(0, written if "max_completion_tokens" in body else 1, args.bundle):
+        is_probe = not measured and "max_completion_tokens" not in body
+        for index in range(0, 1 if is_probe else written, args.bundle):
             await asyncio.sleep(due - time.monotonic())
             due += args.bundle * self.tpot()
             request.setdefault("began", time.time())
@@ -237,7 +243,7 @@ def is_load(request):
 
 def text_of(message):
     content = message["content"] or ""
-    return content if isinstance(content, str) else " ".join(part["text"] for part in content)
+    return content if isinstance(content, str) else " ".join(x.get("text", "") for x in content)
 
 
 async def send(response, **chunk):

@@ -24,7 +24,7 @@ def test_every_library_that_is_imported_is_declared():
             imported |= {alias.name.partition(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             imported.add(node.module.partition(".")[0])
-    ours = {"infersweep", *(path.stem for path in (ROOT / "runners/drivers").glob("*.py"))}
+    ours = {"infersweep", *(path.stem for path in (ROOT / "runners/drivers").iterdir())}
     declared = {canonicalize_name(Requirement(x).name) for x in PROJECT["project"]["dependencies"]}
     providers = packages_distributions()
     for name in imported - sys.stdlib_module_names - ours:

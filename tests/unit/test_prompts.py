@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.runners.drivers.aiperf_prompts import Corpus, Lines
+from infersweep.runners.drivers.patched.aiperf_prompts import Corpus, Lines
 
 TEXT = (files("aiperf") / "dataset/generator/assets/shakespeare.txt").read_text()[:30_000]
 

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from infersweep.orchestrator.cli.views import tables
 from infersweep.orchestrator.control.snapshot import Snapshot
-from infersweep.orchestrator.model.metrics import DISTRIBUTIONS, LEVELS, figure_text, metric_called
+from infersweep.orchestrator.model.metrics import (
+    DISTRIBUTIONS,
+    LEVELS,
+    figure_text,
+    metric_called,
+    of_class,
+)
+from infersweep.orchestrator.model.results import Metrics
 from infersweep.orchestrator.model.timeline import Series, Timeline
 from infersweep.orchestrator.reporting import exports
 from infersweep.orchestrator.reporting.answers import achievement
@@ -36,8 +43,12 @@ def print_point(run: RunFolder, name: str) -> None:
     sections: dict[str, Sequence[str]] = {
         f"{row.recipe}: {name_of(row)}": list(_outcome(row)) + ([bound.sentence] if bound else []),
         "notes": [*map(str, row.notes), *filter(None, [row.spread])],
-        "latencies": _aligned(list(_latencies(row))),
-        "metrics": _aligned(list(_metrics(row))),
+        "latencies": _aligned(list(_latencies(row.metrics))),
+        "metrics": _aligned(list(_metrics(of_class("", row.metrics)))),
+        **{
+            f"class {name}": [*_aligned(list(_latencies(own))), *_aligned(list(_metrics(own)))]
+            for name, own in row.classes.items()
+        },
         "over time": list(_over_time(timeline)) if timeline else [],
         "traces": [str(run.path / trace) for trace in row.traces],
         "origin": _aligned(list(_origin(run, row))),
@@ -61,18 +72,18 @@ def _outcome(row: Row) -> Iterator[str]:
         yield "predicted: " + ", ".join(f"{k} {figure_text(v)}" for k, v in row.predicted.items())
 
 
-def _latencies(row: Row) -> Iterator[Sequence[str]]:
+def _latencies(metrics: Metrics) -> Iterator[Sequence[str]]:
     lines = [
-        [each.label, *(figure_text(row.metrics.get(f"{s}_{each.name}")) for s in _STATISTICS)]
+        [each.label, *(figure_text(metrics.get(f"{s}_{each.name}")) for s in _STATISTICS)]
         for each in DISTRIBUTIONS
     ]
     if given := [line for line in lines if any(line[1:])]:
         yield from (("", *_STATISTICS), *given)
 
 
-def _metrics(row: Row) -> Iterator[Sequence[str]]:
+def _metrics(metrics: Metrics) -> Iterator[Sequence[str]]:
     latencies = {f"{level}_{each.name}" for each in DISTRIBUTIONS for level in _STATISTICS}
-    for name, value in sorted(row.metrics.items()):
+    for name, value in sorted(metrics.items()):
         if name not in latencies:
             yield metric_called(name).label, figure_text(value), name
 

@@ -72,6 +72,15 @@ def _points(rows: Sequence[Row], matrix: Sequence[Column]) -> Table:
     return table
 
 
+def _classes_table(rows: Sequence[Row]) -> Table:
+    shown = columns.of_the_classes(rows)
+    headings = [column.heading for column in shown]
+    table = table_of(headings[:2], headings[2:], ())
+    for row in rows:
+        table.add_row(*(one_line(column.text(row)) for column in shown))
+    return table
+
+
 def chosen_table(rows: Sequence[Row], chosen: Sequence[Column]) -> Table:
     table = table_of([column.heading for column in chosen], (), ())
     for row in rows:
@@ -87,6 +96,8 @@ def print_rows(rows: Sequence[Row], out: Console) -> None:
         out.print(Text(recipe + (": accuracy" if kind == "eval" else ""), "bold"))
         if shown := [row for row in group if not row.is_spared]:
             out.print(points_table(shown, out.width))
+        if classes := columns.class_rows(shown):
+            out.print(_classes_table(classes))
         for line in run_answers(group):
             out.print(Text(one_line(line), "bold"), soft_wrap=True)
         out.print()

@@ -18,6 +18,7 @@ from infersweep.orchestrator.runs import storage
 from infersweep.orchestrator.runs.folder import AttemptFolder, RunFolder
 from infersweep.orchestrator.runs.records import Answer, Assignment, Briefing, Status
 from infersweep.orchestrator.runs.state import Attempt, JobState, note_answers
+from infersweep.runners.loads import mean_lengths
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,7 @@ def cheapest(states: list[JobState]) -> tuple[JobState, Point] | None:
 
 def cost_of(job: Job, point: Point) -> tuple[float, ...]:
     """A rough cost, good only for putting points in order."""
-    load = point.load
-    tokens = load.prompt_length + load.osl if load.type == "fixed" else math.inf
+    tokens = sum(mean_lengths(point.load) or [math.inf])
     return job.kind == "eval", tokens == math.inf, job.gpus, point.pace.level, tokens
 
 

@@ -3,11 +3,11 @@
 A run keeps a copy of `Expected`, so new fields need defaults.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT
+from infersweep.orchestrator.model.metrics import INTERACTIVITY, THROUGHPUT, split_class
 from infersweep.orchestrator.results.rows import Row
 
 SCORE = "score"
@@ -27,21 +27,26 @@ SHARED = 0.5
 DIP = 3.3
 
 
-def gated_for(rows: Iterable[Row]) -> tuple[str, ...]:
-    """The metrics that the gate tests: the usual ones, and those that the rows' targets name."""
-    return tuple(dict.fromkeys((*GATED, *(t.metric for row in rows for t in row.targets))))
+def gated_for(rows: Sequence[Row]) -> tuple[str, ...]:
+    """The metrics that the gate tests: the usual ones, those of classes, and those of targets."""
+    classes = dict.fromkeys(name for row in rows for name in row.class_names)
+    of_classes = (
+        f"{name}.{metric}" for name in classes for metric in GATED if metric != THROUGHPUT
+    )
+    targeted = (target.metric for row in rows for target in row.targets)
+    return tuple(dict.fromkeys((*GATED, *of_classes, *targeted)))
 
 
 def default_deviation(metric: str) -> float:
     """The standard deviation of the logarithm of one measurement."""
-    statistic, _, quantity = metric.partition("_")
+    statistic, _, quantity = split_class(metric)[1].partition("_")
     typical, tail = _DEVIATIONS.get(quantity, (0.02, 0.08))
     return tail if statistic.startswith("p") else typical
 
 
 def least_difference(metric: str) -> float:
     """The smallest difference that counts, in the metric's unit. A timer's jitter is more."""
-    return _LEAST_SECONDS.get(metric.partition("_")[2], 0)
+    return _LEAST_SECONDS.get(metric.rpartition("_")[2], 0)
 
 
 @dataclass(frozen=True)

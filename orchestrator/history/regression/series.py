@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infersweep.orchestrator.history.regression.expected import SCORE
 from infersweep.orchestrator.history.summaries import MEASURED, CurveInfo, Summary
-from infersweep.orchestrator.model.metrics import METRICS
+from infersweep.orchestrator.model.metrics import is_ours, metric_called
 
 Array = NDArray[np.float64]
 LEAST_SCORE = 0.01
@@ -41,7 +41,7 @@ class NightTable:
     @property
     def metrics(self) -> list[str]:
         named = dict.fromkeys(name for night in self.nights for name in night.metrics)
-        return [name for name in named if name in METRICS]
+        return [name for name in named if is_ours(name)]
 
     def measured_twice(self) -> NDArray[np.bool_]:
         twice = np.zeros((len(self.nights), self._width + 1), dtype=bool)
@@ -63,7 +63,7 @@ class NightTable:
         if metric == SCORE:
             values = np.maximum(values, LEAST_SCORE)
         values[values <= 0] = np.nan
-        merits: Array = int(METRICS[metric].better) * np.log(values[:, :-1])
+        merits: Array = int(metric_called(metric).better) * np.log(values[:, :-1])
         return merits
 
 

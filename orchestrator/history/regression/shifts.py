@@ -18,7 +18,7 @@ from infersweep.orchestrator.history.regression.expected import (
     least_difference,
 )
 from infersweep.orchestrator.model import ranking
-from infersweep.orchestrator.model.metrics import METRICS
+from infersweep.orchestrator.model.metrics import is_ours, metric_called
 from infersweep.orchestrator.results.rows import Row
 
 LEAST_CHANGE = 0.01
@@ -83,8 +83,10 @@ def at_its_better(row: Row) -> Row:
     better = {
         name: value
         for name, value in row.first_metrics.items()
-        if name in METRICS
-        and (name not in row.metrics or METRICS[name].better * (value - row.metrics[name]) > 0)
+        if is_ours(name)
+        and (
+            name not in row.metrics or metric_called(name).better * (value - row.metrics[name]) > 0
+        )
     }
     return replace(row, metrics={**row.metrics, **better}) if better else row
 
@@ -151,7 +153,7 @@ def judged(what: str, metric: str, shifts: Sequence[Shift], among: int) -> Shift
 
     `among` is the number of points in the sweep.
     """
-    sign, count, since = METRICS[metric].better, len(shifts), shifts[0].since
+    sign, count, since = metric_called(metric).better, len(shifts), shifts[0].since
     own, shared = fmean(each.own for each in shifts), fmean(each.shared for each in shifts)
     error, reach = math.sqrt(own / count + shared), math.sqrt(own)
     centre = median(sizes := [each.new - each.base for each in shifts])
@@ -205,7 +207,7 @@ def _error(twin: Mapping[str, float]) -> float:
 
 
 def _merits(rows: Iterable[Row], metric: str) -> list[float]:
-    sign = METRICS[metric].better
+    sign = metric_called(metric).better
     return [sign * math.log(row.metrics[metric]) for row in rows if row.metrics.get(metric, 0) > 0]
 
 

@@ -22,7 +22,7 @@ from infersweep.orchestrator.history.regression.expected import (
 from infersweep.orchestrator.history.regression.noise import steps_of, variance_of
 from infersweep.orchestrator.history.regression.series import Array, NightTable, course
 from infersweep.orchestrator.history.summaries import Summary
-from infersweep.orchestrator.model.metrics import METRICS
+from infersweep.orchestrator.model.metrics import metric_called
 from infersweep.orchestrator.results.rows import STAGGERED, TOGETHER
 
 # In default deviations: the least change of a curve, and of a point that leaves its curve.
@@ -138,7 +138,7 @@ class _Curve:
 
     @cached_property
     def _sign(self) -> int:
-        return int(METRICS[self.metric].better)
+        return int(metric_called(self.metric).better)
 
     @cached_property
     def _days(self) -> NDArray[np.int64]:

@@ -8,14 +8,14 @@ from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.client import Driver
-from infersweep.runners.loads import NO_SERVER, Destination, EvalLoad, ReplayLoad
+from infersweep.runners.loads import NO_SERVER, Destination, EvalLoad, ReplayLoad, is_a_trace
 
 
 def driver(job: Job, point: Point, tmp: Path, datasets: Path | None = None) -> Driver:
     destination, load = job.destination(NO_SERVER), point.load
     if isinstance(load, EvalLoad):
         return lm_eval.driver(load, destination)
-    kept = datasets if isinstance(load, ReplayLoad) and not load.osl else None
+    kept = datasets if is_a_trace(load) else None
     return aiperf.driver(load, destination, tmp, kept)
 
 
@@ -28,6 +28,7 @@ def arguments(
     seed = _seed(job, point, attempt)
     # A profiler waits for its steps, however soon the figures are known.
     load = replace(point.load, elastic=False, precision=None) if job.profiling else point.load
+    destination = replace(destination, targets=job.limits_of(point))
     return aiperf.arguments(destination, load, point.pace, seed, run, out)
 
 

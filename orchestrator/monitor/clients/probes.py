@@ -11,7 +11,7 @@ from infersweep.orchestrator.monitor.judging import criteria, evidence
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.orchestrator.monitor.server.server import Serving
 from infersweep.runners.drivers.streams import UNCOUNTED
-from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad
+from infersweep.runners.loads import FixedLoad, ReplayLoad
 from infersweep.runners.server import probes
 from infersweep.runners.server.openai import Api
 
@@ -21,7 +21,7 @@ REPLAY_TOKENS = 128
 def try_out(context: Context, serving: Serving, point: Point) -> Evidence:
     """The probes also show whether KV moves, before an hour's load is spent on finding out."""
     watch, before = context.watch, serving.read_counters()
-    tried = watch.call(partial(_probe, serving.api, point, context.job.deadlines.stall))
+    tried = watch.call(partial(_probe_each, serving.api, point, context.job.deadlines.stall))
     watch.check()
     if tried.failure or not (shown := evidence.weigh(before, serving.read_counters())).failure:
         return tried
@@ -29,13 +29,29 @@ def try_out(context: Context, serving: Serving, point: Point) -> Evidence:
     return Evidence(rate, failure=shown.failure)
 
 
+def _probe_each(api: Api, point: Point, timeout: float) -> Evidence:
+    """Each class of a mix is tried as it would be alone."""
+    if not (classes := point.classes()):
+        return _probe(api, point, timeout)
+    seen = []
+    for name, own in classes.items():
+        seen.append(_probe(api, own, timeout))
+        if failure := seen[-1].failure:
+            return Evidence(failure=criteria.blamed_on(name, failure))
+    return max(seen, key=lambda each: (bool(each.cuts_at), each.buffered is not None))
+
+
 def _probe(api: Api, point: Point, timeout: float) -> Evidence:
     longest, thinking = point.criteria.longest, point.criteria.thinking
+    for name in point.criteria.models:
+        if said := probes.refuses_model(api, name, timeout):
+            message = f"the server does not take `{name}` for a model or an adapter"
+            return Evidence(failure=Failure(Fault.BAD_ARGUMENT, message, (said,)))
     if longest and (said := probes.too_long(api, *longest, timeout)):
         message = f"a request of {longest[0]} + {longest[1]} tokens does not get through"
         return Evidence(failure=Failure(Fault.CONTEXT_EXCEEDED, message, (said,)))
     # Under fixed load, the check of lengths already finds prompts that were cut.
-    is_even = isinstance(point.load, FixedLoad)
+    is_even = isinstance(point.load, FixedLoad) and point.load.is_plain
     most = 0 if is_even or not longest else point.criteria.most_input or longest[0]
     cut = probes.cuts_at(api, most, timeout) if most else None
     if cut and longest and cut < longest[0]:
@@ -48,7 +64,7 @@ def _probe(api: Api, point: Point, timeout: float) -> Evidence:
         )
         return Evidence(failure=Failure(Fault.THINKING_MISMATCH, f"the server {said}"))
     tried = Evidence()
-    if not isinstance(load := point.load, EvalLoad):
+    if isinstance(load := point.load, FixedLoad | ReplayLoad):
         tried = _answer(api, point, load, timeout)
         if tried.failure or tried.buffered:  # One odd answer must not decide a whole curve.
             tried = _answer(api, point, load, timeout)

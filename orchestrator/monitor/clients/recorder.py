@@ -22,7 +22,7 @@ from infersweep.orchestrator.runs.records import PointProgress
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf.live import Follower, Timing
 from infersweep.runners.clients.aiperf.schedule import MeasuredRange
-from infersweep.runners.loads import EvalLoad, has_a_window, planned_requests
+from infersweep.runners.loads import EvalLoad, class_names, has_a_window, planned_requests
 from infersweep.runners.server.gauges import Gauges
 
 PULSE_SECONDS = 2.0
@@ -102,7 +102,7 @@ class Recorder:
         self._folder, self._point = context.folder, point
         self._out = context.folder.artifacts(point.id)
         has_one = not isinstance(point.load, EvalLoad) and has_a_window(point.load, point.pace)
-        self.follower = Follower(self._out, has_one, context.secrets.mask)
+        self.follower = Follower(self._out, has_one, context.secrets.mask, class_names(point.load))
         self._gpus, self._counted = context.job.gpus, 0
         self.metrics: dict[str, float] = {}
         self._tally, self._started = Tally(), time.time()

@@ -20,7 +20,7 @@ from infersweep.orchestrator.runs.logs import tail
 from infersweep.runners.clients import client
 from infersweep.runners.clients.aiperf import command as aiperf
 from infersweep.runners.clients.client import Driver
-from infersweep.runners.loads import NO_SERVER, ReplayLoad
+from infersweep.runners.loads import NO_SERVER, trace_in
 
 READY = b"standing by"
 
@@ -42,17 +42,17 @@ class Clients:
         tokenizer = Path(self._context.job.server.tokenizer)
         if tokenizer.is_absolute() and tokenizer.is_dir():
             aiperf.stage_tokenizer(tokenizer, self._context.tmp)
-        replays: dict[object, tuple[Point, ReplayLoad]] = {}
+        replays: dict[object, Point] = {}
         for point in self._context.job.points:
-            if isinstance(load := point.load, ReplayLoad) and not load.osl:
-                size = load.conversations and max(load.conversations, point.concurrency or 0)
-                replays.setdefault((point.measure, size), (point, load))
+            if trace := trace_in(point.load):
+                size = trace.conversations and max(trace.conversations, point.concurrency or 0)
+                replays.setdefault((point.measure, size), point)
         if replays:
             self._datasets = self._make_room(tokenizer)
         for point in self._context.job.points:
             self._standby(self._driver(point))
-        for point, load in replays.values():
-            self._build(point, load)
+        for point in replays.values():
+            self._build(point)
 
     @property
     def ready(self) -> bool:
@@ -113,12 +113,12 @@ class Clients:
             message = f"the profile's dataset_cache, {kept}, cannot be written: {error.strerror}"
             raise JobFailed(Failure(Fault.MODEL_MISSING, message)) from error
 
-    def _build(self, point: Point, load: ReplayLoad) -> None:
+    def _build(self, point: Point) -> None:
         """The prompts of a large trace take many minutes. If this fails, the point will say why."""
         context, tmp = self._context, self._context.tmp
         destination = context.job.destination(NO_SERVER)
-        arguments = aiperf.arguments(
-            destination, load, point.pace, aiperf.REPLAY_SEED, context.folder.run, tmp
+        arguments = client_commands.arguments(
+            context.job, point, destination, "", context.folder.run, tmp
         )
         log, status = context.folder.log("datasets"), tmp / f"built-{point.id}"
         child = self._fork(self._driver(point), ("--build", *arguments), tmp, log, status)

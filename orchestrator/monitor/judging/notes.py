@@ -3,13 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from infersweep.orchestrator.model.metrics import ATTAINMENT
+from infersweep.orchestrator.model.metrics import ATTAINMENT, of_class
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.runners.clients.aiperf.output import LoadOutput, Signs
 from infersweep.runners.drivers.streams import BUNDLED
-from infersweep.runners.loads import EvalLoad, FixedLoad, ReplayLoad, Traffic
+from infersweep.runners.loads import (
+    EvalLoad,
+    FixedLoad,
+    MixLoad,
+    ReplayLoad,
+    Traffic,
+    busy_users,
+    has_conversations,
+    parts_of,
+)
 
 BUFFERED = Note(
     NoteCode.BUFFERED,
@@ -46,7 +55,9 @@ def of_load(
 ) -> Iterator[Note]:
     signs = report.signs
     yield from _schedule(point, signs, metrics)
-    yield from _cache(job, point, metrics)
+    yield from _classes(job, point, report, metrics)
+    if not any("cache_hit_rate" in own.metrics for own in report.classes.values()):
+        yield from _cache(job, point, metrics)
     yield from _requests(point, report, metrics)
     yield from _client(point, signs, metrics)
     yield from _speed(point, signs, metrics, shown)
@@ -64,6 +75,17 @@ def of_load(
                 "which needs its fork of aiperf",
             )
         )
+
+
+def _classes(job: Job, point: Point, report: LoadOutput, metrics: Metrics) -> Iterator[Note]:
+    for name, own in point.classes().items():
+        figures = of_class(name, metrics)
+        said = list(_off_length(own, report.classes[name]))
+        if "cache_hit_rate" in figures:
+            said += _cache(job, own, figures)
+        if not figures["requests"]:
+            said.append(Note(NoteCode.TOO_FEW_REQUESTS, "no request was measured; send more"))
+        yield from (Note(note.code, f"in the class {name}, {note.text}") for note in said)
 
 
 def sent_too_late(metrics: Metrics) -> bool:
@@ -118,7 +140,7 @@ def _requests(point: Point, report: LoadOutput, metrics: Metrics) -> Iterator[No
             NoteCode.FAILED_REQUESTS,
             f"{failed} of {sent} requests failed, and are in no figure{but} ({error})",
         )
-    if not isinstance(point.load, EvalLoad) and lacks_tpot(point.load, metrics):
+    if any(lacks_tpot(part, metrics) for part in parts_of(point.load)):
         yield Note(NoteCode.GOODPUT_UNJUDGED, "with no TPOT, `goodput` could not be judged")
     if signs.window.size and signs.unmeasured_errors:
         error = signs.unmeasured_errors.most_common(1)[0][0][:200]
@@ -138,18 +160,22 @@ def _requests(point: Point, report: LoadOutput, metrics: Metrics) -> Iterator[No
             NoteCode.STILL_OPEN,
             f"{signs.abandoned} request(s) were still open at the end, and are in no figure{but}",
         )
-    if point.criteria.exact_length and 0 < signs.off_length < report.succeeded:
+    yield from _off_length(point, report)
+
+
+def _off_length(point: Point, report: LoadOutput) -> Iterator[Note]:
+    if point.criteria.exact_length and 0 < (off := report.signs.off_length) < report.succeeded:
         yield Note(
             NoteCode.OFF_LENGTH,
-            f"{signs.off_length} of {report.succeeded} answers were not of the length asked for",
+            f"{off} of {report.succeeded} answers were not of the length asked for",
         )
 
 
 def _client(point: Point, signs: Signs, metrics: Metrics) -> Iterator[Note]:
     strain = _strain(signs, metrics)
-    users = 0 if point.request_rate else point.concurrency or 0
+    users = busy_users(point.load, point.pace) if isinstance(point.load, FixedLoad | MixLoad) else 0
     reached = metrics.get("mean_concurrency", users)
-    if isinstance(point.load, FixedLoad) and reached < SUSTAINED * users:
+    if reached < SUSTAINED * users:
         peaked = metrics.get("peak_concurrency", 0) >= users
         why = strain or (_THINNED_OUT if peaked else _NEVER_FULL)
         # A load that only thinned out at its end may have had too few requests.
@@ -189,8 +215,9 @@ def _speed(point: Point, signs: Signs, metrics: Metrics, shown: Evidence) -> Ite
             NoteCode.BUNDLED_CHUNKS,
             f"chunks held {bundle:.1f} tokens with no count, so TPOT rests on an estimate",
         )
-    # A replay's requests differ in length, so only their time for a token can be compared.
-    name, scale = ("e2el", 1.0) if isinstance(point.load, FixedLoad) else ("tpot", tokens)
+    # Where requests differ in length, only their time for a token can be compared.
+    are_alike = isinstance(point.load, FixedLoad) and point.load.is_plain
+    name, scale = ("e2el", 1.0) if are_alike else ("tpot", tokens)
     medians = signs.medians.get(name) or [0]
     least, most = min(medians), max(medians)
     unsteady = most > UNSTEADY * least and (most - least) * scale > UNSTEADY_SECONDS
@@ -207,7 +234,8 @@ def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[Note]:
     if job.server.caches is False:
         return
     rate, allowed = metrics.get("cache_hit_rate"), metrics.get("theoretical_cache_hit_rate")
-    if isinstance(point.load, FixedLoad) and (rate is None or allowed is None):
+    is_made_up = all(isinstance(part, FixedLoad) for part in parts_of(point.load))
+    if is_made_up and (rate is None or allowed is None):
         if rate is None:
             yield Note(
                 NoteCode.NO_CACHE_FIGURE,
@@ -221,7 +249,9 @@ def _cache(job: Job, point: Point, metrics: Metrics) -> Iterator[Note]:
                 f"the {lacking} gives no cache figure, so the hit rate was not checked",
             )
     elif rate < FAR_BELOW * allowed and allowed - rate > FAR_BELOW_SHARE:
-        load = "prefix" if isinstance(point.load, FixedLoad) else "trace"
+        load = (
+            "trace" if not is_made_up else "history" if has_conversations(point.load) else "prefix"
+        )
         yield Note(
             NoteCode.LOW_CACHE_HITS,
             f"the prefix cache hit {rate:.0%} of prompt tokens, where the {load} allows "

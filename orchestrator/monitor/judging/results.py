@@ -3,11 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.metrics import ATTAINMENT
+from infersweep.orchestrator.model.metrics import ATTAINMENT, for_class
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
 from infersweep.orchestrator.monitor.judging import criteria, notes, scores
@@ -15,12 +15,15 @@ from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import output as aiperf_output
 from infersweep.runners.loads import (
+    Benchmark,
     EvalLoad,
     FixedLoad,
+    MixLoad,
     ReplayLoad,
+    Traffic,
     has_a_window,
-    is_a_trace,
     planned_requests,
+    trace_in,
 )
 from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
@@ -33,16 +36,9 @@ CUT_SHARE = 0.98
 def judge_load(
     job: Job, point: Point, report: aiperf_output.LoadOutput, shown: Evidence = _NOTHING
 ) -> Result:
-    failed = report.errors.total()
-    metrics = {**shown.metrics, **report.metrics, **_cache_hits(job, point, report, shown)}
-    metrics |= {"requests": report.succeeded + failed, "failed_requests": failed}
-    # As InferenceX does: each direction is divided by the GPUs that work on it.
-    for name, role in (("input_tput", "prefill"), ("output_tput", "decode")):
-        if name in metrics:
-            pool = job.pools.get(role) or job.pools["agg"]
-            metrics[f"{name}_per_gpu"] = metrics[name] / pool.gpus
-    if "total_tput" in metrics:
-        metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
+    metrics = {**shown.metrics, **_figures(job, report), **_cache_hits(job, point, report, shown)}
+    for name, own in report.classes.items():
+        metrics |= for_class(name, _figures(job, own))
     for name, rate in (("total", "total_tput"), ("output", "output_tput")):
         if "total_power_w" in metrics and metrics.get(rate):
             metrics[f"joules_per_{name}_token"] = metrics["total_power_w"] / metrics[rate]
@@ -69,6 +65,19 @@ def judge_load(
     return replace(result, failure=shown.failure or breach)
 
 
+def _figures(job: Job, report: aiperf_output.LoadOutput) -> dict[str, float]:
+    failed = report.errors.total()
+    metrics = {**report.metrics, "requests": report.succeeded + failed, "failed_requests": failed}
+    # As InferenceX does: each direction is divided by the GPUs that work on it.
+    for name, role in (("input_tput", "prefill"), ("output_tput", "decode")):
+        if name in metrics:
+            pool = job.pools.get(role) or job.pools["agg"]
+            metrics[f"{name}_per_gpu"] = metrics[name] / pool.gpus
+    if "total_tput" in metrics:
+        metrics["tput_per_gpu"] = metrics["total_tput"] / job.gpus
+    return metrics
+
+
 def _cache_hits(
     job: Job, point: Point, report: aiperf_output.LoadOutput, shown: Evidence
 ) -> dict[str, float]:
@@ -83,12 +92,13 @@ def _cache_hits(
         counted = counted if report.counted_hit_rate is None else report.counted_hit_rate
     if counted is None:
         return {}
-    cold = report.signs.warmup_share * is_a_trace(point.load)  # Its warm-up can hit nothing.
-    return {"cache_hit_rate": min(1, counted / ((1 - cold) or 1))}
+    # The counters hold the warm-up too. A replay's can hit nothing, and first turns hit little.
+    cold = report.signs.warmup_share * (point.load is trace_in(point.load))
+    return {"cache_hit_rate": min(1, counted * report.signs.warmer / ((1 - cold) or 1))}
 
 
 def _of_the_load(
-    load: FixedLoad | ReplayLoad,
+    load: Benchmark,
     point: Point,
     report: aiperf_output.LoadOutput,
     metrics: Mapping[str, float],
@@ -97,12 +107,29 @@ def _of_the_load(
     signs, found = report.signs, {}
     if signs.sent_rate and (point.request_rate or point.speed):
         found["sent_rate"] = signs.sent_rate
-    if load.goodput and not notes.lacks_tpot(load, metrics):
-        found[ATTAINMENT] = signs.good / (metrics["requests"] + signs.abandoned)
-        found["request_goodput"] = signs.good / (metrics.get("duration") or math.nan)
-    if isinstance(load, FixedLoad) and load.prefix_length and metrics.get("mean_isl"):
-        found["theoretical_cache_hit_rate"] = min(1, load.prefix_length / metrics["mean_isl"])
-    return found
+    limited: dict[str, tuple[Traffic, aiperf_output.LoadOutput]] = (
+        {"": (load, report)} if load.goodput else {}
+    )
+    for each in load.classes if isinstance(load, MixLoad) else ():
+        if each.load.goodput:
+            limited[each.name] = each.load, report.classes[each.name]
+    for name, own in limited.items():
+        found |= for_class(name, _attainment([own], metrics)) if name else {}
+    return found | _attainment(list(limited.values()), metrics)
+
+
+def _attainment(
+    parts: Sequence[tuple[Traffic, aiperf_output.LoadOutput]], metrics: Mapping[str, float]
+) -> dict[str, float]:
+    """Of these loads together. Each request is held to the limits of its own."""
+    sent = sum(own.succeeded + own.errors.total() + own.signs.abandoned for _, own in parts)
+    if not sent or any(notes.lacks_tpot(load, metrics) for load, _ in parts):
+        return {}
+    good = sum(own.signs.good for _, own in parts)
+    return {
+        ATTAINMENT: good / sent,
+        "request_goodput": good / (metrics.get("duration") or math.nan),
+    }
 
 
 def _lack(
@@ -111,7 +138,7 @@ def _lack(
     """What keeps the report from being of a whole measurement."""
     sent, load = report.succeeded + report.errors.total(), point.load
     planned = None
-    if isinstance(load, FixedLoad) or (isinstance(load, ReplayLoad) and load.turns):
+    if isinstance(load, FixedLoad | MixLoad) or (isinstance(load, ReplayLoad) and load.turns):
         planned = planned_requests(load, point.pace)
     if not report.succeeded:
         return "no request completed"

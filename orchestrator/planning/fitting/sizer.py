@@ -9,7 +9,7 @@ from infersweep.orchestrator.model.search import Crew, Speed
 from infersweep.orchestrator.planning import layers
 from infersweep.orchestrator.planning.fitting.sources import BRIEFLY, checkpoint_of, gpu_of
 from infersweep.orchestrator.planning.layers import Situation
-from infersweep.orchestrator.planning.loads.workloads import Demand
+from infersweep.orchestrator.planning.loads.demands import Demand
 from infersweep.orchestrator.planning.servers import Launch
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.sizing.fit import Fit
@@ -20,7 +20,7 @@ from infersweep.runners.clients.conversations import conversations_of
 from infersweep.runners.engines import ENGINES
 from infersweep.runners.engines.memory import SHARE_FLAGS, amount
 from infersweep.runners.launch import Role, Worker
-from infersweep.runners.loads import FixedLoad, ReplayLoad
+from infersweep.runners.loads import FixedLoad, ReplayLoad, mean_lengths
 
 RULE = "model-fit"
 # Where the GPU is not known, a trace is played at this speed.
@@ -37,7 +37,7 @@ class Sizer:
 
     def reuse(self, demand: Demand) -> Reuse | None:
         """None unless it is a trace whose prefixes are known."""
-        if not isinstance(load := demand.load, ReplayLoad) or load.osl:
+        if not isinstance(load := demand.load, ReplayLoad) or load.is_of_prompts:
             return None
         if (key := digest(load)) not in self._traces:
             found = conversations_of(load)
@@ -125,10 +125,10 @@ class Sized:
         )
         if not (fit := self.fits.get(worker.role)):
             return crew
-        if isinstance(load, FixedLoad):
+        if isinstance(load, FixedLoad) and load.conversation_turns == 1:
             isl = load.isl if self.keeps_prefixes else load.prompt_length
             return with_guesses(crew, fit, (isl, load.osl))
-        lengths = (self.reuse.isl, self.reuse.osl) if self.reuse else None
+        lengths = (self.reuse.isl, self.reuse.osl) if self.reuse else mean_lengths(load)
         return replace(with_guesses(crew, fit, lengths), user_tokens=None)  # Its users may think.
 
     def _kind(self, worker: Worker) -> str:

@@ -11,7 +11,8 @@ from infersweep.orchestrator.inputs.document import Table, Text, locate, where_o
 from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.model.identity import files_digest
 from infersweep.orchestrator.model.plan import Criteria
-from infersweep.orchestrator.planning.loads.workloads import Demand, request_body
+from infersweep.orchestrator.planning.loads.demands import Demand
+from infersweep.orchestrator.planning.loads.workloads import request_body
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.runners.json_files import BadJson
 from infersweep.runners.loads import EvalLoad, Files

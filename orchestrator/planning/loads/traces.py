@@ -35,6 +35,7 @@ class TraceOptions:
     osl: int | None
     max_osl: int | None
     time_unit: str | None = None
+    only: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _excerpt(asked: TraceOptions, format: str) -> Excerpt | None:
     if format in ("weka", "mooncake") and not (asked.stamped and format == "mooncake"):
         return Excerpt(format) if format == "mooncake" and json_files.is_list(asked.path) else None
     if format == "prompts":
-        return Excerpt(format, osl=asked.osl)
+        return Excerpt(format, osl=asked.osl, only=asked.only)
     whole = Excerpt(format, in_seconds=format == "mooncake" and asked.time_unit == "s")
     until = longest = None
     if asked.stamped and asked.duration:

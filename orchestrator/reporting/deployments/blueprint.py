@@ -11,7 +11,11 @@ from infersweep.backends.images import Reference
 from infersweep.backends.mounts import Bind, binds
 from infersweep.orchestrator.inputs import templates
 from infersweep.orchestrator.inputs.errors import Where, refuse
-from infersweep.orchestrator.model.metrics import INTERACTIVITY, METRICS, THROUGHPUT
+from infersweep.orchestrator.model.metrics import (
+    INTERACTIVITY,
+    THROUGHPUT,
+    metric_called,
+)
 from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.monitor.server.processes import first_on_path
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, LocalCluster
@@ -161,7 +165,7 @@ class Blueprint:
         yield f"Measured on {point.date}{lengths} (infersweep run {point.run}, point {point.id}):"
         targets = {target.metric: target for target in point.targets}
         for name in (x for x in dict.fromkeys((*_FIGURES, *targets)) if x in point.metrics):
-            figure = f"  {name} {point.metrics[name]:,.5g} {METRICS[name].unit}"
+            figure = f"  {name} {point.metrics[name]:,.5g} {metric_called(name).unit}"
             if target := targets.get(name):
                 limit = f"{'<' if target.at_most else '>'}{target.value:g}"
                 figure += f", which {'meets' if target.met_by(point.metrics) else 'misses'} {limit}"

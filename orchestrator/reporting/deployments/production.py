@@ -114,7 +114,9 @@ class Production:
 
 def _fitted_context(point: Point) -> float:
     """The most that a context which was made to fit its load can be."""
-    isl, osl = point.criteria.longest or (0, 0)
+    if point.criteria.context:
+        return point.criteria.context
+    isl, osl = point.criteria.longest or (0, 0)  # Before format 7, only these were stored.
     if point.load.type != "replay":
         return isl + osl + CONTEXT_MARGIN
     longest = isl + osl

@@ -141,7 +141,7 @@ class Candidacy:
         """The last start counts for half, or alone if it shows that the first was lucky."""
         last = max((trial.start for trial in self.trials), default=0)
         of_all, of_the_last = (
-            score_of(self.curve, self._search.targets, trials, noise)
+            score_of(self.curve, self._search.targets_of(self.curve), trials, noise)
             for trials in (self.trials, [trial for trial in self.trials if trial.start == last])
         )
         if not (of_all and of_the_last and self.curve.variant):

@@ -4,20 +4,27 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.runners.clients import client, traces
-from infersweep.runners.drivers import aiperf_prompts, open_loop, window
+from infersweep.runners.clients.aiperf import scripts
+from infersweep.runners.drivers import mixes, open_loop, window
 from infersweep.runners.loads import (
     USUAL_PRECISION,
+    Benchmark,
     Destination,
     FixedLoad,
+    MixLoad,
     ReplayLoad,
+    answer_length,
     busy_users,
-    files_of,
     has_a_window,
+    parts_of,
     planned_requests,
+    think_seconds,
+    trace_in,
 )
 from infersweep.runners.pace import Pace
 
@@ -40,7 +47,7 @@ LEAST_REQUESTS, LEAST_PRECISE = 4, 50
 
 
 def driver(
-    load: FixedLoad | ReplayLoad, destination: Destination, tmp: Path, datasets: Path | None = None
+    load: Benchmark, destination: Destination, tmp: Path, datasets: Path | None = None
 ) -> client.Driver:
     """`datasets` is a folder of this job's own, beside which a trace's prompts are kept."""
     env = {
@@ -55,19 +62,20 @@ def driver(
         "AIPERF_DATASET_MMAP_CACHE_DIR": str(datasets.parent if datasets else tmp / "datasets"),
         "AIPERF_SERVER_METRICS_COLLECTION_FLUSH_PERIOD": LAST_SCRAPE_SECONDS[load.start],
     }
-    fixed, tokenizer = isinstance(load, FixedLoad), destination.tokenizer
-    if isinstance(load, ReplayLoad) and load.cache_bust == "point":
+    trace, tokenizer = trace_in(load), destination.tokenizer
+    made_up = [part for part in parts_of(load) if isinstance(part, FixedLoad)]
+    if trace and trace.cache_bust == "point":
         env["INFERSWEEP_MARKERS"] = "shared"
     if Path(tokenizer).is_absolute():
         env["HF_HUB_CACHE"] = str(tmp / "hub")
-        if fixed or files_of(load):
+        if not trace or trace.files:
             env["HF_HUB_OFFLINE"] = "1"
-    is_built = load.prefix_length if isinstance(load, FixedLoad) else not load.osl
+    has_its_prefix = not scripts.has_one(load) and any(part.prefix_length for part in made_up)
     preparation = {
         "name": _name(tokenizer),
-        "skip_prefetch": bool(load.osl) and "HF_HUB_OFFLINE" not in env,
-        "fixed": fixed,
-        "builds": bool(load.args or is_built),
+        "skip_prefetch": not trace and "HF_HUB_OFFLINE" not in env,
+        "fixed": bool(made_up),
+        "builds": bool(load.args or trace or has_its_prefix),
     }
     return client.Driver("aiperf", {**env, **load.env}, preparation)
 
@@ -78,7 +86,7 @@ def _name(tokenizer: str) -> str:
 
 def arguments(
     destination: Destination,
-    load: FixedLoad | ReplayLoad,
+    load: Benchmark,
     pace: Pace,
     seed: int,
     run: Path,
@@ -94,7 +102,7 @@ def arguments(
             destination.url,
         ),
         *("--endpoint-type", "chat", "--streaming", "--use-server-token-count"),
-        *(*_pace(load, pace, seed), "--random-seed", seed),
+        *(*_pace(load, pace, seed), "--random-seed", REPLAY_SEED if trace_in(load) else seed),
         *("--request-timeout-seconds", destination.request_timeout),
         *("--ui-type", "none", "--artifact-dir", out),
     ]
@@ -115,18 +123,22 @@ def arguments(
         options += ["--server-metrics", *destination.metrics_urls]
     else:
         options.append("--no-server-metrics")
-    if isinstance(load, FixedLoad):
+    if scripts.has_one(load):
+        named = replace(destination, tokenizer=_name(destination.tokenizer))
+        options += [mixes.OPTION, scripts.as_json(named, load, pace, seed, run)]
+        options += _scripted(load, pace, run)
+    elif isinstance(load, FixedLoad):
         options += _fixed(load, pace)
-    elif load.osl:
-        options += _prompts(load, pace, run)
-    else:
-        options += _replay(load, pace, run)
+    elif isinstance(load, ReplayLoad):
+        options += _replay(load, run)
+        if not pace.speed:  # or else it plays all of its excerpt
+            options += (*_end(load, pace), *_warmup(load, pace)[1])
     if has_a_window(load, pace) or load.precision:
         options += [window.OPTION, json.dumps(_window(destination, load, pace))]
     return "profile", *map(str, options), *load.args
 
 
-def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
+def _pace(load: Benchmark, pace: Pace, seed: int) -> Iterator[Any]:
     if pace.concurrency:
         yield from ("--concurrency", pace.concurrency)
     if rate := pace.request_rate:
@@ -143,32 +155,41 @@ def _pace(load: FixedLoad | ReplayLoad, pace: Pace, seed: int) -> Iterator[Any]:
         yield from ("--arrival-smoothness", load.burstiness)
 
 
-def _window(destination: Destination, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, Any]:
+def _window(destination: Destination, load: Benchmark, pace: Pace) -> dict[str, Any]:
     """The settings of `drivers/aiperf_window.py`, which takes the length from aiperf's options."""
-    users, is_trace = pace.concurrency or 0, not load.osl
+    users, osl = pace.concurrency or 0, answer_length(load)
     plan: dict[str, Any] = {"users": users, "patience": destination.point_timeout / 2}
     if load.is_staggered and users:
         # A first answer that was cut is no sample. Only a lone user's is whole.
         plan["warmup"] = users * max(load.warmup_per_user, users > 1)
-        plan["settles"] = not is_trace
+        plan["settles"] = bool(osl)  # Among unlike requests, slow ones show no slow start.
     elif load.is_staggered:
         plan["filling"] = (planned_requests(load, pace) or 0) / pace.level
+    if scripts.warms_each_class(load, pace):
+        plan["classes"] = len(parts_of(load))
+    if isinstance(load, FixedLoad) and load.conversation_turns > 1:
+        plan["turns"] = load.conversation_turns
     if load.elastic or load.precision:
         plan |= {"least": _least(load, pace), "elastic": load.elastic}
-    judge = {
+    judge: dict[str, Any] = {
         "users": busy_users(load, pace),
         "rate": pace.request_rate if pace.is_open else None,
         "precision": load.precision or USUAL_PRECISION,
-        "targets": destination.targets,
+        "targets": destination.targets.get("", {}),
         "goodput": load.goodput,
         "strict": bool(load.precision),
     }
-    is_even = not isinstance(load, FixedLoad) or load.range_ratio == 1
+    if isinstance(load, MixLoad):
+        judge["classes"] = [
+            {"targets": destination.targets.get(each.name, {}), "goodput": each.load.goodput}
+            for each in load.classes
+        ]
+    is_even = bool(osl) and (not isinstance(load, FixedLoad) or load.range_ratio == 1)
     return {
         "staggered": load.is_staggered,
-        "trace": is_trace and load.is_staggered,
+        "trace": load is trace_in(load) and load.is_staggered,
         "even": is_even and load.is_staggered and busy_users(load, pace) > 1,
-        "osl": load.osl,
+        "osl": None if scripts.has_one(load) else osl,
         "has_grace": "--benchmark-grace-period" in load.args,
         # A request that is dropped between prefill and decode may keep its KV cache for minutes.
         "drains_for": destination.request_timeout if destination.disaggregated else 0,
@@ -177,7 +198,7 @@ def _window(destination: Destination, load: FixedLoad | ReplayLoad, pace: Pace) 
     }
 
 
-def _least(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
+def _least(load: Benchmark, pace: Pace) -> int:
     """The fewest requests with which a point may end early."""
     counts = [LEAST_PRECISE if load.precision or pace.request_rate else LEAST_REQUESTS]
     counts += [LEAST_ROUNDS[load.start] * (pace.concurrency or 0), load.tail_requests]
@@ -186,7 +207,7 @@ def _least(load: FixedLoad | ReplayLoad, pace: Pace) -> int:
     return max(counts)
 
 
-def _warmup(load: FixedLoad | ReplayLoad, pace: Pace) -> tuple[int, list[Any]]:
+def _warmup(load: Benchmark, pace: Pace) -> tuple[int, list[Any]]:
     """Its requests, and its flags. An open loop warms up with a user for each request a second.
 
     Staggered users have no flags for it, since their warm-up flows into their measurement.
@@ -220,13 +241,15 @@ def _fixed(load: FixedLoad, pace: Pace) -> Iterator[Any]:
         yield from ("--isl-stddev", 0, "--osl-stddev", 0)
 
 
-def _prompts(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
-    """aiperf is given a single prompt, and the driver puts each line of the file in its place."""
-    assert load.files
-    file = {"file": str(load.files.given_in(run)), "count": load.turns}
-    yield from (aiperf_prompts.OPTION, json.dumps(file), "--num-dataset-entries", 1)
-    yield from ("--isl", 1, "--isl-stddev", 0, "--osl", load.osl, "--osl-stddev", 0)
-    yield from ("--cache-bust", _marker(load), *_end(load, pace), *_warmup(load, pace)[1])
+def _scripted(load: Benchmark, pace: Pace, run: Path) -> Iterator[Any]:
+    """aiperf's own data set is the mix's trace, or else one prompt that is never sent."""
+    if trace := trace_in(load):
+        yield from _replay(trace, run)
+    else:
+        yield from ("--num-dataset-entries", 1, "--isl", 1, "--isl-stddev", 0)
+    yield from (*_end(load, pace), *_warmup(load, pace)[1])
+    if load.is_staggered and (pace.concurrency or 0) > 1 and (pause := think_seconds(load)):
+        yield from ("--concurrency-ramp-duration", pause)  # or all would think at the same time
 
 
 def _marker(load: ReplayLoad) -> str:
@@ -237,7 +260,7 @@ def _marker(load: ReplayLoad) -> str:
     return "none" if load.cache_bust == "none" else "system_prefix"
 
 
-def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
+def _replay(load: ReplayLoad, run: Path) -> Iterator[Any]:
     if load.files:
         yield from ("--input-file", load.files.given_in(run))
         yield from ("--custom-dataset-type", f"{load.source}_trace")
@@ -251,10 +274,8 @@ def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
             if (flag := f"--trajectory-start-{end}-ratio") not in load.args:
                 yield from (flag, ratio)
     else:
-        yield "--fixed-schedule" if pace.speed else "--no-fixed-schedule"
+        yield "--fixed-schedule" if load.stamped else "--no-fixed-schedule"
         yield from ("--cache-bust", _marker(load))
-    if not pace.speed:  # or else it plays all of its excerpt
-        yield from (*_end(load, pace), *_warmup(load, pace)[1])
     if not load.think_time:
         yield "--ignore-trace-delays"
     if load.max_osl:
@@ -263,13 +284,13 @@ def _replay(load: ReplayLoad, pace: Pace, run: Path) -> Iterator[Any]:
         yield from ("--max-context-length", load.max_context)
 
 
-def _end(load: ReplayLoad, pace: Pace) -> Iterator[Any]:
+def _end(load: Benchmark, pace: Pace) -> Iterator[Any]:
     if requests := planned_requests(load, pace):
         yield from ("--request-count", requests)
         return
     if load.duration:
         yield from ("--benchmark-duration", load.duration)
-    if load.conversations:
+    if isinstance(load, ReplayLoad) and load.conversations:
         yield from ("--num-conversations", max(load.conversations, pace.concurrency or 0))
 
 

@@ -5,9 +5,10 @@ They are worked out from the requests, since aiperf's summary is of the whole lo
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from infersweep.runners.clients.aiperf.records import Requests
-from infersweep.runners.loads import FixedLoad, ReplayLoad, busy_users
+from infersweep.runners.loads import Benchmark, busy_users
 from infersweep.runners.pace import Pace
 
 QUANTILES = {"median": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
@@ -16,19 +17,46 @@ HEADLINES = ("tput_per_gpu", "median_intvty", "median_ttft")
 _MEANS = {"mean_isl": "read", "mean_osl": "written", "osl_error_pct": "off_length"}
 
 
-def figures_of(requests: Requests, load: FixedLoad | ReplayLoad, pace: Pace) -> dict[str, float]:
+def figures_of(requests: Requests, load: Benchmark, pace: Pace) -> dict[str, float]:
+    rate = pace.request_rate if pace.is_open else None
+    return _figures(requests, _span(requests), busy_users(load, pace), rate)
+
+
+def figures_of_class(own: Requests, mix: Requests) -> dict[str, float]:
+    """Its rates are over the time of the whole mix, so those of all classes add up."""
+    return _figures(own, _span(mix), users=0, rate=None)
+
+
+def _figures(
+    requests: Requests, span: tuple[float, float], users: int, rate: float | None
+) -> dict[str, float]:
     if not requests.timings:
         return {}
     sums, count = requests.sums, len(requests.timings)
     metrics = {name: sums[key] / count for name, key in _MEANS.items() if key in sums}
     if "cached" in sums and sums["read"]:
         metrics["cache_hit_rate"] = sums["cached"] / sums["read"]
+    if possible := possible_hits(requests, [True]):
+        metrics["theoretical_cache_hit_rate"] = possible
     if lags := sorted(requests.lags):
         metrics["send_lag"] = lags[math.ceil(0.99 * len(lags)) - 1]
-    metrics |= _rates(requests) | latencies(requests)
+    metrics |= _rates(requests, span) | latencies(requests)
     if requests.schedule.overloaded:
         return metrics | _got_through(requests)
-    return metrics | _margins(requests, metrics, load, pace)
+    return metrics | _margins(requests, metrics, users, rate)
+
+
+def possible_hits(requests: Requests, measured: Sequence[bool]) -> float | None:
+    """The share of prompt tokens, among the measured requests, the others, or both.
+
+    None unless all prompts are made up.
+    """
+    parts = [each.sharing for each in requests.classes.values() or [requests]]
+    if not all(parts):
+        return None
+    counts = [(own.possible[x], own.read[x]) for own in filter(None, parts) for x in measured]
+    possible, read = map(sum, zip(*counts, strict=True))
+    return possible / read if read else None
 
 
 def _span(requests: Requests) -> tuple[float, float]:
@@ -39,8 +67,8 @@ def _span(requests: Requests) -> tuple[float, float]:
     return min((t.start for t in timings), default=0), max((t.end for t in timings), default=0)
 
 
-def _rates(requests: Requests) -> dict[str, float]:
-    work, (opens, closes) = requests.work, _span(requests)
+def _rates(requests: Requests, span: tuple[float, float]) -> dict[str, float]:
+    work, (opens, closes) = requests.work, span
     duration = (closes - opens) or math.nan
     changes = sorted(change for start, end in work.flights for change in ((start, 1), (end, -1)))
     return {
@@ -57,7 +85,7 @@ def _rates(requests: Requests) -> dict[str, float]:
 def _got_through(requests: Requests) -> dict[str, float]:
     """The rates of an overloaded server, from its first answer on. Until then it was filling."""
     ends = sorted(timing.end for timing in requests.timings)
-    if ends[-1] - ends[0] < (ends[0] - _span(requests)[0]) / 2:
+    if ends[-1] - ends[0] <= (ends[0] - _span(requests)[0]) / 2:
         return {}  # They came in one bunch.
     rate, work = (len(ends) - 1) / (ends[-1] - ends[0]), requests.work
     read, written = rate * work.read / work.requests, rate * work.written / work.requests
@@ -86,7 +114,7 @@ def latencies(requests: Requests) -> dict[str, float]:
 
 
 def _margins(
-    requests: Requests, metrics: dict[str, float], load: FixedLoad | ReplayLoad, pace: Pace
+    requests: Requests, metrics: dict[str, float], users: int, rate: float | None
 ) -> dict[str, float]:
     from infersweep.runners.drivers.precision import PrecisionJudge  # numpy is slow to import.
 
@@ -94,9 +122,7 @@ def _margins(
     columns = {"start": [t.start for t in timings], "tokens": [t.tokens for t in timings]}
     for name in ("ttft", "tpot", "e2el"):
         columns[name] = [timing.latencies.get(name, math.nan) for timing in timings]
-    judge = PrecisionJudge(
-        users=busy_users(load, pace), rate=pace.request_rate if pace.is_open else None
-    )
+    judge = PrecisionJudge(users=users, rate=rate)
     estimates = {name: judge.estimate(name, columns) for name in HEADLINES}
     margins = {name: estimate.margin for name, estimate in estimates.items() if estimate}
     if judge.users and (throughput := estimates["tput_per_gpu"]) and metrics["total_tput"]:

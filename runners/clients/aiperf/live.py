@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import orjson
 from infersweep.runners.clients.aiperf.command import RECORDS
 from infersweep.runners.clients.aiperf.schedule import MeasuredRange, Schedule, window_in
 from infersweep.runners.drivers import open_loop
+from infersweep.runners.drivers.mixes import Ticket
 from infersweep.runners.drivers.streams import UNCOUNTED
 
 # What aiperf calls inter-token latency is a request's mean, which InferenceX calls TPOT.
@@ -33,6 +34,7 @@ class Timing(NamedTuple):
     tokens: float
     latencies: dict[str, float]
     number: int = 0
+    load_class: str = ""
 
 
 class Record(NamedTuple):
@@ -54,14 +56,17 @@ class Record(NamedTuple):
     conversation: str = ""
     late: float = 0
     lag: float | None = None
+    turn: int = 0
 
 
-def record_of(line: Mapping[str, Any], schedule: Schedule) -> Record:
+def record_of(line: Mapping[str, Any], schedule: Schedule, classes: Sequence[str] = ()) -> Record:
     about = line["metadata"]
     values = {key: each["value"] for key, each in line.get("metrics", {}).items()}
     number = about.get("session_num", 0) if about["benchmark_phase"] == "profiling" else -1
     sent = about.get("request_start_ns", 0)
-    times = schedule.times.get((about.get("x_correlation_id", ""), about.get("turn_index", 0)))
+    session, turn = about.get("x_correlation_id", ""), about.get("turn_index") or 0
+    times = schedule.times.get((session, turn))
+    load_class = classes[Ticket.of(session).number] if classes else ""
     late, lag = (max(0, sent - at) / 1e9 for at in times) if times else (0, None)
     own = {
         name: values[key] / 1000 for name, key in LATENCIES.items() if values.get(key) is not None
@@ -73,7 +78,7 @@ def record_of(line: Mapping[str, Any], schedule: Schedule) -> Record:
     if said := line.get("error"):
         error = f"{said.get('code') or said.get('type')}: {said.get('message')}"
     return Record(
-        Timing(sent / 1e9, end, read + written, own, number),
+        Timing(sent / 1e9, end, read + written, own, number, load_class),
         array("f", values.get("inter_chunk_latency") or ()),
         read,
         written,
@@ -85,19 +90,25 @@ def record_of(line: Mapping[str, Any], schedule: Schedule) -> Record:
         conversation=about.get("conversation_id", ""),
         late=late,
         lag=lag,
+        turn=turn,
     )
 
 
 class Follower:
     """Reads the records in a point's `folder` as they come. `timings` are of those that went well.
 
-    Until the window of a load that `has_one` has opened, it holds no request.
+    Until the window of a load that `has_one` has opened, it holds no request. A mix has the names
+    of its `classes`.
     """
 
     def __init__(
-        self, folder: Path, has_one: bool = False, mask: Callable[[str], str] = str
+        self,
+        folder: Path,
+        has_one: bool = False,
+        mask: Callable[[str], str] = str,
+        classes: Sequence[str] = (),
     ) -> None:
-        self.folder, self._mask = folder, mask
+        self.folder, self._mask, self._classes = folder, mask, classes
         self.schedule = Schedule(window=MeasuredRange(first=math.inf if has_one else 0))
         self.records: list[Record] = []
         self.timings: list[Timing] = []
@@ -112,7 +123,7 @@ class Follower:
         self.schedule.window = window_in(self.folder) or self.schedule.window
         for line in self._lines(RECORDS, size):
             try:
-                self._add(record_of(orjson.loads(line), self.schedule))
+                self._add(record_of(orjson.loads(line), self.schedule, self._classes))
             except (ValueError, LookupError, TypeError):
                 self.unreadable += 1
 

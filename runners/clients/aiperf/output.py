@@ -17,7 +17,7 @@ from infersweep.runners.clients.aiperf.records import Requests
 from infersweep.runners.clients.aiperf.schedule import MeasuredRange
 from infersweep.runners.clients.client import NoArtifact
 from infersweep.runners.drivers.standby import STRAIN
-from infersweep.runners.loads import FixedLoad, ReplayLoad
+from infersweep.runners.loads import Benchmark
 from infersweep.runners.pace import Pace
 
 SUMMARY = "profile_export_aiperf.json"
@@ -37,6 +37,7 @@ class Signs:
     `longest_stall` is the most at once. `good` counts the requests within the goodput limits.
     `warmup_share` is the warm-up's part of all prompt tokens, and `unmeasured_errors` are those
     of the requests around the measured ones. The `blocked` ones waited for a connection.
+    The measured requests could hit `warmer` times as much of a cache as the whole load could.
     """
 
     buffered: int = 0
@@ -57,13 +58,14 @@ class Signs:
     unmeasured_errors: Counter[str] = field(default_factory=Counter)
     blocked: int = 0
     longest_input: int = 0
+    warmer: float = 1
 
 
 @dataclass(frozen=True)
 class LoadOutput:
     """`errors` counts the failed requests by their message.
 
-    `counted_hit_rate` is by the server's own counters.
+    `counted_hit_rate` is by the server's own counters. Each of a mix's `classes` has its own.
     """
 
     metrics: Mapping[str, float]
@@ -74,13 +76,14 @@ class LoadOutput:
     invalid_reasons: tuple[str, ...]
     signs: Signs = field(default_factory=Signs)
     counted_hit_rate: float | None = None
+    classes: Mapping[str, "LoadOutput"] = field(default_factory=dict)
 
 
-def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> LoadOutput:
+def read(follower: Follower, load: Benchmark, pace: Pace) -> LoadOutput:
     """Once the `follower` has caught up with a load that has ended."""
     if follower.unreadable:
         raise NoArtifact(f"aiperf wrote {follower.unreadable} record(s) that cannot be read")
-    folder, requests = follower.folder, records.gather(follower, load.goodput)
+    folder, requests = follower.folder, records.gather(follower, load)
     errors, strain = requests.errors, list(json_files.appended(folder / STRAIN))
     if requests.timings and not any(entry.get("judged") for entry in strain):
         raise NoArtifact("aiperf went around our check of its streams")
@@ -96,7 +99,8 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> LoadOu
         errors["the request is longer than the server's maximum context length"] = overflows
     signs = _signs(requests, strain, read_power(folder, summary))
     metrics = figures.figures_of(requests, load, pace)
-    if (allowed := summary.get("theoretical_prefix_cache_hit", {}).get("avg")) is not None:
+    allowed = summary.get("theoretical_prefix_cache_hit", {}).get("avg")
+    if allowed is not None and not requests.classes:
         metrics["theoretical_cache_hit_rate"] = allowed / 100
     return LoadOutput(
         metrics={**metrics, **signs.power.metrics},
@@ -107,7 +111,14 @@ def read(follower: Follower, load: FixedLoad | ReplayLoad, pace: Pace) -> LoadOu
         invalid_reasons=tuple(about.get("submission_invalid_reasons", ())),
         signs=signs,
         counted_hit_rate=_counted_hit_rate(folder),
+        classes={name: _of_class(own, requests) for name, own in requests.classes.items()},
     )
+
+
+def _of_class(own: Requests, mix: Requests) -> LoadOutput:
+    signs = Signs(off_length=own.off_length, abandoned=own.cancelled, good=own.good)
+    metrics = figures.figures_of_class(own, mix)
+    return LoadOutput(metrics, len(own.timings), own.errors, True, "", (), signs)
 
 
 def _count(summary: Mapping[str, Any], key: str) -> int:
@@ -133,6 +144,7 @@ def _signs(requests: Requests, strain: Sequence[Mapping[str, Any]], power: Power
         abandoned = end.get("cancelled", 0)
     chunks = len(requests.latencies["itl"]) + len(requests.timings)
     prompted = requests.warmup_tokens + requests.later_tokens
+    measured, whole = (figures.possible_hits(requests, x) for x in ([True], [True, False]))
     return Signs(
         buffered=requests.buffered,
         off_length=requests.off_length,
@@ -152,6 +164,7 @@ def _signs(requests: Requests, strain: Sequence[Mapping[str, Any]], power: Power
         unmeasured_errors=requests.unmeasured_errors,
         blocked=requests.blocked,
         longest_input=requests.longest_input,
+        warmer=measured / whole if measured and whole else 1,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from infersweep.runners.clients.aiperf.live import LATENCIES, Follower, Record, Timing
 from infersweep.runners.clients.aiperf.schedule import MeasuredRange, Schedule
+from infersweep.runners.loads import Benchmark, FixedLoad, MixLoad
 
 OSL_TOLERANCE_PCT = 5
 # No engine takes a step in less, so chunks that are closer were waiting somewhere.
@@ -57,6 +58,27 @@ class Served:
 
 
 @dataclass
+class Sharing:
+    """The tokens that an endless cache would hit in a fixed load: its prefix, and its histories.
+
+    `histories` has the tokens of each conversation before a turn. What is `possible` and what was
+    `read` is summed for the measured requests, under True, and for the others.
+    """
+
+    load: FixedLoad
+    histories: Mapping[tuple[str, int], int]
+    possible: Counter[bool] = field(default_factory=Counter)
+    read: Counter[bool] = field(default_factory=Counter)
+
+    def add(self, record: Record, is_measured: bool) -> None:
+        history = self.histories.get((record.conversation, record.turn))
+        # An answer may come back shorter, without its special tokens or its reasoning.
+        most = record.read - self.load.inputs.least if history else record.read
+        self.possible[is_measured] += min(history or self.load.prefix_length, max(0, most))
+        self.read[is_measured] += record.read
+
+
+@dataclass
 class Requests:
     """The measured requests that finished, and the errors of the others by their message.
 
@@ -64,6 +86,7 @@ class Requests:
     `schedule` they count from when a request was due, and the client sent each `lags` seconds late.
     `good` counts those within the `goodput` limits. `sums` adds up their counts, where known.
     `warmup_tokens` are of the prompts that came before the window, and `later_tokens` of the rest.
+    `cancelled` counts the measured ones that were given up. Each of a mix's `classes` has its own.
     """
 
     errors: Counter[str] = field(default_factory=Counter)
@@ -86,14 +109,22 @@ class Requests:
     longest_input: int = 0
     starts: list[float] = field(default_factory=list)
     lags: "array[float]" = field(default_factory=lambda: array("f"))
+    cancelled: int = 0
+    sharing: Sharing | None = None
+    classes: Mapping[str, "Requests"] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
         number, window = record.timing.number, self.schedule.window
+        if self.classes:
+            self.classes[record.timing.load_class].add(record)
         if measured := window.holds(number):
             self.starts.append(record.timing.start)
             self.lags.extend(() if record.lag is None else (record.lag,))
         if _is_void(record, self.schedule):
+            self.cancelled += measured
             return
+        if self.sharing and not record.error:
+            self.sharing.add(record, measured)
         if record.error:
             (self.errors if measured else self.unmeasured_errors)[record.error] += 1
         elif number >= 0:
@@ -142,9 +173,18 @@ def _is_burst(gaps: Sequence[float]) -> bool:
     return burst == count or burst >= max(BURST_CHUNKS, BURST_SHARE * count)
 
 
-def gather(follower: Follower, goodput: Mapping[str, float]) -> Requests:
+def gather(follower: Follower, load: Benchmark) -> Requests:
     """It uses the records up, oldest first, and leaves the follower with none."""
-    requests = Requests(schedule=follower.schedule.at_the_end(), goodput=goodput)
+    schedule, histories = follower.schedule.at_the_end(), dict[tuple[str, int], int]()
+    if any(record.turn for record in follower.records):
+        histories = {(r.conversation, r.turn + 1): r.read + r.written for r in follower.records}
+
+    def empty(own: Benchmark) -> Requests:
+        sharing = Sharing(own, histories) if isinstance(own, FixedLoad) else None
+        classes = {x.name: empty(x.load) for x in own.classes} if isinstance(own, MixLoad) else {}
+        return Requests(schedule=schedule, goodput=own.goodput, sharing=sharing, classes=classes)
+
+    requests = empty(load)
     follower.records.reverse()
     while follower.records:
         requests.add(follower.records.pop())
@@ -172,6 +212,8 @@ def request_table(follower: Follower) -> list[dict[str, Any]]:
                 "cached_tokens": record.cached,
                 "send_lag": record.lag,
                 "conversation": record.conversation,
+                "turn": record.turn,
+                "class": timing.load_class or None,
                 "cancelled": record.is_cancelled,
                 "error": None if record.is_cancelled else record.error,
             }

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-import aiperf_open_loop
 import precision
 import window
+from patched import aiperf_mix, aiperf_open_loop
 
 VARIABLE = "INFERSWEEP_WINDOW"
 LOOK_SECONDS = 0.05
@@ -136,6 +136,10 @@ class Windowed:
         number, now, figures = returned.credit.id, self._now(), self._figures(returned)
         if self._spacer:
             self._spacer.end(now, figures.get("e2el") if number >= self._users else None)
+        if dealt := aiperf_mix.class_of(returned.credit):
+            figures |= {"class": dealt.number} if figures else {}
+            if dealt.is_over or returned.error:
+                self._window.has_served(dealt.number)
         self._window.end(number, now, figures)
         if self._trace:
             self._trace.end(returned.credit, now)

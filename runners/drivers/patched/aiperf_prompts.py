@@ -1,4 +1,4 @@
-"""Makes each prompt of a fixed load, or reads it from its file, at the moment when it is sent.
+"""Makes each prompt of a fixed load at the moment when it is sent.
 
 aiperf would build all of a point's prompts before its first request, while the GPUs wait. Here
 its data set holds only placeholders, which a worker fills in.
@@ -8,7 +8,6 @@ import bisect
 import itertools
 import json
 import mmap
-import os
 import random
 import re
 import tempfile
@@ -19,9 +18,6 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
-
-# The driver's own option, for a file of prompts.
-OPTION, VARIABLE = "--infersweep-prompts", "INFERSWEEP_PROMPTS"
 
 # So many requests get lengths of their own from aiperf. Later ones have the same lengths again.
 MOST_LENGTHS = 1000
@@ -73,6 +69,20 @@ class Corpus:
             start = 0
 
 
+class Slicer:
+    """Gives text of about a number of tokens, for a tokenizer that no `Corpus` suits."""
+
+    def __init__(self, text: str, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._tokens = tokenizer.encode(" ".join(text.split()[: PASSAGES * PASSAGE_WORDS]))
+
+    def text(self, tokens: int, draw: random.Random) -> str:
+        opening = draw.choices(self._tokens, k=min(tokens, OPENING_WORDS))
+        start = draw.randrange(len(self._tokens))
+        rest = (self._tokens[n % len(self._tokens)] for n in range(start, start + tokens))
+        return str(self._tokenizer.decode([*opening, *rest][:tokens]))
+
+
 class Lines:
     """The lines of a file, which is read only as far as it is asked for."""
 
@@ -90,8 +100,7 @@ class Lines:
 @cache
 def corpus_file(tokenizer: Any) -> Path | None:
     """The file from which the workers take their text. With none, aiperf builds the prompts."""
-    text = (files("aiperf") / "dataset/generator/assets/shakespeare.txt").read_text("utf-8")
-    if not (corpus := Corpus.of(text, lambda text: len(tokenizer.encode(text)))):
+    if not (corpus := Corpus.of(_aiperfs_text(), lambda text: len(tokenizer.encode(text)))):
         return None
     with tempfile.NamedTemporaryFile("w", prefix="corpus-", suffix=".json", delete=False) as file:
         json.dump(vars(corpus), file)
@@ -103,11 +112,13 @@ def _corpus_in(file: str) -> Corpus:
     return Corpus(**json.loads(Path(file).read_bytes()))
 
 
-@cache
-def _own_file() -> tuple[Lines, int] | None:
-    """The user's file of prompts, and how many it has."""
-    given = json.loads(os.environ.get(VARIABLE, "null"))
-    return (Lines(Path(given["file"])), given["count"]) if given else None
+def _aiperfs_text() -> str:
+    return (files("aiperf") / "dataset/generator/assets/shakespeare.txt").read_text("utf-8")
+
+
+def writer_for(tokenizer: Any) -> Corpus | Slicer:
+    file = corpus_file(tokenizer)
+    return _corpus_in(str(file)) if file else Slicer(_aiperfs_text(), tokenizer)
 
 
 def patches() -> list[tuple[Any, str, Any]]:
@@ -124,7 +135,7 @@ def _placeholders() -> list[tuple[Any, str, Any]]:
     def create_dataset(self: Any) -> Any:
         generator = self.prompt_generator
         is_plain = getattr(generator, "_corpus", None) == PromptCorpus.SONNET
-        is_plain &= not (self.prefix_prompt_enabled or _own_file())
+        is_plain &= not self.prefix_prompt_enabled
         if is_plain and (file := corpus_file(generator.tokenizer)):
 
             def placeholder(mean: int, stddev: int, exact_length: bool, **_: Any) -> str:
@@ -152,18 +163,12 @@ def _is_synthetic(run: Any) -> bool:
 
 def _numbered_sessions() -> list[tuple[Any, str, Any]]:
     """A session's id ends in its number, from which any worker gets the same prompt."""
-    from aiperf.timing.conversation_source import ConversationSource, build_cache_bust_marker
+    from aiperf.timing.conversation_source import ConversationSource
 
     draw, numbers = ConversationSource.next, itertools.count()
 
     def next_session(self: Any, x_correlation_id: str | None = None) -> Any:
-        number = next(numbers)
-        session = draw(self, x_correlation_id or f"{str(uuid.uuid4())[:-8]}{number:08x}")
-        if (own := _own_file()) and os.environ.get("INFERSWEEP_MARKERS") == "shared":
-            session.cache_bust_marker = build_cache_bust_marker(
-                self._benchmark_id, number // own[1], 0, "", target=self._cache_bust_target
-            )
-        return session
+        return draw(self, x_correlation_id or f"{str(uuid.uuid4())[:-8]}{next(numbers):08x}")
 
     return [(ConversationSource, "next", next_session)]
 
@@ -175,22 +180,12 @@ def _filling_in() -> list[tuple[Any, str, Any]]:
 
     async def retrieve_conversation(self: Any, *, credit_context: Any, **which: Any) -> Any:
         conversation = await retrieve(self, credit_context=credit_context, **which)
-        number = credit_context.credit.x_correlation_id[-8:]
-        if own := _own_file():
-            _put_line(conversation.turns[0], json.loads(own[0][int(number, 16) % own[1]]))
-        elif _is_synthetic(self.run):
+        if _is_synthetic(self.run):
+            number = credit_context.credit.x_correlation_id[-8:]
             _put_text(conversation, random.Random(f"{self.run.random_seed} {number}"))
         return conversation
 
     return [(Worker, "_retrieve_conversation", retrieve_conversation)]
-
-
-def _put_line(turn: Any, line: dict[str, Any]) -> None:
-    turn.extra_body = line.get("extra")
-    if "messages" in line:
-        turn.texts, turn.raw_messages = [], line["messages"]
-    else:
-        turn.texts[0].contents = [line["text_input"]]
 
 
 def _put_text(conversation: Any, draw: random.Random) -> None:

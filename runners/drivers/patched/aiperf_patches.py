@@ -14,10 +14,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import aiperf_prompts
-import aiperf_window
 import standby
 import streams
+from patched import aiperf_mix, aiperf_prompts, aiperf_window
 
 # What a run imports only once it is under way.
 LATE_IMPORTS = (
@@ -43,13 +42,16 @@ def apply() -> str | None:
     if aiperf.__version__ != standby.AIPERF:
         return f"this is aiperf {aiperf.__version__}"
     try:
-        importlib.import_module("aiperf_chat").register()
+        importlib.import_module("patched.aiperf_chat").register()
         patches = [*_offline_tokenizers(), *_judged_streams(), *_markers(), *_tagged_system()]
         patches += [*_loaders(), *_shorter_waits(), *_every_worker()]
         patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
         for patch in patches:
             _replace(*patch)
-        for patch in _strain_records():  # These go around some of the others.
+        for patch in (
+            *aiperf_mix.patches(),
+            *_strain_records(),
+        ):  # These go around some of the others.
             _replace(*patch)
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
@@ -83,7 +85,7 @@ def _judged_streams() -> list[Patch]:
     """
     from aiperf.common.models import ErrorDetails
     from aiperf.records.inference_result_parser import InferenceResultParser as Parser
-    from aiperf_chat import FIRST_TOKENS
+    from patched.aiperf_chat import FIRST_TOKENS
 
     parse, count = Parser.parse_request_record, Parser._compute_server_token_counts
 

@@ -1,0 +1,1 @@
+"""What `run_aiperf.py` changes inside aiperf. These run only in its processes."""
