@@ -10,6 +10,7 @@ Diagnostics go to the `infersweep` logger.
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from infersweep.orchestrator.control.acceptance import AcceptanceTable as AcceptanceTable
     from infersweep.orchestrator.control.analyses import Report as Report
     from infersweep.orchestrator.control.analyses import Trend as Trend
     from infersweep.orchestrator.control.analyses import backtest as backtest
@@ -48,6 +49,7 @@ _MODULES = {
     "history.regression.comparison": ("Comparison",),
     "history.backtest": ("Backtest",),
     "control.bisection": ("Bisection",),
+    "control.acceptance": ("AcceptanceTable",),
     "control.housekeeping": ("list_runs", "clean"),
     "control.cluster_checks": ("doctor", "Checkup", "rbac"),
     "control.imports": ("import_recipes",),

@@ -58,7 +58,7 @@ def _image(place: Place, cluster: Cluster) -> str | None:
 
 def _file(place: Place, cluster: Cluster) -> Path | None:
     """None where the same name may be another engine tomorrow."""
-    around: list[object] = [cluster.engine_python, cluster.python, cluster.programs]
+    around: list[object] = [cluster.python, cluster.programs]
     if not (image := _image(place, cluster)):
         around += [sys.executable, shutil.which(place.program), os.environ.get("PYTHONPATH")]
     elif isinstance(cluster, SlurmCluster):

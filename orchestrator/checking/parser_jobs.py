@@ -1,4 +1,4 @@
-"""Sends questions to their parsers: a short job with no GPU for each image."""
+"""Sends questions to their parsers: a short job with no GPU for each image and interpreter."""
 
 import json
 from collections import defaultdict
@@ -22,9 +22,9 @@ Asked = Mapping[Place, Sequence[Question]]
 
 def ask(asked: Asked, cluster: Cluster, runs: Path) -> dict[Place, tuple[CachedChecks, str]]:
     """For each place, what it answered, and why it did not answer everything."""
-    by_image: defaultdict[str | None, dict[Place, Sequence[Question]]] = defaultdict(dict)
+    by_image: defaultdict[object, dict[Place, Sequence[Question]]] = defaultdict(dict)
     for place, own in asked.items():
-        by_image[place.image][place] = own
+        by_image[place.image, place.python][place] = own
     with errands_in(runs, cluster) as errands:
         parsers: dict[Place, tuple[Errand, str]] = {}
         for index, places in enumerate(by_image.values()):

@@ -116,14 +116,14 @@ def _lacking_here(job: Job, file: RecipeFile, cluster: LocalCluster) -> Iterator
             yield Problem(
                 Where("the profile's mounts"), f"there is no {bind.source}; mend the path"
             )
-    python = any(process.is_with_the_engine for process in bare) and cluster.engine_python
+    python = any(process.is_with_the_engine for process in bare) and cluster.python_of(job.engine)
     if python and not shutil.which(python):
         message = f"there is no program {python}; name the interpreter of the engine"
         yield Problem(where_of(python, Where("the profile's engine_python")), message)
         return
     for process in bare:
         is_known = not process.setup and "$" not in process.argv[0] + process.env.get("PATH", "")
-        if is_known and not program_of(process, cluster):
+        if is_known and not program_of(job, process, cluster):
             message = f"there is no program {process.argv[0]} ({Fault.PROGRAM_MISSING})"
             key = "router" if process.worker is None else "engine"
             yield Problem(file.where(key), f"{message}; {RESPONSES[Fault.PROGRAM_MISSING].advice}")

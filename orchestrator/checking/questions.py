@@ -36,6 +36,7 @@ class Place:
     image: str | None
     setup: tuple[str, ...]
     loading: tuple[tuple[str, str], ...]
+    python: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def _question(subject: Subject, job: Job, process: Process, cluster: Cluster) ->
     program, argv = inquiry.split(process.argv) or (None, ())
     loading = tuple((name, value) for name, value in env.items() if _LOADING.search(name))
     image = process.image if cluster.runs_images else None
-    place = Place(program, image, process.setup, loading) if program else None
+    python = cluster.python_of(job.engine)
+    place = Place(program, image, process.setup, loading, python) if program else None
     typed = worker.env if worker else ()
     return Question(
         *(subject, job, process, worker.role if worker else None, place),

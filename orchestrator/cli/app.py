@@ -19,7 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_DRIVING = ("run", "resume", "nightly", "bisect", "serve", "profile", "supervise", "cancel")
+_DRIVING = (
+    *("run", "resume", "nightly", "bisect", "acceptance"),
+    *("serve", "profile", "supervise", "cancel"),
+)
 
 
 def _turn_on(wanted: bool) -> None:

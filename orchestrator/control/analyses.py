@@ -14,8 +14,10 @@ from infersweep.orchestrator.control.arguments import Paths, Price, Source, StrP
 from infersweep.orchestrator.history.nights import KEPT, load_nights
 from infersweep.orchestrator.history.regression import gate
 from infersweep.orchestrator.history.regression.comparison import OTHER_START, Comparison, Verdict
+from infersweep.orchestrator.history.regression.questions import folders_of, with_questions
 from infersweep.orchestrator.history.regression.shifts import SURE_REPEATS
 from infersweep.orchestrator.history.summaries import Summary, is_day
+from infersweep.orchestrator.history.two_values import as_typed, compare_values
 from infersweep.orchestrator.inputs.errors import InputError, Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import THROUGHPUT, is_ours, metric_called
 from infersweep.orchestrator.model.prices import parse_prices
@@ -141,11 +143,12 @@ def compare(
     Each is a `Run`, a run's folder or a file of InferenceX's JSON. `history` holds earlier results
     from which to learn the noise, and may name a whole folder of runs. It changes no run.
 
-    In place of `new`, give a `key` of the matrix of `base` to compare two of its `values`.
+    In place of `new`, give a `key` of the matrix of `base` to compare two of its `values`. The
+    key may also be `topology`, `engine` or `image`.
 
     Raises `InputError` if one cannot be read, or if the two have no point in common.
     """
-    comparison = comparison_of(base, new, history, key, list(map(gate.as_typed, values)))
+    comparison = comparison_of(base, new, history, key, list(map(as_typed, values)))
     require_overlap(comparison, base, new or base)
     return comparison
 
@@ -156,14 +159,18 @@ def comparison_of(
     if not (new or key) or (new and (key or values)):
         raise refuse(Where("compare"), "name two runs, or else one run and a --key of its matrix")
     past, before = load_nights(arguments.paths(history)), load_rows(Path(base))
-    if not new:
-        return gate.compare_values(before, key or "", values, gate.noise_in(past))
-    gate.require_images_ran(before, after := load_rows(Path(new)), Where(os.fspath(new)))
-    return gate.compare(before, after, expected=gate.noise_in(past, before), final=True)
+    if new:
+        gate.require_images_ran(before, after := load_rows(Path(new)), Where(os.fspath(new)))
+        found = gate.compare(before, after, expected=gate.noise_in(past, before), final=True)
+    else:
+        after, found = before, compare_values(before, key or "", values, gate.noise_in(past))
+    return with_questions(
+        found, folders_of(Path(base), before), folders_of(Path(new or base), after)
+    )
 
 
 def require_overlap(comparison: Comparison, base: StrPath, new: StrPath) -> None:
-    if comparison.verdict is Verdict.NOT_JUDGED:
+    if comparison.verdict is Verdict.NOT_JUDGED and not comparison.at_equal_intvty:
         fix = OTHER_START if comparison.other_start else "compare like with like"
         message = f"has no ok point in common with {os.fspath(base)}; {fix}"
         raise refuse(Where(os.fspath(new)), message)

@@ -19,6 +19,7 @@ from infersweep.orchestrator.planning.options import SweepOptions
 from infersweep.orchestrator.planning.sweep import plan_sweep
 from infersweep.orchestrator.recipe.cluster import Cluster, KubernetesCluster, load_cluster
 from infersweep.orchestrator.runs.basis import is_contained
+from infersweep.runners.engines import ENGINES
 
 _VERSIONS = (
     "import sys, importlib.metadata as m; print(*(f'{p} {m.version(p)}' for p in sys.argv[1:]))"
@@ -106,17 +107,18 @@ def _needs(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Need]:
     if cluster.cache and cluster.cache.startswith("/"):
         make = ("sh", "-c", 'mkdir -p "$0" && test -w "$0"', cluster.cache)
         yield Need(f"the cache {cluster.cache} is writable", make)
-    on_the_node = (not is_contained(job.image, cluster) for job in jobs)
-    if cluster.engine_python and (not cluster.runs_images or any(on_the_node)):
-        yield Need(f"interpreter {cluster.engine_python}", (cluster.engine_python, "--version"))
+    on_the_node = [job.engine for job in jobs if not is_contained(job.image, cluster)]
+    for engine in on_the_node if jobs or cluster.runs_images else ENGINES:
+        if own := cluster.python_of(engine):
+            yield Need(f"interpreter {own}", (own, "--version"))
     for path in (*cluster.models.values(), *(path for job in jobs for path in job.server.paths)):
         if path.startswith("/"):
             yield Need(f"model path {path}", ("ls", "-d", path))
-    for process in (process for job in jobs for process in job.server.processes):
+    for engine, process in ((job.engine, each) for job in jobs for each in job.server.processes):
         if process.worker is None and process.role != "router" and not process.image:
             program = cluster.programs.get(process.argv[0], process.argv[0])
             places = [program]
-            if process.role == "mooncake" and cluster.engine_python:
-                places.insert(0, str(Path(cluster.engine_python).parent / program))
+            if process.role == "mooncake" and (own := cluster.python_of(engine)):
+                places.insert(0, str(Path(own).parent / program))
             find = 'for each; do command -v "$each" && exit; done; ! echo not found'
             yield Need(f"program {program}", ("sh", "-c", find, "sh", *places))

@@ -27,6 +27,7 @@ from infersweep.orchestrator.runs.folder import BASELINE, RunFolder, point_link
 from infersweep.orchestrator.runs.provenance import hardware_of
 
 if TYPE_CHECKING:
+    from infersweep.orchestrator.control.acceptance import AcceptanceTable
     from infersweep.orchestrator.control.bisection import Bisection, Probe
     from infersweep.orchestrator.control.runs import Run
 
@@ -175,6 +176,27 @@ class Plan:
             self._options, key, list(map(str, values)), measure, self._observer.say
         )
         return replace(bisector, confirm=confirm, on_probe=on_probe).run(self._runs)
+
+    def acceptance(
+        self, drafts: Counts | None = None, thinking: Iterable[bool] = (), *, check: bool = True
+    ) -> "AcceptanceTable":
+        """Measure the acceptance length of speculative decoding, and block until it is known.
+
+        It starts a server for each number of `drafts` in each mode of `thinking`. Both default to
+        the recipe's. The prompts are those of its first workload with real text, or of its twin.
+        """
+        from infersweep.orchestrator.control import acceptance
+        from infersweep.orchestrator.control.runs import run_to_its_end
+
+        lengths = acceptance.draft_lengths(arguments.counts(drafts))
+        path = self._runs / acceptance.FOLDER / "recipe.yaml"
+        acceptance.write(path, acceptance.recipe_for(self._sweep.drafts, lengths, list(thinking)))
+        sweep = plan_sweep(SweepOptions([str(path)], self._options.cluster))
+        acceptance.require_real(sweep.drafts)
+        run_to_its_end(folder := self._create(sweep, path.parent, check=check), self._observer)
+        if folder.was_interrupted:
+            raise KeyboardInterrupt
+        return acceptance.table_of(folder)
 
     def _create(self, sweep: Sweep, runs: Path, **options: Any) -> RunFolder:
         """`options` are those of `create_run`."""

@@ -102,7 +102,11 @@ def init(
         fix = f"it takes {larger[0].sizes.gpus}" if larger else "use a smaller or quantized model"
         message = f"{name} and its cache do not fit on {count(budget, 'GPU')} of {profile.hardware}"
         raise refuse(Where("--gpus"), f"{message}; {fix}")
-    return proposal(head, candidates(fits, need), list(_remarks(fits, budget, profile, image)))
+    return proposal(
+        head,
+        candidates(fits, need),
+        list(_remarks(fits, budget, profile, image or profile.python_of(engine))),
+    )
 
 
 def _model_name(typed: str, cluster: Cluster) -> str:
@@ -164,7 +168,8 @@ def _within_its_context(head: dict[str, Any], cluster: Any, model: Checkpoint) -
     raise refuse(Where("--trace" if is_cut else "--isl"), message)
 
 
-def _remarks(fits: Sequence[Fit], gpus: int, cluster: Cluster, image: str | None) -> Iterator[str]:
+def _remarks(fits: Sequence[Fit], gpus: int, cluster: Cluster, home: str | None) -> Iterator[str]:
+    """`home` is the engine's image or its interpreter."""
     least = fits[0]
     yield (
         f"For at most {count(gpus, 'GPU')} of {cluster.hardware}. The least that fits is "
@@ -173,5 +178,5 @@ def _remarks(fits: Sequence[Fit], gpus: int, cluster: Cluster, image: str | None
     yield "The sizes and ranges are predicted. Only what the search measures is an answer."
     if least.unknown:
         yield f"Some may not start, since {least.unknown}."
-    if not image and cluster.runs_images and not cluster.engine_python:
+    if not home and cluster.runs_images:
         yield "Add an `image`, unless the engine is installed where the jobs run."

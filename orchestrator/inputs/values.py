@@ -187,14 +187,14 @@ def _source(value: Any) -> Any:
     return str(path(value)) if isinstance(value, str) and is_path(value) else value
 
 
-def _interpreter(value: Any) -> Any:
+def interpreter(value: Any) -> str:
     """Links are not followed: behind a virtual environment's is an interpreter without it."""
-    if not isinstance(value, str) or "/" not in value:
+    if not isinstance(value, str):
+        raise ValueError("expected one program; write it like /opt/vllm/bin/python")
+    if "/" not in _name(value) or value.startswith("/"):
         return value
     folder, _, name = value.rpartition("/")
-    return (
-        value if value.startswith("/") else str(where_of(value, Where("")).resolve(folder) / name)
-    )
+    return str(where_of(value, Where("")).resolve(folder) / name)
 
 
 def _name(value: str) -> str:
@@ -242,7 +242,6 @@ ShapeName = Annotated[Shape, PlainValidator(shape), WithJsonSchema({"type": "str
 LocalPath = Annotated[Path, PlainValidator(path), WithJsonSchema({"type": "string"})]
 Name = Annotated[str, AfterValidator(_name)]
 Source = Annotated[Name, BeforeValidator(_source)]
-Interpreter = Annotated[Name, BeforeValidator(_interpreter)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Fraction = Annotated[float, BeforeValidator(_fraction)]
 # A list, whose brackets may be left out around a single entry.

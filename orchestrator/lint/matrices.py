@@ -44,6 +44,8 @@ def _reaches(choice: Choice, subject: Subject, role: Role) -> bool:
     """Whether the last layer that sets the key has the matrix's value."""
     situation, (head, *rest) = subject.situation, choice.place
     layers: Sequence[Layer] = situation.worker_layers(role)
+    if head in ("engine", "image"):
+        return choice.value is None or _word(getattr(subject.recipe, head)) == _word(choice.value)
     if head == "router":
         layers, steps = situation.router_layers(), rest
     else:

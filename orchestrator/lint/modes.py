@@ -69,6 +69,17 @@ def acceptance_unchecked(subject: Subject) -> Found:
             yield subject.where(worker.role, *_PINS), message
 
 
+def speculation_on_random_text(subject: Subject) -> Found:
+    names = dict.fromkeys(d.name for d in subject.demands if d.criteria.random_text)
+    for worker in subject.workers[-1:] if names else ():
+        if speculation.is_on(worker.args) and not speculation.pinned_length(worker):
+            where = subject.where(worker.role, speculation.CONFIG, "speculative-algorithm")
+            yield (
+                where,
+                f"speculative decoding is measured on the random prompts of {', '.join(names)}",
+            )
+
+
 def _unpartnered(subject: Subject) -> Found:
     deployment = subject.launch.deployment
     if not deployment or deployment.routing.type != "dynamo":

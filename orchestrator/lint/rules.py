@@ -46,6 +46,13 @@ RULES = {
             modes.acceptance_unchecked,
         ),
         Rule(
+            "speculation-random",
+            "warning",
+            "How many drafts are accepted of random text says nothing of real text.",
+            "use `type: prompts`, or pin a length that `infersweep acceptance` has measured",
+            modes.speculation_on_random_text,
+        ),
+        Rule(
             "dynamo-parsers",
             "error",
             "Behind Dynamo the frontend parses, so reasoning would be taken for the answer.",

@@ -33,6 +33,7 @@ class Fault(StrEnum):
     LENGTH_MISMATCH = "length_mismatch"
     WARM_CACHE = "warm_cache"
     THINKING_MISMATCH = "thinking_mismatch"
+    ACCEPTANCE = "acceptance_mismatch"
     EMPTY_ANSWERS = "empty_answers"
     UNREADABLE_ANSWERS = "unreadable_answers"
     ACCURACY = "accuracy"
@@ -45,6 +46,7 @@ OF_THE_FLAGS = (
     *(Fault.GPU_OOM, Fault.HOST_OOM, Fault.BAD_ARGUMENT, Fault.KERNEL_FAULT, Fault.CRASHED),
     *(Fault.HUNG, Fault.KV_TRANSFER, Fault.CONTEXT_EXCEEDED, Fault.REQUEST_ERRORS),
     *(Fault.LENGTH_MISMATCH, Fault.WARM_CACHE, Fault.THINKING_MISMATCH, Fault.SMALL_SHM),
+    Fault.ACCEPTANCE,
 )
 _FAULT_OF_CAUSE = {
     Cause.TIME_LIMIT: Fault.TIME_LIMIT,

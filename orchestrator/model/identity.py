@@ -23,7 +23,7 @@ _LEFT_OUT = (
     "registers",
     "paths",
     "reset_path",
-    *("caches", "adapter_prefix"),
+    *("caches", "adapter_prefix", "pinned_acceptance"),
     "tail_requests",  # It follows from the targets, and --reuse looks at it by itself.
     *("turns", "span"),  # These follow from a trace, which is in the id itself.
 )

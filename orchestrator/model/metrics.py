@@ -12,6 +12,7 @@ THROUGHPUT, INTERACTIVITY = "tput_per_gpu", "median_intvty"
 ATTAINMENT = "slo_attainment"
 KV_TOKENS, PREFILL_KV_TOKENS = "kv_cache_tokens", "prefill_kv_cache_tokens"
 HIT_RATE, POSSIBLE_HIT_RATE = "cache_hit_rate", "theoretical_cache_hit_rate"
+ACCEPTANCE = "acceptance_length"
 DECODE_QUEUE = "decode_queue"
 COSTS = ("cost_per_million_tokens", "cost_per_million_output_tokens")
 
@@ -103,6 +104,12 @@ SINGLES = (
            "When disaggregated, the requests that waited at decode workers, on average"),
     Metric("kv_transfer_rate", "KV transfer rate", "0 to 1", _UP,
            "The share of prompt tokens that decode workers received, and did not compute or cache"),
+    Metric(ACCEPTANCE, "acceptance length", "tokens", _UP,
+           "In speculative decoding, the tokens of a step with a draft: 1 if none is accepted"),
+    Metric("acceptance_rate", "acceptance rate", "0 to 1", _UP,
+           "The share of draft tokens that were accepted"),
+    Metric("speculated_share", "speculated tokens", "0 to 1", _FLAT,
+           "The share of output tokens that came from steps with a draft. Only vLLM tells it"),
     Metric("gpu_busy", "GPUs busy", "0 to 1", _FLAT,
            "The share of the time in which the GPUs worked, on average"),
     Metric("gpu_memory_gib", "GPU memory used", "GiB", _FLAT, "The most on any one GPU"),

@@ -40,6 +40,8 @@ class NoteCode(StrEnum):
     NO_COUNTER = auto()
     STARVED_WORKER = auto()
     THINKING_UNKNOWN = auto()
+    NOTHING_ACCEPTED = auto()
+    RANDOM_DRAFTS = auto()
     IMAGE_UNUSED = auto()
     # GPUs and power
     GPUS_UNREAD = auto()

@@ -107,6 +107,7 @@ class Server:
     caches: bool | None = None  # whether it caches prefixes, where its flags show that
     headers: Mapping[str, str] = field(default_factory=dict)
     adapter_prefix: str = ""  # what stands before an adapter's name in a request
+    pinned_acceptance: float | None = None  # the synthetic length that its flags ask for
 
     @property
     def request_headers(self) -> dict[str, str]:
@@ -172,6 +173,7 @@ class Criteria:
     thinking: bool | None = None
     every_filter: bool = False  # has to reach `min_score`
     most_input: int | None = None  # tokens, where the input of `longest` is only a low guess
+    random_text: bool = False  # Its prompts are made up to their lengths.
     context: int | None = None  # that was made to fit it
     models: tuple[str, ...] = ()  # the adapters that its requests name
     classes: tuple["Criteria", ...] = ()  # of each class of a mix, in order
@@ -242,6 +244,10 @@ class Point:
     @property
     def pace(self) -> Pace:
         return Pace(self.concurrency, self.request_rate, self.speed)
+
+    @property
+    def has_random_text(self) -> bool:
+        return any(own.criteria.random_text for own in self.classes().values() or [self])
 
     def classes(self) -> dict[str, "Point"]:
         """Each class of a mix, as if it were a point of its own."""

@@ -34,6 +34,8 @@ class Result:
     traces: tuple[str, ...] = ()  # of a profiler, by their paths among the point's artifacts
     pace: Pace | None = None
     repeat: int = 0
+    engine_version: str | None = None
+    marks: Mapping[str, float] = field(default_factory=dict)  # a twin's score for each question
 
     def __post_init__(self) -> None:
         if lacking := [name for name, value in self.metrics.items() if not math.isfinite(value)]:

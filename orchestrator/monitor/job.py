@@ -23,7 +23,7 @@ from infersweep.orchestrator.monitor.server.sameness import Sameness
 from infersweep.orchestrator.monitor.server.server import Serving
 from infersweep.orchestrator.monitor.watch import JobFailed, Stopped, stop_all
 from infersweep.orchestrator.runs import storage
-from infersweep.orchestrator.runs.provenance import tool_versions
+from infersweep.orchestrator.runs.provenance import release_in, tool_versions
 from infersweep.orchestrator.runs.records import Ending
 from infersweep.runners.loads import is_unmarked
 
@@ -36,6 +36,7 @@ class JobRun:
         self._clients = Clients(context)
         self._serving: Serving | None = None
         self._sameness: Sameness | None = None
+        self._release: str | None = None
         self._tried: dict[str, Evidence] = {}
 
     def run(self) -> Ending:
@@ -112,7 +113,9 @@ class JobRun:
             notes = tuple(Note(note.code, context.secrets.mask(note.text)) for note in result.notes)
             result = replace(result, failure=failure, notes=notes, method=METHOD)
             result = replace(result, started=started, finished=time.time())
-            result = replace(result, pace=point.pace, repeat=point.repeat)
+            result = replace(
+                result, pace=point.pace, repeat=point.repeat, engine_version=self._release
+            )
             context.save(context.folder.result(point.id), result)
             results[point.id] = result
             if context.disk_is_full:
@@ -121,7 +124,9 @@ class JobRun:
     def _record_tools(self, server: str | None = None) -> None:
         context = self._context
         tools = tool_versions() | releases.told(context.job, context.folder)
-        context.save(context.folder.tools, tools | ({"server": server} if server else {}))
+        tools |= {"server": server} if server else {}
+        self._release = release_in(tools)
+        context.save(context.folder.tools, tools)
 
     def _hold(self, serving: Serving) -> None:
         context, url = self._context, serving.destination.url

@@ -21,6 +21,7 @@ from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import RecipeFile
 from infersweep.orchestrator.recipe.workloads import Workload
 from infersweep.runners.clients.aiperf import command as aiperf
+from infersweep.runners.engines.tunables import changes_answers
 from infersweep.runners.loads import EvalLoad, ReplayLoad, class_names, planned_requests
 from infersweep.runners.pace import Pace
 
@@ -29,6 +30,8 @@ _NO_PACE = Pace()
 MAX_REQUESTS = 5_000_000
 # How many questions a twin asks at once, where its topology has no concurrency.
 OPEN_LOOP_TWIN_USERS = 32
+# Keys that may bring other weights or other kernels.
+_OF_THE_MODEL = ("model", "image", "engine", "endpoint")
 
 
 @dataclass(frozen=True)
@@ -139,9 +142,17 @@ def _question(file: RecipeFile, situation: Situation, choices: Sequence[Choice])
 def _twinned(file: RecipeFile, choices: Sequence[Choice]) -> Sequence[Choice]:
     """Those for which each value has a twin planned. A search itself decides which ones run."""
     keys = file.recipe.eval.for_each if file.recipe.eval else ()
-    if file.recipe.search or "all" in keys:
+    if file.recipe.search or "all" in (keys or ()):
         return choices
+    if keys is None:
+        return list(filter(_can_change_answers, choices))
     return [choice for choice in choices if ".".join(choice.place) in keys]
+
+
+def _can_change_answers(choice: Choice) -> bool:
+    """A value may be a whole mapping of flags."""
+    names = (*choice.place, *(choice.value if isinstance(choice.value, dict) else ()))
+    return choice.place[0] in _OF_THE_MODEL or any(map(changes_answers, names))
 
 
 def _blockers(

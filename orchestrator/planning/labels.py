@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
@@ -35,10 +35,14 @@ def labels_of(files: Sequence[RecipeFile]) -> dict[int, str]:
     alike: dict[tuple[str, str], dict[object, list[tuple[RecipeFile, Topology]]]] = defaultdict(
         dict
     )
+    engines = Counter(family for family, _ in {(f.family, f.recipe.engine) for f in files})
     for file in files:
         for topology in file.recipe.topologies:
             written = (file.family, file.cell.topology) if file.cell else id(topology)
-            name = " ".join([topology.label, *_of_the_server(file, topology)])
+            words = list(_of_the_server(file, topology))
+            if engines[file.family] > 1 and not (topology.name or _varies_the_engine(file)):
+                words.insert(0, f"engine={file.recipe.engine}")
+            name = " ".join([topology.label, *words])
             alike[file.recipe.name, name].setdefault(written, []).append((file, topology))
     labels: dict[int, str] = {}
     for (_, name), rivals in alike.items():
@@ -65,8 +69,12 @@ def _of_the_server(file: RecipeFile, topology: Topology) -> Iterator[str]:
             yield _setting(choice)
 
 
+def _varies_the_engine(file: RecipeFile) -> bool:
+    return bool(file.cell and any(choice.place == ("engine",) for choice in file.cell.choices))
+
+
 def _setting(choice: Choice) -> str:
-    key = ".".join(x for x in choice.place if x not in _UNSAID)
+    key = ".".join(x for x in choice.place if x not in _UNSAID) or choice.place[-1]
     return f"{key}={coordinates.shown(_text(choice.key, choice.value), MAX_SHOWN)}"
 
 

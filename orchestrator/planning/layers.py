@@ -39,6 +39,7 @@ class Situation:
             and (not when.shape or topology.shape in when.shape)
             and (not when.topology or topology.label in when.topology)
             and (not when.workload or self.demand.name in when.workload)
+            and (not when.engine or self.recipe.engine in when.engine)
             and when.kind in (None, self.kind)
         )
 

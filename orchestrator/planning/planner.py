@@ -164,7 +164,7 @@ def _server(draft: Draft, cluster: Cluster) -> tuple[Server, str]:
     scripts = [script_digests(p.argv, p.cwd) for p in server.processes if not p.worker]
     image = recipe.image and cluster.image_source(recipe.image)
     around = (recipe.model.id, recipe.model.precision, image, cluster.hardware)
-    python = server.processes and cluster.engine_python
+    python = server.processes and cluster.python_of(recipe.engine)
     given = filter(None, [recipe.labels, python, _slurm(draft, cluster), _profiling(draft)])
     return server, digest(server, pools_of(draft.situation.topology), scripts, around, *given)
 

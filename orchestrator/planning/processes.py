@@ -10,7 +10,7 @@ from infersweep.orchestrator.model.plan import Process, Server
 from infersweep.orchestrator.planning.servers import Launch
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.recipe.schema import Recipe
-from infersweep.runners.engines import ENGINES
+from infersweep.runners.engines import ENGINES, speculation
 from infersweep.runners.launch import Deployment, Front, Helper, Program, Worker
 from infersweep.runners.routers import ROUTERS, dynamo
 
@@ -42,6 +42,7 @@ def serve(launch: Launch, recipe: Recipe, cluster: Cluster) -> Server:
         simulated=engine.simulated,
         reset_path=engine.reset_path(deployment.workers[0]) if caches else None,
         caches=caches,
+        pinned_acceptance=speculation.pinned_length(deployment.workers[-1]),
         session_header=deployment.routing.affinity,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PlainValidator, PositiveFloat, PositiveInt
 
 from infersweep.backends.base import NO_CACHE, Backend
 from infersweep.backends.kubernetes.profile import KubernetesProfile
@@ -14,22 +14,23 @@ from infersweep.orchestrator.foreign import srt_cluster
 from infersweep.orchestrator.inputs import document, shipped
 from infersweep.orchestrator.inputs.errors import Remark, refuse, suggest
 from infersweep.orchestrator.inputs.objects import document_of
-from infersweep.orchestrator.inputs.sections import Section, validate
+from infersweep.orchestrator.inputs.sections import BadKey, Section, validate
 from infersweep.orchestrator.inputs.values import (
     Discovery,
     Duration,
-    Interpreter,
     LocalPath,
     Name,
     Price,
     Several,
     Source,
     Variable,
+    interpreter,
     one_of,
     path,
 )
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.recipe.settings import resolve
+from infersweep.runners.engines import ENGINES
 
 
 class LogSignature(Section, frozen=True):
@@ -48,6 +49,14 @@ class GpuSheet(Section, frozen=True):
     linked: PositiveInt | None = None
 
 
+def _interpreters(typed: Any) -> str | dict[str, str]:
+    if not isinstance(typed, dict):
+        return interpreter(typed)
+    for name in (name for name in typed if name.lower() not in ENGINES):
+        raise BadKey(name, f"`{name}` is no engine; {suggest(name, ENGINES)}")
+    return {name.lower(): interpreter(own) for name, own in typed.items() if own is not None}
+
+
 class CommonKeys(Section, frozen=True):
     hardware: Name | None = None
     # Only planning reads them, so a run does not store them.
@@ -61,8 +70,10 @@ class CommonKeys(Section, frozen=True):
     dataset_cache: LocalPath | None = Field(
         default=None, description="A folder on the nodes that keeps the prompts of traces"
     )
-    engine_python: Interpreter | None = Field(
-        default=None, description="The interpreter whose environment has the engine and the router"
+    engine_python: Annotated[str | dict[str, str], PlainValidator(_interpreters)] | None = Field(
+        default=None,
+        description="The interpreter whose environment has the engine and the router, or one for "
+        "each engine",
     )
     programs: dict[str, str] = Field(default={}, description="Paths of etcd, nginx and the like")
     service_image: Name | None = None
@@ -74,6 +85,11 @@ class CommonKeys(Section, frozen=True):
     notes: tuple[Remark, ...] = Field(default=(), exclude=True)
     max_jobs: PositiveInt | None = None
     max_nodes: PositiveInt | None = None
+
+    def python_of(self, engine: str | None) -> str | None:
+        """That of `engine_python` which is for this engine."""
+        given = self.engine_python
+        return given.get(engine or "") if isinstance(given, dict) else given
 
     @property
     def most_nodes(self) -> int | None:

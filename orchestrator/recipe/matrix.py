@@ -10,6 +10,7 @@ from infersweep.orchestrator.inputs.document import Items, Table, Text, locate
 from infersweep.orchestrator.inputs.errors import refuse, suggest
 from infersweep.orchestrator.inputs.sections import validate
 from infersweep.orchestrator.inputs.values import MAX_WORKERS
+from infersweep.orchestrator.recipe import own_engines
 from infersweep.orchestrator.recipe.axes import (
     Axis,
     Place,
@@ -40,7 +41,7 @@ def has_cells(root: Table) -> bool:
     """A tuning makes cells of its own, from a recipe for each topology."""
     parts = [root, *root["topologies"]]
     varies = (any(map(part.get, _OWN_KEYS)) or is_pattern(part.get("shape")) for part in parts)
-    return any(varies) or asks_for_tuning(root.get("tune"))
+    return any(varies) or own_engines.has_any(root) or asks_for_tuning(root.get("tune"))
 
 
 def expand(
@@ -64,7 +65,7 @@ def expand(
         rules = [*general, *_exclusions(topology, known, [topology])]
         for doc, choices in _combinations(_alone(root, topology), axes, rules):
             count += 1
-            yield doc, Cell(family, index, choices)
+            yield own_engines.with_its_engine(doc, root.get("engine")), Cell(family, index, choices)
     if not count:
         raise refuse(locate(root, ["exclude"]), "`exclude` leaves no combination; remove an entry")
 

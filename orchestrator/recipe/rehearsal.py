@@ -7,7 +7,7 @@ from infersweep.orchestrator.inputs import shipped
 from infersweep.orchestrator.inputs.errors import refuse
 from infersweep.orchestrator.recipe.loader import load_recipe
 from infersweep.orchestrator.recipe.schema import Recipe, RecipeFile, Router
-from infersweep.orchestrator.recipe.topologies import RouterLayer, Topology
+from infersweep.orchestrator.recipe.topologies import OwnRouter, Topology
 
 OPEN_LOOP_USERS = 4
 _SIZING = ("shape", "tp", "pp", "dp", "ep", "gpus", "total_gpus", "placement", "replicas")
@@ -54,7 +54,7 @@ def _bare(topology: Topology) -> Topology:
     missing = {key: text for key, text in topology.missing.items() if key == "concurrency"}
     users = topology.concurrency or topology.max_concurrency or (OPEN_LOOP_USERS,)
     pace = {"concurrency": users, "request_rate": (), "max_concurrency": ()}
-    router = RouterLayer(replicas=topology.router.replicas)
+    router = OwnRouter(replicas=topology.router.replicas)
     return topology.model_copy(
         update={**_BARE, **roles, "router": router, "dp_launch": None, "missing": missing, **pace}
     )

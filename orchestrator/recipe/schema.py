@@ -40,6 +40,7 @@ from infersweep.orchestrator.recipe.sections import (
 from infersweep.orchestrator.recipe.settings import Argv, Settings
 from infersweep.orchestrator.recipe.topologies import (
     DpLaunch,
+    EngineName,
     Layer,
     Override,
     Placement,
@@ -235,7 +236,7 @@ class Recipe(Layer, frozen=True):
     image: Name | None = Field(
         default=None, description="The container image of the workers and the router"
     )
-    engine: Annotated[str, *one_of(ENGINES)] | None = Field(
+    engine: EngineName | None = Field(
         default=None,
         description="`vllm`, `sglang`, `trtllm`, `transformers`, `mocker` or `command`. A "
         "recipe needs this or `endpoint`",

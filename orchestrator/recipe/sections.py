@@ -53,10 +53,10 @@ class Eval(Section, frozen=True):
             "They must generate text",
         )
     )
-    for_each: Several[Annotated[str, AfterValidator(_place)]] = Field(
-        default=(),
-        description="Keys of the matrix whose every value gets a twin, or `all`. Unset, a "
-        "topology's first combination does",
+    for_each: Several[Annotated[str, AfterValidator(_place)]] | None = Field(
+        default=None,
+        description="Keys of the matrix whose every value gets a twin, or `all`. Unset, they are "
+        "those that can change answers, such as `model`, `image`, `engine` and `args.quantization`",
     )
     min_score: Fraction | None = Field(
         default=None, ge=0, le=1, description="A lower score fails the twin"

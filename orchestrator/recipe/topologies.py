@@ -1,6 +1,6 @@
 """The `topologies` of a recipe, and the layers of flags that reach their workers."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     BeforeValidator,
@@ -21,14 +21,17 @@ from infersweep.orchestrator.inputs.values import (
     concurrencies,
     one_of,
 )
-from infersweep.orchestrator.recipe.settings import Env, Settings
+from infersweep.orchestrator.recipe.settings import Argv, Env, Settings
+from infersweep.runners.engines import ENGINES
 from infersweep.runners.launch import Parallelism, Role
 from infersweep.runners.pace import Pace
+from infersweep.runners.routers import ROUTERS
 
 MAX_WORKER_GPUS = 4096
 KINDS = ("benchmark", "eval")
 Kind = Annotated[str, *one_of(KINDS, twin="eval")]
 Placement = Annotated[str, *one_of(("packed", "separate", "spread"))]
+EngineName = Annotated[str, *one_of(ENGINES)]
 DpLaunch = Annotated[str, *one_of(("per_node", "per_rank"))]
 
 
@@ -42,6 +45,16 @@ class RouterLayer(Layer, frozen=True):
         default=None,
         le=64,
         description="How many routers to start. Several are spread over the nodes, behind nginx",
+    )
+
+
+class OwnRouter(RouterLayer, frozen=True):
+    """The router's settings in a topology or an override."""
+
+    shorthand: ClassVar[str | None] = "type"
+
+    type: Annotated[str, *one_of(ROUTERS)] | None = Field(
+        default=None, description="Replaces the recipe's"
     )
 
 
@@ -114,6 +127,12 @@ class Topology(Workers, frozen=True):
     name: Name | None = Field(
         default=None, description="The topology's name in results. Runs are matched by it"
     )
+    engine: EngineName | None = Field(default=None, description="Replaces the recipe's `engine`")
+    image: Name | None = Field(default=None, description="Replaces the recipe's `image`")
+    engine_version: Name | None = Field(
+        default=None, description="Replaces the recipe's `engine_version`"
+    )
+    command: Argv = Field(default=(), description="Replaces the recipe's `command`")
     prefill: Workers = Field(
         default_factory=Workers, description="The sizes, `args` and `env` of its prefill workers"
     )
@@ -136,9 +155,9 @@ class Topology(Workers, frozen=True):
     dp_launch: DpLaunch | None = Field(
         default=None, description="Replaces the recipe's `dp_launch`"
     )
-    router: RouterLayer = Field(
-        default_factory=RouterLayer,
-        description="The router's `args`, `env` and `replicas` for this topology",
+    router: OwnRouter = Field(
+        default_factory=OwnRouter,
+        description="The router's `type`, `args`, `env` and `replicas` for this topology",
     )
     workloads: Several[str] | None = Field(
         default=None,
@@ -240,6 +259,9 @@ class When(Section, frozen=True):
     )
     workload: Several[str] | None = Field(default=None, description="Names of workloads")
     kind: Kind | None = Field(default=None, description="`benchmark` or `eval`")
+    engine: Several[EngineName] | None = Field(
+        default=None, description="One engine, or a list of them"
+    )
 
 
 class Override(Layer, frozen=True):
@@ -247,6 +269,19 @@ class Override(Layer, frozen=True):
     roles: Roles = Field(
         default_factory=Roles, description="Flags and variables for the workers of one role"
     )
-    router: RouterLayer = Field(
-        default_factory=RouterLayer, description="The router's `args`, `env` and `replicas`"
+    router: OwnRouter = Field(
+        default_factory=OwnRouter,
+        description="The router's `args`, `env` and `replicas`, and for an engine its `type`",
     )
+    image: Name | None = Field(default=None, description="For an engine: its image")
+    engine_version: Name | None = Field(default=None, description="For an engine: its release")
+    command: Argv = Field(default=(), description="For `engine: command`: the server's command")
+
+    @model_validator(mode="after")
+    def _is_for_an_engine(self) -> Self:
+        own = {key: getattr(self, key) for key in ("image", "engine_version", "command")}
+        for key, value in {**own, "router": self.router.type}.items():
+            if value and self.when.model_fields_set != {"engine"}:
+                fix = "make `engine` the only condition, or set it in the topology"
+                raise BadKey(key, f"an override sets `{key}` only for a whole engine; {fix}")
+        return self

@@ -10,6 +10,7 @@ from typing import Any
 
 from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
 from infersweep.orchestrator.model.metrics import (
+    ACCEPTANCE,
     ATTAINMENT,
     INTERACTIVITY,
     METRICS,
@@ -26,6 +27,7 @@ _PACES = {"conc": "concurrency", "req/s": "request_rate", "speed": "speed"}
 _SHOWN = {
     THROUGHPUT: (METRICS[THROUGHPUT].unit, 1, ",.1f"),
     ATTAINMENT: ("SLO %", 100, ".1f"),
+    ACCEPTANCE: ("acceptance", 1, ".2f"),
     "cost_per_million_tokens": ("$/Mtok", 1, ",.3f"),
 }
 
@@ -71,6 +73,11 @@ def of_fields(*names: str) -> list[Column]:
 
 def of_the_matrix(rows: Sequence[Row], prefix: str = "") -> list[Column]:
     return [Column(prefix + key, partial(_member, "matrix", key)) for key in _keys(rows, "matrix")]
+
+
+def of_the_engine(rows: Sequence[Row]) -> list[Column]:
+    """Only where the rows have several."""
+    return of_fields("release") if len({row.engine for row in rows}) > 1 else []
 
 
 def of_the_pace(rows: Sequence[Row]) -> list[Column]:

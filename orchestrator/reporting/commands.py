@@ -72,7 +72,7 @@ def submissions(jobs: Sequence[Job], cluster: Cluster) -> str:
         for slot, (process, under) in zip(request.slots, _started(job), strict=True):
             if slot.mpi_nodes and slot.node != slot.mpi_nodes[0]:
                 continue
-            words = in_its_shell(process, process.argv, cluster, under=under)
+            words = in_its_shell(job, process, process.argv, cluster, under=under)
             command = Command(words, {**process.env, **cache_env(process, cluster)}, process.cwd)
             if argv := backend.render_start(request, slot, command):
                 text = f"The monitor starts {slot.name} with:\n{_line(Command(tuple(argv)))}"

@@ -22,7 +22,15 @@ _LAST_COLUMNS = (
     *("spread", "run", "finished", "model", "precision", "engine", "hardware"),
     *("image", "image_digest", "nodes", "isl", "osl"),
 )
-_PACE_COLUMNS = ("request_rate", "speed", "overloaded", "best", "start", "accuracy")
+_PACE_COLUMNS = (
+    "request_rate",
+    "speed",
+    "overloaded",
+    "best",
+    "start",
+    "accuracy",
+    "engine_version",
+)
 
 
 def status_text(row: Row) -> str:
@@ -101,6 +109,7 @@ def as_markdown(rows: Sequence[Row], chosen: Sequence[Column] = ()) -> str:
     shown = chosen or (
         *columns.of_fields("recipe", "topology"),
         *columns.of_the_matrix(rows),
+        *columns.of_the_engine(rows),
         *columns.of_fields("workload"),
         *columns.of_the_pace(rows),
         *columns.of_the_load(rows),

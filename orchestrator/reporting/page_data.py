@@ -1,7 +1,6 @@
 """All that the report's page is given. It filters and ranks by itself, since a reader decides."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import Any, Self
 
 from infersweep.orchestrator.history.regression.baseline import acceptance_of, verdict_of
 from infersweep.orchestrator.history.regression.comparison import Comparison
-from infersweep.orchestrator.history.regression.gate import as_typed, pairs_across
 from infersweep.orchestrator.history.summaries import by_day, is_day
-from infersweep.orchestrator.model.metrics import METRICS, metric_called
+from infersweep.orchestrator.history.two_values import as_typed
+from infersweep.orchestrator.model.metrics import METRICS, metric_called, split_class
 from infersweep.orchestrator.model.targets import Target
 from infersweep.orchestrator.model.tuning import Tuning
-from infersweep.orchestrator.reporting import tunings, verdict
+from infersweep.orchestrator.reporting import page_pairs, tunings, verdict
 from infersweep.orchestrator.reporting.answers import search_lines
 from infersweep.orchestrator.reporting.bottleneck import bottleneck_of
 from infersweep.orchestrator.results.points import (
@@ -38,7 +37,7 @@ MOST_TIMELINES = 2000
 _AS_THEY_ARE = (
     *("id", "run", "hardware", "framework", "variant", "recipe", "topology", "server", "workload"),
     *("view", "date", "status", "reason", "evidence", "overloaded", "accuracy", "unconfirmed"),
-    *("floor", "gpus", "concurrency", "request_rate", "speed"),
+    *("class_names", "engine_version", "floor", "gpus", "concurrency", "request_rate", "speed"),
     *("is_twin", "is_spared", "is_searched", "is_sound", "can_win", "outcome_in_search"),
 )
 
@@ -78,17 +77,26 @@ def data_of(
     merged = medians(without_spared_repeats(rows))
     points, commands = list(map(_on_one_basis, merged)), _Numbers()
     fields = _fields(points, runs, commands)
+    folders = {name: facts.path for name, facts in runs.items()}
+    gated = (
+        pair
+        for name, facts in runs.items()
+        if facts.comparison
+        for pair in page_pairs.with_the_baseline(points, name, facts.path, facts.comparison)
+    )
     return {
         "count": len(points),
         "fields": {name: _column(values) for name, values in fields.items()},
         "repeats": {str(n): point.repeats for n, point in enumerate(points) if point.repeats},
         "commands": list(commands),
-        "metrics": _metrics(points),
+        "metrics": _metrics(points, targets),
         "targets": list(map(_target, targets)),
         "runs": {name: _run(facts) for name, facts in runs.items()},
         "courses": dict(_courses(points, runs)),
         "trends": list(_trends(rows, points)),
-        "pairs": list(_pairs(points)),
+        "pairs": list(page_pairs.of_points(points)),
+        "ratios": list(page_pairs.at_equal_speeds(points)),
+        "answers": [*page_pairs.of_twins(points, folders), *gated],
     }
 
 
@@ -179,15 +187,21 @@ def _target(target: Target) -> str:
     return f"{target.metric}{'<' if target.at_most else '>'}{target.value!r}".removesuffix(".0")
 
 
-def _metrics(points: Sequence[Row]) -> dict[str, dict[str, Any]]:
+def _metrics(points: Sequence[Row], targets: Sequence[Target]) -> dict[str, dict[str, Any]]:
     """Each metric, in the order of their table. One that only a target names has no values."""
     used = {name for row in points for name in (*row.metrics, *row.predicted)}
+    named = {x.metric for row in points for x in row.targets} | {x.metric for x in targets}
     found = {}
-    for name in (*METRICS, *sorted(used - METRICS.keys())):
+    for name in (*METRICS, *sorted((used | named) - METRICS.keys())):
         metric = metric_called(name)
         about = {"name": name, "title": metric.title, "unit": metric.unit, "label": metric.label}
         values = [row.metrics.get(name) for row in points] if name in used else []
-        found[name] = {**about, "better": int(metric.better), "values": values}
+        found[name] = {
+            **about,
+            "of": split_class(name)[0],
+            "better": int(metric.better),
+            "values": values,
+        }
     return found
 
 
@@ -218,27 +232,3 @@ def _trends(rows: Sequence[Row], points: Sequence[Row]) -> Iterator[dict[str, An
     for line in lines_of(by_day(dated)):
         if len(line.dates) > 1:
             yield {**vars(line), "point": numbers[line.curve], "values": line.values.tolist()}
-
-
-def _pairs(points: Sequence[Row]) -> Iterator[tuple[str, int, int]]:
-    """A matrix key, a point with its first value, and one that differs in that key alone."""
-    sides: dict[tuple[str, ...], dict[str, dict[str, Row]]] = defaultdict(dict)
-    numbers = {id(row): number for number, row in enumerate(points)}
-    for row in (row for row in points if not row.is_twin):
-        for key, value in row.matrix.items():
-            side = sides[row.run, row.date, row.recipe, key].setdefault(as_typed(value), {})
-            if row.key not in side or row.status == "ok":
-                side[row.key] = row
-    for (*_, key), values in sides.items():
-        measured = (side for side in values.values() if any(map(_kept_up, side.values())))
-        base, *others = list(measured) or [{}]
-        for (
-            other
-        ) in others:  # Points with no result are paired too, so that none takes their place.
-            for old, new in pairs_across(key, base, other).items():
-                if _kept_up(base[old]) and _kept_up(other[new]):
-                    yield key, numbers[id(base[old])], numbers[id(other[new])]
-
-
-def _kept_up(point: Row) -> bool:
-    return point.status == "ok" and not point.overloaded

@@ -2,11 +2,13 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.orchestrator.history.regression.comparison import Change, Comparison, Verdict
 from infersweep.orchestrator.history.regression.expected import MAIN, SCORE
 from infersweep.orchestrator.model.metrics import THROUGHPUT, figure_text
+from infersweep.orchestrator.reporting import sides
 from infersweep.orchestrator.reporting.exports import markdown_table, markdown_text
 from infersweep.orchestrator.runs.logs import count, one_line
 
@@ -20,14 +22,18 @@ _VERDICTS = {
 _FAILING = ("regressions", "newly_failed", "lost")
 # Of each kind, in the opening of a run that has failed its gate.
 MOST_AT_THE_TOP = 6
+# These are folded away once they have more lines. Between two values, the ratios say the most.
+MOST_UNFOLDED = 8
+_OF_DETAIL = ("Questions that were lost",)
+_OF_THE_GATE = ("Regressions", "Unsure", "Improvements", "What differs", "Each point")
 _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 
 def headline(comparison: Comparison, accepted: str | None = None) -> str:
     because = f", and accepted: {one_line(accepted)}" if accepted else ""
-    return (
-        f"{count(comparison.matched, 'point')} compared: {_VERDICTS[comparison.verdict]}{because}"
-    )
+    names = " against ".join(reversed(comparison.sides))
+    points = f"{count(comparison.matched, 'point')} compared: {_VERDICTS[comparison.verdict]}"
+    return one_line(f"{names}, " * bool(names) + points + because)
 
 
 def lines(
@@ -40,6 +46,10 @@ def lines(
     beside = () if brief else ("unsure", "changed", "added", "missing", "notes", "improvements")
     for name in (*_FAILING, *beside):
         yield from _section(name, getattr(comparison, name))
+    if not brief:
+        yield from _section("answers", [x for x in comparison.answers if x.lost or x.gained])
+        yield from _section("at each pace", list(map(sides.ratio_text, comparison.ratios)))
+        yield from _section("at equal tok/s/user", sides.sentences(comparison))
     yield from _section("next", commands)
     if comparison.baseline and comparison.failed:
         yield one_line(f"baseline: {comparison.baseline}")
@@ -80,25 +90,41 @@ def as_markdown(comparison: Comparison, commands: Sequence[str] = ()) -> str:
     flagged = {change.metric for change in (*comparison.regressions, *comparison.improvements)}
     points = [each for each in comparison.points if each.metric in {*MAIN, SCORE, *flagged}]
     sections = {
+        "Releases": _list(sides.releases(comparison)),
+        "At equal tok/s/user": _list(sides.sentences(comparison))
+        + sides.at_equal_intvty(comparison),
+        "At each pace": sides.at_each_pace(comparison),
+        "Answers": sides.answers(comparison.answers),
         "Regressions": _table(comparison.regressions),
         "Newly failed": _list(comparison.newly_failed),
         "Lost": _list(comparison.lost),
         "Unsure": _table(comparison.unsure),
         "Next": _list(commands),
-        "Baseline": _list(filter(None, [comparison.baseline])),
+        "Baseline": _list(
+            [comparison.baseline] if comparison.baseline and not comparison.sides else ()
+        ),
         "What differs": _list(comparison.changed),
         "Improvements": _table(comparison.improvements),
         "Notes": _list(comparison.notes),
+        "Questions that were lost": _list(sides.lost_questions(comparison.answers)),
         "Each point": _table(points),
         "Added": _list(comparison.added),
         "Missing": _list(comparison.missing),
     }
-    parts = [f"\n**{title}**\n\n{text}" for title, text in sections.items() if text]
-    page = "".join([f"### {headline(comparison)}\n", *parts]).encode()
+    folded = _OF_DETAIL + _OF_THE_GATE * bool(comparison.ratios)
+    parts = [_part(title, text, title in folded) for title, text in sections.items() if text]
+    title = headline(replace(comparison, sides=tuple(map(markdown_text, comparison.sides))))
+    page = "".join([f"### {title}\n", *parts]).encode()
     if len(page) > MAX_COMMENT_BYTES:
         page = page[:MAX_COMMENT_BYTES].rpartition(b"\n")[0]
         page += b"\n\n`infersweep compare --json` has the rest.\n"
     return page.decode()
+
+
+def _part(title: str, text: str, may_fold: bool) -> str:
+    if may_fold and (len(text.splitlines()) > MOST_UNFOLDED or len(text) > 100 * MOST_UNFOLDED):
+        return f"\n<details><summary>{title}</summary>\n\n{text}\n</details>\n"
+    return f"\n**{title}**\n\n{text}"
 
 
 def _list(entries: Iterable[object]) -> str:

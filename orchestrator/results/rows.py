@@ -102,6 +102,7 @@ class Row:
     accuracy: Accuracy | None = None
     unconfirmed: bool = False
     skipped_for: Skip | None = None
+    engine_version: str | None = None
 
     number: int = 0  # its place in its run or file
     date: str = ""
@@ -122,6 +123,8 @@ class Row:
     in_reserve: bool = False  # It is a twin that runs only while its server has the best point.
     is_variant: bool = False  # A tuning has made its server.
     class_names: tuple[str, ...] = ()  # of a mix. Their metrics go by names like `chat.p99_ttft`.
+    marks: Metrics = field(default_factory=dict)  # a twin's score for each question
+    first_marks: Metrics = field(default_factory=dict)
     repeats: tuple[Metrics, ...] = ()  # Only a row that stands for several has them.
 
     @cached_property
@@ -166,9 +169,13 @@ class Row:
         return self.status is Status.FAILED and not self.is_evidence
 
     @property
+    def kept_up(self) -> bool:
+        return self.status is Status.OK and not self.overloaded
+
+    @property
     def is_sound(self) -> bool:
         """Whether it is a load that the server kept up with, and is not known to answer wrongly."""
-        is_ok = self.status is Status.OK and not (self.is_twin or self.overloaded)
+        is_ok = self.kept_up and not self.is_twin
         # Earlier releases ran a matrix of images even where no image runs.
         is_mislabelled = bool(self.unused_image) and "image" in self.matrix
         return is_ok and self.accuracy is not Accuracy.FAILED and not is_mislabelled
@@ -197,6 +204,11 @@ class Row:
     @property
     def system(self) -> str:
         return f"{self.hardware} {self.framework}"
+
+    @property
+    def release(self) -> str:
+        """Such as `vllm 0.31.0`."""
+        return " ".join(filter(None, (self.engine or self.framework, self.engine_version)))
 
     @property
     def speculation(self) -> str:

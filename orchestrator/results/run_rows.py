@@ -28,6 +28,7 @@ from infersweep.orchestrator.runs.provenance import (
     framework_of,
     hardware_of,
     image_of,
+    release_in,
     sizes_of,
     timestamp,
 )
@@ -108,7 +109,8 @@ class _Reader:
     def rows_of(self, state: JobState, first_number: int) -> Iterator[Row]:
         job, origin = state.job, self._origin(state.job)
         price = self._prices.of(origin["hardware"], self._run.manifest.cluster.gpu_hour_price)
-        settings = _settings(self._run, state)
+        tools = _tools(state)
+        settings = _settings(self._run, job, tools)
         by_load = {point.measure: {**settings, "load": point.measure} for point in job.points}
         experiments: dict[Hashable, str] = {}
         for number, (point, at, terms) in enumerate(_names_in(job), first_number):
@@ -128,6 +130,7 @@ class _Reader:
                     said = f"its accuracy twin failed ({failed_twin.reason}), so it cannot be best"
                     notes.append(Note(NoteCode.TWIN_FAILED, said))
             row["notes"] = tuple(notes)
+            row["engine_version"] = row["engine_version"] or release_in(tools)
             yield Row(
                 **row,
                 **origin,
@@ -242,6 +245,9 @@ def _fields(
         "simulated": job.server.simulated,
         "notes": (*result.notes, *remarks),
         "first_metrics": first.metrics if first else {},
+        "marks": result.marks,
+        "first_marks": first.marks if first else {},
+        "engine_version": result.engine_version,
         "evidence": failure.evidence if failure else (),
         "artifacts": artifacts,
         "finished": timestamp(result.finished) if result.finished else None,
@@ -284,15 +290,19 @@ def _undecided(terms: Terms, metrics: Metrics) -> Iterator[Note]:
             yield Note(NoteCode.TOO_FEW_REQUESTS, f"{few}, which takes {target.requests_needed}")
 
 
-def _settings(run: RunFolder, state: JobState) -> dict[str, str]:
-    job, cluster = state.job, run.manifest.cluster
+def _tools(state: JobState) -> dict[str, str]:
+    tools: dict[str, str] = {}
+    for attempt in state.attempts:
+        tools |= storage.read_if_whole(attempt.folder.tools, dict[str, str]) or {}
+    return tools
+
+
+def _settings(run: RunFolder, job: Job, tools: Mapping[str, str]) -> dict[str, str]:
+    cluster = run.manifest.cluster
     settings = {"image" if image_of(job, cluster) else UNUSED_IMAGE: job.image} if job.image else {}
     for process in reversed(job.server.processes):
         settings |= {f"{process.role} {name}": value for name, value in process.env.items()}
         settings |= {f"{process.role} {flag}": v or "on" for flag, v in process.flags().items()}
-    tools: dict[str, str] = {}
-    for attempt in state.attempts:
-        tools |= storage.read_if_whole(attempt.folder.tools, dict[str, str]) or {}
     learned = {
         "image digest": digest_of(job, cluster),
         "engine version": tools.get("engine") or tools.get("server"),

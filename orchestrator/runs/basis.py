@@ -94,9 +94,14 @@ def mounts_of(job: Job, cluster: Cluster) -> tuple[str, ...]:
     return *cluster.mounts, *(job.slurm.mounts if job.slurm else ())
 
 
-def program_of(process: Process, cluster: Cluster) -> Path | None:
+def python_for(job: Job, process: Process, cluster: Cluster) -> str | None:
+    """The engine's own interpreter, if the process is installed with it."""
+    return cluster.python_of(job.engine) if process.is_with_the_engine else None
+
+
+def program_of(job: Job, process: Process, cluster: Cluster) -> Path | None:
     """The process's program, as this machine would find it before any `setup`."""
-    own = cluster.engine_python if process.is_with_the_engine else None
+    own = python_for(job, process, cluster)
     typed = process.argv[0].replace("${python}", own or cluster.python or sys.executable)
     typed = cluster.programs.get(typed, typed)
     folders = [str(Path(own).parent)] if own and "/" in own else []
@@ -150,7 +155,7 @@ class _Survey:
             self._mounted(Path(word))
 
     def _on_the_node(self, process: Process, words: Iterable[str]) -> None:
-        if program := program_of(process, self._cluster):
+        if program := program_of(self._job, process, self._cluster):
             try:
                 self._program(process, program)
             except (OSError, ValueError):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
@@ -87,3 +88,8 @@ def timestamp(seconds: float) -> str:
 
 def day_of(seconds: float) -> str:
     return timestamp(seconds).partition("T")[0]
+
+
+def release_in(tools: Mapping[str, str]) -> str | None:
+    """That of a job's engine: as its environment told it, or else as its server did."""
+    return tools["engine"].partition(" ")[2] if "engine" in tools else tools.get("server")

@@ -44,6 +44,7 @@ RESPONSES = {
     Fault.LENGTH_MISMATCH: Response(0, "check the tokenizer, and that ignore_eos is honoured"),
     Fault.WARM_CACHE: Response(0, "turn prefix caching off"),
     Fault.THINKING_MISMATCH: Response(0, "check the chat template and the reasoning parser"),
+    Fault.ACCEPTANCE: Response(0, "check that this release and method can fake acceptance"),
     Fault.EMPTY_ANSWERS: Response(0, "read the samples"),
     Fault.UNREADABLE_ANSWERS: Response(0, "have the task's prompt ask for the form that it reads"),
     Fault.ACCURACY: Response(0, "read the samples, and suspect the KV transfer or the precision"),

@@ -1,11 +1,14 @@
 """The lm_eval command for one twin, and its results."""
 
 import glob
+import hashlib
 import json
+import math
 import re
 import shutil
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,6 +73,7 @@ class EvalOutput:
     `endings` counts how the answers ended that were empty or cut off, and `errors` the questions
     that failed. `unmatched` is the share of answers in which each filter found nothing, and
     `misread` counts those that end in the right answer and yet scored nothing, by `metric,filter`.
+    So are the `marks`, which have the score of each question.
     """
 
     scores: Mapping[str, float]
@@ -82,6 +86,16 @@ class EvalOutput:
     unmatched: Mapping[str, float] = field(default_factory=dict)
     zero_shot: bool = False
     misread: Counter[str] = field(default_factory=Counter)
+    marks: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A question with no examples before it, the answer that was expected, and that which came."""
+
+    question: str
+    expected: str
+    answer: str
 
 
 @dataclass(frozen=True)
@@ -105,7 +119,11 @@ def read(folder: Path, task: str) -> EvalOutput:
                 scores[key] = value
     answered = {}  # A question has a line for each filter.
     unmatched, misread = Counter[str](), Counter[str]()
-    for sample in json_files.appended(folder / "samples.jsonl"):
+    marks: dict[str, dict[str, float]] = defaultdict(dict)
+    for question, sample in _samples(folder):
+        for name in sample.get("metrics", ()):
+            if isinstance(mark := sample.get(name), int | float) and math.isfinite(mark):
+                marks[f"{name},{sample['filter']}"][question] = float(mark)
         texts = (text for request in sample["resps"] for text in request)
         answered[sample["task"], sample["doc_id"]] = said = any(t and t.strip() for t in texts)
         unmatched[sample["filter"]] += said and sample["filtered_resps"] == [_NOTHING_FOUND]
@@ -127,7 +145,34 @@ def read(folder: Path, task: str) -> EvalOutput:
         unmatched={name: count / max(1, whole) for name, count in unmatched.items()},
         zero_shot=not any(results.get("n-shot", {}).values()),
         misread=misread,
+        marks=marks,
     )
+
+
+def _samples(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Each with a name for its question, which it keeps wherever it stands in the data set."""
+    seen = Counter[tuple[str, str]]()
+    for sample in json_files.appended(folder / "samples.jsonl"):
+        text = json.dumps([sample["task"], sample.get("doc", sample["doc_id"])], sort_keys=True)
+        name = hashlib.sha256(text.encode()).hexdigest()[:12]
+        seen[name, sample["filter"]] += 1
+        yield name + "+" * (seen[name, sample["filter"]] - 1), sample
+
+
+def exchanges(folder: Path, questions: Container[str]) -> dict[str, Exchange]:
+    """Those of these questions. It is empty if the twin's files are gone."""
+    return {
+        name: Exchange(_asked(sample), str(sample.get("target")), str(sample["resps"][0][0]))
+        for name, sample in _samples(folder)
+        if name in questions
+    }
+
+
+def _asked(sample: Mapping[str, Any]) -> str:
+    """The last message of the prompt, which lm_eval keeps as JSON."""
+    with suppress(LookupError, TypeError, ValueError):
+        return str(json.loads(sample["arguments"][0][0][0])[-1]["content"])
+    return json.dumps(sample.get("doc"), ensure_ascii=False)
 
 
 def _ends_rightly(sample: Mapping[str, Any]) -> bool:

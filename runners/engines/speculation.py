@@ -30,6 +30,18 @@ def draft_length(args: Args) -> int | None:
     return next((int(str(value)) for value in found if str(value).isdecimal()), None)
 
 
+def is_on(args: Args) -> bool:
+    return bool(_config(args) or args.get("speculative-algorithm") or draft_length(args))
+
+
+def with_draft_length(args: Args, drafts: int) -> dict[str, Any]:
+    """The flags that give a worker which speculates so many draft tokens."""
+    if not (config := _config(args)):
+        return {"speculative-num-steps": drafts, "speculative-num-draft-tokens": drafts + 1}
+    key = next((key for key in _DRAFT_KEYS if key in config), _DRAFT_KEYS[0])
+    return {f"{CONFIG}.{key}": drafts} if f"{CONFIG}.{key}" in args else {CONFIG: {key: drafts}}
+
+
 def pinned_length(worker: Worker) -> float | None:
     config = _config(worker.args)
     with suppress(ValueError, TypeError):

@@ -25,10 +25,33 @@ _WORK = (
 )
 _BY_SOURCE = "vllm:prompt_tokens_by_source"
 _CAPACITY = "vllm:cache_config_info"
-_TELLING_LABELS = ("source", "dynamo_endpoint")
+_TELLING_LABELS = ("source", "dynamo_endpoint", "mode")
+# SGLang's gauges, which are 0 for a rank that has not drafted yet.
+_OF_DRAFTS = ("spec_accept_length", "spec_accept_rate", "spec_num_draft_tokens")
 _PREFIXES = ("vllm:", "sglang:", "llamacpp:", "dynamo_", "trtllm_")
 # SGLang's ranks that differ only in these all count the same requests.
 _IN_STEP = ("tp_rank", "pp_rank", "moe_ep_rank")
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """Speculative decoding so far. `tokens` were drafted for so many `steps`, and some `accepted`.
+
+    `written` counts all output tokens. Older releases of SGLang tell only how it went `lately`,
+    and their figures are then those of one step.
+    """
+
+    steps: float
+    tokens: float
+    accepted: float
+    written: float = 0
+    lately: bool = False
+
+    def since(self, earlier: "Drafts | None") -> "Drafts":
+        if self.lately or not earlier or earlier.lately:
+            return self
+        counts = (field.name for field in fields(self)[:-1])
+        return replace(self, **{x: getattr(self, x) - getattr(earlier, x) for x in counts})
 
 
 @dataclass(frozen=True)
@@ -45,6 +68,7 @@ class Counters:
     cached: float | None = None
     prompted: float | None = None
     received: float | None = None
+    drafts: Drafts | None = None
     capacity: float | None = None  # of its KV cache, in tokens
     reports: bool = False  # any metric at all of an engine that we know
 
@@ -52,10 +76,10 @@ class Counters:
         """A counter with labels appears only once it has counted something."""
         grown = {
             field.name: now - (getattr(earlier, field.name) or 0)
-            for field in fields(self)[1:-2]
+            for field in fields(self)[1:-3]
             if (now := getattr(self, field.name)) is not None
         }
-        return replace(self, **grown)
+        return replace(self, **grown, drafts=self.drafts and self.drafts.since(earlier.drafts))
 
     def with_offloaded(self) -> "Counters":
         """Counts what a worker that reads prompts has received as hits in an offloaded cache."""
@@ -82,9 +106,35 @@ def parse(text: str) -> Counters:
         cached=cached,
         prompted=prompted,
         received=None if prompted is None and not received else received,
+        drafts=_vllm_drafts(totals) or _sglang_drafts(totals),
         capacity=totals.get(_CAPACITY) or totals.get("sglang:max_total_num_tokens") or None,
         reports=bool(totals),
     )
+
+
+def _vllm_drafts(totals: Mapping[str, float]) -> Drafts | None:
+    names = (f"vllm:spec_decode_num_{x}" for x in ("drafts", "draft_tokens", "accepted_tokens"))
+    steps, tokens, accepted = map(totals.get, names)
+    if steps is None:
+        return None
+    return Drafts(steps, tokens or 0, accepted or 0, totals.get("vllm:generation_tokens", 0))
+
+
+def _sglang_drafts(totals: Mapping[str, float]) -> Drafts | None:
+    """It counts steps and all their tokens: as they come, or in older releases as requests end."""
+
+    def total(name: str) -> float:
+        return totals.get(f"sglang:{name}", 0)
+
+    length, rate, size = (total(name) / (total(f"{name}{{ranks}}") or 1) for name in _OF_DRAFTS)
+    each = size - 1 if size else (length - 1) / rate if rate else 0
+    if steps := total("realtime_spec_verify_calls"):
+        return Drafts(steps, steps * each, total("realtime_tokens{decode}") - steps)
+    if steps := total("spec_verify_calls"):  # A request's first token comes from its prefill.
+        return Drafts(
+            steps, steps * each, total("generation_tokens") - total("num_requests") - steps
+        )
+    return Drafts(1, each, length - 1, lately=True) if length else None
 
 
 def samples(lines: Iterable[str]) -> Iterator[tuple[str, Mapping[str, str], float]]:
@@ -120,6 +170,8 @@ def _totals(text: str) -> dict[str, float]:
     lines = (x for x in text.splitlines() if x.startswith(_PREFIXES) and "_bucket{" not in x)
     for name, labels, value in samples(lines):
         totals[name] += _tokens_in(labels) if name == _CAPACITY else value
+        if value and name.removeprefix("sglang:") in _OF_DRAFTS:
+            totals[f"{name}{{ranks}}"] += 1
         for label in labels.keys() & _TELLING_LABELS:
             totals[f"{name}{{{labels[label]}}}"] += value
     return dict(totals)

@@ -5,6 +5,9 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
+from safetensors.numpy import save_file
+
 from support.project import ROOT
 
 HOME = ROOT / ".venv/engines"
@@ -43,15 +46,40 @@ def python_of(engine):
     return str(python)
 
 
-def recipe(site, engine, topology, args=(), env=(), **keys):
-    """With the tiny model, unless `keys` name another. `engine` is VLLM or SGLANG."""
-    name, offline = engine["engine"], {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(HOME / "hub")}
-    site.configure(engine_python=python_of(name), env=offline)
-    env = {**engine["env"], **dict(env)}
-    if name == "sglang":  # It would import every model that it has.
+def settings_of(engine):
+    """Its `args` and `env`. `engine` is VLLM or SGLANG."""
+    env = dict(engine["env"])
+    if engine["engine"] == "sglang":  # It would import every model that it has.
         models = HOME.glob("sglang/lib/*/site-packages/sglang/srt/models/*.py")
         others = sorted(file.stem for file in models if file.stem not in ("llama", "qwen3"))
         env["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(others)
+    return {"args": engine["args"], "env": env}
+
+
+def adapter(folder, config, seed):
+    """A LoRA adapter of random weights for the queries of the model with that config."""
+    sizes, draw, rank = json.loads(config.read_text()), np.random.default_rng(seed), 8
+    read = sizes["hidden_size"]
+    heads = sizes["num_attention_heads"]
+    shapes = {"A": (rank, read), "B": (heads * sizes.get("head_dim", read // heads), rank)}
+    name = "base_model.model.model.layers.{}.self_attn.q_proj.lora_{}.weight"
+    tensors = {
+        name.format(layer, half): draw.normal(0, 0.02, shape).astype(np.float32)
+        for layer in range(sizes["num_hidden_layers"])
+        for half, shape in shapes.items()
+    }
+    folder.mkdir(parents=True)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    about = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": ["q_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(about))
+    return f"{folder.name}={folder}"
+
+
+def recipe(site, engine, topology, args=(), env=(), **keys):
+    """With the tiny model, unless `keys` name another. `engine` is VLLM or SGLANG."""
+    name, offline = engine["engine"], {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(HOME / "hub")}
+    site.configure(engine_python={x: python_of(x) for x in ("vllm", "sglang")}, env=offline)
+    env = {**settings_of(engine)["env"], **dict(env)}
     document = {
         "version": 1,
         "name": name,

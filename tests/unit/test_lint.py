@@ -89,6 +89,17 @@ CASES = [
     ("thinking-acceptance", [TABLE, PINNED], ["thinking=true"]),
     ("thinking-acceptance", [TABLE, PINNED, "thinking=false"], ["thinking=true"]),
     ("thinking-acceptance", [TABLE, DRAFTS], ["thinking=false"]),
+    ("speculation-random", [DRAFTS], [TABLE, "thinking=true"]),
+    (
+        "adapter-unknown",
+        ["workloads.w.adapters=[a, b]", "args.lora-modules=[a=/a]"],
+        ["args.lora-modules=[a=/a, b=/b]"],
+    ),
+    (
+        "matrix-overridden",
+        ["matrix={image: [a:1, a:2]}", "topologies.0.image=a:3"],
+        ["topologies.0.image=null"],
+    ),
     ("acceptance-unchecked", [PINNED, "thinking=true"], [TABLE]),
     ("dynamo-parsers", [PARSER], ["model.reasoning_parser=m3", "model.tool_parser=m3"]),
     ("dynamo-parsers-partial", ["model.reasoning_parser=m3"], ["model.tool_parser=m3"]),

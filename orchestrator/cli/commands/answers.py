@@ -68,7 +68,11 @@ def compare(
         VerdictFormat, Option(case_sensitive=False, help="The output's format.")
     ] = VerdictFormat.TEXT,
     key: Annotated[
-        str | None, Option(help="In place of NEW, compare two values of this key of BASE's matrix.")
+        str | None,
+        Option(
+            help="In place of NEW, compare two values of this key of BASE's matrix, or of "
+            "`topology`, `engine` or `image`."
+        ),
     ] = None,
     values: Annotated[
         list[str] | None, Option(metavar="A,B", help="Those two values, the baseline first.")

@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 from collections import Counter
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -148,6 +149,42 @@ def nightly(
     raise typer.Exit(run_quietly(options, runs, webhook_env, not no_check))
 
 
+class Thinking(StrEnum):
+    ON = "on"
+    OFF = "off"
+    BOTH = "both"
+
+
+def acceptance(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A file, or a shipped recipe's name.")],
+    drafts: Annotated[
+        str | None, Option(metavar="N", help="Draft lengths: 3, or 1..8. Default: the recipe's.")
+    ] = None,
+    thinking: Annotated[
+        Thinking | None, Option(case_sensitive=False, help="Default: the recipe's, or else off.")
+    ] = None,
+    cluster: ClusterName = None,
+    shapes: Shapes = None,
+    workloads: Workloads = None,
+    settings: Settings = None,
+    runs: Runs = RUNS,
+    no_check: NoCheck = False,
+) -> None:
+    """Measure speculative decoding on real text, and print a recipe's `acceptance`."""
+    from infersweep import Plan
+    from infersweep.orchestrator.cli.observers import Terminal
+    from infersweep.orchestrator.cli.views.messages import say
+
+    chosen = SweepOptions([recipe], cluster, None, settings, shapes, workloads)
+    modes = {Thinking.ON: [True], Thinking.OFF: [False], Thinking.BOTH: [True, False], None: []}
+    table = Plan(chosen, runs, Terminal()).acceptance(drafts, modes[thinking], check=not no_check)
+    for reason in table.lacking:
+        say(f"no length for {reason}")
+    if table.thinking_on or table.thinking_off:
+        print(table.as_yaml(), end="")
+    raise typer.Exit(EXIT_FAILED if table.lacking else 0)
+
+
 def resume(
     run: RunPath = LATEST,
     detach: Detach = False,
@@ -213,4 +250,4 @@ def _exit_after(run: Path, is_detached: bool = False) -> None:
         raise typer.Exit(conclude(run))
 
 
-COMMANDS = (plan, lint, run, serve, nightly, resume, supervise, cancel, doctor)
+COMMANDS = (plan, lint, run, serve, nightly, acceptance, resume, supervise, cancel, doctor)

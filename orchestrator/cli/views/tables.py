@@ -60,6 +60,7 @@ def _points(rows: Sequence[Row], matrix: Sequence[Column]) -> Table:
     left = (
         *columns.of_fields("topology"),
         *matrix,
+        *columns.of_the_engine(rows),
         Column("twin" if twins else "workload", attrgetter("workload")),
     )
     figures = columns.of_the_twins() if twins else columns.of_the_load(rows)

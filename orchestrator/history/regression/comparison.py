@@ -47,6 +47,60 @@ class Change:
         return f"{self.what}: {size}{values * (self.base is not None)}"
 
 
+@dataclass(frozen=True)
+class Flip:
+    """A question that one twin of a pair has `lost`, or else gained. `id` names it in both.
+
+    Its texts are filled in from the twins' files, where those are at hand.
+    """
+
+    id: str
+    lost: bool
+    question: str = ""
+    expected: str = ""
+    before: str = ""
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Two twins over the same questions. `p` is the chance of so uneven a split, if none is better.
+
+    `what` is the new twin's key and `base` the other's. `questions` are the first that differ.
+    """
+
+    task: str
+    lost: int
+    gained: int
+    same: int
+    p: float
+    what: str = ""
+    base: str = ""
+    questions: tuple[Flip, ...] = ()
+
+    def __str__(self) -> str:
+        counts = f"{self.lost} lost, {self.gained} gained and {self.same} the same"
+        return f"{self.what}: {counts} (p = {self.p:.2g})"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The throughput per GPU of two values of a key, at one `pace` or at one interactivity.
+
+    `what` is the workload, and at a pace also what sets its curve apart. There the ratios of two
+    more metrics are known too.
+    """
+
+    what: str
+    base: float
+    new: float
+    ratio: float
+    pace: str | None = None
+    intvty: float | None = None
+    intvty_ratio: float | None = None
+    ttft_ratio: float | None = None
+
+
 class LossCode(StrEnum):
     NOTHING_IN_COMMON = auto()
     REMOVED = auto()
@@ -93,6 +147,8 @@ class Comparison:
     that, and `notes` say what could not be judged. `points` has each point's every change.
     `other_start` are the baseline's points that were not compared, since their `start` differs.
     `unsure` are losses that one measurement cannot tell from noise, and `baseline` is its name.
+    `answers` pairs the twins. A comparison of two values has their names as `sides`, the `releases`
+    that ran, and the `ratios` of their throughputs, at each pace and `at_equal_intvty`.
     """
 
     matched: int
@@ -109,6 +165,11 @@ class Comparison:
     other_start: tuple[str, ...] = ()
     unsure: tuple[Change, ...] = ()
     baseline: str = ""
+    answers: tuple[Answers, ...] = ()
+    sides: tuple[str, ...] = ()
+    releases: tuple[str, ...] = ()
+    ratios: tuple[Ratio, ...] = ()
+    at_equal_intvty: tuple[Ratio, ...] = ()
 
     @property
     def failed(self) -> bool:

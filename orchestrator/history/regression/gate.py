@@ -1,12 +1,10 @@
 """Is NEW worse than BASE by more than noise? docs/methods.md gives the method."""
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from itertools import chain
 
+from infersweep.orchestrator.history.regression import questions
 from infersweep.orchestrator.history.regression.best_points import fallen
 from infersweep.orchestrator.history.regression.comparison import (
     OVERLOADED,
@@ -25,7 +23,7 @@ from infersweep.orchestrator.history.regression.matching import (
 from infersweep.orchestrator.history.regression.shifts import at_its_better
 from infersweep.orchestrator.history.regression.significance import moved
 from infersweep.orchestrator.history.summaries import Summary, by_day, distinct
-from infersweep.orchestrator.inputs.errors import Where, refuse, suggest
+from infersweep.orchestrator.inputs.errors import Where, refuse
 from infersweep.orchestrator.results.rows import Row
 
 Pairing = Callable[[Points, Points], Mapping[str, str]]
@@ -89,6 +87,7 @@ def compare(
         other_start=tuple(sorted(other_start)),
         unsure=tuple(unsure),
         baseline=base[0].run if base else "",
+        answers=tuple(filter(None, (questions.paired(a[0], b[0]) for a, b in shared.values()))),
     )
 
 
@@ -147,31 +146,6 @@ def _latest(rows: Iterable[Row]) -> dict[str, list[Row]]:
     }
 
 
-def compare_values(
-    rows: Sequence[Row], key: str, values: Sequence[str], expected: Expected
-) -> Comparison:
-    """The first value is the baseline. With no values, the key has to have just two."""
-    if key not in (keys := {name for row in rows for name in row.matrix}):
-        hint = suggest(key, keys) if keys else "give the recipe a `matrix`"
-        raise refuse(Where("--key"), f"`{key}` is no key of the run's matrix; {hint}")
-    sides = defaultdict(list)
-    for row in (row for row in rows if key in row.matrix):
-        sides[as_typed(row.matrix[key])].append(row)
-    if len(chosen := list(values or sides)) != 2 or chosen[0] == chosen[1]:
-        message = f"name two of the values of `{key}`, the baseline first: {', '.join(sides)}"
-        raise refuse(Where("--values"), message)
-    for value in (value for value in chosen if value not in sides):
-        raise refuse(Where("--values"), f"`{key}` was never {value}; {suggest(value, sides)}")
-    base, new = (sides[value] for value in chosen)
-    require_images_ran(base, new, Where("--key"))
-    pairing = partial(pairs_across, key)
-    found = compare(
-        base, new, expected=expected, final=True, pairing=pairing, ignoring=["topology"]
-    )
-    changed = (f"{key}: {' -> '.join(chosen)}", *found.changed)
-    return replace(found, changed=tuple(dict.fromkeys(changed)), baseline=f"{key}={chosen[0]}")
-
-
 def require_images_ran(base: Sequence[Row], new: Sequence[Row], where: Where) -> None:
     """Refuses to judge a change of image where neither image ran."""
     before, after = ({row.unused_image for row in rows} - {None} for rows in (base, new))
@@ -183,31 +157,3 @@ def require_images_ran(base: Sequence[Row], new: Sequence[Row], where: Where) ->
 def problem_of(row: Row) -> str:
     """Its failure and its notes, in one text."""
     return "; ".join(filter(None, (row.reason, *map(str, row.notes))))
-
-
-def as_typed(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def pairs_across(key: str, base: Points, new: Points) -> dict[str, str]:
-    """Pairs points that differ in that key alone. Old runs tell topologies apart only by label."""
-
-    def place(row: Row) -> Hashable:
-        others = sorted((k, as_typed(v)) for k, v in row.matrix.items() if k != key)
-        return row.recipe, row.written, row.workload, row.place, tuple(others)
-
-    rivals = defaultdict(list)
-    for row in new.values():
-        rivals[place(row)].append(row)
-    fits = [
-        (len({*old.topology.split()} ^ {*now.topology.split()}), old.key, now.key)
-        for old in base.values()
-        for now in rivals[place(old)]
-    ]
-    pairs: dict[str, str] = {}
-    taken: set[str] = set()
-    for _, old_key, new_key in sorted(fits, key=lambda fit: fit[0]):
-        if old_key not in pairs and new_key not in taken:
-            pairs[old_key] = new_key
-            taken.add(new_key)
-    return pairs

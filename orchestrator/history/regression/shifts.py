@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, geometric_mean, median
 from typing import NamedTuple
 
+from infersweep.orchestrator.history.regression import questions
 from infersweep.orchestrator.history.regression.comparison import Change
 from infersweep.orchestrator.history.regression.expected import (
     SCORE,
@@ -22,6 +23,8 @@ from infersweep.orchestrator.model.metrics import is_ours, metric_called
 from infersweep.orchestrator.results.rows import Row
 
 LEAST_CHANGE = 0.01
+# The same for the score of a twin that is paired by question.
+LEAST_PAIRED = 0.005
 # In a nightly, the least step and the least drift, in default deviations.
 LEAST_STEP, LEAST_DRIFT = 1.8, 1.5
 # A lone point has to fall by so many dips, or by a part of that if it stays there.
@@ -88,7 +91,8 @@ def at_its_better(row: Row) -> Row:
             name not in row.metrics or metric_called(name).better * (value - row.metrics[name]) > 0
         )
     }
-    return replace(row, metrics={**row.metrics, **better}) if better else row
+    marks = row.first_marks if SCORE in better else row.marks
+    return replace(row, metrics={**row.metrics, **better}, marks=marks) if better else row
 
 
 def shifts_of(
@@ -177,7 +181,11 @@ def judged(what: str, metric: str, shifts: Sequence[Shift], among: int) -> Shift
 
 
 def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Iterator[ShiftTest]:
-    """Against each twin's own standard error. First from the baseline, and then from the anchor."""
+    """First from the baseline, and then from the anchor.
+
+    One twin is paired with its baseline by question, if it can be. Any other test goes by the
+    standard errors.
+    """
     sides = {
         key: [[row.metrics for row in side if SCORE in row.metrics] for side in pair]
         for key, pair in pairs.items()
@@ -194,7 +202,13 @@ def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Itera
         found = Change(what, SCORE, count, moved, moved / error, interval, base, new, since)
         return ShiftTest(replace(found, keys=tuple(scored)), abs(moved) >= LEAST_CHANGE)
 
-    yield test(base)
+    (old, now), *others = pairs.values()
+    by_question = None if others else questions.change_of(what, old[0], now[0])
+    yield (
+        ShiftTest(by_question, abs(by_question.change) >= LEAST_PAIRED)
+        if by_question
+        else test(base)
+    )
     levels = [level for key in scored if (level := expected.level_of(pairs[key][0][0], SCORE))]
     if len(levels) == count and levels[0].nights > 1:
         yield test(fmean(math.exp(level.anchor) for level in levels), levels[0].since)

@@ -39,7 +39,8 @@ def measure(
     if isinstance(status, Result):
         serving.require_life("a point was heading past its target")
         return status
-    load, seen = point.load, evidence.weigh(before, serving.read_counters())
+    load, pinned = point.load, context.job.server.pinned_acceptance
+    seen = evidence.weigh(before, serving.read_counters(), pinned)
     metrics = {**seen.metrics, **recorder.metrics}
     shown = replace(tried, metrics=metrics, notes=seen.notes, failure=seen.failure)
     try:

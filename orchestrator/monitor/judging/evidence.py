@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from infersweep.orchestrator.model.faults import Failure, Fault
 from infersweep.orchestrator.model.metrics import KV_TOKENS, PREFILL_KV_TOKENS
 from infersweep.orchestrator.model.notes import Note, NoteCode
+from infersweep.orchestrator.monitor.judging import drafts
 from infersweep.runners.server.counters import Counters
 
 # A worker with less than this part of an even share got almost none of the load.
@@ -30,8 +31,11 @@ class Evidence:
     cuts_at: int | None = None
 
 
-def weigh(before: Readings, after: Readings) -> Evidence:
-    """A worker that could not be read both times counts as one that reports nothing."""
+def weigh(before: Readings, after: Readings, pinned: float | None = None) -> Evidence:
+    """A worker that could not be read both times counts as one that reports nothing.
+
+    The server may be `pinned` to a synthetic acceptance length.
+    """
     grown = {
         role: {
             name: now.since(before[role][name]) if before[role][name].reports else Counters()
@@ -39,7 +43,10 @@ def weigh(before: Readings, after: Readings) -> Evidence:
         }
         for role, workers in after.items()
     }
-    metrics, failure = dict(_capacities(after)), None
+    writers = (grown.get("decode") or grown.get("agg", {})).values()
+    drafted = [got.drafts for got in writers if got.drafts]
+    metrics = dict(_capacities(after)) | drafts.figures(drafted)
+    failure = drafts.unmet(pinned, drafted)
     notes = [note for role, workers in grown.items() for note in _spread(role, workers)]
     if silent := [n for each in grown.values() for n, got in each.items() if not got.reports]:
         notes.insert(

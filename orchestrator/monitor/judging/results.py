@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from infersweep.orchestrator.model.faults import Failure, Fault
-from infersweep.orchestrator.model.metrics import ATTAINMENT, for_class
+from infersweep.orchestrator.model.metrics import ACCEPTANCE, ATTAINMENT, for_class
 from infersweep.orchestrator.model.plan import Job, Point
 from infersweep.orchestrator.model.results import Result
-from infersweep.orchestrator.monitor.judging import criteria, notes, scores
+from infersweep.orchestrator.monitor.judging import criteria, drafts, notes, scores
 from infersweep.orchestrator.monitor.judging.evidence import Evidence
 from infersweep.runners.clients import lm_eval
 from infersweep.runners.clients.aiperf import output as aiperf_output
@@ -28,6 +28,7 @@ from infersweep.runners.loads import (
 from infersweep.runners.server.signatures import CONTEXT_TEXTS
 
 _OF_TPOT = re.compile(r"_(tpot|itl|intvty)(_margin)?$")
+_OF_A_TWIN = ("kv_transfer_rate", ACCEPTANCE, "acceptance_rate", "speculated_share")
 _NOTHING = Evidence()
 # A prompt is taken to have been cut from this share of the length to which the server cuts them.
 CUT_SHARE = 0.98
@@ -51,7 +52,10 @@ def judge_load(
     if not isinstance(point.load, EvalLoad) and report.succeeded:
         metrics |= _of_the_load(point.load, point, report, metrics)
     if report.succeeded:
-        said += notes.of_load(job, point, report, metrics, shown)
+        said += (
+            *notes.of_load(job, point, report, metrics, shown),
+            *drafts.notes(job, point, metrics),
+        )
     client, overloaded = f"aiperf {report.version}".strip(), bool(report.signs.overloaded)
     result = Result(point.id, None, metrics, tuple(said), client, overloaded=overloaded)
     breach = criteria.breach(point, result.metrics)
@@ -187,7 +191,7 @@ def judge_eval(
         "failed_requests": failed,
         "empty_answers": report.empty,
         "cut_off_answers": sum(count for end, count in report.endings.items() if not end.empty),
-        **{name: x for name, x in shown.metrics.items() if name == "kv_transfer_rate"},
+        **{name: x for name, x in shown.metrics.items() if name in _OF_A_TWIN},
         **report.scores,
         **{name.replace(",", "_stderr,", 1): x for name, x in report.stderrs.items()},
     }
@@ -198,7 +202,9 @@ def judge_eval(
         return Result(
             point.id, Failure(Fault.UNREADABLE_ANSWERS, misread[0].text), metrics, said, client
         )
-    result = Result(point.id, None, metrics, (*said, *misread), client)
+    result = Result(
+        point.id, None, metrics, (*said, *misread), client, marks=report.marks.get(key, {})
+    )
     failure = shown.failure or criteria.breach(point, result.metrics)
     if failure and failure.fault is Fault.REQUEST_ERRORS:
         failure = _with_errors(failure.message, report.errors)

@@ -7,9 +7,10 @@ from pathlib import Path
 from infersweep.backends import base
 from infersweep.backends.base import Address, Allocation, Command
 from infersweep.orchestrator.inputs import templates
-from infersweep.orchestrator.model.plan import Process
+from infersweep.orchestrator.model.plan import Job, Process
 from infersweep.orchestrator.recipe.cluster import Cluster
 from infersweep.orchestrator.runs import storage
+from infersweep.orchestrator.runs.basis import python_for
 from infersweep.orchestrator.runs.caches import cache_env
 from infersweep.orchestrator.runs.folder import AttemptFolder
 from infersweep.orchestrator.runs.records import Assignment
@@ -23,6 +24,7 @@ exec "$@"\
 
 
 def in_its_shell(
+    job: Job,
     process: Process,
     argv: Sequence[str],
     cluster: Cluster,
@@ -38,18 +40,13 @@ def in_its_shell(
     if lines and process.mpi:  # The tasks of a node share a container, so they take turns.
         lock = shlex.quote(str(locks / f"{process.name}.lock-"))
         lines = [f'exec 9>>{lock}"$SLURM_NODEID"', "flock 9", *lines, "flock -u 9"]
-    lines = [*first_on_path(_python(process, cluster)), *lines]
+    lines = [*first_on_path(python_for(job, process, cluster) or ""), *lines]
     return ("sh", "-ec", "\n".join([*lines, 'exec "$@"']), "setup", *command) if lines else command
 
 
 def first_on_path(python: str) -> list[str]:
     """The shell's lines that put an interpreter's programs first. Only the node knows its PATH."""
     return [f'export PATH={shlex.quote(str(Path(python).parent))}:"$PATH"'] if "/" in python else []
-
-
-def _python(process: Process, cluster: Cluster) -> str:
-    """The engine's own interpreter, if the process is installed with it."""
-    return (cluster.engine_python or "") if process.is_with_the_engine else ""
 
 
 class Starter:
@@ -79,8 +76,9 @@ class Starter:
 
         With `tell_releases` it first writes down what is installed around it.
         """
-        cluster = self._assignment.cluster
-        self._names["python"] = _python(process, cluster) or self._addresses[process.name].python
+        job, cluster = self._assignment.job, self._assignment.cluster
+        own = python_for(job, process, cluster)
+        self._names["python"] = own or self._addresses[process.name].python
         for name, text in process.files.items():
             storage.write_bytes(self._folder.scratch / name, self.fill(text).encode())
         env = {key: self.fill(value) for key, value in process.env.items()}
@@ -88,7 +86,7 @@ class Starter:
             env |= cache_env(process, cluster)
         more = list(self._telling_releases(process)) if tell_releases else []
         filled, under = (list(map(self.fill, words)) for words in (process.argv, under))
-        argv = in_its_shell(process, filled, cluster, more, self._folder.scratch, under)
+        argv = in_its_shell(job, process, filled, cluster, more, self._folder.scratch, under)
         if process.image and cluster.runs_images:
             argv = ("sh", "-c", _THROUGH_BASH_ENV, "image", *argv)
         return Command(argv, env, process.cwd)

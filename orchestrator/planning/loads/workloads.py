@@ -95,7 +95,7 @@ def _alone(
         thinking=file.recipe.thinking,
     )
     if workload.type == "fixed":
-        return _fixed(file, name, workload, traffic, criteria)
+        return _fixed(file, name, workload, traffic, replace(criteria, random_text=True))
     where = file.where("workloads", name, "file" if workload.file else "trace")
     trace = None
     if not workload.dataset:
@@ -201,6 +201,8 @@ def _replay(
     context, conversations = workload.max_context, workload.conversations
     least = context
     source = trace.loader if trace else (workload.dataset or "").replace("-", "_")
+    is_made_up = not trace.extent.guessed if trace else aiperf.is_agentic(source)
+    criteria = replace(criteria, random_text=is_made_up)
     if trace:
         extent = trace.extent
         if extent.verbatim and workload.cache_bust != "none":

@@ -24,7 +24,7 @@ from infersweep.orchestrator.reporting.deployments.capacity import Capacity
 from infersweep.orchestrator.reporting.deployments.production import Production
 from infersweep.orchestrator.results.lookup import name_of
 from infersweep.orchestrator.results.rows import Accuracy, Row
-from infersweep.orchestrator.runs.basis import is_contained, mounts_of
+from infersweep.orchestrator.runs.basis import is_contained, mounts_of, python_for
 from infersweep.orchestrator.runs.logs import count, one_line
 from infersweep.orchestrator.runs.records import Status
 from infersweep.runners.weights import FOLDER_VARIABLES, is_offline
@@ -121,7 +121,7 @@ class Blueprint:
         """With --image, the interpreter that was measured outside any image is not there."""
         measured = next(p for p in self.job.server.processes if p.name == process.name)
         moves = process.image and not is_contained(measured.image, self.cluster)
-        own = self.cluster.engine_python if process.is_with_the_engine and not moves else None
+        own = None if moves else python_for(self.job, process, self.cluster)
         is_the_runners = isinstance(self.cluster, KubernetesCluster) and not measured.image
         return own or (self.cluster.python if is_the_runners else None) or "python3"
 

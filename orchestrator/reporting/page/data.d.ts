@@ -11,6 +11,19 @@ interface PageData {
   courses: Record<number, { bound: string; timeline: Timeline | null }>;
   trends: TrendLine[];
   pairs: [key: string, from: number, to: number][];
+  ratios: [key: string, point: number, summary: string][];
+  answers: Answers[];
+}
+
+/** The twin that is `point`, set `against` another over the same questions. */
+interface Answers {
+  point: number;
+  against: string;
+  lost: number;
+  gained: number;
+  same: number;
+  p: number;
+  questions: { lost: boolean; question: string; expected: string; before: string; after: string }[];
 }
 
 type Figures = Record<string, number>;
@@ -26,6 +39,8 @@ interface Metric extends Axis {
   title: string;
   unit: string;
   label: string;
+  /** The class of a mix that it is of, or else empty. */
+  of: string;
   /** For each point. It is empty if no point has the metric. */
   values: Series;
 }
@@ -56,6 +71,8 @@ interface Point extends Candidate {
   topology: string;
   server: string;
   workload: string;
+  class_names: string[];
+  engine_version: string | null;
   view: string;
   curve: string;
   matrix: Map<string, string>;

@@ -85,7 +85,12 @@ function effectOf({ key = "", of }, view, targets, pairs) {
   ];
   const lack =
     !pairs.length && element("p.quiet", "No two of these points differ in this key alone.");
-  return element("div.effect", element("h3", key), table(columns, values), lack);
+  const ratios = DATA.ratios
+    .filter(([own, number]) => own === key && loads.includes(POINTS[number]))
+    .map(([, number, summary]) =>
+      element("p", `At equal tok/s/user, ${of(POINTS[number])} gives ${summary}.`),
+    );
+  return element("div.effect", element("h3", key), table(columns, values), lack, ratios);
 }
 
 /** @param {string} metric @param {Pair[]} pairs */

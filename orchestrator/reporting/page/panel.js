@@ -54,7 +54,10 @@ export function drawPanel(point) {
     return;
   }
   const { bound, timeline } = DATA.courses[point.number] ?? {};
-  const system = joined([point.hardware, point.framework, point.variant], " ");
+  const system = joined(
+    [point.hardware, point.framework, point.engine_version, point.variant],
+    " ",
+  );
   const chart = element("div", { id: "timeline" });
   const predicted = point.predicted.map(
     ([metric, value]) => `${labelOf(metric)}: ${figure(value)}`,
@@ -80,7 +83,8 @@ export function drawPanel(point) {
     part("Notes", bullets(point.notes)),
     part("Predicted, and not measured", bullets(predicted)),
     chart,
-    part("Metrics", metricsOf([point]).length > 0 && metricTables(point)),
+    part("Metrics", metricTables(point, "")),
+    point.class_names.flatMap((name) => part(`The class ${name}`, metricTables(point, name))),
     part("Other results of this point", otherResults(point)),
     part(
       "Commands",
@@ -97,14 +101,21 @@ export function drawPanel(point) {
 /** @param {string} title @param {Child} content */
 const part = (title, content) => content && [element("h3", title), content];
 
-/** @param {Point} point */
-function metricTables(point) {
-  const metrics = metricsOf([point]);
+/**
+ * Those of one class, or with no name of the whole load.
+ * @param {Point} point @param {string} name
+ */
+function metricTables(point, name) {
+  const prefix = name && `${name}.`;
+  const metrics = metricsOf([point])
+    .filter((metric) => METRICS[metric].of === name)
+    .map((metric) => metric.slice(prefix.length));
+  if (!metrics.length) return null;
   const kinds = unique(metrics.map((metric) => metric.match(LATENCY)?.[2])).filter(Boolean);
   const statistics = STATISTICS.filter((each) =>
     kinds.some((kind) => metrics.includes(`${each}_${kind}`)),
   );
-  const cellOf = (metric) => metrics.includes(metric) && figure(point.value(metric));
+  const cellOf = (metric) => metrics.includes(metric) && figure(point.value(prefix + metric));
   const latencies = [
     { heading: "", cell: (each) => each },
     ...kinds.map((kind) => ({

@@ -1,4 +1,4 @@
-// The table of the points that are shown with its CSV, and the table of the twins' scores.
+// The table of the points that are shown with its CSV, and those of classes and of twins' scores.
 
 import { having, paceLabel } from "./curves.js";
 import { action, byId, element, fill, pointLink, reveal, table } from "./elements.js";
@@ -36,6 +36,15 @@ const CSV_FIELDS = [
   "image",
   "overloaded",
   "accuracy",
+  "engine_version",
+];
+const OF_A_CLASS = [
+  "requests",
+  THROUGHPUT,
+  INTERACTIVITY,
+  "median_ttft",
+  "p99_ttft",
+  "slo_attainment",
 ];
 
 /** @param {View} view @param {Target[]} targets @param {Point[]} points @returns {Sortable[]} */
@@ -149,6 +158,26 @@ export function drawTable(view, targets) {
     `${counted(saved.length, rows.length ? "point" : "score")}. The file has every metric.`,
   );
   byId("csv").onclick = () => download(view.name, saved);
+}
+
+/** @param {View} view */
+export function drawClasses(view) {
+  const rows = view.measured.flatMap((point) => point.class_names.map((name) => ({ point, name })));
+  if (!reveal("classes", rows.length > 0)) return;
+  const figureOf = (metric) => (row) => row.point.value(`${row.name}.${metric}`);
+  const columns = [
+    { heading: "Configuration", kind: "wide", cell: ({ point }) => pointLink(point, point.curve) },
+    { heading: paceLabel(view.measured), kind: "number", cell: ({ point }) => point.pace },
+    { heading: "Class", cell: ({ name }) => name },
+    ...OF_A_CLASS.filter((metric) => rows.some((row) => figureOf(metric)(row) != null)).map(
+      (metric) => ({
+        heading: labelOf(metric),
+        kind: "number",
+        cell: (row) => figure(figureOf(metric)(row)),
+      }),
+    ),
+  ];
+  fill("classes", table(columns, rows));
 }
 
 /** @param {Point[]} points */

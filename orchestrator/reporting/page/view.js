@@ -82,9 +82,19 @@ export function targetsFor(params, points) {
   const usual = DATA.targets.length
     ? DATA.targets
     : (points.findLast((point) => point.targets.length)?.targets ?? []);
-  return (params.has("target") ? params.getAll("target") : usual).flatMap(
-    (text) => targetFrom(text) ?? [],
+  return (params.has("target") ? params.getAll("target") : usual).flatMap((text) =>
+    bearingOn(points[0], targetFrom(text)),
   );
+}
+
+/**
+ * A target may be on one class of a mix, or on one workload. It then leaves other loads alone.
+ * @param {Point | undefined} point @param {Target | null} target
+ */
+function bearingOn(point, target) {
+  const name = target && METRICS[target.metric].of;
+  if (!(target && name && point) || point.class_names.includes(name)) return target ?? [];
+  return point.workload === name ? { ...target, metric: target.metric.slice(name.length + 1) } : [];
 }
 
 /** @param {Limit} target */
