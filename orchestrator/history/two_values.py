@@ -93,7 +93,10 @@ def as_typed(value: object) -> str:
 
 
 def _releases(rows: Sequence[Row]) -> str:
-    return ", ".join(dict.fromkeys(row.release for row in rows if row.engine_version))
+    said = (
+        f"{row.release} with {row.model_name} on {row.hardware}" for row in rows if row.measured
+    )
+    return "; ".join(dict.fromkeys(said))
 
 
 def _facts(row: Row) -> Mapping[str, Hashable]:

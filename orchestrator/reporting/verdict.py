@@ -1,8 +1,11 @@
 """A comparison in words: as lines of text, and as Markdown for a pull request."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from infersweep.orchestrator.history.regression.comparison import Change, Comparison, Verdict
@@ -25,7 +28,8 @@ MOST_AT_THE_TOP = 6
 # These are folded away once they have more lines. Between two values, the ratios say the most.
 MOST_UNFOLDED = 8
 _OF_DETAIL = ("Questions that were lost",)
-_OF_THE_GATE = ("Regressions", "Unsure", "Improvements", "What differs", "Each point")
+_OF_THE_GATE = ("Regressions", "Unsure", "Improvements", "What differs")
+MOST_LETTERS = 300  # of a setting that differs
 _HEADINGS = ("what", "metric", "base", "new", "change", "95% interval")
 
 
@@ -89,25 +93,28 @@ def as_markdown(comparison: Comparison, commands: Sequence[str] = ()) -> str:
     """What matters most comes first, since it may be cut short."""
     flagged = {change.metric for change in (*comparison.regressions, *comparison.improvements)}
     points = [each for each in comparison.points if each.metric in {*MAIN, SCORE, *flagged}]
+    # Between two values, the model and the system are told once, and each pace has its ratios.
+    names = [each.what for each in comparison.points] if comparison.sides else []
+    table = partial(_table, opening=re.sub(r"[^,]*$", "", os.path.commonprefix(names)))
     sections = {
-        "Releases": _list(sides.releases(comparison)),
+        "What ran": _list(sides.releases(comparison)),
         "At equal tok/s/user": _list(sides.sentences(comparison))
         + sides.at_equal_intvty(comparison),
         "At each pace": sides.at_each_pace(comparison),
         "Answers": sides.answers(comparison.answers),
-        "Regressions": _table(comparison.regressions),
+        "Regressions": table(comparison.regressions),
         "Newly failed": _list(comparison.newly_failed),
         "Lost": _list(comparison.lost),
-        "Unsure": _table(comparison.unsure),
+        "Unsure": table(comparison.unsure),
         "Next": _list(commands),
         "Baseline": _list(
             [comparison.baseline] if comparison.baseline and not comparison.sides else ()
         ),
-        "What differs": _list(comparison.changed),
-        "Improvements": _table(comparison.improvements),
+        "What differs": _list(map(_cut, comparison.changed)),
+        "Improvements": table(comparison.improvements),
         "Notes": _list(comparison.notes),
         "Questions that were lost": _list(sides.lost_questions(comparison.answers)),
-        "Each point": _table(points),
+        "Each point": "" if comparison.ratios else table(points),
         "Added": _list(comparison.added),
         "Missing": _list(comparison.missing),
     }
@@ -131,12 +138,19 @@ def _list(entries: Iterable[object]) -> str:
     return "".join(f"- {markdown_text(entry)}\n" for entry in entries)
 
 
-def _table(changes: Sequence[Change]) -> str:
-    return markdown_table(_HEADINGS, map(_cells, changes)) if changes else ""
+def _cut(text: str) -> str:
+    return text if len(text) <= MOST_LETTERS else f"{text[:MOST_LETTERS]} …"
 
 
-def _cells(change: Change) -> Sequence[str]:
-    what = change.what + (f" ({change.points} points)" if change.points > 1 else "")
+def _table(changes: Sequence[Change], opening: str) -> str:
+    """The `opening` that all names share is left out."""
+    return markdown_table(_HEADINGS, (_cells(x, opening) for x in changes)) if changes else ""
+
+
+def _cells(change: Change, opening: str) -> Sequence[str]:
+    what = change.what.removeprefix(opening).strip() + (
+        f" ({change.points} points)" if change.points > 1 else ""
+    )
     what += f", a drift since {change.since}" if change.since else ""
     values = map(figure_text, (change.base, change.new))
     interval = " to ".join(map(change.size, change.interval or ()))

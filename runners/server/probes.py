@@ -90,8 +90,13 @@ class ProbeReply:
     counts_chunks: bool
 
 
-def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> ProbeReply | None:
-    """The reply to a prompt that a model would answer in a word. None if no stream finished."""
+def answer(
+    api: Api, body: Mapping[str, Any], tokens: int, timeout: float, speculates: bool = False
+) -> ProbeReply | None:
+    """The reply to a prompt that a model would answer in a word. None if no stream finished.
+
+    A server that `speculates` may bundle the tokens of other answers, though not of this one.
+    """
     flaws = set()
     limit = {key: 1 for key in body if key == "max_completion_tokens"}
     for options in (_EACH_CHUNK, _USAGE):  # A strict server refuses the first.
@@ -106,7 +111,9 @@ def answer(api: Api, body: Mapping[str, Any], tokens: int, timeout: float) -> Pr
                 continue
             one_token = _events(api, limit, 1, timeout)[-1][0]
             counted = sum('"completion_tokens"' in text for text in data) >= len(times) > 1
-            counts_chunks = counted and options is _EACH_CHUNK and end.written > len(data)
+            counts_chunks = (
+                counted and options is _EACH_CHUNK and (speculates or end.written > len(data))
+            )
             return ProbeReply(
                 end.written, _buffered(times, events[-1][0], one_token), counts_chunks
             )

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import aiohttp
 import gpu_fits
+import gpu_production
 import numpy as np
 import real_cliffs
 from huggingface_hub import hf_hub_download
@@ -237,6 +238,7 @@ PARTS = {
     "tune": tune,
     "tune-64": partial(tune, users="1..64"),
     **gpu_fits.PARTS,
+    **gpu_production.PARTS,
 }
 
 

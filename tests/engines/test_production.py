@@ -1,6 +1,7 @@
 """Production load on real engines, and what speculation and another engine change."""
 
 import json
+import math
 import re
 
 import pytest
@@ -15,7 +16,12 @@ WHOLE = {"start": "together", "warmup_per_user": 0}
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 ROOMY = {"max-model-len": 2048, "kv-cache-memory-bytes": 2**28}
 RHYME = "Hickory dickory dock, the mouse ran up the clock. "
-REPEATING = [{"prompt": f"Copy this text exactly: {RHYME * n}"} for n in (3, 4)]
+REPEATING = [
+    {"prompt": f"Copy this text exactly: {RHYME * 3}"},
+    {
+        "prompt": "Copy this, with cat for mouse: The mouse ran up the clock, and the mouse ran down."
+    },
+]
 FRESH = [{"prompt": f"Name some {thing}, with no repeats."} for thing in ("rivers", "tools")]
 
 
@@ -39,7 +45,6 @@ def test_a_mix_a_conversation_a_schema_and_two_adapters(project, site):
     args["structured-outputs-config"] = {"backend": "xgrammar", "disable_any_whitespace": True}
     engines.recipe(site, VLLM, {"workloads": ["talk", "prod"]}, args, workloads=workloads)
     talk, prod = project.run("--no-check")
-    print(project.output.stdout, talk["metrics"])
     hit, possible = (talk["metrics"][f"{x}cache_hit_rate"] for x in ("", "theoretical_"))
     assert possible == pytest.approx(0.61, abs=0.03)
     # The cache keeps whole blocks, of 128 tokens on a CPU.
@@ -54,9 +59,16 @@ def test_a_mix_a_conversation_a_schema_and_two_adapters(project, site):
 
 
 def logged_acceptance(log):
-    """Over all of vLLM's own lines, of which each is of the seconds since the last."""
-    said = r"acceptance length: ([\d.]+), .* Accepted: (\d+) tokens, Drafted: (\d+) tokens"
-    return [(float(a), int(b), int(c)) for a, b, c in re.findall(said, log)]
+    """Of the first two requests. Each of vLLM's lines is of the time since the last."""
+    own = "".join(log.split("POST /v1/chat/completions")[1:3])
+    said = r"Accepted: (\d+) tokens, Drafted: (\d+) tokens"
+    lengths = re.findall(r"acceptance length: ([\d.]+)", own)
+    steps = accepted = drafted = 0
+    for length, (good, tokens) in zip(lengths, re.findall(said, own), strict=True):
+        accepted, drafted = accepted + int(good), drafted + int(tokens)
+        # A line that accepts nothing does not tell its steps, so each is taken to be whole.
+        steps += round(int(good) / (float(length) - 1)) if int(good) else math.ceil(int(tokens) / 3)
+    return {"length": 1 + accepted / (steps or 1), "rate": accepted / (drafted or 1)}
 
 
 @pytest.mark.full_range
@@ -66,25 +78,35 @@ def test_n_gram_acceptance_equals_the_engines_log(project, site):
         project.write(f"{name}.jsonl", lines(*prompts))
         workloads[name] = {"type": "prompts", "file": f"{name}.jsonl", "osl": 32, "requests": 2}
         workloads[name] |= WHOLE | {"body": {"temperature": 0}}
-    args, env = ROOMY | {"speculative-config": NGRAM}, {"VLLM_LOG_STATS_INTERVAL": "0.2"}
+    args, env = ROOMY | {"speculative-config": NGRAM}, {"VLLM_LOG_STATS_INTERVAL": "0.1"}
+    env["VLLM_SERVER_DEV_MODE"] = "1"  # The cache is then reset just before each load.
     engines.recipe(site, VLLM, {"concurrency": 1}, args, env, model=SMOL, workloads=workloads)
     random, repeating, fresh = rows = project.run("--no-check")
-    print(project.output.stdout, project.logs("agg-0")[-9000:])
     assert "speculation-random" in project.output.stderr
     assert {"random_drafts", "nothing_accepted"} & set(random["note_codes"])
-    assert repeating["metrics"]["acceptance_length"] > 2.5 > fresh["metrics"]["acceptance_length"]
-    for row in rows:
-        print(
-            row["workload"],
-            {k: v for k, v in row["metrics"].items() if "accept" in k or "spec" in k},
-        )
+    assert repeating["metrics"]["acceptance_length"] > 2 > fresh["metrics"]["acceptance_length"]
+    _, *logs = project.logs("agg-0").split("Successfully reset prefix cache")
+    for row, log in zip(rows, logs, strict=True):
+        own = {name: row["metrics"][f"acceptance_{name}"] for name in ("length", "rate")}
+        print(row["workload"], own, logged_acceptance(log))
+        assert own == pytest.approx(logged_acceptance(log), rel=0.01)
+        assert not noted(row, "rests on an estimate")
 
     table = project.cli(
         "acceptance", "recipe.yaml", "--drafts", "1,3", *project.options, "--no-check"
     )
-    print(table.stdout)
     lengths = yaml.safe_load(table.stdout)["acceptance"]["thinking_off"]
     assert 1 < lengths[1] <= 2 < lengths[3] <= 4
+
+
+@pytest.mark.full_range
+def test_a_synthetic_length_that_the_engine_does_not_give_fails_the_point(project, site):
+    """N-grams find next to no draft in random text, whatever is to become of the drafts."""
+    keys = {"acceptance": {"length": 2.5}}
+    engines.recipe(site, VLLM, {}, {"speculative-config": NGRAM}, **keys)
+    (row,) = project.run("--no-check", status=1)
+    print(row["message"])
+    assert row["fault"] == "acceptance_mismatch"
 
 
 @pytest.mark.full_range
@@ -107,9 +129,8 @@ def test_one_recipe_compares_vllm_with_sglang(project, site):
     assert not any(noted(row, "did not run") for row in rows)
     asked = ("compare", "runs/latest", "--key", "engine", "--format", "markdown")
     page, _ = project.start(*asked).communicate()
-    print(project.output.stdout, project.output.stderr, page)
     assert page.startswith("### sglang against vllm, 5 points compared")
-    assert "- vllm 0.31.0+cpu\n- sglang 1.0.1\n" in page
+    assert f"- vllm 0.31.0+cpu with {SMOL} on cpu\n- sglang 1.0.1 with" in page
     assert re.search(r"\| chat \| 8 \| [\d.]+ \| [\d.]+ \| [\d.]+x \|", page)
     assert re.search(r"\| capitals \| \d+ \| \d+ \| \d+ \|", page)
     assert str(project.folder) not in page
