@@ -1,11 +1,10 @@
 """A comparison in words: as lines of text, and as Markdown for a pull request."""
 
-import os
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from infersweep.orchestrator.history.regression.comparison import Change, Comparison, Verdict
@@ -94,8 +93,7 @@ def as_markdown(comparison: Comparison, commands: Sequence[str] = ()) -> str:
     flagged = {change.metric for change in (*comparison.regressions, *comparison.improvements)}
     points = [each for each in comparison.points if each.metric in {*MAIN, SCORE, *flagged}]
     # Between two values, the model and the system are told once, and each pace has its ratios.
-    names = [each.what for each in comparison.points] if comparison.sides else []
-    table = partial(_table, opening=re.sub(r"[^,]*$", "", os.path.commonprefix(names)))
+    table = partial(_table, opening=_opening(comparison.points) if comparison.sides else "")
     sections = {
         "What ran": _list(sides.releases(comparison)),
         "At equal tok/s/user": _list(sides.sentences(comparison))
@@ -138,6 +136,12 @@ def _list(entries: Iterable[object]) -> str:
     return "".join(f"- {markdown_text(entry)}\n" for entry in entries)
 
 
+def _opening(changes: Sequence[Change]) -> str:
+    """The parts with which all of their names begin."""
+    parts = zip(*(change.what.split(", ")[:-1] for change in changes), strict=False)
+    return "".join(f"{own[0]}, " for own in takewhile(lambda own: len(set(own)) == 1, parts))
+
+
 def _cut(text: str) -> str:
     return text if len(text) <= MOST_LETTERS else f"{text[:MOST_LETTERS]} …"
 
@@ -148,7 +152,7 @@ def _table(changes: Sequence[Change], opening: str) -> str:
 
 
 def _cells(change: Change, opening: str) -> Sequence[str]:
-    what = change.what.removeprefix(opening).strip() + (
+    what = change.what.removeprefix(opening) + (
         f" ({change.points} points)" if change.points > 1 else ""
     )
     what += f", a drift since {change.since}" if change.since else ""

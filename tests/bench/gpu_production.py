@@ -32,7 +32,7 @@ def mixes(bench):
     short = ["docs", "talk", "prod"]
     workloads |= {f"{x} for long": workloads[x] | {"duration": LONG_SECONDS} for x in short}
     measured = [name for name in workloads if name != "long"]
-    keys = {"args": {"load-format": "dummy"}, "target": "chat.p99_ttft<10s"}
+    keys = {"args": {"load-format": "dummy", "max-model-len": 17000}, "target": "chat.p99_ttft<10s"}
     for row in bench.run(with_workloads(bench, "8b", 32, workloads, measured, **keys)):
         hits = ("cache_hit_rate", "theoretical_cache_hit_rate", "mean_isl")
         yield told(row["workload"], row["metrics"], *hits)
