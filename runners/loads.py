@@ -287,14 +287,14 @@ def has_a_window(load: Traffic, pace: Pace) -> bool:
     return load.is_staggered and not pace.speed
 
 
-def think_seconds(load: Load) -> float:
+def _think_seconds(load: Load) -> float:
     """The longest pause of a conversation that is made up."""
     return max((x.think_seconds for x in parts_of(load) if isinstance(x, FixedLoad)), default=0)
 
 
 def busy_users(load: Benchmark, pace: Pace) -> int:
     """Those who always have a request in flight. Some users think, and those of a rate wait."""
-    has_pauses = is_a_trace(load) or think_seconds(load) or pace.request_rate
+    has_pauses = is_a_trace(load) or _think_seconds(load) or pace.request_rate
     return 0 if has_pauses else pace.concurrency or 0
 
 

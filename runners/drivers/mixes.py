@@ -94,6 +94,7 @@ class ClassScript:
 class LoadScript:
     """The first conversations of so many `staggered` users are cut short, each by its own share.
 
+    Users who `rest` also pause before each conversation.
     One that `warms_up` begins with a conversation of each class. `requests` are planned, if that is
     known. A request names an adapter as `adapter_prefix` and its name, unless it is the `model`.
     """
@@ -101,6 +102,7 @@ class LoadScript:
     parts: Sequence[ClassScript]
     seed: int
     staggered: int = 0
+    rest: bool = False
     warms_up: bool = False
     requests: int | None = None
     tokenizer: str = ""
@@ -114,6 +116,12 @@ class LoadScript:
             lengths = {key: Lengths(**part[key]) for key in ("isl", "osl") if key in part}
             parts.append(ClassScript(**part | lengths))
         return cls(**given | {"parts": parts})
+
+    def rest_before(self, ticket: "Ticket") -> float:
+        """It is as long as the other pauses on average. If all were alike, users who once met in a
+        step of the engine would stay together, and gather into waves."""
+        share = 2 * (ticket.ordinal * _GOLDEN % 1) if self.staggered > 1 else 1
+        return share * self.parts[ticket.number].pause * self.rest
 
 
 def model_name(name: str, served: str, adapter_prefix: str) -> str:

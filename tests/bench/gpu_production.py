@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 FIGURES = ("tput_per_gpu", "median_intvty", "median_ttft", "p99_ttft", "p99_itl")
 LONG_SECONDS = 75
@@ -20,7 +21,7 @@ def told(name, metrics, *more):
     return f"{name}: " + ", ".join(f"{each} {metrics[each]:.4g}" for each in shown)
 
 
-def mixes(bench):
+def mixes(bench, short=("docs", "prod"), beside=("chat",)):
     """Each default load is measured again for much longer, to see if it was the steady state."""
     workloads = {
         "chat": {"type": "fixed", "isl": 1024, "osl": 128},
@@ -29,9 +30,9 @@ def mixes(bench):
         "docs": {"type": "mix", "of": {"chat": "95%", "long": "5%"}},
         "prod": {"type": "mix", "of": {"chat": "70%", "talk": "30%"}},
     }
-    short = ["docs", "talk", "prod"]
+    workloads["brisk"] = workloads["talk"] | {"think_time": False}
     workloads |= {f"{x} for long": workloads[x] | {"duration": LONG_SECONDS} for x in short}
-    measured = [name for name in workloads if name != "long"]
+    measured = [*beside, *short, *(f"{name} for long" for name in short)]
     keys = {"args": {"load-format": "dummy", "max-model-len": 17000}, "target": "chat.p99_ttft<10s"}
     for row in bench.run(with_workloads(bench, "8b", 32, workloads, measured, **keys)):
         hits = ("cache_hit_rate", "theoretical_cache_hit_rate", "mean_isl")
@@ -51,4 +52,8 @@ def synthetic(bench):
     yield "its log: " + ", ".join(re.findall(r"acceptance length: ([\d.]+)", log.read_text()))
 
 
-PARTS = {"mixes": mixes, "synthetic": synthetic}
+PARTS = {
+    "mixes": mixes,
+    "conversations": partial(mixes, short=("talk", "brisk"), beside=("prod",)),
+    "synthetic": synthetic,
+}

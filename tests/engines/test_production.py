@@ -18,9 +18,7 @@ ROOMY = {"max-model-len": 2048, "kv-cache-memory-bytes": 2**28}
 RHYME = "Hickory dickory dock, the mouse ran up the clock. "
 REPEATING = [
     {"prompt": f"Copy this text exactly: {RHYME * 3}"},
-    {
-        "prompt": "Copy this, with cat for mouse: The mouse ran up the clock, and the mouse ran down."
-    },
+    {"prompt": "Copy this, with cat for mouse: The mouse ran up the clock, and the mouse fell."},
 ]
 FRESH = [{"prompt": f"Name some {thing}, with no repeats."} for thing in ("rivers", "tools")]
 
@@ -88,7 +86,6 @@ def test_n_gram_acceptance_equals_the_engines_log(project, site):
     _, *logs = project.logs("agg-0").split("Successfully reset prefix cache")
     for row, log in zip(rows, logs, strict=True):
         own = {name: row["metrics"][f"acceptance_{name}"] for name in ("length", "rate")}
-        print(row["workload"], own, logged_acceptance(log))
         assert own == pytest.approx(logged_acceptance(log), rel=0.01)
         assert not noted(row, "rests on an estimate")
 
@@ -105,7 +102,6 @@ def test_a_synthetic_length_that_the_engine_does_not_give_fails_the_point(projec
     keys = {"acceptance": {"length": 2.5}}
     engines.recipe(site, VLLM, {}, {"speculative-config": NGRAM}, **keys)
     (row,) = project.run("--no-check", status=1)
-    print(row["message"])
     assert row["fault"] == "acceptance_mismatch"
 
 

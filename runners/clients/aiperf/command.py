@@ -23,7 +23,6 @@ from infersweep.runners.loads import (
     has_a_window,
     parts_of,
     planned_requests,
-    think_seconds,
     trace_in,
 )
 from infersweep.runners.pace import Pace
@@ -184,7 +183,7 @@ def _window(destination: Destination, load: Benchmark, pace: Pace) -> dict[str, 
             {"targets": destination.targets.get(each.name, {}), "goodput": each.load.goodput}
             for each in load.classes
         ]
-    is_even = bool(osl) and (not isinstance(load, FixedLoad) or load.range_ratio == 1)
+    is_even = load.outputs.least == load.outputs.most if isinstance(load, FixedLoad) else bool(osl)
     return {
         "staggered": load.is_staggered,
         "trace": load is trace_in(load) and load.is_staggered,
@@ -248,8 +247,6 @@ def _scripted(load: Benchmark, pace: Pace, run: Path) -> Iterator[Any]:
     else:
         yield from ("--num-dataset-entries", 1, "--isl", 1, "--isl-stddev", 0)
     yield from (*_end(load, pace), *_warmup(load, pace)[1])
-    if load.is_staggered and (pace.concurrency or 0) > 1 and (pause := think_seconds(load)):
-        yield from ("--concurrency-ramp-duration", pause)  # or all would think at the same time
 
 
 def _marker(load: ReplayLoad) -> str:

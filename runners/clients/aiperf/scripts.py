@@ -42,6 +42,7 @@ def as_json(destination: Destination, load: Benchmark, pace: Pace, seed: int, ru
         parts=parts,
         seed=seed,
         staggered=(pace.concurrency or 0) * load.is_staggered,
+        rest=load.is_staggered and not pace.request_rate,
         warms_up=warms_each_class(load, pace),
         requests=planned_requests(load, pace),
         tokenizer=destination.tokenizer,

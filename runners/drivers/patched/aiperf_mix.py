@@ -39,6 +39,12 @@ def class_of(credit: Any) -> Dealt | None:
     return Dealt(number, credit.is_final_turn and is_whole)
 
 
+def rest_before(turn: Any) -> float:
+    if turn.turn_index or not (script := _script()):
+        return 0
+    return float(script.rest_before(mixes.Ticket.of(turn.x_correlation_id)))
+
+
 def prepare() -> None:
     """Before aiperf forks its workers, none of which then has to do this under load."""
     if (script := _script()) and any(part.isl for part in script.parts):

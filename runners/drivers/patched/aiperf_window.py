@@ -164,6 +164,13 @@ class Windowed:
         return figures | ({"tpot": tpot / 1e9} if tpot else {})
 
     async def _send(self, turn: Any) -> bool:
+        """A user who rests has a place already, and keeps no other from sending."""
+        if not (seconds := aiperf_mix.rest_before(turn)):
+            return await self._send_now(turn)
+        self._runner._scheduler.schedule_later(seconds, self._send_now(turn))
+        return True
+
+    async def _send_now(self, turn: Any) -> bool:
         from msgspec.structs import replace
 
         if self._spacer and (wait := self._spacer.due() - self._now()) > 0:
