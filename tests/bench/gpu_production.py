@@ -54,6 +54,7 @@ def synthetic(bench):
 
 PARTS = {
     "mixes": mixes,
-    "conversations": partial(mixes, short=("talk", "brisk"), beside=("prod",)),
+    "talk": partial(mixes, short=["talk"], beside=[]),
+    "brisk": partial(mixes, short=["brisk"], beside=[]),
     "synthetic": synthetic,
 }

@@ -183,7 +183,8 @@ def _window(destination: Destination, load: Benchmark, pace: Pace) -> dict[str, 
             {"targets": destination.targets.get(each.name, {}), "goodput": each.load.goodput}
             for each in load.classes
         ]
-    is_even = load.outputs.least == load.outputs.most if isinstance(load, FixedLoad) else bool(osl)
+    # Conversations are not spaced: their short prompts would then never share a step, and flatter.
+    is_even = bool(osl) and (not isinstance(load, FixedLoad) or load.range_ratio == 1)
     return {
         "staggered": load.is_staggered,
         "trace": load is trace_in(load) and load.is_staggered,
