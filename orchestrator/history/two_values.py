@@ -2,7 +2,6 @@
 
 import bisect
 import json
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -187,7 +186,7 @@ def _frontiers(rows: Sequence[Row]) -> dict[str, list[tuple[float, float]]]:
 
 
 def _read_off(frontier: Sequence[tuple[float, float]], speed: float) -> float:
-    """Between two points, a frontier is taken to be straight on logarithmic axes."""
+    """Between two points, a frontier is taken to be straight."""
     right = bisect.bisect_left(frontier, (speed,))
     (x0, y0), (x1, y1) = frontier[max(0, right - 1)], frontier[right]
-    return y1 if x1 == speed else y0 * math.pow(y1 / y0, math.log(speed / x0) / math.log(x1 / x0))
+    return y1 if x1 == speed else y0 + (y1 - y0) * (speed - x0) / (x1 - x0)
