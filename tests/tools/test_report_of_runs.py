@@ -235,3 +235,43 @@ def test_a_tuning_shows_its_path_and_what_it_keeps(tmp_path, visit):
     assert (len(heights["Measured"]), heights["No answer"]) == (2, [0])
     assert heights["Kept"] == [pytest.approx(best.metrics["tput_per_gpu"], rel=0.02)]
     assert report.best() == round(best.metrics["tput_per_gpu"], 1)
+
+
+def test_classes_have_their_table_and_targets_and_two_values_their_ratio(project, visit):
+    def measure(job, point):
+        step = 0.01 + point.concurrency * 0.001 / int(job.server.processes[0].flags()["--aa"])
+        tails = {"chat.p99_ttft": 0.4 * point.concurrency, "long.p99_ttft": 9}
+        return {"tput_per_gpu": point.concurrency / step, "median_intvty": 1 / step, **tails}
+
+    workloads = {"chat": TINY, "long": TINY | {"isl": 99}}
+    workloads["prod"] = {"type": "mix", "of": {"chat": 9, "long": 1}}
+    topologies = [{"shape": "agg", "concurrency": [1, 2, 16], "workloads": ["prod"]}]
+    keys = {"matrix": {"args.aa": [1, 2]}, "target": "chat.p99_ttft<1s"}
+    jobs = plan(project.recipe(workloads=workloads, topologies=topologies, **keys))
+    run = write_run(project.folder / "runs", load_cluster(None), jobs, measure)
+    report = visit(infersweep.report(run.path).write(project.folder / "report.html"))
+    assert report.best() == round(2 / 0.011, 1)
+    assert [row["Class"] for row in report.rows("#classes")] == ["chat", "long"] * 6
+    assert "At equal tok/s/user, 2 gives 2.00x the throughput per GPU" in report.text(".effect")
+    report.click_mark("pareto")
+    assert "The class long" in report.text("#picked")
+
+
+def test_the_questions_that_a_value_loses_are_shown_and_fail_its_comparison(project, visit):
+    """The real lm_eval asks. The second server is wrong on every second question."""
+    task = project.sums_task(doc_to_text=f"{MARKUP} {{{{question}}}}")
+    matrix = {"args.quantization, args.wrong-every": [["none", None], ["int4", 2]]}
+    project.recipe(matrix=matrix, eval={"tasks": [task], "min_score": 0})
+    project.run("--twins-only")
+    said = project.cli("compare", "runs/latest", "--key", "quantization", "--json", status=1)
+    (pair,) = json.loads(said.stdout)["answers"]
+    assert (pair["lost"], pair["gained"], pair["same"], pair["p"]) == (10, 0, 10, 2 / 2**10)
+    report = visit(infersweep.report(project.latest).write(project.folder / "report.html"))
+    (counts,) = report.rows("#questions table >> nth=0")
+    assert (counts["Lost"], counts["Gained"], counts["p"]) == ("10", "0", "0.0020")
+    report.page.click("#questions summary")
+    assert report.rows("#questions details")[1] == {
+        **{"": "lost", "Question": f"{MARKUP} What is 2 plus 1?"},
+        **{"Expected": "3", "Before": "3", "After": "4"},
+    }
+    assert report.page.locator("img, b").count() == 0
