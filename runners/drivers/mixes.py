@@ -39,7 +39,7 @@ class Lengths:
     shape: Literal["even", "normal", "lognormal", "listed"] = "even"
     centre: float = 0
     spread: float = 0
-    weights: Sequence[tuple[int, float]] = ()
+    weights: tuple[tuple[int, float], ...] = ()
 
     def at(self, share: float) -> int:
         """The length that this share of all lie below."""

@@ -368,3 +368,28 @@ def test_auto_leaves_alone_what_the_recipe_sets_and_says_so(tmp_path):
     assert {flags["max-num-seqs"] for flags in started(search)} == {"8"}
     assert "keeps no change" in said(search)
     assert "another `args.max-num-seqs` may gain" in said(search)
+
+
+def test_a_mix_of_every_kind_of_load_is_tuned_for_a_target_on_one_class(project):
+    """A variant's load comes from the run's files, and must have the id of the listed one."""
+
+    def measure(job, point):
+        found = by_its_flags(job, point)
+        return replace(found, metrics={**found.metrics, "talk.median_ttft": point.concurrency / 9})
+
+    lengths = {"isl": "10..30", "osl": {4: 1, 8: 3}, "turns": 2, "think_time": 1, "adapters": "a"}
+    workloads = {
+        "talk": {"type": "fixed", **lengths},
+        "bell": {
+            "type": "fixed",
+            "isl": {"mean": 99, "stddev": 9},
+            "osl": {"median": 9, "p99": 99},
+        },
+        "own": {"type": "prompts", "file": str(project.write("p.jsonl", '{"prompt": "x"}'))},
+        "prod": {"type": "mix", "of": {"talk": 2, "bell": 1, "own": 1}},
+    }
+    topologies = [{"shape": "agg", "concurrency": "1..64", "workloads": ["prod"]}]
+    keys = {"workloads": workloads, "topologies": topologies, "target": "talk.median_ttft<1s"}
+    search = tuning(project.folder / "runs", keys | {"tune": {"args.aa": [2]}}, measure)
+    (best,) = (row for row in search.finish() if row.best)
+    assert (best.matrix, best.concurrency in (8, 9)) == ({"args.aa": 2}, True)
