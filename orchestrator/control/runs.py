@@ -123,7 +123,7 @@ class Run:
         The columns `ttft`, `tpot`, `e2el`, `intvty`, `isl`, `osl` and `send_lag` have the units of
         the row's metrics, which cover the `measured` requests. `warmup` marks those that came
         before. The other columns are `start`, in seconds from the first request, `cached_tokens`,
-        `conversation`, `cancelled` and `error`.
+        `conversation`, `turn`, `cancelled`, `error`, and in a mix `class`.
         """
         import pandas
 

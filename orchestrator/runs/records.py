@@ -17,7 +17,7 @@ from infersweep.orchestrator.model.tuning import Tuning, Variant
 from infersweep.orchestrator.recipe.cluster import Cluster
 
 # It goes up when an earlier release would misread a run, and so has to refuse it.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 
 def _as_it_ran(stored: Any) -> Any:

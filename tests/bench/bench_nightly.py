@@ -23,6 +23,7 @@ from support import nights as simulated
 from support.nights import CURVES, SHAPE, Nightly, day
 from support.project import CLI, CORPUS, ROOT, needs_corpus, plan
 from support.runs import write_run
+from support.twins import alarms
 
 TRIALS, QUIET_NIGHTS, SEED = 500, 40, 31
 HEADLINE = "the sweep's shift"
@@ -240,3 +241,11 @@ def report(figure, name, spent):
 def found(project):
     changes = json.loads((project.folder / "output").read_text())["changes"]
     return [(each["kind"], each["date"], each["metric"]) for each in changes]
+
+
+@pytest.mark.parametrize(("questions", "wavering"), [(200, 0.06), (200, 0.4), (1319, 0.06)])
+def bench_paired_twins(figure, questions, wavering):
+    for loss in (0, 0.02, 0.05):
+        paired, by_scores = alarms(questions, wavering, loss, trials=1000, seed=SEED)
+        figure(f"{loss:.0%} forgotten: failed by the questions", 100 * paired, "%")
+        figure("  by the two scores", 100 * by_scores, "%")

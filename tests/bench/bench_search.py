@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +11,9 @@ import pytest
 
 from infersweep.orchestrator.history.backtest import Grid, backtests
 from infersweep.orchestrator.history.priors import server_of, settings_in
+from infersweep.orchestrator.history.two_values import at_equal_intvty
 from infersweep.orchestrator.model.search import Search, Trial
+from infersweep.orchestrator.results.points import frontier_of
 from infersweep.orchestrator.results.sources import load_table
 from infersweep.orchestrator.search.policy import Step, replay
 from support import cliffs
@@ -168,3 +170,15 @@ def bench_cliffs(figure, family, setting):
     figure("  the least share", 100 * shares.min(), "%")
     figure("  points, on average", points.mean(), "")
     figure("  a dozen or fewer", 100 * np.mean(points <= 12), "%")
+
+
+def bench_reading_between(figure):
+    """Each inner point of a curve's frontier is left out, and read from its neighbours."""
+    curves, misses = defaultdict(list), []
+    for row in load_table(CORPUS / f"results/{AGGREGATED}.json"):
+        curves[row.key.removesuffix(f" at {row.pace}")].append(row)
+    for rows in curves.values():
+        frontier = sorted(frontier_of(rows), key=lambda row: row.metrics["median_intvty"])
+        for triple in zip(frontier, frontier[1:], frontier[2:], strict=False):
+            misses += [abs(x.base / x.new - 1) for x in at_equal_intvty(triple[::2], triple[1:2])]
+    figure(f"the median error at {len(misses)} points", 100 * np.median(misses), "%")

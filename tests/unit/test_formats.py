@@ -122,7 +122,18 @@ def test_version_6(project):
     assert "--cc x" in project.cli("export").stdout
 
 
-@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4", "v5", "v6"])
+def test_version_7(project):
+    """A mix on two engines, whose twins have a mark for each question."""
+    shutil.copytree(FORMATS / "v7", project.latest)
+    (best,) = (row for row in project.results() if row["best"])
+    assert (best["engine"], best["classes"]["long"]["median_ttft"]) == ("sglang", 2)
+    found = json.loads(
+        project.cli("compare", "runs/latest", "--key", "engine", "--json", status=1).stdout
+    )
+    assert (found["answers"][0]["lost"], found["ratios"][0]["ratio"]) == (8, 1.2)
+
+
+@pytest.mark.parametrize("name", ["v1-gated", "v2", "v3", "v4", "v5", "v6", "v7"])
 def test_a_stored_summary_has_the_keys_that_its_run_gets_today(name):
     """Later nights find their history by these texts."""
     run = RunFolder.open(FORMATS / name)

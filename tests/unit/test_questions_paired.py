@@ -46,3 +46,11 @@ def test_a_twin_that_was_measured_again_must_lose_both_times():
     assert gate.compare([good], [bad], final=True).failed
     again = replace(bad, first_metrics=good.metrics, first_marks=good.marks)
     assert not gate.compare([good], [again], final=True).failed
+
+
+def test_the_loads_of_a_sweep_do_not_hide_a_loss():
+    good, bad = twin([1] * 200), twin([0] * 7 + [1] * 193)
+    load = replace(good, kind="benchmark", workload="w", metrics={"tput_per_gpu": 9}, marks={})
+    loads = [replace(load, concurrency=users) for users in range(1, 30)]
+    (loss,) = gate.compare([good, *loads], [bad, *loads], final=True).regressions
+    assert (loss.metric, loss.change) == ("score", pytest.approx(-0.035))

@@ -79,6 +79,7 @@ class ShiftTest:
     counts: bool
     settled: bool = False
     sure: bool = True
+    is_paired: bool = False  # It is of two twins, question by question.
 
 
 def at_its_better(row: Row) -> Row:
@@ -205,7 +206,7 @@ def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Itera
     (old, now), *others = pairs.values()
     by_question = None if others else questions.change_of(what, old[0], now[0])
     yield (
-        ShiftTest(by_question, abs(by_question.change) >= LEAST_PAIRED)
+        ShiftTest(by_question, abs(by_question.change) >= LEAST_PAIRED, is_paired=True)
         if by_question
         else test(base)
     )

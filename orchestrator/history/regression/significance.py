@@ -36,15 +36,18 @@ def moved(
     chance = FALSE_ALARMS / max(
         1, sum(1 if row.is_twin else len(gated_for([row])) for row in leaders)
     )
-    strict, lax = (NormalDist().inv_cdf(1 - p) for p in (chance, math.sqrt(chance)))
+    # Paired twins share a chance of their own, or a sweep with more loads would see less in them.
+    of_a_twin = FALSE_ALARMS / max(1, sum(new[0].is_twin for _, new in shared.values()))
+    strict, lax, paired = (-NormalDist().inv_cdf(p) for p in (chance, math.sqrt(chance), of_a_twin))
     whole = {what: keys for what, keys in groups.items() if pending.isdisjoint(keys)}
     ready = {key: pair for key, pair in ok.items() if _is_comparable(pair)}
     tests = list(_tests(whole, ready, expected, len(shared)))
     beyond: dict[tuple[str, str], Change] = {}
     unsure = []
     for test in tests:
-        change, limit = test.change, lax if expected.confirmed and test.settled else strict
-        if test.counts and (change.z < -limit or (change.z > strict and not change.since)):
+        change, gain = test.change, paired if test.is_paired else strict
+        loss = lax if expected.confirmed and test.settled else gain
+        if test.counts and (change.z < -loss or (change.z > gain and not change.since)):
             if test.sure:
                 beyond.setdefault((change.what, change.metric), change)
             elif change.z < 0:
