@@ -97,8 +97,8 @@ CASES = [
     ),
     (
         "matrix-overridden",
-        ["matrix={image: [a:1, a:2]}", "topologies.0.image=a:3"],
-        ["topologies.0.image=null"],
+        ["matrix={image: [a:1.0, a:2.0]}", "overrides=[{when: {engine: vllm}, image: a:3.0}]"],
+        ["overrides=[]"],
     ),
     ("acceptance-unchecked", [PINNED, "thinking=true"], [TABLE]),
     ("dynamo-parsers", [PARSER], ["model.reasoning_parser=m3", "model.tool_parser=m3"]),
