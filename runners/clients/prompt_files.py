@@ -2,6 +2,7 @@
 
 import base64
 import mimetypes
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,14 @@ def ends_by_itself(fields: Mapping[str, Any]) -> bool:
 
 
 def read(file: Path) -> Iterator[Turn]:
+    spellings: dict[str, str] = {}  # A class goes by the first way in which it is written.
     for line, entry in _entries(file):
         content, extra = _content(entry, file, line), trace_formats.request_fields(entry)
         key = "text_input" if isinstance(content, str) else "messages"
         written = _limit(entry, file, line)
         model, name = (_name(entry, each, file, line) for each in ("model", "class"))
+        if name:
+            name = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
         given = {key: content, "extra": extra, "output_length": written, "model": model}
         yield Turn(
             line,

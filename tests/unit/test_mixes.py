@@ -298,3 +298,9 @@ def test_sglang_is_asked_for_an_adapter_after_its_model_and_a_lines_model_is_lin
     plan = infersweep.plan(RECIPE | keys | {"engine": "sglang", "args": {"lora-paths": ["x=/x"]}})
     assert plan.jobs[0].destination("").adapter_prefix == "a/b:"
     assert [(each.rule, each.line) for each in plan.findings] == [("adapter-unknown", 2)]
+
+
+def test_a_class_is_one_however_its_name_is_spelt(project):
+    names = ("Café", "CAFE\u0301", " café ", "RAG")
+    _, point = of_prompts(project, *({"prompt": "x", "class": name} for name in names))
+    assert {each.name: each.share for each in point.load.classes} == {"Café": 0.75, "RAG": 0.25}
