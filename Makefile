@@ -46,7 +46,7 @@ test-engines: .venv/.engines
 test-engines-full: .venv/.testbed .venv/.engines
 	$(OFF_THE_NETWORK) $(BIN)/pytest tests/engines tests/containers -m full_range
 	tests/cluster/run slurm $(BIN)/pytest tests/cluster/test_vllm.py -m full_range -k slurm
-	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py tests/cluster/test_exports.py -m full_range -k kubernetes
+	tests/cluster/run kubernetes $(BIN)/pytest tests/cluster/test_vllm.py tests/cluster/test_exports.py tests/cluster/test_kubernetes.py -m full_range -k kubernetes
 
 # As root on Debian 12, with micromamba.
 test-slurm: .venv/.testbed .venv/.engines
@@ -54,7 +54,7 @@ test-slurm: .venv/.testbed .venv/.engines
 
 test-kubernetes: .venv/.testbed
 	tests/cluster/run kubernetes sh -ec '$(CLUSTER_TESTS) -k kubernetes -m "not alone and not full_range"; \
-		$(BIN)/pytest tests/cluster -k kubernetes -m alone'
+		$(BIN)/pytest tests/cluster -k kubernetes -m "alone and not full_range"'
 
 # As root on Debian, with micromamba: the report's scripts, the report in a browser, and the workflows.
 test-tools: .venv/.tools

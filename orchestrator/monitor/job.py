@@ -155,6 +155,8 @@ class JobRun:
         watch.diagnosis.forgive()
         result = measure(context, serving, self._clients, point, tried)
         failure = result.failure
+        if failure and failure.fault is Fault.ACCEPTANCE:  # No other pace would fake it either.
+            self._tried[point.measure] = replace(tried, failure=failure)
         symptom = failure and failure.fault in (Fault.REQUEST_ERRORS, Fault.CRASHED)
         # A server that lives on after logging the cause is still of no more use.
         if failure and symptom and (cause := watch.diagnosis.explain(failure)) is not failure:

@@ -147,7 +147,7 @@ def test_a_killed_cli_strands_nothing(project, site):
     site.assert_nothing_left()
 
 
-@pytest.mark.on("local", "slurm", "kubernetes")
+@pytest.mark.on("slurm", also=["local", "kubernetes"])
 def test_a_killed_tuning_goes_on_and_measures_nothing_twice(project, site):
     """It is killed while a server runs that the search has made itself."""
     project.recipe({"tpot": 0.02, "ttft": 0.5}, concurrency="1..2", tune={"args.ttft": [0.1]})

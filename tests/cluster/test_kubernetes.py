@@ -93,6 +93,7 @@ def test_two_20_gpu_jobs_on_32_both_finish(project, site):
 
 
 @pytest.mark.alone
+@pytest.mark.full_range
 def test_waiting_behind_the_runs_own_job_is_no_timeout(project, site):
     topologies = [{"shape": "agg", "tp": 1, "concurrency": 1, "env": {"JOB": n}} for n in "ab"]
     quota(site, {"requests.nvidia.com/gpu": 1})

@@ -100,9 +100,10 @@ def test_n_gram_acceptance_equals_the_engines_log(project, site):
 def test_a_synthetic_length_that_the_engine_does_not_give_fails_the_point(project, site):
     """N-grams find next to no draft in random text, whatever is to become of the drafts."""
     keys = {"acceptance": {"length": 2.5}}
-    engines.recipe(site, VLLM, {}, {"speculative-config": NGRAM}, **keys)
-    (row,) = project.run("--no-check", status=1)
-    assert row["fault"] == "acceptance_mismatch"
+    engines.recipe(site, VLLM, {"concurrency": [2, 4]}, {"speculative-config": NGRAM}, **keys)
+    rows = project.run("--no-check", status=1)
+    assert [row["fault"] for row in rows] == ["acceptance_mismatch"] * 2
+    assert ["requests" in row["metrics"] for row in rows] == [True, False]
 
 
 @pytest.mark.full_range
