@@ -53,7 +53,7 @@ def test_each_class_equals_a_recount_of_the_servers_log(project):
 
 
 def test_a_search_meets_a_target_on_one_class(project):
-    """A token of chat's takes 4 ms for each user, so 50 tok/s/user allows up to 5 users.
+    """A token of chat's takes 4 ms for each user, so 42 tok/s/user allows up to 5 users.
 
     The long requests never have their first token within chat's limit.
     """
@@ -63,13 +63,14 @@ def test_a_search_meets_a_target_on_one_class(project):
     topologies = [{"shape": "agg", "concurrency": "2..16", "workloads": ["prod"]}]
     keys = {"workloads": workloads, "topologies": topologies, "target": targets, "search": "best"}
     project.recipe({"tpot-each": 0.004, "ttft-each": 0.0002}, **keys)
-    (best,) = (row for row in project.run() if row["best"])
+    rows = project.run()
+    (best,) = (row for row in rows if row["best"])
     assert 3 <= best["concurrency"] <= 6
     assert best["classes"]["chat"]["median_ttft"] < 0.1 < best["classes"]["long"]["median_ttft"]
     (recipe,) = project.latest.glob("**/best*.yaml")
-    assert [point.id for job in infersweep.plan(recipe).jobs for point in job.points] == [
-        best["id"]
-    ]
+    (point,) = (point for job in infersweep.plan(recipe).jobs for point in job.points)
+    # The best row may be the repeat that confirmed it, which has an id of its own.
+    assert point.id in {row["id"] for row in rows if row["concurrency"] == best["concurrency"]}
 
 
 def test_a_conversation_grows_pauses_and_hits_what_its_history_allows(sweep, project):
