@@ -26,12 +26,12 @@ def compare_values(
 ) -> Comparison:
     """The first value is the baseline. With no values, the key has to have just two."""
     key = _key_called(key, rows)
-    sides = sides_of(rows, key, values)
+    sides = _sides_of(rows, key, values)
     if len(chosen := list(values or sides)) != 2 or chosen[0] == chosen[1]:
         message = f"name two of the values of `{key}`, the baseline first: {', '.join(sides)}"
         raise refuse(Where("--values"), message)
     for value in (value for value in chosen if value not in sides):
-        known = sides_of(rows, key)
+        known = _sides_of(rows, key)
         raise refuse(Where("--values"), f"`{key}` was never {value}; {suggest(value, known)}")
     base, new = (sides[value] for value in chosen)
     gate.require_images_ran(base, new, Where("--key"))
@@ -61,7 +61,7 @@ def _key_called(typed: str, rows: Sequence[Row]) -> str:
     return wanted if wanted in keys else alike[0]
 
 
-def sides_of(rows: Sequence[Row], key: str, wanted: Sequence[str] = ()) -> dict[str, list[Row]]:
+def _sides_of(rows: Sequence[Row], key: str, wanted: Sequence[str] = ()) -> dict[str, list[Row]]:
     """The rows of each value. A topology goes by its name alone, or by a label that is `wanted`."""
     sides, is_varied = defaultdict(list), any(key in row.matrix for row in rows)
     for row in rows:

@@ -9,7 +9,7 @@ import yaml
 from infersweep.orchestrator.inputs import document
 from infersweep.orchestrator.inputs.document import Text, where_of
 from infersweep.orchestrator.inputs.errors import Where
-from infersweep.orchestrator.model.targets import parse_target
+from infersweep.orchestrator.model.targets import bearing_on, parse_target
 from infersweep.orchestrator.planning import folds
 from infersweep.orchestrator.planning.drafts import Draft
 from infersweep.orchestrator.planning.loads.tasks import is_task_file
@@ -66,10 +66,10 @@ def without_pace(draft: Draft) -> str:
     recipe["topologies"] = [_without(given["topologies"][draft.index], *_PACES, "workloads")]
     if len(recipe["workloads"]) > 1:
         recipe["topologies"][0]["workloads"] = [draft.demand.name]
-    names = ("", draft.demand.name, *class_names(draft.demand.load))
-    targets = draft.file.recipe.target
-    if others := [text for text in targets if parse_target(text).load_class not in names]:
-        recipe["target"] = [text for text in targets if text not in others]
+    load, targets = (draft.demand.name, class_names(draft.demand.load)), draft.file.recipe.target
+    kept = [text for text in targets if bearing_on([parse_target(text)], *load)]
+    if len(kept) < len(targets):
+        recipe["target"] = kept
     if recipe.get("eval"):
         recipe["eval"] = _without(recipe["eval"], "for_each")
     if overrides := list(_overrides(draft, given.get("overrides") or ())):

@@ -183,11 +183,12 @@ def check_references(files: Sequence[RecipeFile]) -> None:
             check_topology(file, index)
         unmixed = [name for name, workload in recipe.workloads.items() if not workload.of]
         for name, workload in recipe.workloads.items():
-            if nested := workload.of.keys() & recipe.workloads.keys() - set(unmixed):
+            where = ("workloads", name, "of")
+            if nested := [x for x in workload.of if x in recipe.workloads and x not in unmixed]:
                 message = f"`{min(nested)}` is a mix itself; list its workloads here"
-                raise refuse(file.where("workloads", name, "of"), message)
+                raise refuse(file.where(*where), message)
             for member in workload.of:
-                check([member], unmixed, "workloads", name, "of", member)
+                check([member], unmixed, *where, member)
         for index, override in enumerate(recipe.overrides):
             when = ("overrides", index, "when")
             check(override.when.topology, labels, *when, "topology")

@@ -101,7 +101,7 @@ def view_answers(rows: Sequence[Row], asked: Sequence[Target]) -> Iterator[str]:
 
 def _lack(points: Sequence[Row], targets: Sequence[Target]) -> str:
     """Why none of the points is best, as the end of a sentence that begins with "no point"."""
-    steady = (point for point in points if point.status is Status.OK and not point.overloaded)
+    steady = (point for point in points if point.kept_up)
     meeting = [point for point in steady if ranking.meets(point, targets)]
     wanted = "meets the target" if targets else "keeps up"
     if any(point.unconfirmed for point in meeting):

@@ -23,13 +23,7 @@ _LAST_COLUMNS = (
     *("image", "image_digest", "nodes", "isl", "osl"),
 )
 _PACE_COLUMNS = (
-    "request_rate",
-    "speed",
-    "overloaded",
-    "best",
-    "start",
-    "accuracy",
-    "engine_version",
+    *("request_rate", "speed", "overloaded", "best", "start", "accuracy", "engine_version"),
 )
 
 
@@ -42,9 +36,9 @@ def status_text(row: Row) -> str:
 
 def public_fields(row: Row) -> dict[str, Any]:
     notes = {"notes": [n.text for n in row.notes], "note_codes": [n.code for n in row.notes]}
-    parts = {"classes": row.classes} | (
-        {"metrics": of_class("", row.metrics)} if row.classes else {}
-    )
+    parts: dict[str, Any] = {"classes": row.classes}
+    if parts["classes"]:
+        parts["metrics"] = of_class("", row.metrics)
     return {name: getattr(row, name) for name in PUBLIC_FIELDS} | notes | parts
 
 

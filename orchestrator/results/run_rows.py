@@ -9,7 +9,7 @@ from typing import Any
 from infersweep.orchestrator.model.coordinates import Coordinates, fingerprint
 from infersweep.orchestrator.model.faults import Fault
 from infersweep.orchestrator.model.identity import digest
-from infersweep.orchestrator.model.metrics import THROUGHPUT, of_class
+from infersweep.orchestrator.model.metrics import THROUGHPUT
 from infersweep.orchestrator.model.notes import Note, NoteCode
 from infersweep.orchestrator.model.plan import Job, Point, Terms
 from infersweep.orchestrator.model.prices import NO_PRICES, Prices, costs
@@ -284,7 +284,7 @@ def _of_the_second(
 
 def _undecided(terms: Terms, metrics: Metrics) -> Iterator[Note]:
     for target in terms.targets:
-        sent = of_class(target.load_class, metrics).get("requests", math.inf)
+        sent = metrics.get(target.metric.removesuffix(target.base) + "requests", math.inf)
         if sent < target.requests_needed and target.metric in metrics:
             few = f"{sent:.0f} requests are too few to decide the target on {target.metric}"
             yield Note(NoteCode.TOO_FEW_REQUESTS, f"{few}, which takes {target.requests_needed}")

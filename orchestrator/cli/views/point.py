@@ -23,17 +23,8 @@ from infersweep.orchestrator.runs.logs import one_line
 
 _STATISTICS = (*LEVELS, "std")
 _ORIGIN = (
-    *(
-        "id",
-        "job",
-        "model",
-        "precision",
-        "engine",
-        "engine_version",
-        "image",
-        "image_digest",
-        "hardware",
-    ),
+    *("id", "job", "model", "precision", "engine", "engine_version"),
+    *("image", "image_digest", "hardware"),
     *("start", "gpus", "nodes", "attempts", "finished", "reused_from"),
 )
 _BARS = "▁▂▃▄▅▆▇█"

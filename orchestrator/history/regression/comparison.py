@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from statistics import NormalDist
 
 from infersweep.orchestrator.model.metrics import figure_text
 
@@ -15,6 +16,9 @@ OTHER_START = (
     "staggered users are never compared with users who start together, as those of InferenceX and "
     "of older runs do; give both sides the same `start`"
 )
+
+# The standard errors on each side of a change's 95% interval.
+WIDTH = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)

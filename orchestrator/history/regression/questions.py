@@ -6,7 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import NormalDist, fmean, pstdev
 
-from infersweep.orchestrator.history.regression.comparison import Answers, Change, Comparison, Flip
+from infersweep.orchestrator.history.regression.comparison import (
+    WIDTH,
+    Answers,
+    Change,
+    Comparison,
+    Flip,
+)
 from infersweep.orchestrator.history.regression.expected import SCORE
 from infersweep.orchestrator.results.rows import Row
 from infersweep.runners.clients import lm_eval
@@ -14,7 +20,6 @@ from infersweep.runners.clients import lm_eval
 # So many are named of those that were lost, and as many of those that were gained.
 MOST_NAMED = 50
 MOST_LETTERS = 1000
-_WIDTH = NormalDist().inv_cdf(0.975)
 
 
 def exact_test(lost: int, gained: int) -> float:
@@ -52,7 +57,7 @@ def change_of(what: str, old: Row, new: Row) -> Change | None:
         return None
     shifts = _shifts(old, new)
     moved, before = fmean(shifts.values()), fmean(old.marks[name] for name in shifts)
-    reach = _WIDTH * pstdev(shifts.values()) / math.sqrt(len(shifts))
+    reach = WIDTH * pstdev(shifts.values()) / math.sqrt(len(shifts))
     z = -NormalDist().inv_cdf(min(0.5, max(answers.p, 1e-300)))
     # With marks in between, a few large changes may outweigh many small ones.
     z *= math.copysign(1, moved) * (moved * (answers.gained - answers.lost) > 0)

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import NormalDist, fmean, geometric_mean, median
+from statistics import fmean, geometric_mean, median
 from typing import NamedTuple
 
 from infersweep.orchestrator.history.regression import questions
-from infersweep.orchestrator.history.regression.comparison import Change
+from infersweep.orchestrator.history.regression.comparison import WIDTH, Change
 from infersweep.orchestrator.history.regression.expected import (
     SCORE,
     Expected,
@@ -36,7 +36,6 @@ SURE_ALONE, SURE_OF_TWO, SURE_OF_MORE, SURE_OF_MOST = 6, 5, 2.8, 2
 SURE_AMONG_MANY = 0.5
 # So many repeats on both sides show their own noise.
 SURE_REPEATS = 3
-_WIDTH = NormalDist().inv_cdf(0.975)
 
 # The repeats of a point in the baseline, and in the new results.
 Pair = tuple[list[Row], list[Row]]
@@ -163,7 +162,7 @@ def judged(what: str, metric: str, shifts: Sequence[Shift], among: int) -> Shift
     error, reach = math.sqrt(own / count + shared), math.sqrt(own)
     centre = median(sizes := [each.new - each.base for each in shifts])
     moved = fmean(min(max(size, centre - reach), centre + reach) for size in sizes)
-    low, high = (math.expm1(sign * moved + side * _WIDTH * error) for side in (-1, 1))
+    low, high = (math.expm1(sign * moved + side * WIDTH * error) for side in (-1, 1))
     values = [(math.exp(sign * each.base), math.exp(sign * each.new)) for each in shifts]
     base, new = map(geometric_mean, zip(*values, strict=True))
     relative, keys = math.expm1(sign * moved), tuple(each.key for each in shifts)
@@ -199,7 +198,7 @@ def of_scores(what: str, pairs: Mapping[str, Pair], expected: Expected) -> Itera
 
     def test(base: float, since: str | None = None) -> ShiftTest:
         moved = new - base
-        interval = (moved - _WIDTH * error, moved + _WIDTH * error)
+        interval = (moved - WIDTH * error, moved + WIDTH * error)
         found = Change(what, SCORE, count, moved, moved / error, interval, base, new, since)
         return ShiftTest(replace(found, keys=tuple(scored)), abs(moved) >= LEAST_CHANGE)
 

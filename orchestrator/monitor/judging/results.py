@@ -111,15 +111,12 @@ def _of_the_load(
     signs, found = report.signs, {}
     if signs.sent_rate and (point.request_rate or point.speed):
         found["sent_rate"] = signs.sent_rate
-    limited: dict[str, tuple[Traffic, aiperf_output.LoadOutput]] = (
-        {"": (load, report)} if load.goodput else {}
-    )
+    limited: list[tuple[Traffic, aiperf_output.LoadOutput]] = []
     for each in load.classes if isinstance(load, MixLoad) else ():
         if each.load.goodput:
-            limited[each.name] = each.load, report.classes[each.name]
-    for name, own in limited.items():
-        found |= for_class(name, _attainment([own], metrics)) if name else {}
-    return found | _attainment(list(limited.values()), metrics)
+            limited.append((each.load, report.classes[each.name]))
+            found |= for_class(each.name, _attainment(limited[-1:], metrics))
+    return found | _attainment([(load, report)] if load.goodput else limited, metrics)
 
 
 def _attainment(

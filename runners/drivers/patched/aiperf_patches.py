@@ -48,10 +48,8 @@ def apply() -> str | None:
         patches += [*aiperf_window.patches(), *aiperf_prompts.patches()]
         for patch in patches:
             _replace(*patch)
-        for patch in (
-            *aiperf_mix.patches(),
-            *_strain_records(),
-        ):  # These go around some of the others.
+        # These go around some of the others.
+        for patch in (*aiperf_mix.patches(), *_strain_records()):
             _replace(*patch)
     except (ImportError, AttributeError) as error:
         return f"this build of aiperf {aiperf.__version__} differs ({error})"
